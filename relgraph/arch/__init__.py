@@ -1,0 +1,1 @@
+"""Models as immutable plans, and what a plan costs."""

@@ -1,0 +1,30 @@
+"""The model families, by their `MODEL.TYPE`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from relgraph.arch.cnn import cnn
+from relgraph.arch.mlp import mlp
+from relgraph.arch.plan import Node
+from relgraph.arch.resnet import resnet
+from relgraph.arch.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Family:
+    """A function that writes plans, and the default stem widths of its two forms."""
+
+    plan: Callable[[ModelSpec], Node]
+    small_stem: int = 16
+    large_stem: int = 16
+
+
+FAMILIES = {
+    "mlpnet": Family(mlp),
+    "cnn": Family(cnn),
+    "resnet": Family(resnet, large_stem=64),
+}
+
+
+def plan_of(spec: ModelSpec) -> Node:
+    return FAMILIES[spec.family].plan(spec)

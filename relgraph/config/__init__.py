@@ -1,0 +1,1 @@
+"""Config keys, and the files and overrides that set them."""

@@ -1,0 +1,1 @@
+"""Data sets as streams of batches on a device."""

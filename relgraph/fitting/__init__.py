@@ -1,0 +1,1 @@
+"""Integer searches for widths that meet a budget, over any cost function."""

@@ -1,0 +1,105 @@
+"""The relational graph."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from relgraph.errors import InputError
+
+MAX_NODES = 4096
+
+
+def check_node_count(nodes: int) -> None:
+    if not 2 <= nodes <= MAX_NODES:
+        raise InputError(f"a graph needs from 2 to {MAX_NODES:,} nodes, not {nodes:,}")
+
+
+class Graph:
+    """Says which groups of channels exchange messages. Immutable; equal when the edges are.
+
+    `adjacency[source, target]` is true where messages flow from source to target. Every node also
+    reads from itself, so self-loops are implied and never stored.
+    """
+
+    def __init__(self, adjacency: ArrayLike, name: str = "graph") -> None:
+        matrix = np.asarray(adjacency)
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise InputError(f"an adjacency matrix must be square, not of shape {matrix.shape}")
+        check_node_count(len(matrix))
+        if matrix.dtype.kind not in "biuf" or np.isnan(matrix).any():
+            raise InputError("an adjacency matrix must hold numbers only, with 0 for no edge")
+        self.adjacency: NDArray[np.bool_] = matrix != 0
+        np.fill_diagonal(self.adjacency, False)
+        self.adjacency.flags.writeable = False
+        self.name = name
+
+    @classmethod
+    def from_edges(
+        cls,
+        nodes: int,
+        edges: Iterable[Sequence[int]],
+        *,
+        directed: bool = False,
+        name: str = "graph",
+    ) -> "Graph":
+        """A graph on the nodes 0 to `nodes - 1`, from (source, target) pairs."""
+        check_node_count(nodes)
+        adjacency = np.zeros((nodes, nodes), dtype=bool)
+        for source, target in edges:
+            if not (0 <= source < nodes and 0 <= target < nodes):
+                raise InputError(f"edge ({source}, {target}) is outside nodes 0 to {nodes - 1}")
+            adjacency[source, target] = True
+        return cls(adjacency if directed else adjacency | adjacency.T, name)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.adjacency)
+
+    @cached_property
+    def directed(self) -> bool:
+        """Whether any edge lacks its reverse."""
+        return not np.array_equal(self.adjacency, self.adjacency.T)
+
+    @property
+    def edges(self) -> list[tuple[int, int]]:
+        """Sorted (source, target) pairs; an undirected graph lists each edge once."""
+        listed = self.adjacency if self.directed else np.triu(self.adjacency)
+        return [(source, target) for source, target in np.argwhere(listed).tolist()]
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the edges, whatever made them."""
+        packed = np.packbits(self.adjacency).tobytes()
+        return hashlib.sha256(f"{self.nodes}:".encode() + packed).hexdigest()[:16]
+
+    def to_networkx(self) -> Any:
+        """A `networkx.Graph`, or a `DiGraph` if this graph is directed."""
+        import networkx as nx
+
+        graph = nx.empty_graph(self.nodes, nx.DiGraph if self.directed else nx.Graph)
+        graph.add_edges_from(self.edges)
+        return graph
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        kind = "directed edges" if self.directed else "edges"
+        return f"<Graph {self.name}: {self.nodes} nodes, {len(self.edges)} {kind}>"
+
+
+def is_connected(adjacency: NDArray[np.bool_]) -> bool:
+    """Whether the first node reaches every other."""
+    reached = np.zeros(len(adjacency), dtype=bool)
+    frontier = np.arange(len(adjacency)) == 0
+    while frontier.any():
+        reached |= frontier
+        frontier = adjacency[frontier].any(axis=0) & ~reached
+    return bool(reached.all())

@@ -1,0 +1,1 @@
+"""Jobs that assemble the engine."""
