@@ -12,17 +12,18 @@ from relgraph.arch.spec import ModelSpec
 
 @dataclass(frozen=True)
 class Family:
-    """A function that writes plans, and the default stem widths of its two forms."""
+    """A function that writes plans, the config keys that it heeds, and its default stems."""
 
     plan: Callable[[ModelSpec], Node]
+    keys: tuple[str, ...] = ()
     small_stem: int = 16
     large_stem: int = 16
 
 
 FAMILIES = {
-    "mlpnet": Family(mlp),
-    "cnn": Family(cnn),
-    "resnet": Family(resnet, large_stem=64),
+    "mlpnet": Family(mlp, ("MODEL.LAYERS",)),
+    "cnn": Family(cnn, ("MODEL.LAYERS", "RGRAPH.STEM_MODE")),
+    "resnet": Family(resnet, ("MODEL.DEPTH", "MODEL.BLOCK"), large_stem=64),
 }
 
 

@@ -55,13 +55,15 @@ def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]
     ]
 
 
-def _predict(problem: Problem, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArray[np.float64]:
+def _predict(
+    problem: Problem, centre: Widths, axes: list[NDArray[np.int64]]
+) -> NDArray[np.float64]:
     """The costs at every point of the box, with the metrics on the last axis."""
     base = np.array(problem.price(centre), dtype=float)
 
     def change(moved: Mapping[int, int]) -> NDArray[np.float64]:
         widths = tuple(int(moved.get(stage, width)) for stage, width in enumerate(centre))
-        return np.array(problem.price(widths), dtype=float) - base
+        return np.asarray(problem.price(widths) - base)
 
     def interaction(moved: Mapping[int, int]) -> NDArray[np.float64]:
         return change(moved) - sum(change({stage: width}) for stage, width in moved.items())

@@ -1,0 +1,53 @@
+"""Rules that span several keys."""
+
+import logging
+import re
+from itertools import pairwise
+
+from relgraph.config.schema import Config, GraphConfig, MatchConfig, OptimConfig
+from relgraph.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_SEEDS = 10_000
+
+
+def check_config(config: Config) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", config.device.lower()):
+        raise InputError(f"DEVICE is {config.device!r}; use auto, cpu, cuda, cuda:N or mps")
+    _check_seeds(config.rgraph)
+    _check_budget(config.match)
+    _check_optimizer(config.optim)
+
+
+def _check_seeds(rgraph: GraphConfig) -> None:
+    start, end = rgraph.seed_train_start, rgraph.seed_train_end
+    if not 0 < end - start <= MAX_SEEDS:
+        raise InputError(
+            f"seeds run from RGRAPH.SEED_TRAIN_START ({start}) up to, not including, "
+            f"RGRAPH.SEED_TRAIN_END ({end}); set the end from {start + 1} to {start + MAX_SEEDS}"
+        )
+
+
+def _check_budget(match: MatchConfig) -> None:
+    if match.baseline and (match.target or match.target_params):
+        raise InputError("MATCH.TARGET and MATCH.BASELINE both give the budget; keep one of them")
+    if match.metric == "both" and bool(match.target) != bool(match.target_params):
+        raise InputError(
+            "MATCH.METRIC both needs two numbers: MATCH.TARGET in FLOPs and MATCH.TARGET_PARAMS"
+        )
+    if match.metric != "both" and match.target_params:
+        raise InputError(
+            f"MATCH.TARGET_PARAMS is for MATCH.METRIC both; for {match.metric}, use MATCH.TARGET"
+        )
+
+
+def _check_optimizer(optim: OptimConfig) -> None:
+    if optim.lr_policy == "steps" and not optim.steps:
+        raise InputError("OPTIM.LR_POLICY steps needs OPTIM.STEPS, such as [0, 30, 60]")
+    if any(earlier >= later for earlier, later in pairwise(optim.steps)):
+        raise InputError(f"OPTIM.STEPS must rise, unlike {list(optim.steps)}")
+    if optim.nesterov and optim.dampening:
+        raise InputError("OPTIM.DAMPENING needs OPTIM.NESTEROV false")
+    if optim.steps and optim.lr_policy != "steps":
+        log.warning("OPTIM.STEPS has no effect, since OPTIM.LR_POLICY is %s", optim.lr_policy)

@@ -1,0 +1,105 @@
+"""graph2nn's keys that relgraph spells differently, has no need of, or does not support."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relgraph.config.keys import Key, Rules, plain_name
+from relgraph.config.schema import Config
+from relgraph.errors import InputError
+
+# RESNET.TRANS_FUN: the families that it suits, a ResNet's block, and whether it is wired.
+TRANSFORMS = {
+    "linear_transform": (("mlpnet",), "auto", False),
+    "talklinear_transform": (("mlpnet",), "auto", True),
+    "convbasic_transform": (("cnn", "vgg"), "auto", False),
+    "convtalk_transform": (("cnn", "vgg"), "auto", True),
+    "basic_transform": (("resnet", "mobilenet"), "basic", False),
+    "channelbasic_transform": (("resnet", "mobilenet"), "basic", False),
+    "groupbasictalk_transform": (("resnet", "mobilenet"), "basic", True),
+    "channelsep_transform": (("resnet",), "separable", False),
+    "groupseptalk_transform": (("resnet",), "separable", True),
+    "bottleneck_transform": (("resnet",), "bottleneck", False),
+    "talkbottleneck_transform": (("resnet",), "bottleneck", True),
+    "mbconv_transform": (("efficientnet",), "auto", False),
+    "mbtalkconv_transform": (("efficientnet",), "auto", True),
+}
+
+# No value of these can change a result.
+HARMLESS = {"DIST_BACKEND": "nccl", "HOST": "localhost", "PORT": 12002, "MEM.RELU_INPLACE": True}
+
+# These are accepted at graph2nn's default only; the text says what to do instead.
+_SEED_RANGE = "set RGRAPH.SEED_TRAIN_START and RGRAPH.SEED_TRAIN_END"
+FIXED = {
+    "CFG_DEST": ("config.yaml", "a run's config is always its config.yaml"),
+    "MODEL.LOSS_FUN": ("cross_entropy", "the loss is cross-entropy"),
+    "OPTIM.STEP_SIZE": (1, "the `exp` policy falls every epoch; adjust OPTIM.GAMMA"),
+    "RESNET.APPEND1X1": (0, "blocks have no extra 1x1 convolution"),
+    "RESNET.GROUP_SIZE": (2, "the graph alone decides the groups"),
+    "RESNET.NUM_GROUPS": (1, "the graph alone decides the groups"),
+    "RESNET.STRIDE_1X1": (False, "a bottleneck strides in its 3x3 convolution"),
+    "RESNET.WIDTH_PER_GROUP": (64, "set the widths in RGRAPH.DIM_LIST"),
+    "RGRAPH.ADD_1X1": (0, "blocks have no extra 1x1 convolution"),
+    "RGRAPH.AGG_FUNC": ("sum", "a node sums its messages"),
+    "RGRAPH.AUTO_MATCH": (True, "set TRAIN.AUTO_MATCH"),
+    "RGRAPH.GROUP_SIZE": (1, "set the number of nodes in RGRAPH.GROUP_NUM"),
+    "RGRAPH.SEED_TRAIN": (1, _SEED_RANGE),
+    "RGRAPH.TALK_MODE": ("dense", "each edge joins all channels of its two nodes"),
+    "RNG_SEED": (1, _SEED_RANGE),
+    "TRAIN.SPLIT": ("train", "training uses the training split"),
+    "TRAIN.START_CHECKPOINT": ("", "training starts from the seed's own weights"),
+}
+
+
+def _legacy_key(name: str, default: Any, **rules: Any) -> Key:
+    return Key(name, type(default), default, Rules("", **rules))
+
+
+LEGACY_KEYS = {
+    key.name: key
+    for key in (
+        _legacy_key("RESNET.TRANS_FUN", "basic_transform", choices=TRANSFORMS),
+        _legacy_key("TEST.DATASET", ""),
+        *(_legacy_key(name, default) for name, default in HARMLESS.items()),
+        *(_legacy_key(name, default, high=2**32) for name, (default, _) in FIXED.items()),
+    )
+}
+
+
+def check_supported(name: str, value: Any) -> None:
+    if name in FIXED and value != FIXED[name][0]:
+        only, remedy = FIXED[name]
+        raise InputError(f"only {only!r} is supported, not {value!r}: {remedy}")
+
+
+def translated(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of one file or command line, with those that `RESNET.TRANS_FUN` implies."""
+    values = dict(layer)
+    transform = values.get("RESNET.TRANS_FUN")
+    if transform is None:
+        return values
+    _, block, wired = TRANSFORMS[transform]
+    for name, implied in (("MODEL.BLOCK", block), ("RGRAPH.ENABLED", wired)):
+        if values.setdefault(name, implied) != implied:
+            raise InputError(
+                f"RESNET.TRANS_FUN {transform} contradicts {name} {values[name]}; keep one of them"
+            )
+    # graph2nn writes its default of 16 also for the models whose wider stem it does not control.
+    if values.get("RGRAPH.DIM_FIRST") == 16:
+        values["RGRAPH.DIM_FIRST"] = 0
+    return values
+
+
+def check_consistent(config: Config, values: Mapping[str, Any]) -> None:
+    """Hold graph2nn's keys among `values` against the finished config."""
+    test_set = values.get("TEST.DATASET")
+    if test_set and plain_name(test_set) != plain_name(config.train.dataset):
+        raise InputError(
+            f"TEST.DATASET is {test_set} but TRAIN.DATASET is {config.train.dataset}; "
+            "a run has one data set, so set both to it"
+        )
+    transform = values.get("RESNET.TRANS_FUN")
+    if transform and config.model.type not in TRANSFORMS[transform][0]:
+        raise InputError(
+            f"RESNET.TRANS_FUN {transform} does not suit MODEL.TYPE {config.model.type}; "
+            "name that family's transform, or use RGRAPH.ENABLED and MODEL.BLOCK in its place"
+        )

@@ -1,0 +1,141 @@
+"""Lays a config's bases, its file and the overrides over the defaults."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from relgraph.config import graph2nn
+from relgraph.config.checks import check_config
+from relgraph.config.schema import Config
+from relgraph.config.settings import Setting, from_mapping, from_words, from_yaml
+from relgraph.config.shipped import find_config
+from relgraph.config.tree import KEYS, flatten, updated
+from relgraph.errors import InputError, located, nearest
+
+log = logging.getLogger(__name__)
+
+Layer = dict[str, Any]
+
+GRAPH_KEYS = tuple(
+    f"RGRAPH.{name}"
+    for name in ("MESSAGE_TYPE", "GROUP_NUM", "SPARSITY", "P", "SEED_GRAPH", "KEEP_GRAPH")
+)
+_TARGET_KEYS = ("MATCH.TARGET", "MATCH.TARGET_PARAMS")
+_KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS
+_SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any] | Config,
+    overrides: Mapping[str, Any] | Sequence[Any] = (),
+) -> Config:
+    """Read and check a config.
+
+    `source` is a YAML file, a run folder, the name of a shipped config (`digits/mlp`), a mapping
+    such as a yacs `CfgNode`, or another `Config`. `overrides` is a mapping, as in
+    `{"OPTIM.MAX_EPOCH": 3}`, or the words of a command line.
+    """
+    layers: Iterable[Layer]
+    if isinstance(source, Config):
+        layers = [{name: v for name, v in flatten(source).items() if v != KEYS[name].default}]
+    elif isinstance(source, Mapping):
+        layers = _layers(list(from_mapping(source)), Path(), ())
+    else:
+        layers = _file_layers(find_config(source), ())
+    last = _override_layer(overrides)
+
+    values: Layer = {}
+    for layer in (*layers, last):
+        _lay_over(values, layer)
+    if values.get("RGRAPH.ENABLED") is None:
+        values["RGRAPH.ENABLED"] = any(name in values for name in GRAPH_KEYS) or None
+    elif not values["RGRAPH.ENABLED"] and (unused := last.keys() & GRAPH_KEYS):
+        log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", min(unused))
+
+    config = updated(Config(), {name: value for name, value in values.items() if name in KEYS})
+    graph2nn.check_consistent(config, values)
+    check_config(config)
+    return config
+
+
+def _override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
+    if isinstance(overrides, str):
+        overrides = shlex.split(overrides)
+    settings = from_mapping(overrides) if isinstance(overrides, Mapping) else from_words(overrides)
+    # As with any command, an override given twice takes its last value.
+    return _layer({setting.name.upper(): setting for setting in settings}.values(), Path())
+
+
+def _file_layers(path: Path, including: tuple[Path, ...]) -> Iterator[Layer]:
+    if path.resolve() in including:
+        raise InputError(f"{path} is its own _BASE_; break the circle")
+    return _layers(from_yaml(path), path.parent, (*including, path.resolve()))
+
+
+def _layers(settings: list[Setting], folder: Path, including: tuple[Path, ...]) -> Iterator[Layer]:
+    bases = [setting for setting in settings if setting.name.upper() == "_BASE_"]
+    for base in bases:
+        for reference in base.value if isinstance(base.value, list) else [base.value]:
+            with located(base.place or "_BASE_"):
+                path = find_config(reference, folder)
+            yield from _file_layers(path, including)
+    yield _layer((setting for setting in settings if setting not in bases), folder)
+
+
+def _layer(settings: Iterable[Setting], folder: Path) -> Layer:
+    """The checked values of one file or command line, whose paths start at `folder`."""
+    layer: Layer = {}
+    for typed_name, typed_value, place in settings:
+        name = typed_name.strip().upper()
+        if name in _SECTIONS and typed_value in ("", None):
+            continue
+        with located(f"{place}: {typed_name}" if place else typed_name):
+            value = _convert(name, typed_value, folder)
+            if layer.setdefault(name, value) != value:
+                raise InputError(f"is set twice, to {layer[name]} and to {value}; keep one")
+    return graph2nn.translated(layer)
+
+
+def _convert(name: str, typed_value: Any, folder: Path) -> Any:
+    if name not in _KNOWN_KEYS:
+        raise InputError(_unknown_key(name))
+    key = _KNOWN_KEYS[name]
+    value = key.convert(typed_value)
+    graph2nn.check_supported(name, value)
+    if key.rules.path == "file" and value and (folder / value).exists():
+        return str(folder / value)
+    return value
+
+
+def _unknown_key(name: str) -> str:
+    if name in _SECTIONS:
+        example = next(known for known in _KNOWN_KEYS if known.startswith(f"{name}."))
+        return f"this is a section; set one of its keys, such as {example}"
+    if name.rpartition(".")[0] in _KNOWN_KEYS:
+        return f"{name.rpartition('.')[0]} takes a value, not keys of its own"
+    leaf = name.rpartition(".")[2]
+    misplaced = [known for known in KEYS if known.rpartition(".")[2] == leaf]
+    guess = " or ".join(misplaced) or nearest(name, _KNOWN_KEYS)
+    return f"unknown key; did you mean {guess}?" if guess else "unknown key; see docs/config.md"
+
+
+def _lay_over(values: Layer, layer: Layer) -> None:
+    """Update `values`. A budget given one way replaces one that was given another way."""
+    metric = values.get("MATCH.METRIC", KEYS["MATCH.METRIC"].default)
+    new_metric = layer.get("MATCH.METRIC", metric)
+    if layer.get("MATCH.BASELINE") or layer.get("MATCH.TARGET") == 0:
+        values.update(dict.fromkeys(_TARGET_KEYS, 0))
+    elif layer.get("MATCH.TARGET"):
+        values["MATCH.BASELINE"] = ""
+    elif values.get("MATCH.TARGET") and (metric == "params") != (new_metric == "params"):
+        raise InputError(
+            f"MATCH.TARGET {values['MATCH.TARGET']:,} was given for MATCH.METRIC {metric}; for "
+            f"{new_metric}, set MATCH.TARGET too (0 takes it from the dense twin)"
+        )
+    if new_metric != "both":
+        values["MATCH.TARGET_PARAMS"] = 0
+    if "MODEL.TYPE" in layer and "RGRAPH.ENABLED" in layer:
+        values.pop("RESNET.TRANS_FUN", None)
+    values.update(layer)

@@ -1,0 +1,91 @@
+"""Settings as they were typed: from YAML files, mappings and command lines."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from relgraph.errors import InputError
+from relgraph.files import read_text
+
+MAX_MEGABYTES = 1
+MAX_NESTING = 3
+
+
+class Setting(NamedTuple):
+    name: str
+    value: Any
+    place: str = ""
+    """Where it was typed, for messages."""
+
+
+def from_yaml(path: Path) -> list[Setting]:
+    """The settings in a file, with every value left as text.
+
+    Each key's declared type decides what its text means. YAML's own guesses would make `1e-4` a
+    string, `010` eight and `no` false.
+    """
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python; a config must be a YAML file")
+    text = read_text(path, MAX_MEGABYTES).expandtabs(4)
+    try:
+        documents = [root for root in yaml.compose_all(text, yaml.BaseLoader) if root.value]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{place}: this is not valid YAML ({error.problem})") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path} is not valid YAML") from None
+    if len(documents) > 1:
+        raise InputError(f"{path} holds {len(documents)} YAML documents; keep one in each file")
+    if documents and not isinstance(documents[0], yaml.MappingNode):
+        raise InputError(f"{path} is not a config: expected lines of the form `KEY: value`")
+    return [setting for root in documents for setting in _from_node(root, "", path, 0)]
+
+
+def _from_node(mapping: yaml.Node, prefix: str, path: Path, nesting: int) -> Iterator[Setting]:
+    own: list[Setting] = []
+    merged: list[Setting] = []
+    for key, value in mapping.value:
+        name, place = f"{prefix}{key.value}", f"{path}, line {key.start_mark.line + 1}"
+        if not isinstance(key, yaml.ScalarNode) or nesting > MAX_NESTING:
+            raise InputError(f"{place}: expected `SECTION:` or `KEY: value`")
+        if isinstance(value, yaml.MappingNode) and key.value == "<<":
+            merged += _from_node(value, prefix, path, nesting + 1)
+        elif isinstance(value, yaml.MappingNode):
+            own += _from_node(value, f"{name}.", path, nesting + 1)
+        elif isinstance(value, yaml.ScalarNode):
+            own.append(Setting(name, value.value, place))
+        elif all(isinstance(item, yaml.ScalarNode) for item in value.value):
+            own.append(Setting(name, [item.value for item in value.value], place))
+        else:
+            raise InputError(f"{place}: {name}: expected a plain list, such as [64, 128]")
+    names = {setting.name for setting in own}
+    yield from (setting for setting in merged if setting.name not in names)
+    yield from own
+
+
+def from_mapping(values: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
+    """Keys may be dotted, nested as in a yacs `CfgNode`, or both."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from from_mapping(value, f"{prefix}{name}.")
+        else:
+            yield Setting(f"{prefix}{name}", value)
+
+
+def from_words(words: Sequence[Any]) -> Iterator[Setting]:
+    """`KEY VALUE` or `KEY=VALUE`, also where a shell has split `[64, 128]` in two."""
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, text = str(word).partition("=")
+        value = text if equals else next(remaining, None)
+        if value is None:
+            raise InputError(f"{name} has no value; overrides come in pairs, as KEY VALUE")
+        while isinstance(value, str) and value.startswith("[") and "]" not in value:
+            rest = next(remaining, None)
+            if rest is None:
+                raise InputError(f"{name}: the list {value} lacks its closing bracket")
+            value = f"{value} {rest}"
+        yield Setting(name, value)

@@ -1,0 +1,31 @@
+"""The configs that come with relgraph, usable by name."""
+
+from pathlib import Path
+
+from relgraph.errors import InputError, nearest
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INSTALLED = _PACKAGE / "configs"
+CONFIG_ROOT = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "configs"
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Files by name, such as `digits/mlp`. Those starting with `_` serve only as bases."""
+    files = sorted(CONFIG_ROOT.rglob("[!_]*.yaml"), key=lambda file: file.with_suffix(""))
+    return {file.relative_to(CONFIG_ROOT).with_suffix("").as_posix(): file for file in files}
+
+
+def find_config(reference: str | Path, beside: Path = Path()) -> Path:
+    """The file at that path, from the folder `beside`; failing that, the shipped config."""
+    path = beside / Path(reference).expanduser()
+    if path.is_dir() and (path / "config.yaml").is_file():
+        return path / "config.yaml"
+    if path.exists() and not path.is_dir():
+        return path
+    name = Path(reference).as_posix().removeprefix("configs/").removesuffix(".yaml")
+    shipped = shipped_configs()
+    if name in shipped:
+        return shipped[name]
+    guess = nearest(name, shipped)
+    hint = f"did you mean {guess}?" if guess else "`relgraph configs` lists the shipped ones"
+    raise InputError(f"there is no config file or shipped config named {reference}; {hint}")

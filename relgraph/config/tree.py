@@ -1,0 +1,65 @@
+"""A config in its three shapes: frozen sections, dotted keys, and a yacs tree."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from typing import Any
+
+import yaml
+from yacs.config import CfgNode
+
+from relgraph.config.keys import Key
+from relgraph.config.schema import Config
+
+
+def _declared_keys(section: Any, prefix: str = "") -> Iterator[Key]:
+    for field in dataclasses.fields(section):
+        name = prefix + field.name.upper()
+        if dataclasses.is_dataclass(field.default):
+            yield from _declared_keys(field.default, f"{name}.")
+        else:
+            yield Key(name, field.type, field.default, field.metadata["rules"])
+
+
+KEYS = {key.name: key for key in _declared_keys(Config)}
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    """Every value, by its dotted key."""
+    return {name: attrgetter(name.lower())(config) for name in KEYS}
+
+
+def updated(config: Config, values: Mapping[str, Any]) -> Config:
+    """A copy with some values, which must be valid already, replaced."""
+    changes = {}
+    for name, value in _as_tree(values).items():
+        if isinstance(value, CfgNode):
+            fields = {field.lower(): setting for field, setting in value.items()}
+            value = dataclasses.replace(getattr(config, name.lower()), **fields)
+        changes[name.lower()] = value
+    return dataclasses.replace(config, **changes)
+
+
+def dump(config: Config) -> str:
+    """YAML that loads to an equal config."""
+    return yaml.dump(_as_tree(flatten(config)), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        """An anchor would tie two keys together for whoever edits the file."""
+        return True
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, tuple):
+            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+        return super().represent_data(dict(data) if isinstance(data, CfgNode) else data)
+
+
+def _as_tree(values: Mapping[str, Any]) -> CfgNode:
+    # Values are assigned, not merged: yacs's merge would evaluate text such as "2024" as Python.
+    tree = CfgNode()
+    for name, value in values.items():
+        section, _, field = name.rpartition(".")
+        setattr(tree.setdefault(section, CfgNode()) if section else tree, field, value)
+    return tree

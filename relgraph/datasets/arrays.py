@@ -1,0 +1,147 @@
+"""Data sets given as named arrays, in an `.npz` file or by a registered function."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from relgraph.datasets.dataset import (
+    HELD_OUT_NAMES,
+    DataNotFound,
+    Dataset,
+    Facts,
+    Request,
+    Split,
+    from_arrays,
+    split_off,
+)
+from relgraph.errors import InputError, located
+
+MAX_GIGABYTES = 16
+MAX_CLASSES = 100_000
+_ROLES = {
+    **dict.fromkeys(["x", "image", "images", "data", "inputs"], "images"),
+    **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
+}
+_Pair = tuple[NDArray[Any], NDArray[Any]]
+
+
+def read_npz(request: Request) -> Mapping[str, ArrayLike]:
+    files = sorted(request.root.glob("[!.]*.npz")) if request.root.is_dir() else [request.root]
+    if len(files) != 1 or not files[0].is_file():
+        raise DataNotFound("exactly one .npz file (DATA.ROOT may be the file itself)")
+    try:
+        with zipfile.ZipFile(files[0]) as archive:
+            gigabytes = sum(member.file_size for member in archive.infolist()) / 2**30
+        if gigabytes > MAX_GIGABYTES:
+            raise ValueError(f"it unpacks to {gigabytes:.0f} GB; the limit is {MAX_GIGABYTES} GB")
+        with np.load(files[0], allow_pickle=False) as arrays:
+            return {name: arrays[name] for name in arrays if _meaning(name) or name == "classes"}
+    except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {files[0]} as arrays of numbers: {error}") from None
+
+
+def array_facts(arrays: Mapping[str, ArrayLike], request: Request) -> Facts:
+    with located(request.root):
+        train, _, classes = _splits(arrays, request)
+    channels, height, width = train.images.shape[1:]
+    return Facts(channels, height, width, len(classes))
+
+
+def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
+    with located(request.root):
+        train, test, classes = _splits(arrays, request)
+    splits = split_off(train, request) if test is None else (train, test)
+    return from_arrays(*splits, classes, request.root)
+
+
+def _meaning(name: str) -> tuple[str, str] | None:
+    """The split and role that a name such as `x_train` or `val_images` stands for."""
+    words = re.split(r"[_\-. ]", name.lower())
+    roles = [_ROLES[word] for word in words if word in _ROLES]
+    splits = [word for word in words if word not in _ROLES] or ["train"]
+    return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
+
+
+def _splits(
+    arrays: Mapping[str, ArrayLike], request: Request
+) -> tuple[Split, Split | None, tuple[str, ...]]:
+    named = {_meaning(name): np.asarray(array) for name, array in arrays.items()}
+    train = _pair(named, "train")
+    if train is None:
+        raise InputError(
+            "expected arrays named x_train, y_train, x_test and y_test (or train_images, "
+            "train_labels and so on), or just x and y"
+        )
+    test = next(filter(None, (_pair(named, s) for s in HELD_OUT_NAMES[request.test_split])), None)
+    if test and (test[0].shape[1:], test[0].dtype) != (train[0].shape[1:], train[0].dtype):
+        shapes = (f"{images.dtype} of shape {images.shape[1:]}" for images, _ in (train, test))
+        raise InputError("training images are {}, but held-out ones {}".format(*shapes))
+
+    values, names = _classes(train[1], arrays.get("classes"))
+    if test and len(unknown := np.setdiff1d(test[1], values)):
+        raise InputError(f"the held-out label {unknown[0]} never occurs in training")
+
+    def split(pair: _Pair) -> Split:
+        return Split(_channels_first(pair[0]), np.searchsorted(values, pair[1]).astype(np.int64))
+
+    return split(train), split(test) if test else None, names
+
+
+def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> _Pair | None:
+    images, labels = named.get((split, "images")), named.get((split, "labels"))
+    if images is None and labels is None:
+        return None
+    if images is None or labels is None:
+        raise InputError(f"the {split} split lacks its {'images' if images is None else 'labels'}")
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1 or images.shape[:1] != labels.shape or not len(labels):
+        raise InputError(
+            f"the {split} split has images of shape {images.shape} and labels of shape "
+            f"{labels.shape}; it needs one label for each image"
+        )
+    if labels.dtype.kind == "f":
+        if not np.array_equal(labels, np.round(labels)):
+            raise InputError(f"the {split} labels are not whole numbers, so they name no classes")
+        labels = labels.astype(np.int64)
+    return images, labels.astype(str) if labels.dtype.kind == "S" else labels
+
+
+def _classes(labels: NDArray[Any], names: ArrayLike | None) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """The sorted label values and their names."""
+    values = np.unique(labels)
+    if not 2 <= len(values) <= MAX_CLASSES:
+        raise InputError(f"there must be from 2 to {MAX_CLASSES:,} classes, not {len(values):,}")
+    if names is None or values.dtype.kind == "U":
+        return values, tuple(map(str, values))
+    listed = tuple(np.ravel(names).astype(str).tolist())
+    if values[0] < 0 or values[-1] >= len(listed):
+        raise InputError(f"`classes` names labels 0 to {len(listed) - 1}, but others occur")
+    return np.arange(len(listed)), listed
+
+
+def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
+    if images.dtype.kind not in "biuf" or not np.isfinite(images).all():
+        raise InputError("the images must hold finite numbers only")
+    is_bytes = images.dtype.kind != "f" and images.min() >= 0 and images.max() <= 255
+    images = images.astype(np.uint8 if is_bytes else np.float32, copy=False)
+    match images.shape[1:]:
+        case (_,):
+            return images[:, :, None, None]
+        case (_, _):
+            return images[:, None]
+        case (first, middle, last) if first != last or first == middle == 1:
+            # The two equal axes are the picture; failing that, the channels are the fewest.
+            channels_last = first == middle or (middle != last and last < first)
+            return np.ascontiguousarray(images.transpose(0, 3, 1, 2) if channels_last else images)
+    raise InputError(
+        f"cannot tell the channels in images of shape {images.shape}; give them as "
+        "N × H × W, N × H × W × C or N × C × H × W, with C unlike H and W"
+    )

@@ -1,0 +1,52 @@
+"""Decoding single images."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from relgraph.errors import InputError
+
+_MODES = {1: "L", 3: "RGB"}
+
+
+def open_image(path: Path | str, channels: int) -> Image.Image:
+    """The picture as a viewer shows it: upright, on white where transparent, in 8 bits."""
+    try:
+        with Image.open(path) as stored:
+            stored.load()
+            ImageOps.exif_transpose(stored, in_place=True)
+            return _converted(stored, channels)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = "unknown format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"cannot read the image {path} ({reason}); replace or remove it") from None
+
+
+def _converted(image: Image.Image, channels: int) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() >= 2**16:
+            raise ValueError("it has more than 16 bits a pixel")
+        image = Image.fromarray((pixels >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        raise ValueError("its pixels are floating-point, of unknown range")
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert(_MODES[channels])
+
+
+def as_array(image: Image.Image) -> NDArray[np.uint8]:
+    """Channels × height × width."""
+    return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+
+
+def as_picture(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> Image.Image:
+    """An entry of a split, be it a path, an array or decoded already."""
+    if isinstance(image, str):
+        return open_image(image, channels)
+    if isinstance(image, Image.Image):
+        return image
+    pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+    return _converted(Image.fromarray(pixels), channels)

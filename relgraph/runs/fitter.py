@@ -1,0 +1,151 @@
+"""Fits a config's model to its budget."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from relgraph.arch.cost import Cost, block_count, layers_of, price, too_narrow
+from relgraph.arch.spec import ModelSpec
+from relgraph.config.loading import load_config
+from relgraph.config.schema import MAX_WIDTH, Config
+from relgraph.config.shipped import find_config
+from relgraph.config.tree import updated
+from relgraph.errors import InputError, located
+from relgraph.fitting.problem import Problem, Widths
+from relgraph.fitting.search import search
+from relgraph.graphs.graph import Graph
+from relgraph.graphs.wiring import Wiring
+from relgraph.runs.budget import Budget, budget_from_cost, in_words, own_budget
+from relgraph.runs.fit import Fit, gaps, graph_name
+from relgraph.runs.graphs import block_graphs
+from relgraph.runs.specs import data_spec, starting_spec, warn_of_idle_keys
+
+log = logging.getLogger(__name__)
+
+SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
+
+
+def fit(config: Config) -> Fit:
+    """Scale the config's widths until its model meets the budget."""
+    return Fitter(config).fit()
+
+
+class Fitter:
+    """Fits one config's model to one budget, wired by any number of graphs in turn."""
+
+    def __init__(self, config: Config, baseline_of: tuple[Path, ...] = ()) -> None:
+        warn_of_idle_keys(config)
+        self.config = config
+        self.data = data_spec(config)
+        self.start = starting_spec(config, self.data)
+        self.blocks = block_count(replace(self.start, wired=True))
+        self.budget = own_budget(config.match, self.start) or self._baseline_budget(baseline_of)
+
+    def fit(self, graph_values: Mapping[str, Any] | None = None) -> Fit:
+        """`graph_values` replace the config's `RGRAPH` keys, as a catalogue's row does."""
+        config = self.config
+        if graph_values is not None:
+            config = updated(config, {"RGRAPH.ENABLED": True, **graph_values})
+        graphs = block_graphs(config.rgraph, self.blocks) if config.rgraph.enabled else ()
+        return self._fit(config, graphs)
+
+    def _baseline_budget(self, baseline_of: tuple[Path, ...]) -> Budget:
+        match = self.config.match
+        with located("MATCH.BASELINE"):
+            path = find_config(match.baseline).resolve()
+            if path in baseline_of:
+                raise InputError(f"{path} is its own baseline; break the circle")
+            baseline = Fitter(load_config(path), (*baseline_of, path)).fit()
+        if baseline.data.image != self.data.image:
+            sizes = ("x".join(map(str, data.image)) for data in (baseline.data, self.data))
+            log.warning("MATCH.BASELINE is priced on %s images, and this model on %s", *sizes)
+        return budget_from_cost(match, baseline.cost, match.baseline)
+
+    def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:
+        start = replace(self.start, wired=bool(graphs))
+        scales = _Scales(start, config.match.scale_stem)
+        wirings = [Wiring(graph) for graph in graphs]
+        nodes = graphs[0].nodes if graphs else 0
+
+        @cache
+        def cost(widths: Widths) -> Cost:
+            return price(layers_of(scales.model(widths)), wirings)
+
+        widths, method, met = scales.start, "none", True
+        if config.train.auto_match:
+            problem = Problem(
+                price=lambda widths: tuple(getattr(cost(widths), m) for m in self.budget.amounts),
+                budgets=tuple(self.budget.amounts.values()),
+                upper=config.rgraph.upper,
+                max_width=MAX_WIDTH,
+                allows=lambda widths: not too_narrow(layers_of(scales.model(widths)), nodes),
+            )
+            widths, method, met = search(
+                problem,
+                scales.start,
+                method=config.match.method,
+                tolerance=config.match.tolerance,
+                rounds=LARGE_ROUNDS if start.large else SMALL_ROUNDS,
+                depths=scales.depths,
+            )
+        model = scales.model(widths)
+        result = Fit(config, self.data, start, model, self.budget, cost(widths), graphs, method)
+        _judge(result, met, nodes)
+        return result
+
+
+class _Scales:
+    """The numbers that a search moves: the stage widths, then the stem's if it scales too."""
+
+    def __init__(self, spec: ModelSpec, scale_stem: bool) -> None:
+        self._spec = spec
+        self._stages = stages = len(spec.widths)
+        self.start = spec.widths + (spec.stem,) * scale_stem
+        self.depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * scale_stem
+
+    def model(self, widths: Widths) -> ModelSpec:
+        stem = widths[-1] if len(widths) > self._stages else self._spec.stem
+        return replace(self._spec, widths=widths[: self._stages], stem=stem)
+
+
+def _judge(fit: Fit, met: bool, nodes: int) -> None:
+    """Refuse a fit that misses its budget or cannot be wired; say if it took another method."""
+    match = fit.given.match
+    narrow = too_narrow(layers_of(fit.model), nodes)
+    too_narrow_text = narrow and (
+        f"at widths {list(fit.dim_list)}, the wired layer {narrow.name} has {narrow.inputs} "
+        f"inputs and {narrow.outputs} outputs, too few for {nodes} nodes; use a wider stem "
+        "(RGRAPH.DIM_FIRST), wider stages or a larger budget, or fewer nodes (RGRAPH.GROUP_NUM)"
+    )
+    if not met:
+        raise InputError(_missed(fit) + (f". Also, {too_narrow_text}" if narrow else ""))
+    if too_narrow_text:
+        raise InputError(too_narrow_text)
+    if fit.method == "tight" and match.method == "stepwise":
+        log.warning(
+            "%s: stepwise missed MATCH.TOLERANCE (%g), so the fit went on with tight",
+            *(graph_name(fit), match.tolerance),
+        )
+
+
+def _missed(fit: Fit) -> str:
+    match = fit.given.match
+    nearest = in_words({metric: getattr(fit.cost, metric) for metric in fit.budget.amounts})
+    misses = ", ".join(f"{gap:+.2%}" for gap in gaps(fit).values())
+    remedies = ["change the budget", f"raise MATCH.TOLERANCE ({match.tolerance:g})"]
+    if not match.scale_stem:
+        remedies.append("set MATCH.SCALE_STEM true")
+    if match.metric == "both":
+        remedies.append("match one metric only")
+    else:
+        remedies.append(f"set RGRAPH.UPPER {str(not fit.given.rgraph.upper).lower()}")
+    cannot_tilt = match.metric == "both" and len(fit.dim_list) == 1
+    return (
+        f"cannot meet the budget of {in_words(fit.budget.amounts)}"
+        + (", as a family with one width cannot tilt its stages" if cannot_tilt else "")
+        + f": the nearest cost is {nearest} ({misses}), at widths {list(fit.dim_list)}; "
+        + f"{', '.join(remedies[:-1])} or {remedies[-1]}"
+    )

@@ -1,0 +1,129 @@
+"""The folder of one run: one graph and one training seed."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from relgraph.config.tree import dump, updated
+from relgraph.datasets.dataset import Dataset
+from relgraph.errors import InputError
+from relgraph.files import write_text
+from relgraph.runs.fit import Fit
+from relgraph.runs.identity import differences, settings_of
+from relgraph.runs.records import Result, read_record, write_record
+
+_CONFIG_HEADER = """\
+# The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
+# fits that to the same budget (MATCH.TARGET) from the same starting widths (FITTED).
+"""
+
+
+def check_writable(out_dir: str) -> None:
+    """Refuse an `OUT_DIR` that could not be filled, and leave nothing behind."""
+    path = Path(out_dir).absolute()
+    try:
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        with tempfile.TemporaryDirectory(dir=existing):
+            pass
+    except OSError as error:
+        raise InputError(
+            f"cannot write to OUT_DIR {out_dir} ({error.strerror}); choose another folder"
+        ) from None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def graphs(self) -> Path:
+        return self.path / "graph.json"
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder. The system frees the lock of a process that dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"another process is running {self.path}; wait for it, or stop it"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_belongs_to(self, fit: Fit, seed: int, dataset: Dataset) -> None:
+        """Refuse a folder that holds another run than this one."""
+        if not self.manifest.exists():
+            if self.result.exists() or self.checkpoints.exists():
+                raise InputError(f"{self.manifest} is missing; restore it, or move the folder away")
+            return
+        stored = read_record(self.manifest)
+        remedy = "it is left as it is; set another TASK or OUT_DIR"
+        different = differences(
+            {**stored["settings"], "the seed": stored["train_seed"]},
+            {**settings_of(fit), "the seed": seed},
+        )
+        if different:
+            raise InputError(f"{self.path} holds another run ({different}); {remedy}")
+        if stored["data"]["digest"] != dataset.digest:
+            raise InputError(
+                f"{self.path} was trained on other images ({stored['data']['origin']}) than "
+                f"those now in {dataset.origin}; {remedy}"
+            )
+
+    def finished(self) -> Result | None:
+        return Result.read(self.result) if self.result.exists() else None
+
+    def describe(self, fit: Fit, seed: int, data: dict[str, Any]) -> None:
+        """Write the files that say what the run is."""
+        own_values = {
+            "RGRAPH.SEED_TRAIN_START": seed,
+            "RGRAPH.SEED_TRAIN_END": seed + 1,
+            "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
+            "DATA.ROOT": fit.given.data.root and str(Path(fit.given.data.root).absolute()),
+        }
+        write_text(self.config, _CONFIG_HEADER + dump(updated(fit.config, own_values)))
+        graphs = [
+            {"name": g.name, "nodes": g.nodes, "directed": g.directed, "edges": g.edges}
+            for g in fit.graphs
+        ]
+        write_record(self.graphs, {"graphs": graphs})
+        manifest = {"settings": settings_of(fit), "train_seed": seed, "data": data}
+        write_record(self.manifest, manifest)

@@ -1,0 +1,79 @@
+"""What makes two runs the same run: their scientific settings and their graphs."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from relgraph.arch.families import FAMILIES
+from relgraph.config.tree import KEYS, flatten
+from relgraph.datasets.sources import SOURCES
+from relgraph.runs.fit import Fit, graph_name
+
+# These sections matter only through the model, the graphs and the budget that come out of them.
+_SETTLED_SECTIONS = ("MODEL.", "RGRAPH.", "MATCH.", "FITTED.", "TRAIN.AUTO_MATCH")
+
+
+def settings_of(fit: Fit) -> dict[str, Any]:
+    """The settings that decide a run's result, apart from its seed.
+
+    Keys at their defaults are left out, so that a new key leaves every stored run's identity as
+    it is. So are paths, workers, logging and the device.
+    """
+    values = flatten(fit.config)
+    model_keys = FAMILIES[fit.model.family].keys
+    settings = {
+        name: value
+        for name, value in values.items()
+        if KEYS[name].rules.scientific
+        and (name.startswith(model_keys) or not name.startswith(_SETTLED_SECTIONS))
+        and value != KEYS[name].default
+    }
+    settings |= {
+        "TRAIN.DATASET": fit.data.name,
+        "TRAIN.IM_SIZE": [fit.data.image.height, fit.data.image.width],
+        "DATA.CHANNELS": fit.data.image.channels,
+        "DATA.AUGMENT": fit.data.augment,
+        "MODEL.TYPE": fit.model.family,
+        "MODEL.FORM": "large" if fit.model.large else "small",
+        "MODEL.BLOCK": fit.model.block if "MODEL.BLOCK" in model_keys else None,
+        "MODEL.NUM_CLASSES": fit.model.classes,
+        "RGRAPH.DIM_LIST": fit.dim_list,
+        "RGRAPH.DIM_FIRST": fit.dim_first,
+        "budget": dict(fit.budget.amounts),
+        "graphs": [graph.digest for graph in fit.graphs],
+    }
+    as_stored: dict[str, Any] = json.loads(json.dumps(settings, sort_keys=True))
+    return as_stored
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
+    """Names the keys on which two runs' settings differ, with both values."""
+
+    def value(settings: dict[str, Any], name: str) -> Any:
+        return settings.get(name, KEYS[name].default if name in KEYS else None)
+
+    return "; ".join(
+        f"{name} is {value(stored, name)} there and {value(wanted, name)} here"
+        for name in sorted(stored | wanted)
+        if stored.get(name) != wanted.get(name)
+    )
+
+
+def task_name(fit: Fit) -> str:
+    config = fit.given
+    is_own_data = SOURCES[fit.data.name].inspect is not None and config.data.root
+    data = Path(config.data.root).resolve().stem if is_own_data else fit.data.name
+    return config.task or f"{data}-{fit.model.family}"
+
+
+def run_path(fit: Fit, seed: int) -> Path:
+    """`OUT_DIR/task/graph-digest/seed1`. The names are for people; the digest keeps runs apart."""
+    digest = hashlib.sha256(json.dumps(settings_of(fit)).encode()).hexdigest()[:8]
+    model = f"{_folder_name(graph_name(fit))}-{digest}"
+    return Path(fit.given.out_dir, _folder_name(task_name(fit)), model, f"seed{seed}")
+
+
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "_", name)[:60].strip("._") or "_"

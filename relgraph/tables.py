@@ -1,0 +1,50 @@
+"""Splits delimited text into cells, however a person or a spreadsheet saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from relgraph.errors import InputError
+
+DELIMITERS = ("\t", ";", ",", "|", " ")
+COMMENT_MARKS = ("#", "%")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def split_rows(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that hold anything, without the empty cells at their ends.
+
+    A space as the delimiter stands for any run of spaces and tabs.
+    """
+    if delimiter == " ":
+        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line} cannot be split into cells ({error})") from None
+
+
+def column_name(cell: str) -> str:
+    """`Graph Seed`, `graph-seed` and `# graph_seed` are one column."""
+    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
+def with_decimal_point(cell: str) -> str:
+    """A spreadsheet's `0,125` or `12,5 %` as Python reads it."""
+    if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?\s*%?", cell):
+        cell = cell.replace(",", ".")
+    return re.sub(r"^([-+]?[\d.]+)\s*%$", r"\1e-2", cell)
