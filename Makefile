@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: run test test-gpu test-slow lint docs
+
+run: $(INSTALLED)
+	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+# Fails, rather than skips, where there is no GPU.
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -m gpu --require-gpu
+
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python -m relgraph.config.reference > docs/config.md
+
+$(INSTALLED): pyproject.toml setup.py
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@

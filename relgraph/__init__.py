@@ -1,0 +1,51 @@
+"""Compare neural networks fairly: wire them by relational graphs, fit them to one budget, train.
+
+The names in `__all__` are the public API; the modules below are not. Each is imported when it is
+first used, so that whatever needs no torch starts at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from relgraph.version import __version__
+
+if TYPE_CHECKING:
+    from relgraph.config.loading import load_config as load_config
+    from relgraph.config.schema import Config as Config
+    from relgraph.errors import InputError as InputError
+    from relgraph.graphs.graph import Graph as Graph
+    from relgraph.graphs.wsflex import ws_flex as ws_flex
+    from relgraph.nn.build import build_model as build_model
+    from relgraph.runs.fit import Fit as Fit
+    from relgraph.runs.fitter import fit as fit
+    from relgraph.runs.graphs import make_graph as make_graph
+    from relgraph.runs.records import Result as Result
+    from relgraph.workflows.train import train as train
+
+_HOMES = {
+    "Config": "config.schema",
+    "Fit": "runs.fit",
+    "Graph": "graphs.graph",
+    "InputError": "errors",
+    "Result": "runs.records",
+    "build_model": "nn.build",
+    "fit": "runs.fitter",
+    "load_config": "config.loading",
+    "make_graph": "runs.graphs",
+    "train": "workflows.train",
+    "ws_flex": "graphs.wsflex",
+}
+__all__ = ["__version__"]
+__all__ += list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # A type checker should still notice a misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'relgraph' has no attribute {name!r}")
+        return getattr(import_module(f"relgraph.{_HOMES[name]}"), name)

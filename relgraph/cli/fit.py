@@ -1,0 +1,68 @@
+"""Show the widths at which a model meets its budget, without training it."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from relgraph.cli.options import accept_config
+from relgraph.errors import InputError
+
+if TYPE_CHECKING:
+    from relgraph.runs.fitter import Fitter
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    accept_config(parser)
+    parser.add_argument("--graphs", metavar="CATALOG", help="fit each graph of a catalogue")
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each graph")
+    parser.add_argument("--layers", action="store_true", help="add a table of the layers")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from relgraph.config.loading import load_config
+    from relgraph.runs.describe import describe_fit, describe_layers
+    from relgraph.runs.fit import fit_record
+    from relgraph.runs.fitter import Fitter
+
+    if arguments.layers and (arguments.graphs or arguments.json):
+        raise InputError("--layers is a table for one graph; leave out --graphs and --json")
+    fitter = Fitter(load_config(arguments.cfg, arguments.overrides))
+    if arguments.graphs:
+        _fit_catalog(fitter, arguments.graphs, as_json=arguments.json)
+        return
+    fit = fitter.fit()
+    print(json.dumps(fit_record(fit)) if arguments.json else describe_fit(fit))
+    if arguments.layers:
+        print(f"\n{describe_layers(fit)}")
+
+
+def _fit_catalog(fitter: "Fitter", catalog: str, *, as_json: bool) -> None:
+    """A graph that cannot be fitted keeps its line, and stops no other."""
+    from relgraph.config.catalog import read_catalog
+    from relgraph.runs.budget import in_words
+    from relgraph.runs.describe import aligned, gaps_in_words
+    from relgraph.runs.fit import fit_record, graph_name
+
+    entries = read_catalog(Path(catalog).expanduser())
+    rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "executed")]
+    failures = []
+    for place, values in entries:
+        try:
+            fit = fitter.fit(values)
+        except InputError as error:
+            failures.append(f"{place}: {error}")
+            record: dict[str, object] = {"error": failures[-1]}
+            rows.append((place, "cannot be fitted", "", "", "", ""))
+        else:
+            record = fit_record(fit)
+            rows.append((graph_name(fit), list(fit.dim_list), gaps_in_words(fit), *fit.cost))
+        if as_json:
+            print(json.dumps(record))
+    if not as_json:
+        print(f"budget: {in_words(fitter.budget.amounts)} ({fitter.budget.origin})")
+        print(aligned(rows, left=2))
+    if failures:
+        count = f"{len(failures)} of {len(entries)} graphs cannot be fitted"
+        raise InputError(f"{count}; the first is {failures[0]}")

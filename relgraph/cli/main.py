@@ -1,0 +1,64 @@
+"""Parses the command line, and turns errors into one message and an exit status."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from relgraph.cli import configs, fit, train
+from relgraph.errors import InputError
+from relgraph.version import __version__
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
+    parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (train, fit, configs):
+        name = command.__name__.rpartition(".")[2]
+        command.define(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    argv = sys.argv[1:] if argv is None else argv
+    return run(parser, argv or ["--help"])
+
+
+def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
+    """Call the function that the parser's defaults name as `run`."""
+    notes = logging.StreamHandler()
+    notes.setFormatter(logging.Formatter("note: %(message)s"))
+    logger = logging.getLogger("relgraph")
+    logger.addHandler(notes)
+    try:
+        arguments, words = parser.parse_known_args(argv)
+        stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
+        if stray:
+            parser.error(f"unknown argument {stray[0]} (config keys are given as KEY VALUE)")
+        arguments.overrides = words
+        return int(arguments.run(arguments) or 0)
+    except InputError as error:
+        return _fail(error, BAD_INPUT)
+    except BrokenPipeError:  # As after `| head`. Python would complain once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except OSError as error:
+        return _fail(error, FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    finally:
+        logger.removeHandler(notes)
+
+
+def _fail(reason: object, status: int) -> int:
+    print(f"error: {reason}", file=sys.stderr)
+    return status

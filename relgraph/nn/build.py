@@ -1,0 +1,105 @@
+"""Builds the module that a plan describes."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import assert_never
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relgraph.arch import plan
+from relgraph.arch.cost import wiring_of
+from relgraph.arch.families import plan_of
+from relgraph.arch.spec import ModelSpec
+from relgraph.config.schema import NormConfig
+from relgraph.graphs.graph import Graph
+from relgraph.graphs.wiring import Wiring
+from relgraph.nn import blocks
+from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
+from relgraph.runs.fit import Fit
+from relgraph.seeding import keyed_generator
+
+LINEAR_DEVIATION = 0.01
+
+
+def build_model(fit: Fit, seed: int = 1) -> nn.Module:
+    """The fitted model on the CPU, with the weights from which training with this seed starts."""
+    return build(fit.model, fit.graphs, fit.given.bn, seed)
+
+
+def build(spec: ModelSpec, graphs: Sequence[Graph], norm: NormConfig, seed: int) -> nn.Module:
+    builder = _Builder([Wiring(graph) for graph in graphs], norm, keyed_generator(seed, "weights"))
+    # torch's layers draw initial weights of their own; the caller's generator must not notice.
+    with torch.random.fork_rng(devices=[]):
+        return builder.module(plan_of(spec))
+
+
+class _Builder:
+    def __init__(self, wirings: list[Wiring], norm: NormConfig, rng: np.random.Generator) -> None:
+        self.wirings, self.norm, self.rng = wirings, norm, rng
+
+    def module(self, node: plan.Node) -> nn.Module:
+        match node:
+            case plan.Chain(steps):
+                return nn.Sequential(OrderedDict((name, self.module(step)) for name, step in steps))
+            case plan.Conv():
+                return self._conv(node)
+            case plan.Linear():
+                return self._linear(node)
+            case plan.Norm():
+                return self._norm(node)
+            case plan.Activation():
+                return nn.ReLU()
+            case plan.Residual(branch, shortcut):
+                return blocks.Residual(
+                    self.module(branch), self.module(shortcut) if shortcut else nn.Identity()
+                )
+            case plan.MaxPool(kernel, stride, padding):
+                return nn.MaxPool2d(kernel, stride, padding)
+            case plan.AveragePool():
+                return nn.AdaptiveAvgPool2d(1)
+            case plan.Flatten():
+                return nn.Flatten()
+            case _:
+                assert_never(node)
+
+    def _conv(self, conv: plan.Conv) -> nn.Module:
+        sizes = (conv.inputs, conv.outputs, conv.kernel, conv.stride)
+        layer: nn.Conv2d | WiredConv
+        if conv.block is None:
+            groups = conv.inputs if conv.depthwise else 1
+            layer = nn.Conv2d(*sizes, padding=conv.kernel // 2, groups=groups, bias=conv.bias)
+            live_share = 1.0
+        else:
+            layer = WiredConv(*sizes, wiring_of(conv.block, self.wirings), conv.bias)
+            live_share = len(layer.live) / (conv.inputs * conv.outputs)
+        return self._initialised(layer, math.sqrt(2 / (conv.kernel**2 * conv.outputs * live_share)))
+
+    def _linear(self, linear: plan.Linear) -> nn.Module:
+        layer: nn.Linear | WiredLinear
+        if linear.block is None:
+            layer = nn.Linear(linear.inputs, linear.outputs, linear.bias)
+        else:
+            wiring = wiring_of(linear.block, self.wirings)
+            layer = WiredLinear(linear.inputs, linear.outputs, wiring, linear.bias)
+        return self._initialised(layer, LINEAR_DEVIATION)
+
+    def _norm(self, norm: plan.Norm) -> nn.Module:
+        kind = nn.BatchNorm1d if norm.flat else nn.BatchNorm2d
+        module = kind(norm.channels, eps=self.norm.eps, momentum=self.norm.mom)
+        if norm.ends_branch and self.norm.zero_init_final_gamma:
+            nn.init.zeros_(module.weight)
+        return module
+
+    @torch.no_grad()
+    def _initialised(
+        self, layer: nn.Conv2d | nn.Linear | WiredLayer, deviation: float
+    ) -> nn.Module:
+        weights: Tensor = layer.live if isinstance(layer, WiredLayer) else layer.weight
+        draws = self.rng.standard_normal(weights.shape, dtype=np.float32)
+        weights.copy_(torch.from_numpy(draws) * deviation)
+        if layer.bias is not None:
+            layer.bias.zero_()
+        return layer

@@ -1,0 +1,81 @@
+"""Linear and convolution layers that keep only the weights which a graph allows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from relgraph.errors import InputError
+from relgraph.graphs.wiring import Wiring
+
+
+class WiredLayer(nn.Module):
+    """Holds live weights only, so no optimiser or checkpoint ever sees a dead one.
+
+    `live` has a row for each live connection, ordered by output and then by input channel: it is
+    `weight[mask]`. That layout belongs to no kernel, and is the one that checkpoints store.
+    """
+
+    connections: Tensor
+    graph_digest: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: tuple[int, ...], wiring: Wiring, bias: bool
+    ) -> None:
+        super().__init__()
+        self.inputs, self.outputs, self.kernel = inputs, outputs, kernel
+        connections = torch.from_numpy(np.flatnonzero(wiring.mask(inputs, outputs)))
+        self.live = nn.Parameter(torch.zeros(len(connections), *kernel))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.register_buffer("connections", connections, persistent=False)
+        digest = list(bytes.fromhex(wiring.graph.digest))
+        self.register_buffer("graph_digest", torch.tensor(digest, dtype=torch.uint8))
+        self.register_load_state_dict_pre_hook(_refuse_other_graph)
+
+    @property
+    def weight(self) -> Tensor:
+        """The weights as a dense layer holds them, with zeros for the dead ones."""
+        dense = self.live.new_zeros(self.outputs * self.inputs, *self.kernel)
+        dense.index_copy_(0, self.connections, self.live)
+        return dense.view(self.outputs, self.inputs, *self.kernel)
+
+    def extra_repr(self) -> str:
+        share = len(self.live) / (self.inputs * self.outputs)
+        return f"{self.inputs}, {self.outputs}, live={share:.1%}"
+
+
+class WiredLinear(WiredLayer):
+    def __init__(self, inputs: int, outputs: int, wiring: Wiring, bias: bool = False) -> None:
+        super().__init__(inputs, outputs, (), wiring, bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+
+class WiredConv(WiredLayer):
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        wiring: Wiring,
+        bias: bool = False,
+    ) -> None:
+        super().__init__(inputs, outputs, (kernel, kernel), wiring, bias)
+        self.stride = stride
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.conv2d(maps, self.weight, self.bias, self.stride, self.kernel[0] // 2)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.stride}"
+
+
+def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Two graphs can have equally many live weights, so the shapes alone would not tell."""
+    stored = state.get(f"{prefix}graph_digest")
+    if stored is not None and stored.tolist() != layer.graph_digest.tolist():
+        raise InputError(f"the weights of {prefix.rstrip('.')} were trained with another graph")
