@@ -26,9 +26,9 @@ relgraph train --cfg my.yaml OPTIM.MAX_EPOCH 5 RGRAPH.P=0.5
 ```
 
 A key's type decides what its text means, so `1e-4`, `1` for a float, `yes`, `[64, 128]` and
-`CIFAR-10` all work, and letter case does not matter. A key set twice in one file to different values
-is refused. Folders are relative to the working directory; a file is looked for beside the config
-first. A config may have up to 1 MB.
+`CIFAR-10` all work, and letter case does not matter. A key set twice in one file to different
+values is refused. Folders are relative to the working directory; a file is looked for beside the
+config first. A config may have up to 1 MB.
 
 In Python, `OPTIM.BASE_LR` is `config.optim.base_lr`. Keys marked † cannot change a result, and are
 no part of [a run's identity](training.md#run-folders). graph2nn's other keys are

@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from relgraph.cli.main import main
+from tests.helpers import REPOSITORY, Outcome
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("RELGRAPH_EXAMPLES", 60)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The paper's reference files, which the repository does not hold."""
+    folder = (REPOSITORY / os.environ.get("RELGRAPH_SHARED", "../shared")).resolve()
+    if not (folder / "reference").is_dir():
+        pytest.skip(f"no reference data in {folder}; RELGRAPH_SHARED names its folder")
+    return folder
+
+
+@pytest.fixture
+def gpu(request):
+    from relgraph.engine.runtime import pick_device
+
+    device = pick_device("auto")
+    if device.type == "cpu":
+        stop = pytest.fail if request.config.getoption("--require-gpu") else pytest.skip
+        stop("torch finds no CUDA or MPS device")
+    return device
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    """Every test works in an empty folder, with an empty home."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `relgraph ...` in this process."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def write():
+    def write_file(name, content):
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write_file

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import relgraph
+from tests.helpers import metrics_of, tiny_words
+
+
+def test_fit_shows_widths_budget_gap_and_costs(cli):
+    outcome = cli("fit", "--cfg", "cifar10/mlp_best", "--layers")
+    assert outcome.status == 0
+    for shown in ("[512] -> [1522]", "2,364,416 FLOPs (dense twin)", "stage1.block3.layer"):
+        assert shown in outcome.out
+    assert f"{3072 * 512 + 512 * 1522 + 2 * 1522**2 + 15220:,} FLOPs, dead" in outcome.out
+
+
+def test_overrides_may_stand_anywhere(cli):
+    words = ["MATCH.TARGET", "80k", "--cfg", "digits/mlp", "RGRAPH.UPPER=false", "--json"]
+    (record,) = cli("fit", *words, "RGRAPH.DIM_FIRST", "64").json_lines()
+    assert (record["target"], record["dim_first"]) == (80_000, 64)
+    assert record["gap"] == (record["flops"] - 80_000) / 80_000 < 0
+
+
+def test_a_catalogue_wires_a_dense_config_and_a_bad_graph_keeps_its_line(cli, write):
+    rows = "nodes,sparsity,p,graph_seed\n64,0.128001,0.128063,4\n64,0.01,0,1\n64,1,0,1"
+    words = ("fit", "--cfg", "cifar10/mlp_dense", "--graphs", write("g.csv", rows))
+    outcome = cli(*words, "--json")
+    assert [line.get("dim_list") for line in outcome.json_lines()] == [[1522], None, [512]]
+    assert "1 of 3 graphs cannot be fitted; the first is g.csv, line 3" in outcome.refusal()
+    assert "[1522]" in cli(*words).out
+
+
+def test_configs_lists_what_cfg_accepts(cli):
+    names = [line.split()[0] for line in cli("configs").out.splitlines()]
+    assert {"digits/mlp", "cifar10/mlp_best"} <= set(names)
+    assert not any("_base" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["OPTIM.BASE_RL", "1"], "did you mean OPTIM.BASE_LR"),
+        (["OPTIM.MAX_EPOCH", "many"], "OPTIM.MAX_EPOCH: expected a number"),
+        (["OPTIM.BASE_LR", "-1e-4"], "at least 0"),
+        (["OPTIM.MAX_EPOCH"], "has no value"),
+        (["--epochs", "3"], "unknown argument --epochs"),
+        (["RGRAPH.DIM_LIST", "[]"], "takes 1 width"),
+        (["RGRAPH.DIM_LIST", "[64, 64]"], "takes 1 width"),
+        (["RGRAPH.SPARSITY", "0.01"], "too few for a ring"),
+        (["MODEL.NUM_CLASSES", "7"], "digits has 10 classes"),
+        (["OUT_DIR", "file/runs"], "cannot write to OUT_DIR file/runs"),
+        (["TRAIN.BATCH_SIZE", "5000"], "1,442 training images, fewer than one batch"),
+        (["DEVICE", "cuda:99"], "set DEVICE auto"),
+        (["TRAIN.DATASET", "imagenet"], "Set DATA.ROOT to a folder that holds train/ and val/"),
+        (["MODEL.TYPE", "cnn", "MODEL.LAYERS", "4", "RGRAPH.DIM_LIST", "32,32,32"], "3, 6, 9"),
+        (["MODEL.TYPE", "resnet", "MODEL.DEPTH", "18"], "MODEL.FORM to large"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(cli, write, words, cause):
+    write("file", "")
+    assert cause in cli("train", "--cfg", "digits/mlp", *words).refusal()
+    assert [path.name for path in Path().iterdir()] == ["file"]
+
+
+def test_the_main_job_runs_in_a_process_of_its_own_without_warnings():
+    command = [sys.executable, "-m", "relgraph.fit_and_train", *tiny_words()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert "epoch 2/2" in done.stdout
+    assert "\r" not in done.stdout
+    (result,) = Path("runs").rglob("result.json")
+    assert [line["epoch"] for line in metrics_of(result.parent)] == [0, 1, 2]
+
+
+def test_fitting_imports_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "relgraph", "fit", "--cfg", "digits/cnn"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "budget" in done.stdout
+    assert "torch" not in done.stderr
+
+
+def test_every_public_name_resolves():
+    for name in set(relgraph.__all__) - {"__version__"}:
+        assert getattr(relgraph, name).__name__ == name
