@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 # The configs live at the top of the repository and are installed as relgraph/configs.
-config_folders = {path.parent for path in Path("configs").rglob("*.yaml")} | {Path("configs")}
+config_folders = Path("configs").glob("**/")
 config_packages = sorted(".".join(("relgraph", *folder.parts)) for folder in config_folders)
 
 setup(

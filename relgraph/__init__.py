@@ -1,7 +1,7 @@
 """Compare neural networks fairly: wire them by relational graphs, fit them to one budget, train.
 
-The names in `__all__` are the public API; the modules below are not. Each is imported when it is
-first used, so that whatever needs no torch starts at once.
+The names in `__all__` and in `relgraph.plan` are the public API; the other modules are not. Each
+is imported when it is first used, so that whatever needs no torch starts at once.
 """
 
 from importlib import import_module
@@ -13,9 +13,15 @@ if TYPE_CHECKING:
     from relgraph.config.loading import load_config as load_config
     from relgraph.config.schema import Config as Config
     from relgraph.errors import InputError as InputError
+    from relgraph.graphs.drawing import draw_graph as draw_graph
+    from relgraph.graphs.files import read_graph as read_graph
     from relgraph.graphs.graph import Graph as Graph
+    from relgraph.graphs.measures import measure_graph as measure_graph
     from relgraph.graphs.wsflex import ws_flex as ws_flex
     from relgraph.nn.build import build_model as build_model
+    from relgraph.registry import register_dataset as register_dataset
+    from relgraph.registry import register_family as register_family
+    from relgraph.registry import register_generator as register_generator
     from relgraph.runs.fit import Fit as Fit
     from relgraph.runs.fitter import fit as fit
     from relgraph.runs.graphs import make_graph as make_graph
@@ -29,9 +35,15 @@ _HOMES = {
     "InputError": "errors",
     "Result": "runs.records",
     "build_model": "nn.build",
+    "draw_graph": "graphs.drawing",
     "fit": "runs.fitter",
     "load_config": "config.loading",
     "make_graph": "runs.graphs",
+    "measure_graph": "graphs.measures",
+    "read_graph": "graphs.files",
+    "register_dataset": "registry",
+    "register_family": "registry",
+    "register_generator": "registry",
     "train": "workflows.train",
     "ws_flex": "graphs.wsflex",
 }

@@ -10,6 +10,7 @@ from relgraph.errors import InputError
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
 COMMENT_MARKS = ("#", "%")
+_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 class Row(NamedTuple):
@@ -48,3 +49,11 @@ def with_decimal_point(cell: str) -> str:
     if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?\s*%?", cell):
         cell = cell.replace(",", ".")
     return re.sub(r"^([-+]?[\d.]+)\s*%$", r"\1e-2", cell)
+
+
+def as_number(cell: str) -> float | None:
+    """None for a cell that is no number."""
+    try:
+        return float(with_decimal_point(cell.replace("\N{MINUS SIGN}", "-")))
+    except ValueError:
+        return _TRUTH.get(cell.lower())

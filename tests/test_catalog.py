@@ -13,7 +13,7 @@ ROWS = [dict(zip(KEYS, row, strict=True)) for row in [(16, 0.25, 0.125, 3), (8, 
 
 
 def values(path):
-    return [entry.values for entry in read_catalog(path)]
+    return [{key: entry.values[key] for key in KEYS} for entry in read_catalog(path)]
 
 
 @pytest.mark.parametrize(
@@ -57,3 +57,14 @@ def test_graph2nns_table_is_rounded_to_six_decimals():
 def test_a_bad_row_is_named(write, content, cause):
     with pytest.raises(InputError, match=cause):
         read_catalog(write("graphs.csv", content))
+
+
+def test_rows_may_name_generators_files_and_labels(write, cli):
+    write("study/ring.txt", "".join(f"{node} {(node + 1) % 8}\n" for node in range(8)))
+    rows = (
+        "name,generator,file,nodes,sparsity,p,graph_seed\n=mine,,ring.txt\n,cycle,,8\n,ER,,8,.5,,3"
+    )
+    catalog = write("study/graphs.csv", rows)
+    fits = cli("fit", "--cfg", "digits/mlp", "--graphs", catalog, "--json").json_lines()
+    assert [fit["graph"] for fit in fits] == ["=mine", "cycle-8", "er-8-0.5-3"]
+    assert fits[0]["flops"] == fits[1]["flops"] != fits[2]["flops"]

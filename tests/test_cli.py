@@ -35,6 +35,7 @@ def test_a_catalogue_wires_a_dense_config_and_a_bad_graph_keeps_its_line(cli, wr
 def test_configs_lists_what_cfg_accepts(cli):
     names = [line.split()[0] for line in cli("configs").out.splitlines()]
     assert {"digits/mlp", "cifar10/mlp_best"} <= set(names)
+    assert "ws64_52" in names
     assert not any("_base" in name for name in names)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from relgraph.arch.cost import block_count, layers_of, price
 from relgraph.arch.families import FAMILIES
 from relgraph.arch.plan import Shape
-from relgraph.arch.spec import ModelSpec
+from relgraph.arch.spec import EfficientNetSpec, ModelSpec
 from relgraph.config.schema import NormConfig
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
@@ -40,6 +40,12 @@ from tests.helpers import fit, graphs
         ("imagenet/resnet34_best", "", 3_663_761_408),
         ("imagenet/resnet34sep_best", "", 553_614_592),
         ("imagenet/resnet50_best", "", 4_089_184_256),
+        ("imagenet/efficientnet_best", "", 385_814_752),
+        # By hand: 9 * (32² * (3*64 + 64²) + 16² * (64*128 + 128²) + 8² * (128*256 + 256²)
+        # + 4² * (256*512 + 512²) + 2² * 2 * 512²) + 5120
+        ("cifar10/vgg", "", 228_267_008),
+        # The 569 million multiply-adds of Howard et al.
+        ("cifar10/mobilenet", "TRAIN.DATASET imagenet", 568_740_352),
     ],
 )
 def test_dense_twins_cost_the_papers_budgets(name, overrides, flops):
@@ -55,6 +61,12 @@ FORMS = {
         for block in ("basic", "separable", "bottleneck")
         for stages, form in ((3, {"depth": 14}), (4, {"depth": 18, "large": True}))
     ],
+    "efficientnet": [
+        (7, {"efficient_net": EfficientNetSpec(head_w=23, widths=(5, 6, 7, 5, 6, 7, 5))}),
+        (7, {"efficient_net": EfficientNetSpec(head_w=23, expansion="input", se_enabled=False)}),
+    ],
+    "vgg": [(4, {})],
+    "mobilenet": [(6, {})],
 }
 
 

@@ -39,6 +39,7 @@ def tiny_models(draw):
         "MATCH.METRIC": draw(st.sampled_from(["flops", "params", "both"])),
         "MATCH.METHOD": draw(st.sampled_from(["stepwise", "tight"])),
         "MATCH.SCALE_STEM": draw(st.booleans()),
+        "MATCH.MULTIPLE": draw(st.sampled_from([1, 1, 1, 2])),
     }
     if overrides["MATCH.METRIC"] != "both" and draw(st.booleans()):
         overrides["MATCH.TARGET"] = round(10 ** draw(st.floats(0, 6)))
@@ -177,3 +178,11 @@ class TestFittedConfig:
 
     def test_a_baseline_replaces_its_target(self, saved):
         assert fit(saved, "MATCH.BASELINE cifar10/resnet").target > 40e6
+
+
+@pytest.mark.parametrize("name", ["resnet34", "resnet50", "cnn6", "efficientnet"])
+@pytest.mark.parametrize("upper", [True, False])
+def test_widths_can_be_multiples(name, upper):
+    fitted = fit(f"imagenet/{name}_best", {"MATCH.MULTIPLE": 8, "RGRAPH.UPPER": upper})
+    assert not any(width % 8 for width in fitted.dim_list)
+    assert 0 <= (fitted.gap if upper else -fitted.gap) <= 0.02

@@ -22,11 +22,11 @@ def unsettle_norms(model):
     return model.eval()
 
 
-@pytest.mark.parametrize("name", ["resnet34", "resnet50"])
+@pytest.mark.parametrize("name", ["resnet34", "resnet50", "efficientnet_b0"])
 @torch.no_grad()
 def test_dense_models_give_torchvisions_logits(name):
     theirs = unsettle_norms(torchvision.models.get_model(name))
-    ours = build_model(fit(f"imagenet/{name}_dense")).eval()
+    ours = build_model(fit(f"imagenet/{name.removesuffix('_b0')}_dense")).eval()
     ours.load_state_dict(dict(zip(ours.state_dict(), theirs.state_dict().values(), strict=True)))
     images = torch.randn(2, 3, 224, 224)
     torch.testing.assert_close(ours(images), theirs(images))
@@ -38,6 +38,9 @@ def test_dense_models_give_torchvisions_logits(name):
         ("digits/mlp", ""),
         ("digits/cnn", ""),
         ("digits/resnet", ""),
+        ("digits/vgg", ""),
+        ("digits/mobilenet", ""),
+        ("imagenet/efficientnet_best", "EFFICIENT_NET.EXPANSION input TRAIN.IM_SIZE 65"),
         ("digits/resnet", "MODEL.BLOCK separable"),
         ("imagenet/resnet34_best", "BN.ZERO_INIT_FINAL_GAMMA false TRAIN.IM_SIZE 65"),
         ("imagenet/resnet50_best", "BN.ZERO_INIT_FINAL_GAMMA false TRAIN.IM_SIZE 65"),
@@ -118,3 +121,14 @@ def test_an_audit_leaves_the_model_as_it_was():
     assert measure_cost(model, fitted.model.image) == fitted.cost
     assert model.training
     torch.testing.assert_close(model.state_dict(), build_model(fitted).state_dict())
+
+
+def test_a_dropped_branch_is_dropped_for_a_whole_image_and_only_in_training():
+    block = build_model(fit("digits/efficientnet", "EFFICIENT_NET.DC_RATIO 0.25")).stage2.block2
+    block.branch = nn.Identity()
+    torch.manual_seed(0)
+    outputs = block(torch.ones(2000, 3, 2, 2)).flatten(1)
+    assert outputs.unique().tolist() == pytest.approx([1, 1 + 1 / 0.75])
+    assert outputs.std(dim=1).max() < 1e-6
+    assert outputs.mean().item() == pytest.approx(2, abs=0.05)
+    assert block.eval()(torch.ones(5, 3, 2, 2)).eq(2).all()

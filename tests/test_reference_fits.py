@@ -10,6 +10,7 @@ CONFIGS = {
     "resnet34_imagenet": "imagenet/resnet34_best",
     "resnet34sep_imagenet": "imagenet/resnet34sep_best",
     "resnet50_imagenet": "imagenet/resnet50_best",
+    "efficientnet_imagenet": "imagenet/efficientnet_best",
 }
 TIGHT_GAPS = {
     "cnn6_imagenet": 0.0007,

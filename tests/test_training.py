@@ -83,6 +83,16 @@ def test_watching_more_closely_changes_no_result():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_dropout_is_keyed_by_the_seed_alone():
+    settings = "OPTIM.MAX_EPOCH 1 TRAIN.BATCH_SIZE 700 EFFICIENT_NET.DROPOUT_RATIO 0.5 DEVICE cpu"
+    folders = []
+    for outside_seed in (1, 2):
+        torch.manual_seed(outside_seed)
+        config = load_config("digits/efficientnet", f"{settings} OUT_DIR {outside_seed}")
+        folders.append(train(config)[0].folder)
+    assert_same_weights(*folders)
+
+
 def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     train(tiny_config())

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relgraph.arch.cnn import cnn
+from relgraph.arch.efficientnet import efficientnet
 from relgraph.arch.mlp import mlp
+from relgraph.arch.mobilenet import mobilenet
 from relgraph.arch.plan import Node
 from relgraph.arch.resnet import resnet
 from relgraph.arch.spec import ModelSpec
+from relgraph.arch.vgg import vgg
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ FAMILIES = {
     "mlpnet": Family(mlp, ("MODEL.LAYERS",)),
     "cnn": Family(cnn, ("MODEL.LAYERS", "RGRAPH.STEM_MODE")),
     "resnet": Family(resnet, ("MODEL.DEPTH", "MODEL.BLOCK"), large_stem=64),
+    "efficientnet": Family(efficientnet, ("EFFICIENT_NET.",), small_stem=32, large_stem=32),
+    "vgg": Family(vgg, small_stem=64, large_stem=64),
+    "mobilenet": Family(mobilenet, small_stem=32, large_stem=32),
 }
 
 

@@ -52,12 +52,18 @@ def _follow(node: Node, shape: Shape, name: str, layers: list[Layer]) -> Shape:
             _check_channels(name, channels, shape)
             layers.append(Layer(name, "norm", channels, channels, other_params=2 * channels))
             return shape
-        case plan.Activation():
+        case plan.Activation() | plan.Dropout():
             return shape
         case plan.Residual(branch, shortcut):
+            output = _follow(branch, shape, _child(name, "branch"), layers)
             if shortcut is not None:
-                _follow(shortcut, shape, _child(name, "shortcut"), layers)
-            return _follow(branch, shape, _child(name, "branch"), layers)
+                shape = _follow(shortcut, shape, _child(name, "shortcut"), layers)
+            if output != shape:
+                raise InputError(f"{name} adds a branch of {output} to a shortcut of {shape}")
+            return output
+        case plan.Gate(branch):
+            _follow(branch, shape, _child(name, "branch"), layers)
+            return shape
         case plan.MaxPool(kernel, stride, padding):
             return _slide(shape, shape.channels, kernel, stride, padding)
         case plan.AveragePool():

@@ -47,7 +47,12 @@ class Norm:
 
 @dataclass(frozen=True, slots=True)
 class Activation:
-    kind: Literal["relu"] = "relu"
+    kind: Literal["relu", "swish", "sigmoid"] = "relu"
+
+
+@dataclass(frozen=True, slots=True)
+class Dropout:
+    rate: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +85,30 @@ class Residual:
 
     branch: "Node"
     shortcut: "Node | None" = None
+    drop: float = 0.0
+    """The chance that training leaves the branch out for an image."""
 
 
-Node = Conv | Linear | Norm | Activation | MaxPool | AveragePool | Flatten | Chain | Residual
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """The input, multiplied by what a branch makes of it."""
+
+    branch: "Node"
+
+
+Node = (
+    Conv
+    | Linear
+    | Norm
+    | Activation
+    | Dropout
+    | MaxPool
+    | AveragePool
+    | Flatten
+    | Chain
+    | Residual
+    | Gate
+)
 
 
 def chain(**steps: Node | None) -> Chain:

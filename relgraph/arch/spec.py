@@ -1,9 +1,28 @@
 """What a family needs to know to write a plan."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from relgraph.arch.plan import Shape
 from relgraph.errors import InputError
+
+
+@dataclass(frozen=True)
+class EfficientNetSpec:
+    """The `EFFICIENT_NET` keys. The defaults are B0's."""
+
+    depths: tuple[int, ...] = (1, 2, 2, 3, 3, 4, 1)
+    widths: tuple[int, ...] = (16, 24, 40, 80, 112, 192, 320)
+    exp_ratios: tuple[int, ...] = (1, 6, 6, 6, 6, 6, 6)
+    kernels: tuple[int, ...] = (3, 3, 5, 3, 5, 5, 3)
+    strides: tuple[int, ...] = (1, 2, 2, 2, 1, 2, 1)
+    expansion: str = "fixed"
+    head_w: int = 1280
+    se_enabled: bool = True
+    se_ratio: float = 0.25
+    act_fun: Literal["relu", "swish"] = "swish"
+    dc_ratio: float = 0.0
+    dropout_ratio: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,7 @@ class ModelSpec:
     depth: int = 0
     block: str = "basic"
     pool_stem: bool = False
+    efficient_net: EfficientNetSpec = EfficientNetSpec()
 
     def stage_widths(self, count: int) -> tuple[int, ...]:
         """The widths, checked to be one for each of the family's `count` stages."""

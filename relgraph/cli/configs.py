@@ -1,4 +1,4 @@
-"""List the shipped configs, whose names --cfg accepts."""
+"""List the shipped configs and catalogues, whose names --cfg and --graphs accept."""
 
 import argparse
 
@@ -8,10 +8,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from relgraph.config.shipped import shipped_configs
+    from relgraph.config.shipped import shipped_catalogs, shipped_configs
 
-    configs = shipped_configs()
-    width = max(map(len, configs))
-    for name, path in configs.items():
+    shipped = shipped_configs() | shipped_catalogs()
+    width = max(map(len, shipped))
+    for name, path in shipped.items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         print(f"{name:<{width}}  {summary}")

@@ -2,19 +2,22 @@
 
 import argparse
 import json
-from pathlib import Path
+import sys
 from typing import TYPE_CHECKING
 
 from relgraph.cli.options import accept_config
 from relgraph.errors import InputError
 
 if TYPE_CHECKING:
+    from relgraph.runs.fit import Fit
     from relgraph.runs.fitter import Fitter
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     accept_config(parser)
-    parser.add_argument("--graphs", metavar="CATALOG", help="fit each graph of a catalogue")
+    parser.add_argument(
+        "--graphs", metavar="CATALOG", help="fit each graph of a catalogue: a file or a name"
+    )
     parser.add_argument("--json", action="store_true", help="print a JSON line for each graph")
     parser.add_argument("--layers", action="store_true", help="add a table of the layers")
     parser.set_defaults(run=run)
@@ -32,25 +35,34 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.graphs:
         _fit_catalog(fitter, arguments.graphs, as_json=arguments.json)
         return
-    fit = fitter.fit()
+    fit = _audited(fitter.fit())
     print(json.dumps(fit_record(fit)) if arguments.json else describe_fit(fit))
     if arguments.layers:
         print(f"\n{describe_layers(fit)}")
 
 
+def _audited(fit: "Fit") -> "Fit":
+    if fit.given.online_flops:
+        from relgraph.nn.audit import audit
+
+        print(audit(fit), file=sys.stderr)
+    return fit
+
+
 def _fit_catalog(fitter: "Fitter", catalog: str, *, as_json: bool) -> None:
     """A graph that cannot be fitted keeps its line, and stops no other."""
     from relgraph.config.catalog import read_catalog
+    from relgraph.config.shipped import find_catalog
     from relgraph.runs.budget import in_words
     from relgraph.runs.describe import aligned, gaps_in_words
     from relgraph.runs.fit import fit_record, graph_name
 
-    entries = read_catalog(Path(catalog).expanduser())
+    entries = read_catalog(find_catalog(catalog))
     rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "executed")]
     failures = []
     for place, values in entries:
         try:
-            fit = fitter.fit(values)
+            fit = _audited(fitter.fit(values))
         except InputError as error:
             failures.append(f"{place}: {error}")
             record: dict[str, object] = {"error": failures[-1]}

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relgraph.cli import configs, fit, train
+from relgraph.cli import configs, fit, graphs, train
 from relgraph.errors import InputError
+from relgraph.plugins import import_plugins
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (train, fit, configs):
+    for command in (train, fit, graphs, configs):
         name = command.__name__.rpartition(".")[2]
         command.define(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     argv = sys.argv[1:] if argv is None else argv
@@ -45,6 +46,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         if stray:
             parser.error(f"unknown argument {stray[0]} (config keys are given as KEY VALUE)")
         arguments.overrides = words
+        import_plugins()
         return int(arguments.run(arguments) or 0)
     except InputError as error:
         return _fail(error, BAD_INPUT)

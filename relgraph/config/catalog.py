@@ -11,6 +11,7 @@ import numpy as np
 from relgraph.config.tree import KEYS
 from relgraph.errors import InputError, located
 from relgraph.files import check_file, read_text
+from relgraph.graphs.types import GRAPH_TYPES, reads_file
 from relgraph.tables import (
     COMMENT_MARKS,
     DELIMITERS,
@@ -30,7 +31,13 @@ COLUMNS = {
     "p": "RGRAPH.P",
     "graph_seed": "RGRAPH.SEED_GRAPH",
 }
-_ALIASES = {"group_num": "nodes", "seed_graph": "graph_seed"}
+OPTIONAL_COLUMNS = {
+    "generator": "RGRAPH.MESSAGE_TYPE",
+    "file": "RGRAPH.FILE",
+    "name": "RGRAPH.NAME",
+}
+_ALIASES = {"group_num": "nodes", "seed_graph": "graph_seed", "message_type": "generator"}
+_KNOWN_COLUMNS = COLUMNS | OPTIONAL_COLUMNS
 
 
 class Entry(NamedTuple):
@@ -46,7 +53,7 @@ def read_catalog(path: Path) -> list[Entry]:
     entries = []
     for place, cells in rows:
         with located(place):
-            entries.append(Entry(place, _values(cells)))
+            entries.append(Entry(place, _values(cells, path.parent)))
     if not entries:
         raise InputError(f"{path} lists no graphs")
     return entries
@@ -97,26 +104,42 @@ def _find_header(text: str) -> tuple[str, Row]:
     ]
     delimiter, header = max(
         candidates,
-        key=lambda candidate: len(COLUMNS.keys() & candidate[1].cells),
+        key=lambda candidate: len(_KNOWN_COLUMNS.keys() & candidate[1].cells),
         default=(",", Row(1, [])),
     )
-    if missing := [column for column in COLUMNS if column not in header.cells]:
+    missing = [column for column in COLUMNS if column not in header.cells]
+    if missing and "file" not in header.cells:
         raise InputError(
             f"there is no column {missing[0]}; a catalogue's header names {', '.join(COLUMNS)}"
         )
-    if repeated := [column for column in COLUMNS if header.cells.count(column) > 1]:
+    if repeated := [column for column in _KNOWN_COLUMNS if header.cells.count(column) > 1]:
         raise InputError(f"line {header.line} names the column {repeated[0]} twice; keep one")
     return delimiter, header
 
 
-def _values(cells: dict[str, str]) -> dict[str, Any]:
-    values = {}
+def _values(cells: dict[str, str], folder: Path) -> dict[str, Any]:
+    """A row may leave out only the numbers that its generator ignores."""
+    file = cells.get("file", "")
+    kind = _convert("generator", cells.get("generator") or ("file" if file else "ws"))
+    if bool(file) != reads_file(kind):
+        raise InputError(f"the generator {kind} {'reads no' if file else 'needs a'} file")
+    path = Path(_convert("file", file))
+    values = {
+        "RGRAPH.MESSAGE_TYPE": kind,
+        "RGRAPH.FILE": file and str(folder / path if (folder / path).exists() else path),
+        "RGRAPH.NAME": cells.get("name", ""),
+    }
     for column, name in COLUMNS.items():
-        cell = cells.get(column, "")
-        with located(column):
-            if not cell:
-                raise InputError("the cell is empty")
-            if KEYS[name].type is int and re.fullmatch(r"\d{1,3}[.,]\d{3}", cell):
-                raise InputError(f"{cell} may be thousands or a decimal; write it in digits only")
-            values[name] = round(KEYS[name].convert(with_decimal_point(cell)), DECIMALS)
+        if cells.get(column):
+            values[name] = round(_convert(column, cells[column]), DECIMALS)
+        elif name.removeprefix("RGRAPH.") in GRAPH_TYPES[kind].keys:
+            raise InputError(f"{column}: the cell is empty")
     return values
+
+
+def _convert(column: str, cell: str) -> Any:
+    key = KEYS[_KNOWN_COLUMNS[column]]
+    with located(column):
+        if key.type is int and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+            raise InputError(f"{cell} may be thousands or a decimal; write it in digits only")
+        return key.convert(cell if key.type is str else with_decimal_point(cell))

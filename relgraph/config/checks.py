@@ -4,8 +4,10 @@ import logging
 import re
 from itertools import pairwise
 
+from relgraph.config.layers import GENERATOR_KEYS, GRAPH_KEYS, Layer
 from relgraph.config.schema import Config, GraphConfig, MatchConfig, OptimConfig
 from relgraph.errors import InputError
+from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
 log = logging.getLogger(__name__)
 
@@ -15,9 +17,27 @@ MAX_SEEDS = 10_000
 def check_config(config: Config) -> None:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", config.device.lower()):
         raise InputError(f"DEVICE is {config.device!r}; use auto, cpu, cuda, cuda:N or mps")
+    if config.rgraph.file and not reads_file(config.rgraph.message_type):
+        raise InputError(
+            f"RGRAPH.FILE is set, but RGRAPH.MESSAGE_TYPE {config.rgraph.message_type} reads no "
+            "file; set that to file"
+        )
     _check_seeds(config.rgraph)
     _check_budget(config.match)
     _check_optimizer(config.optim)
+
+
+def warn_of_idle_overrides(config: Config, overrides: Layer) -> None:
+    """A file may well hold idle keys, but whoever types an override expects an effect."""
+    rgraph = config.rgraph
+    if not rgraph.enabled:
+        for name in sorted(overrides.keys() & GRAPH_KEYS):
+            log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", name)
+        return
+    heeded = {f"RGRAPH.{name}" for name in GRAPH_TYPES[rgraph.message_type].keys}
+    idle = (GENERATOR_KEYS | (set() if rgraph.shuffle else {"RGRAPH.SEED_GRAPH"})) - heeded
+    for name in sorted(overrides.keys() & idle):
+        log.warning("%s has no effect on RGRAPH.MESSAGE_TYPE %s", name, rgraph.message_type)
 
 
 def _check_seeds(rgraph: GraphConfig) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relgraph.config.keys import Key, Rules, plain_name
-from relgraph.config.schema import Config
+from relgraph.config.schema import MAX_WIDTH, Config
 from relgraph.errors import InputError
 
 # RESNET.TRANS_FUN: the families that it suits, a ResNet's block, and whether it is wired.
@@ -25,12 +25,20 @@ TRANSFORMS = {
 }
 
 # No value of these can change a result.
-HARMLESS = {"DIST_BACKEND": "nccl", "HOST": "localhost", "PORT": 12002, "MEM.RELU_INPLACE": True}
+HARMLESS = {
+    "DIST_BACKEND": "nccl",
+    "HOST": "localhost",
+    "PORT": 12002,
+    "MEM.RELU_INPLACE": True,
+    "EFFICIENT_NET.DC_IMP": "tf",
+}
 
 # These are accepted at graph2nn's default only; the text says what to do instead.
 _SEED_RANGE = "set RGRAPH.SEED_TRAIN_START and RGRAPH.SEED_TRAIN_END"
 FIXED = {
     "CFG_DEST": ("config.yaml", "a run's config is always its config.yaml"),
+    "EFFICIENT_NET.HEAD_TYPE": ("conv_head", "the head is a 1x1 convolution and a classifier"),
+    "EFFICIENT_NET.LIN_PROJ": (True, "a projection has no activation"),
     "MODEL.LOSS_FUN": ("cross_entropy", "the loss is cross-entropy"),
     "OPTIM.STEP_SIZE": (1, "the `exp` policy falls every epoch; adjust OPTIM.GAMMA"),
     "RESNET.APPEND1X1": (0, "blocks have no extra 1x1 convolution"),
@@ -59,6 +67,7 @@ LEGACY_KEYS = {
     for key in (
         _legacy_key("RESNET.TRANS_FUN", "basic_transform", choices=TRANSFORMS),
         _legacy_key("TEST.DATASET", ""),
+        _legacy_key("EFFICIENT_NET.STEM_W", 32, low=1, high=MAX_WIDTH),
         *(_legacy_key(name, default) for name, default in HARMLESS.items()),
         *(_legacy_key(name, default, high=2**32) for name, (default, _) in FIXED.items()),
     )
@@ -87,6 +96,19 @@ def translated(layer: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("RGRAPH.DIM_FIRST") == 16:
         values["RGRAPH.DIM_FIRST"] = 0
     return values
+
+
+def stem_width(values: Mapping[str, Any]) -> int:
+    """`RGRAPH.DIM_FIRST`, which graph2nn calls `EFFICIENT_NET.STEM_W` for that family."""
+    width: int = values.get("RGRAPH.DIM_FIRST", 0)
+    stem_w: int = values.get("EFFICIENT_NET.STEM_W", 32)
+    if stem_w == 32:
+        return width
+    if values.get("MODEL.TYPE") != "efficientnet" or width not in (0, stem_w):
+        raise InputError(
+            "EFFICIENT_NET.STEM_W is an EfficientNet's RGRAPH.DIM_FIRST; set only the latter"
+        )
+    return stem_w
 
 
 def check_consistent(config: Config, values: Mapping[str, Any]) -> None:

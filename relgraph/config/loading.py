@@ -1,28 +1,19 @@
 """Lays a config's bases, its file and the overrides over the defaults."""
 
-import logging
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from relgraph.config import graph2nn
-from relgraph.config.checks import check_config
+from relgraph.config.checks import check_config, warn_of_idle_overrides
+from relgraph.config.layers import GRAPH_KEYS, Layer, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, from_mapping, from_words, from_yaml
 from relgraph.config.shipped import find_config
 from relgraph.config.tree import KEYS, flatten, updated
 from relgraph.errors import InputError, located, nearest
 
-log = logging.getLogger(__name__)
-
-Layer = dict[str, Any]
-
-GRAPH_KEYS = tuple(
-    f"RGRAPH.{name}"
-    for name in ("MESSAGE_TYPE", "GROUP_NUM", "SPARSITY", "P", "SEED_GRAPH", "KEEP_GRAPH")
-)
-_TARGET_KEYS = ("MATCH.TARGET", "MATCH.TARGET_PARAMS")
 _KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
 
@@ -48,15 +39,15 @@ def load_config(
 
     values: Layer = {}
     for layer in (*layers, last):
-        _lay_over(values, layer)
-    if values.get("RGRAPH.ENABLED") is None:
-        values["RGRAPH.ENABLED"] = any(name in values for name in GRAPH_KEYS) or None
-    elif not values["RGRAPH.ENABLED"] and (unused := last.keys() & GRAPH_KEYS):
-        log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", min(unused))
+        values = laid_over(values, layer)
+    values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
+    if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
+        values["RGRAPH.ENABLED"] = True
 
     config = updated(Config(), {name: value for name, value in values.items() if name in KEYS})
     graph2nn.check_consistent(config, values)
     check_config(config)
+    warn_of_idle_overrides(config, last)
     return config
 
 
@@ -119,23 +110,3 @@ def _unknown_key(name: str) -> str:
     misplaced = [known for known in KEYS if known.rpartition(".")[2] == leaf]
     guess = " or ".join(misplaced) or nearest(name, _KNOWN_KEYS)
     return f"unknown key; did you mean {guess}?" if guess else "unknown key; see docs/config.md"
-
-
-def _lay_over(values: Layer, layer: Layer) -> None:
-    """Update `values`. A budget given one way replaces one that was given another way."""
-    metric = values.get("MATCH.METRIC", KEYS["MATCH.METRIC"].default)
-    new_metric = layer.get("MATCH.METRIC", metric)
-    if layer.get("MATCH.BASELINE") or layer.get("MATCH.TARGET") == 0:
-        values.update(dict.fromkeys(_TARGET_KEYS, 0))
-    elif layer.get("MATCH.TARGET"):
-        values["MATCH.BASELINE"] = ""
-    elif values.get("MATCH.TARGET") and (metric == "params") != (new_metric == "params"):
-        raise InputError(
-            f"MATCH.TARGET {values['MATCH.TARGET']:,} was given for MATCH.METRIC {metric}; for "
-            f"{new_metric}, set MATCH.TARGET too (0 takes it from the dense twin)"
-        )
-    if new_metric != "both":
-        values["MATCH.TARGET_PARAMS"] = 0
-    if "MODEL.TYPE" in layer and "RGRAPH.ENABLED" in layer:
-        values.pop("RESNET.TRANS_FUN", None)
-    values.update(layer)

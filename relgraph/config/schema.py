@@ -11,7 +11,9 @@ from relgraph.arch.resnet import BRANCHES
 from relgraph.config.keys import key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.sources import SOURCES
+from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.graph import MAX_NODES
+from relgraph.graphs.types import GRAPH_TYPES
 
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15
@@ -37,6 +39,31 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
+class EfficientNetConfig:
+    depths: tuple[int, ...] = key(
+        (), "Blocks in each stage. Empty lists are B0's.", low=1, high=100
+    )
+    widths: tuple[int, ...] = key(
+        (), "The widths from which a `fixed` expansion is taken.", low=1, high=MAX_WIDTH
+    )
+    exp_ratios: tuple[int, ...] = key((), "Expansion ratio of each stage.", low=1, high=100)
+    kernels: tuple[int, ...] = key((), "Depthwise kernel of each stage.", low=1, high=99)
+    strides: tuple[int, ...] = key((), "Stride of each stage.", low=1, high=16)
+    expansion: str = key(
+        "fixed",
+        "A wired block expands to WIDTHS times the ratio (`fixed`, as in the paper), or to its "
+        "`input` times the ratio, as a dense block does.",
+        choices=("fixed", "input"),
+    )
+    head_w: int = key(1280, "Width of the head.", low=1, high=MAX_WIDTH)
+    se_enabled: bool = key(True, "Use squeeze-excitation.")
+    se_ratio: float = key(0.25, "Its width, as a share of the block's input.", high=100)
+    act_fun: str = key("swish", "The activation.", choices=("swish", "relu"))
+    dc_ratio: float = key(0.0, "The chance that a residual branch is dropped.", high=1)
+    dropout_ratio: float = key(0.0, "Dropout before the classifier.", high=1)
+
+
+@dataclass(frozen=True)
 class GraphConfig:
     enabled: bool | None = key(
         None, "Wire the model by the graph. `auto` does so if any key of the graph is set."
@@ -47,12 +74,24 @@ class GraphConfig:
         "default", "`downsample` pools after a small CNN's stem.", choices=("default", "downsample")
     )
     upper: bool = key(True, "Fit at or above the budget; if false, at or below.")
-    message_type: str = key("ws", "The graph's generator.", choices=("ws",))
+    message_type: str = key("ws", "Where the graph comes from.", choices=GRAPH_TYPES.keys())
     group_num: int = key(32, "Nodes of the graph.", low=2, high=MAX_NODES)
     sparsity: float = key(0.5, "The graph's density: its mean degree over its nodes.", high=1)
-    p: float = key(0.0, "The chance that an edge is rewired.", high=1)
+    p: float = key(
+        0.0, "`ws`: the chance of rewiring. `communities`: the share of edges between them.", high=1
+    )
+    communities: int = key(4, "`communities`: how many.", low=1, high=MAX_NODES)
     seed_graph: int = key(1, "Seed of the graph.", high=MAX_SEED)
     keep_graph: bool = key(True, "Use one graph throughout; if false, one for each block.")
+    directed: bool | None = key(
+        None, "Give edges a direction. `auto` follows the file; generated graphs have none."
+    )
+    shuffle: bool = key(False, "Rewire the graph at random, keeping every node's degree.")
+    file: str = key("", "The graph's file, for `file` and the connectomes.", path="file")
+    file_layout: str = key("auto", "How to read a table that could be either.", choices=LAYOUTS)
+    threshold: float = key(0.0, "A file's edge needs a weight of more than this size.", high=1e30)
+    name: str = key("", "A label for the graph, in folder names and results.", scientific=False)
+    save_graph: bool = key(False, "Also save the graph as GraphML and a picture.", scientific=False)
     seed_train_start: int = key(1, "First training seed.", high=MAX_SEED)
     seed_train_end: int = key(2, "One past the last training seed.", high=MAX_SEED + 1)
 
@@ -77,6 +116,7 @@ class MatchConfig:
     )
     tolerance: float = key(0.02, "The largest gap accepted, as a share of the budget.", high=1)
     scale_stem: bool = key(False, "Let the stem's width scale with the stages.")
+    multiple: int = key(1, "Make every fitted width a multiple of this.", low=1, high=1024)
 
 
 @dataclass(frozen=True)
@@ -184,6 +224,7 @@ class Config:
     )
     num_gpus: int = key(1, "Devices that train one run.", high=4096, scientific=False)
     tensorboard: bool = key(True, "Write TensorBoard events.", scientific=False)
+    online_flops: bool = key(False, "Check the fitted cost with fvcore.", scientific=False)
     log_period: int = key(10, "Steps between looks at the loss.", low=1, scientific=False)
     log_dest: str = key(
         "stdout",
@@ -193,6 +234,7 @@ class Config:
     )
 
     model: ModelConfig = ModelConfig()
+    efficient_net: EfficientNetConfig = EfficientNetConfig()
     rgraph: GraphConfig = GraphConfig()
     match: MatchConfig = MatchConfig()
     data: DataConfig = DataConfig()

@@ -1,4 +1,4 @@
-"""The configs that come with relgraph, usable by name."""
+"""The configs and catalogues that come with relgraph, usable by name."""
 
 from pathlib import Path
 
@@ -13,6 +13,21 @@ def shipped_configs() -> dict[str, Path]:
     """Files by name, such as `digits/mlp`. Those starting with `_` serve only as bases."""
     files = sorted(CONFIG_ROOT.rglob("[!_]*.yaml"), key=lambda file: file.with_suffix(""))
     return {file.relative_to(CONFIG_ROOT).with_suffix("").as_posix(): file for file in files}
+
+
+def shipped_catalogs() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(CONFIG_ROOT.glob("catalogs/*.csv"))}
+
+
+def find_catalog(reference: str | Path) -> Path:
+    path, shipped = Path(reference).expanduser(), shipped_catalogs()
+    if path.exists():
+        return path
+    if str(reference) in shipped:
+        return shipped[str(reference)]
+    raise InputError(
+        f"there is no catalogue {reference}; the shipped ones are {', '.join(shipped)}"
+    )
 
 
 def find_config(reference: str | Path, beside: Path = Path()) -> Path:

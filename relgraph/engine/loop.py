@@ -13,7 +13,9 @@ from torch import Tensor
 from relgraph.config.schema import OptimConfig
 from relgraph.data.batches import TrainBatches
 from relgraph.engine.learner import Learner
+from relgraph.engine.runtime import seed_torch
 from relgraph.engine.schedule import learning_rate
+from relgraph.seeding import keyed_seed
 
 Record = dict[str, Any]
 """What one epoch leaves: its training figures, and scores if it was evaluated."""
@@ -105,6 +107,7 @@ class Loop:
         started = time.perf_counter() - self.progress.seconds
         unread: list[Tensor] = []
         for step, batch in enumerate(self.batches.epoch(self.seed, epoch, first_step), first_step):
+            seed_torch(keyed_seed(self.seed, "dropout", epoch, step), self.batches.device)
             unread.append(self.learner.step(batch, rate))
             if len(unread) == self.periods.log_steps or step + 1 == len(self.batches):
                 self._read_losses(unread)

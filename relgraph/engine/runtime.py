@@ -1,6 +1,8 @@
 """The device that a run uses, and a record of it."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,29 @@ def pick_device(name: str) -> torch.device:
             "here; set DEVICE auto"
         )
     return device
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Modules such as dropout draw from torch's own generator, so each step keys that anew."""
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        torch.cuda.default_generators[index].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def borrowed_torch(device: torch.device, cudnn_benchmark: bool) -> Iterator[None]:
+    """Give torch's generators and settings back to the caller as they were."""
+    is_gpu = device.type in ("cuda", "mps")
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, cudnn_benchmark
+    try:
+        with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cpu"):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def device_name(device: torch.device) -> str:

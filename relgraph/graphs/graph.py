@@ -1,6 +1,7 @@
 """The relational graph."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -93,6 +94,29 @@ class Graph:
     def __repr__(self) -> str:
         kind = "directed edges" if self.directed else "edges"
         return f"<Graph {self.name}: {self.nodes} nodes, {len(self.edges)} {kind}>"
+
+
+GraphLike = Any
+"""A `Graph`, a networkx graph, or an adjacency matrix."""
+
+
+def as_graph(graph: GraphLike) -> Graph:
+    """A networkx graph's nodes are sorted as those of a file are; its weights do not count."""
+    if isinstance(graph, Graph):
+        return graph
+    if not hasattr(graph, "is_directed"):
+        return Graph(graph.toarray() if hasattr(graph, "toarray") else graph)
+    numbers = {node: number for number, node in enumerate(sorted(graph, key=natural_order))}
+    edges = ((numbers[source], numbers[target]) for source, target in graph.edges())
+    return Graph.from_edges(len(numbers), edges, directed=graph.is_directed())
+
+
+def natural_order(name: object) -> tuple[list[Any], str]:
+    """A sort key that puts 2 before 10, and n2 before n10."""
+    parts = re.split(r"([0-9]+)", str(name))
+    # Comparing digits by length and then as text needs no limit on the size of a number.
+    digits = [(len(part.lstrip("0")), part.lstrip("0")) for part in parts]
+    return [digits[i] if i % 2 else part.casefold() for i, part in enumerate(parts)], str(name)
 
 
 def is_connected(adjacency: NDArray[np.bool_]) -> bool:

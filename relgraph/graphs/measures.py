@@ -1,9 +1,48 @@
-"""Numbers that describe a graph. Self-loops never count."""
+"""Numbers that describe a graph. `docs/graphs.md` defines each; self-loops never count."""
+
+import logging
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relgraph.graphs.graph import Graph
+from relgraph.graphs.graph import Graph, GraphLike, as_graph
+
+log = logging.getLogger(__name__)
+
+MAX_MODULARITY_EDGES = 200_000
+
+
+def measure_graph(graph: GraphLike, *, curvature: bool = False) -> dict[str, float | None]:
+    """Every measure, by name. One that is undefined for this graph is None."""
+    from scipy.sparse.csgraph import connected_components
+
+    from relgraph.graphs.curvature import ollivier_ricci
+
+    graph = as_graph(graph)
+    undirected = Graph(graph.adjacency | graph.adjacency.T)
+    requested = {"curvature": ollivier_ricci(undirected)} if curvature else {}
+    in_degrees, steps = graph.adjacency.sum(axis=0), _steps_between_joined_pairs(graph)
+    components = int(connected_components(undirected.adjacency)[0])
+    connectivity, spectral_gap = _second_eigenvalues(undirected) if components == 1 else (0.0, 0.0)
+    return {
+        "nodes": graph.nodes,
+        "edges": int(in_degrees.sum()) // (1 if graph.directed else 2),
+        "directed": graph.directed,
+        "components": components,
+        "sparsity": float(in_degrees.mean() / graph.nodes),
+        "degree_mean": float(in_degrees.mean()),
+        "degree_std": float(in_degrees.std()),
+        "clustering": clustering(graph),
+        "path_length": float(steps.mean()) if len(steps) else 0.0,
+        "diameter": int(steps.max(initial=0)),
+        "efficiency": float(np.sum(1 / steps) / (graph.nodes * (graph.nodes - 1))),
+        "modularity": _modularity(undirected),
+        "assortativity": _assortativity(graph),
+        "algebraic_connectivity": connectivity,
+        "spectral_gap": spectral_gap,
+        "entropy": _entropy(undirected),
+        **requested,
+    }
 
 
 def clustering(graph: Graph) -> float:
@@ -16,15 +55,63 @@ def clustering(graph: Graph) -> float:
     return float(np.mean(triangles / np.maximum(possible, 1)))
 
 
-def distances(graph: Graph) -> NDArray[np.float64]:
-    """Steps from each node to each other; infinite where there is no path."""
-    from scipy.sparse.csgraph import shortest_path
-
-    return np.asarray(shortest_path(graph.adjacency, unweighted=True))
-
-
 def path_length(graph: Graph) -> float:
     """The mean shortest path over the pairs of distinct nodes that a path joins."""
+    steps = _steps_between_joined_pairs(graph)
+    return float(steps.mean()) if len(steps) else 0.0
+
+
+def distances(graph: Graph) -> NDArray[np.float64]:
+    """Steps from each node to each other; infinite where there is no path."""
+    if graph.nodes > 128 and graph.adjacency.mean() < 0.1:
+        from scipy.sparse.csgraph import shortest_path
+
+        return np.asarray(shortest_path(graph.adjacency, unweighted=True))
+    # For small or dense graphs, a few matrix products beat a search from every node.
+    reach = (graph.adjacency | np.eye(graph.nodes, dtype=bool)).astype(np.float32)
+    one_step, steps = reach, 2 - np.eye(graph.nodes) - reach
+    while not reach.all() and not np.array_equal(further := np.minimum(reach @ one_step, 1), reach):
+        reach = further
+        steps += 1 - reach
+    return np.where(reach, steps, np.inf)
+
+
+def _steps_between_joined_pairs(graph: Graph) -> NDArray[np.float64]:
     steps = distances(graph)
-    joined = steps[(steps > 0) & np.isfinite(steps)]
-    return float(joined.mean()) if len(joined) else 0.0
+    return steps[(steps > 0) & np.isfinite(steps)]
+
+
+def _second_eigenvalues(connected: Graph) -> tuple[float, float]:
+    """Of the Laplacian, and of the normalised Laplacian."""
+    degrees = connected.adjacency.sum(axis=0).astype(float)
+    laplacian = np.diag(degrees) - connected.adjacency
+    normalised = laplacian / np.sqrt(np.outer(degrees, degrees))
+    return float(np.linalg.eigvalsh(laplacian)[1]), float(np.linalg.eigvalsh(normalised)[1])
+
+
+def _modularity(undirected: Graph) -> float | None:
+    """Of the communities that the Louvain method finds (Blondel et al., 2008)."""
+    import networkx as nx
+
+    edges = undirected.adjacency.sum() // 2
+    if edges > MAX_MODULARITY_EDGES:
+        log.warning("modularity is left out beyond %d edges", MAX_MODULARITY_EDGES)
+    if not 0 < edges <= MAX_MODULARITY_EDGES:
+        return None
+    graph = undirected.to_networkx()
+    return float(nx.community.modularity(graph, nx.community.louvain_communities(graph, seed=0)))
+
+
+def _assortativity(graph: Graph) -> float | None:
+    """The correlation, over edges, of the source's out-degree with the target's in-degree."""
+    sources, targets = np.nonzero(graph.adjacency)
+    ends = graph.adjacency.sum(axis=1)[sources], graph.adjacency.sum(axis=0)[targets]
+    if not len(sources) or any(np.ptp(degrees) == 0 for degrees in ends):
+        return None
+    return float(np.corrcoef(*ends)[0, 1])
+
+
+def _entropy(undirected: Graph) -> float:
+    """The entropy rate of a random walk, in bits a step."""
+    degrees = undirected.adjacency.sum(axis=0)
+    return float(degrees @ np.log2(np.maximum(degrees, 1)) / max(1, degrees.sum()))

@@ -8,7 +8,9 @@ from torch import nn
 from relgraph.arch.cost import Cost
 from relgraph.arch.plan import Shape
 from relgraph.errors import InputError, nearest
+from relgraph.nn.build import build_model
 from relgraph.nn.wired import WiredLayer
+from relgraph.runs.fit import Fit
 
 _COUNTED = ("conv", "linear")
 # Operators with multiply-adds that the definition of FLOPs does not cover.
@@ -47,6 +49,14 @@ def measure_cost(model: nn.Module, image: Shape) -> Cost:
             dead_flops += flops_of(name) * (connections - len(layer.live)) // connections
     params = sum(parameter.numel() for parameter in model.parameters())
     return Cost(flops_of("") - dead_flops, params, flops_of(""))
+
+
+def audit(fit: Fit) -> str:
+    """Hold a fit's cost against its built model, and say that they agree."""
+    measured = measure_cost(build_model(fit), fit.model.image)
+    if measured != fit.cost:
+        raise RuntimeError(f"fvcore counts {measured}, but the plan gives {fit.cost}")
+    return f"audit     fvcore agrees: {measured.flops:,} FLOPs, {measured.params:,} params"
 
 
 def torchvision_cost(name: str, image: Shape, classes: int) -> Cost:

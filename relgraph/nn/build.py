@@ -22,6 +22,7 @@ from relgraph.runs.fit import Fit
 from relgraph.seeding import keyed_generator
 
 LINEAR_DEVIATION = 0.01
+ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 
 
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
@@ -50,12 +51,16 @@ class _Builder:
                 return self._linear(node)
             case plan.Norm():
                 return self._norm(node)
-            case plan.Activation():
-                return nn.ReLU()
-            case plan.Residual(branch, shortcut):
+            case plan.Activation(kind):
+                return ACTIVATIONS[kind]()
+            case plan.Dropout(rate):
+                return nn.Dropout(rate)
+            case plan.Residual(branch, shortcut, drop):
                 return blocks.Residual(
-                    self.module(branch), self.module(shortcut) if shortcut else nn.Identity()
+                    self.module(branch), self.module(shortcut) if shortcut else nn.Identity(), drop
                 )
+            case plan.Gate(branch):
+                return blocks.Gate(self.module(branch))
             case plan.MaxPool(kernel, stride, padding):
                 return nn.MaxPool2d(kernel, stride, padding)
             case plan.AveragePool():

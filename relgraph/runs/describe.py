@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from relgraph.arch.cost import layers_of, price
+from relgraph.graphs.graph import is_connected
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.wiring import Wiring
 from relgraph.runs.budget import in_words
@@ -65,6 +66,7 @@ def _graph_in_words(fit: Fit) -> str:
     return (
         f"{graph_name(fit)}: {graph.nodes} nodes, {edges}, "
         f"clustering {measures['clustering']:.3f}, path length {measures['path_length']:.3f}"
+        + ("" if is_connected(graph.adjacency | graph.adjacency.T) else " (not connected)")
     )
 
 

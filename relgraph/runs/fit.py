@@ -94,9 +94,6 @@ def gaps(fit: Fit) -> dict[str, float]:
 
 
 def graph_name(fit: Fit) -> str:
-    if len(fit.graphs) > 1:
-        rgraph = fit.given.rgraph
-        return f"{rgraph.message_type}-per-block-{rgraph.seed_graph}"
     return fit.graphs[0].name if fit.graphs else "dense"
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 from relgraph.arch.cost import Cost, block_count, layers_of, price, too_narrow
 from relgraph.arch.spec import ModelSpec
+from relgraph.config.layers import GRAPH_KEYS
 from relgraph.config.loading import load_config
 from relgraph.config.schema import MAX_WIDTH, Config
 from relgraph.config.shipped import find_config
-from relgraph.config.tree import updated
+from relgraph.config.tree import KEYS, updated
 from relgraph.errors import InputError, located
 from relgraph.fitting.problem import Problem, Widths
 from relgraph.fitting.search import search
-from relgraph.graphs.graph import Graph
+from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.runs.budget import Budget, budget_from_cost, in_words, own_budget
 from relgraph.runs.fit import Fit, gaps, graph_name
@@ -28,9 +29,13 @@ log = logging.getLogger(__name__)
 SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
 
 
-def fit(config: Config) -> Fit:
-    """Scale the config's widths until its model meets the budget."""
-    return Fitter(config).fit()
+def fit(config: Config, graph: GraphLike | None = None) -> Fit:
+    """Scale the config's widths until its model meets the budget.
+
+    A `graph` (relgraph's, networkx's, or an adjacency matrix) replaces the config's own.
+    """
+    fitter = Fitter(config)
+    return fitter.fit() if graph is None else fitter.fit_graph(as_graph(graph))
 
 
 class Fitter:
@@ -52,6 +57,11 @@ class Fitter:
         graphs = block_graphs(config.rgraph, self.blocks) if config.rgraph.enabled else ()
         return self._fit(config, graphs)
 
+    def fit_graph(self, graph: Graph) -> Fit:
+        own_graph = {"RGRAPH.ENABLED": True, "RGRAPH.MESSAGE_TYPE": "file"}
+        defaults = {name: KEYS[name].default for name in (*GRAPH_KEYS, "RGRAPH.NAME")}
+        return self._fit(updated(self.config, defaults | own_graph), (graph,))
+
     def _baseline_budget(self, baseline_of: tuple[Path, ...]) -> Budget:
         match = self.config.match
         with located("MATCH.BASELINE"):
@@ -66,7 +76,8 @@ class Fitter:
 
     def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:
         start = replace(self.start, wired=bool(graphs))
-        scales = _Scales(start, config.match.scale_stem)
+        multiple = config.match.multiple if config.train.auto_match else 1
+        scales = _Scales(start, config.match.scale_stem, multiple)
         wirings = [Wiring(graph) for graph in graphs]
         nodes = graphs[0].nodes if graphs else 0
 
@@ -80,7 +91,7 @@ class Fitter:
                 price=lambda widths: tuple(getattr(cost(widths), m) for m in self.budget.amounts),
                 budgets=tuple(self.budget.amounts.values()),
                 upper=config.rgraph.upper,
-                max_width=MAX_WIDTH,
+                max_width=MAX_WIDTH // multiple,
                 allows=lambda widths: not too_narrow(layers_of(scales.model(widths)), nodes),
             )
             widths, method, met = search(
@@ -98,15 +109,20 @@ class Fitter:
 
 
 class _Scales:
-    """The numbers that a search moves: the stage widths, then the stem's if it scales too."""
+    """The numbers that a search moves: the stage widths, then the stem's if it scales too.
 
-    def __init__(self, spec: ModelSpec, scale_stem: bool) -> None:
-        self._spec = spec
+    They count in units of `multiple` channels.
+    """
+
+    def __init__(self, spec: ModelSpec, scale_stem: bool, multiple: int) -> None:
+        self._spec, self._multiple = spec, multiple
         self._stages = stages = len(spec.widths)
-        self.start = spec.widths + (spec.stem,) * scale_stem
+        widths = spec.widths + (spec.stem,) * scale_stem
+        self.start = tuple(max(1, round(width / multiple)) for width in widths)
         self.depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * scale_stem
 
-    def model(self, widths: Widths) -> ModelSpec:
+    def model(self, units: Widths) -> ModelSpec:
+        widths = tuple(count * self._multiple for count in units)
         stem = widths[-1] if len(widths) > self._stages else self._spec.stem
         return replace(self._spec, widths=widths[: self._stages], stem=stem)
 
@@ -136,6 +152,8 @@ def _missed(fit: Fit) -> str:
     nearest = in_words({metric: getattr(fit.cost, metric) for metric in fit.budget.amounts})
     misses = ", ".join(f"{gap:+.2%}" for gap in gaps(fit).values())
     remedies = ["change the budget", f"raise MATCH.TOLERANCE ({match.tolerance:g})"]
+    if match.multiple > 1:
+        remedies.append("lower MATCH.MULTIPLE")
     if not match.scale_stem:
         remedies.append("set MATCH.SCALE_STEM true")
     if match.metric == "both":

@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 from relgraph.config.tree import dump, updated
 from relgraph.datasets.dataset import Dataset
 from relgraph.errors import InputError
-from relgraph.files import write_text
+from relgraph.files import replacing, write_text
+from relgraph.graphs.types import reads_file
 from relgraph.runs.fit import Fit
 from relgraph.runs.identity import differences, settings_of
 from relgraph.runs.records import Result, read_record, write_record
@@ -119,6 +120,8 @@ class RunFolder:
             "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
             "DATA.ROOT": fit.given.data.root and str(Path(fit.given.data.root).absolute()),
         }
+        if fit.graphs and reads_file(fit.given.rgraph.message_type):
+            own_values["RGRAPH.FILE"] = self._keep_graph_file(fit.given.rgraph.file)
         write_text(self.config, _CONFIG_HEADER + dump(updated(fit.config, own_values)))
         graphs = [
             {"name": g.name, "nodes": g.nodes, "directed": g.directed, "edges": g.edges}
@@ -127,3 +130,25 @@ class RunFolder:
         write_record(self.graphs, {"graphs": graphs})
         manifest = {"settings": settings_of(fit), "train_seed": seed, "data": data}
         write_record(self.manifest, manifest)
+        if fit.given.rgraph.save_graph:
+            self._export_graphs(fit)
+
+    def _keep_graph_file(self, file: str) -> str:
+        """Copy it, as the original may change. Returns the copy's relative path."""
+        if not file:  # The graph was a Python object.
+            return self.graphs.name
+        copy = self.path / "input" / Path(file).name
+        copy.parent.mkdir(exist_ok=True)
+        with replacing(copy) as stream:
+            stream.write(Path(file).read_bytes())
+        return copy.relative_to(self.path).as_posix()
+
+    def _export_graphs(self, fit: Fit) -> None:
+        import networkx as nx
+
+        from relgraph.graphs.drawing import draw_graph
+
+        for block, graph in enumerate(fit.graphs, start=1):
+            stem = "graph" if len(fit.graphs) == 1 else f"graph-block{block}"
+            nx.write_graphml(graph.to_networkx(), self.path / f"{stem}.graphml")
+            draw_graph(graph).savefig(self.path / f"{stem}.png")

@@ -12,7 +12,7 @@ from relgraph.datasets.sources import SOURCES
 from relgraph.runs.fit import Fit, graph_name
 
 # These sections matter only through the model, the graphs and the budget that come out of them.
-_SETTLED_SECTIONS = ("MODEL.", "RGRAPH.", "MATCH.", "FITTED.", "TRAIN.AUTO_MATCH")
+_SETTLED_SECTIONS = ("MODEL.", "RGRAPH.", "MATCH.", "FITTED.", "EFFICIENT_NET.", "TRAIN.AUTO_MATCH")
 
 
 def settings_of(fit: Fit) -> dict[str, Any]:
@@ -41,6 +41,8 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "MODEL.NUM_CLASSES": fit.model.classes,
         "RGRAPH.DIM_LIST": fit.dim_list,
         "RGRAPH.DIM_FIRST": fit.dim_first,
+        "flops": fit.flops,  # These two tell versions of a user's own family apart.
+        "params": fit.params,
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relgraph.arch.families import FAMILIES
 from relgraph.arch.plan import Shape
-from relgraph.arch.spec import ModelSpec
+from relgraph.arch.spec import EfficientNetSpec, ModelSpec
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import DataNotFound, Facts, Request
@@ -107,6 +107,9 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
         depth=model.depth,
         block=usual_block if model.block == "auto" else model.block,
         pool_stem=rgraph.stem_mode == "downsample",
+        efficient_net=EfficientNetSpec(
+            **{name: value for name, value in vars(config.efficient_net).items() if value != ()}
+        ),
     )
 
 

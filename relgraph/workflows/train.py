@@ -2,12 +2,11 @@
 
 from functools import cached_property
 
-import torch
-
 from relgraph.config.schema import Config
 from relgraph.data.loading import Data, load_data, read_dataset
-from relgraph.engine.runtime import pick_device
+from relgraph.engine.runtime import borrowed_torch, pick_device
 from relgraph.errors import InputError
+from relgraph.nn.audit import audit
 from relgraph.runs.describe import describe_fit, describe_results
 from relgraph.runs.fit import Fit
 from relgraph.runs.fitter import fit as fit_config
@@ -25,6 +24,8 @@ def train(config_or_fit: Config | Fit) -> list[Result]:
     fit = config_or_fit if isinstance(config_or_fit, Fit) else fit_config(config_or_fit)
     job = _Job(fit)
     job.say(describe_fit(fit))
+    if fit.given.online_flops:
+        job.say(audit(fit))
     results = [job.result_of(seed) for seed in job.folders]
     job.say(f"\n{describe_results(results)}\nruns are in {results[0].folder.parent}")
     return results
@@ -58,13 +59,8 @@ class _Job:
             self.say(f"\nseed {seed} has {result.status} already: {folder.path}")
             return result
         data = self.data
-        benchmark = torch.backends.cudnn.benchmark
-        torch.backends.cudnn.benchmark = self.config.cudnn.benchmark
-        try:
-            with folder.locked():
-                return folder.finished() or Run(self.fit, seed, folder, self.dataset, data).train()
-        finally:
-            torch.backends.cudnn.benchmark = benchmark
+        with folder.locked(), borrowed_torch(self.device, self.config.cudnn.benchmark):
+            return folder.finished() or Run(self.fit, seed, folder, self.dataset, data).train()
 
     def say(self, text: str) -> None:
         if self.config.log_dest == "stdout":

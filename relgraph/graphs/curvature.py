@@ -1,0 +1,44 @@
+"""Ollivier-Ricci curvature (Ollivier, 2009)."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from relgraph.errors import InputError
+from relgraph.graphs.graph import Graph
+from relgraph.graphs.measures import distances
+
+LAZINESS = 0.5
+MAX_EDGES = 20_000
+MAX_DEGREE = 256
+
+
+def ollivier_ricci(undirected: Graph) -> float | None:
+    """The mean over edges of 1 less the cost of moving one end's lazy walk to the other's."""
+    degrees = undirected.adjacency.sum(axis=0)
+    if degrees.sum() // 2 > MAX_EDGES or degrees.max() > MAX_DEGREE:
+        raise InputError(
+            f"curvature is limited to {MAX_EDGES:,} edges and a degree of {MAX_DEGREE}, but this "
+            f"graph has {degrees.sum() // 2:,} and {degrees.max()}"
+        )
+    if not degrees.any():
+        return None
+    walks = (1 - LAZINESS) * undirected.adjacency / np.maximum(degrees, 1)[:, None]
+    np.fill_diagonal(walks, LAZINESS)
+    steps = distances(undirected)
+    return 1 - float(np.mean([_transport(walks[u] - walks[v], steps) for u, v in undirected.edges]))
+
+
+def _transport(surplus: NDArray[np.float64], steps: NDArray[np.float64]) -> float:
+    """The earth mover's distance. Mass that both walks put on a node need not move."""
+    givers, takers = np.flatnonzero(surplus > 1e-12), np.flatnonzero(surplus < -1e-12)
+    if not len(givers):
+        return 0.0
+    given = sparse.kron(sparse.eye(len(givers)), np.ones((1, len(takers))))
+    taken = sparse.kron(np.ones((1, len(givers))), sparse.eye(len(takers)))
+    plan = optimize.linprog(
+        steps[np.ix_(givers, takers)].ravel(),
+        A_eq=sparse.vstack([given, taken]),
+        b_eq=np.abs(surplus[np.concatenate([givers, takers])]),
+    )
+    return float(plan.fun)

@@ -1,0 +1,188 @@
+"""The graph formats that say what they are."""
+
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relgraph.errors import InputError
+from relgraph.graphs.files.listing import CATALOGUE, Listing, from_matrix, from_named_edges
+from relgraph.graphs.files.table import parse_table
+from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count
+
+
+@contextmanager
+def _parsing(kind: str) -> Iterator[None]:
+    """Parsers raise all manner of errors on a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"this is not valid {kind} ({' '.join(str(error).split())})") from None
+
+
+def _check_square(rows: int, columns: int) -> None:
+    if rows != columns:
+        raise InputError(f"an adjacency matrix must be square, not {rows:,} by {columns:,}")
+    check_node_count(rows)
+
+
+def parse_npy(path: Path, layout: str) -> Listing:
+    with _parsing("NumPy data"):
+        array = np.load(path, allow_pickle=False, mmap_mode="r")
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        raise InputError(f"expected a matrix of numbers, not {array.dtype} of shape {array.shape}")
+    if layout == "auto" and _is_catalogue(array):
+        raise InputError(CATALOGUE)
+    is_edges = layout == "edges" or (layout == "auto" and array.shape[1] <= 3 < len(array))
+    if is_edges:
+        return parse_table("\n".join(" ".join(map(str, row)) for row in array.tolist()), "edges")
+    _check_square(*array.shape)
+    return from_matrix("NumPy matrix", np.array(array))
+
+
+def _is_catalogue(array: np.ndarray) -> bool:
+    if not 4 <= array.shape[1] <= 6:
+        return False
+    nodes, sparsity, p = array[:, :3].T
+    return bool(((nodes >= 2) & (sparsity > 0) & (sparsity <= 1) & (p <= 1)).all())
+
+
+def parse_mat(path: Path) -> Listing:
+    from scipy import io as scipy_io
+
+    with _parsing("MATLAB data up to version 7 (save it with -v7)"):
+        shapes = {name: shape for name, shape, _ in scipy_io.whosmat(path, appendmat=False)}
+        square = [name for name, shape in shapes.items() if shape == (max(2, shape[0]),) * 2]
+        if len(square) != 1:
+            found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
+            raise InputError(f"expected one square matrix, but found {found}; save it on its own")
+        check_node_count(shapes[square[0]][0])
+        matrix = scipy_io.loadmat(path, appendmat=False, variable_names=square)[square[0]]
+    dense = matrix.toarray() if hasattr(matrix, "toarray") else matrix
+    return from_matrix(f"MATLAB matrix {square[0]}", dense)
+
+
+def parse_matrix_market(text: str) -> Listing:
+    from scipy import io as scipy_io
+
+    with _parsing("Matrix Market"):
+        rows, columns, entries = scipy_io.mminfo(io.StringIO(text.strip() + "\n"))[:3]
+        _check_square(rows, columns)
+        if entries > len(text):
+            raise ValueError(f"it is too short for its {entries:,} entries")
+        matrix = scipy_io.mmread(io.StringIO(text.strip() + "\n"))
+    return from_matrix("Matrix Market", matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+
+
+def parse_graphml(text: str) -> Listing:
+    import networkx as nx
+
+    _check_declared_nodes(text, r"<node[\s>]")
+    if len(re.findall(r"<graph[\s>]", text)) > 1:
+        raise InputError("it holds several graphs, or nested ones; keep one in each file")
+    with _parsing("GraphML"):
+        graph = nx.parse_graphml(re.sub(r"\A\s*<\?xml.*?\?>", "", text), force_multigraph=True)
+        return _from_networkx("GraphML", graph, {node: node for node in graph})
+
+
+def parse_gml(text: str) -> Listing:
+    import networkx as nx
+
+    _check_declared_nodes(text, r"\bnode\s*\[")
+    if not re.search(r"\bmultigraph\s", text):  # Otherwise networkx refuses a repeated edge.
+        text = re.sub(r"(?m)^([^#\n]*?\bgraph\s*\[)", r"\1 multigraph 1 ", text, count=1)
+    with _parsing("GML"):
+        graph = nx.parse_gml(text, label=None)
+        labels = {node: str(data.get("label", node)) for node, data in graph.nodes(data=True)}
+        return _from_networkx("GML", graph, labels)
+
+
+def _check_declared_nodes(text: str, pattern: str) -> None:
+    if (count := len(re.findall(pattern, text))) > MAX_NODES:
+        check_node_count(count)
+
+
+def _unique(labels: dict[Any, str]) -> dict[Any, str]:
+    """Labels name the nodes, unless two share one; then the ids do."""
+    return labels if len(set(labels.values())) == len(labels) else {id_: str(id_) for id_ in labels}
+
+
+def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> Listing:
+    def weight(data: dict[str, Any]) -> float:
+        named = {key.lower(): v for key, v in (graph.graph.get("edge_default", {}) | data).items()}
+        return float(named.get("weight", named.get("value", 1)))
+
+    names = _unique(labels)
+    edges = ((names[u], names[v], weight(data)) for u, v, data in graph.edges(data=True))
+    listing = from_named_edges(kind, edges, names.values())
+    listing.directed = graph.is_directed()
+    return listing
+
+
+def parse_pajek(text: str) -> Listing:
+    """networkx's parser takes an *Edges section that follows *Arcs for more arcs."""
+    labels: dict[int, str] = {}
+    edges: list[tuple[int, int, float, bool]] = []
+    section, matrix_row = "", 0
+    for number, line in enumerate(text.splitlines(), start=1):
+        with _parsing(f"Pajek in line {number}"):
+            if not line.strip() or line.lstrip().startswith(("%", "#")):
+                continue
+            words = shlex.split(line.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}"))
+            if words[0].startswith("*"):
+                section, matrix_row = words[0][1:].lower(), 0
+                if section == "vertices":
+                    check_node_count(int(words[1]))
+                    if labels:
+                        raise ValueError("a second network begins; keep one in each file")
+                    labels = {node: str(node) for node in range(1, int(words[1]) + 1)}
+                continue
+            matrix_row += 1
+            if section == "vertices":
+                found = [(int(words[0]), int(words[0]), 0.0)]
+            else:
+                found = _pajek_edges(section, words, matrix_row)
+            if not all(u in labels and v in labels for u, v, _ in found):
+                raise ValueError(f"the vertices are 1 to {len(labels)}")
+            if section == "vertices":
+                labels[int(words[0])] = words[min(1, len(words) - 1)]
+            else:
+                edges += [(*edge, not section.startswith("edges")) for edge in found]
+
+    directed, names = any(is_arc for *_, is_arc in edges), _unique(labels)
+    edges += [(v, u, weight, True) for u, v, weight, is_arc in edges if directed and not is_arc]
+    named_edges = ((names[u], names[v], weight) for u, v, weight, _ in edges)
+    listing = from_named_edges("Pajek", named_edges, names.values())
+    listing.directed = directed
+    return listing
+
+
+def _pajek_edges(section: str, words: list[str], row: int) -> list[tuple[int, int, float]]:
+    if section in ("edges", "arcs"):
+        has_weight = len(words) > 2 and not words[2].isalpha()
+        return [(int(words[0]), int(words[1]), float(words[2]) if has_weight else 1.0)]
+    if section in ("edgeslist", "arcslist"):
+        return [(int(words[0]), int(word), 1.0) for word in words[1:]]
+    if section == "matrix":
+        return [(row, column, float(w)) for column, w in enumerate(words, start=1) if float(w)]
+    raise ValueError(f"the section *{section} is not supported")
+
+
+def parse_run_graph(text: str) -> Listing:
+    """The `graph.json` of a run."""
+    with _parsing("as a run's graph.json, the only JSON that is read"):
+        stored = json.loads(text)["graphs"]
+        if len(stored) != 1:
+            raise InputError(f"this run has {len(stored)} graphs, not one")
+        graph = Graph.from_edges(**stored[0])
+    listing = from_matrix("a run's graph", graph.adjacency)
+    listing.name, listing.directed = graph.name, graph.directed
+    return listing

@@ -1,0 +1,47 @@
+"""Adds a user's own family, generator or data set, for configs to name."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
+
+from relgraph.arch.cost import layers_of
+from relgraph.arch.families import FAMILIES, Family
+from relgraph.arch.plan import Node
+from relgraph.arch.spec import ModelSpec
+from relgraph.config.keys import plain_name
+from relgraph.datasets.sources import SOURCES, array_source
+from relgraph.errors import InputError
+from relgraph.graphs.graph import GraphLike
+from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
+
+T = TypeVar("T")
+
+_BUILT_IN = {id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES)}
+
+
+def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:
+    """Add a `MODEL.TYPE`. `plan` describes the model with the parts in `relgraph.plan`."""
+    _register(FAMILIES, name, Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem))
+    layers_of.cache_clear()
+
+
+def register_generator(name: str, generate: Callable[[int, float, float, int], GraphLike]) -> None:
+    """Add an `RGRAPH.MESSAGE_TYPE`. `generate` is given the nodes, sparsity, p and seed."""
+    _register(GRAPH_TYPES, name, GraphType(generate, ALL_NUMBERS))
+
+
+def register_dataset(name: str, read: Callable[[Path], Mapping[str, ArrayLike]]) -> None:
+    """Add a `TRAIN.DATASET`. `read` is given `DATA.ROOT`, and returns what an `.npz` would hold."""
+    _register(SOURCES, name, array_source(lambda request: read(request.root)))
+
+
+def _register(table: dict[str, T], name: str, entry: T) -> None:
+    """One's own name may be registered again, as a notebook's cell does when it is rerun."""
+    for taken in table:
+        if plain_name(taken) == plain_name(name) and (
+            taken != name or name in _BUILT_IN[id(table)]
+        ):
+            raise InputError(f"the name {taken} is taken; register {name} under another")
+    table[name] = entry

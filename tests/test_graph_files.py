@@ -1,0 +1,224 @@
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import relgraph
+from relgraph import Graph, InputError, load_config, read_graph, train, ws_flex
+from tests.helpers import assert_same_weights, fit, tiny_config
+
+UNDIRECTED = ws_flex(12, 0.3, 0.4)
+DIRECTED = Graph(UNDIRECTED.adjacency & (np.random.default_rng(3).random((12, 12)) < 0.75))
+NAMES = [f"area {number}" for number in range(12)]
+
+
+def edge_list(line, header="", names=range(12)):
+    def write(graph, path):
+        rows = (line.format(names[u], names[v]) for u, v in reversed(graph.edges))
+        path.write_text(header + "\n".join(rows))
+
+    return write
+
+
+def matrix(delimiter, top=None, side=None, one="1"):
+    def write(graph, path):
+        rows = [[one if cell else "0" for cell in row] for row in graph.adjacency]
+        rows = [[str(s), *row] for s, row in zip(side, rows, strict=True)] if side else rows
+        rows = [list(map(str, top)), *rows] if top else rows
+        path.write_text("".join(delimiter.join(row) + "\n" for row in rows))
+
+    return write
+
+
+def by_networkx(writer):
+    def write(graph, path):
+        scrambled = type(graph.to_networkx())((NAMES[u], NAMES[v]) for u, v in graph.edges[::-1])
+        writer(scrambled, path)
+
+    return write
+
+
+def binary(save):
+    def write(graph, path):
+        buffer = io.BytesIO()
+        save(buffer, graph)
+        path.write_bytes(buffer.getvalue())
+
+    return write
+
+
+EDGE_LISTS = {
+    "commas": edge_list("{},{}"),
+    "semicolons and weights": edge_list("{};{};0,5", "Source;Target;Weight\n"),
+    "tabs, from 1": edge_list("{}\t{}", "# a comment\n% another\n", range(1, 13)),
+    "spaces, gaps": edge_list("  {}   {}  2.5 # remark", "", range(5, 125, 10)),
+    "spaces, decimal commas": edge_list("{} {} 0,5"),
+    "names": edge_list('"{}", {}', "from, to\n", NAMES),
+    "names without a header": edge_list("{},{}", "", NAMES),
+    "any header": edge_list("{},{},3", "left,right,synapse count\n", NAMES),
+    "title": edge_list("{} {}", "My graph from last March\n\n"),
+    "target first": edge_list("7,{1},x,{0}", "id,target,type,source\n"),
+    "floats": edge_list("{:.18e} {:.18e}"),
+    "networkx": lambda graph, path: nx.write_edgelist(graph.to_networkx(), path),
+    "npy": binary(lambda file, graph: np.save(file, graph.edges)),
+}
+DECLARING_DIRECTION = {
+    "csv": matrix(","),
+    "weights": matrix(";", one="0,25"),
+    "savetxt": lambda graph, path: np.savetxt(path, graph.adjacency),
+    "digits": matrix(""),
+    "labels": matrix(",", ["", *NAMES], NAMES),
+    "labels and corner": matrix("\t", ["node", *range(12)], range(12)),
+    "labels as in R": matrix(" ", list("abcdefghijkl"), "abcdefghijkl"),
+    "column labels": matrix(",", range(12)),
+    "row labels": matrix(",", None, NAMES),
+    "npy": binary(lambda file, graph: np.save(file, graph.adjacency)),
+    "mat": binary(lambda file, graph: scipy.io.savemat(file, {"A": graph.adjacency, "n": 12})),
+    "sparse mat": binary(
+        lambda file, g: scipy.io.savemat(file, {"A": scipy.sparse.csc_array(1.0 * g.adjacency)})
+    ),
+    "mtx": binary(lambda file, g: scipy.io.mmwrite(file, scipy.sparse.coo_array(1 * g.adjacency))),
+    "dense mtx": binary(lambda file, graph: scipy.io.mmwrite(file, 1.0 * graph.adjacency)),
+    "graphml": by_networkx(nx.write_graphml),
+    "gml": by_networkx(nx.write_gml),
+    "pajek": by_networkx(nx.write_pajek),
+}
+
+
+@pytest.mark.parametrize("graph", [UNDIRECTED, DIRECTED], ids=["undirected", "directed"])
+@pytest.mark.parametrize("form", DECLARING_DIRECTION)
+def test_every_format_gives_one_answer_whatever_the_extension(graph, form):
+    DECLARING_DIRECTION[form](graph, Path("graph.dat"))
+    assert read_graph("graph.dat") == graph
+
+
+@pytest.mark.parametrize("graph", [UNDIRECTED, DIRECTED], ids=["undirected", "directed"])
+@pytest.mark.parametrize("form", EDGE_LISTS)
+def test_every_edge_list_gives_one_answer(graph, form):
+    EDGE_LISTS[form](graph, Path("graph.csv"))
+    assert read_graph("graph.csv", directed=graph.directed or None) == graph
+
+
+def test_what_was_done_is_said(write, caplog):
+    file = write("g.csv", "1,2,1\n2,1,1\n2,3,-2\n3,3,1\n3,9,0\n1,3,0.2\n")
+    assert read_graph(file, threshold=0.2).edges == [(0, 1), (1, 2)]
+    for said in (
+        "4 nodes and 2 edges",
+        "taken as undirected",
+        "1 self-loop",
+        "1 repeated",
+        "2 edges dropped",
+        "1 negative",
+        "1 nodes have no edge",
+        "ids that never occur",
+    ):
+        assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "edges"),
+    [
+        (
+            "0 1 {'weight': 0}\n1 2 {'weight': np.float64(2.0)}\n2 3 {}\n3 0 {}",
+            {},
+            [(0, 3), (1, 2), (2, 3)],
+        ),
+        (",b,a,c\na,1,0,0\nb,0,0,1\nc,0,1,0", {}, [(0, 1), (1, 2), (2, 0)]),
+        ("0 1 1\n1 0 0\n1 0 0", {}, [(0, 1), (0, 2)]),
+        ("0 1 1\n1 2 1\n2 0 1", {"layout": "edges"}, [(0, 1), (0, 2), (1, 2)]),
+        ("0110\n0001\n0000\n0000", {"directed": False}, [(0, 1), (0, 2), (1, 3)]),
+        ("nan 1 0 0\n1 nan 0 0\n0 0 nan 1\n0 0 1 nan", {}, [(0, 1), (2, 3)]),
+        ("1 2 1 99\n2 3 1 98\n", {"layout": "edges"}, [(0, 1), (1, 2)]),
+        ("node1,node2\nnode2,node3\nnode3,node4", {}, [(0, 1), (1, 2), (2, 3)]),
+        ("*Vertices 4\n*Arcs\n1 2\n*Edges\n2 3 1 c Blue", {}, [(0, 1), (1, 2), (2, 1)]),
+        ("*vertices 3\n*edgeslist\n1 2 3", {}, [(0, 1), (0, 2)]),
+        (
+            "graph [ node [id 0] node [id 1] edge [source 0 target 1] edge [source 1 target 0] ]",
+            {},
+            [(0, 1)],
+        ),
+    ],
+)
+def test_awkward_files(write, content, options, edges):
+    assert read_graph(write("g", content), **options).edges == edges
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no edges"),
+        ("source,target", "no edges"),
+        ("0 1 1\n1 2 1\n2 0 1", "may be edges or a matrix"),
+        ("0110\n0001\n0000\n0000", "one triangle"),
+        ("0110\n1001\n100\n0100", "line 3 has 3 values"),
+        ("0,1,0,1\n1,0,1,0\n0,1,0,1", "needs 3"),
+        ("0,1,0,1\n1,0,,1\n0,1,0,1\n1,0,1,0", "line 2: expected a number"),
+        ("0,1,2,3\n1,0,1,0\n2,1,0,1\n3,0,1,0", "labels or weights"),
+        (",a,b,c,d\na,0,1,0,0\nb,1,0,0,0\nc,0,0,0,1\nx,0,0,1,0", "different labels"),
+        ("left,right\na,b\nb,c\nc,a", "may be a header"),
+        ("4 3\n1 2\n2 3\n3 4", "may count the nodes"),
+        ("1 2\n2 3\n3\n3 4", "line 3 has 1 cell"),
+        ("1,2,1\n2,3,strong\n3,4,1\n4,1,1", "line 2: the weight 'strong'"),
+        ("1,2,1\n2,3,nan\n3,4,1\n4,1,1", "not finite"),
+        ("0.5,1,2\n0.7,2,3\n0.1,3,1\n0.2,1,4", "not the id of a node"),
+        ("nodes,sparsity,p,graph_seed\n8,0.5,0,1", "catalogue"),
+        ("<graphml><graph><node id='a'></graphml>", "not valid GraphML"),
+        ("*Vertices 2\n*Edges\n1 3", "line 3"),
+        (b"PK\x03\x04", "workbook"),
+        (b"\x93NUMPY\x01", "not valid NumPy"),
+        (b"MATLAB 7.3 MAT-file", "-v7"),
+        ("*Vertices 999999999", "4,096"),
+        ("%%MatrixMarket matrix coordinate pattern general\n999999999 999999999 1\n1 2", "4,096"),
+        pytest.param("".join(f"{n} {n + 1}\n" for n in range(9000)), "4,096", id="long"),
+        pytest.param(("0," * 5000 + "1\n") * 3, "4,096", id="wide"),
+    ],
+)
+def test_an_ambiguous_or_bad_file_gets_its_cause(write, content, cause):
+    with pytest.raises(InputError, match=f"^g.*{cause}"):
+        read_graph(write("g", content))
+
+
+def test_arrays_that_are_no_graph_are_refused():
+    np.save("catalogue.npy", [[64, 0.2, 0.1, seed, 0.5, 2] for seed in range(6)])
+    np.lib.format.open_memmap("huge.npy", "w+", bool, (5000, 5000))
+    scipy.io.savemat("two.mat", {"A": np.eye(3), "B": np.eye(3)})
+    for name, cause in (("catalogue.npy", "--graphs"), ("huge.npy", "4,096"), ("two.mat", "A .*B")):
+        with pytest.raises(InputError, match=cause):
+            read_graph(name)
+
+
+def test_node_order_does_not_depend_on_the_hash_seed():
+    EDGE_LISTS["names"](UNDIRECTED, Path("g.csv"))
+    command = [sys.executable, "-c", "import relgraph; print(relgraph.read_graph('g.csv').digest)"]
+    for seed in "12":
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed})
+        assert printed.decode().strip() == UNDIRECTED.digest
+
+
+def test_a_file_fits_as_its_generator_does_and_sets_the_nodes():
+    EDGE_LISTS["commas"](UNDIRECTED, Path("g.csv"))
+    generated = fit("digits/mlp", "RGRAPH.GROUP_NUM 12 RGRAPH.SPARSITY 0.3 RGRAPH.P 0.4")
+    assert fit("digits/mlp", "RGRAPH.FILE g.csv").cost == generated.cost
+
+
+def test_a_run_keeps_its_own_copy_of_the_file():
+    DECLARING_DIRECTION["csv"](DIRECTED, Path("g.csv"))
+    (result,) = train(tiny_config({"RGRAPH.FILE": "g.csv", "RGRAPH.SAVE_GRAPH": True}))
+    Path("g.csv").unlink()
+    assert train(load_config(result.folder))[0].record == result.record
+    for name in ("graph.json", "graph.graphml"):
+        assert read_graph(result.folder / name) == DIRECTED
+    assert (result.folder / "graph.png").stat().st_size > 10_000
+
+
+def test_a_run_on_a_networkx_graph_can_be_repeated_from_its_config():
+    (result,) = train(relgraph.fit(tiny_config(), DIRECTED.to_networkx()))
+    (again,) = train(load_config(result.folder, "OUT_DIR again"))
+    assert_same_weights(result.folder, again.folder)
