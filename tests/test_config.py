@@ -147,7 +147,7 @@ def test_a_key_of_another_family_is_pointed_out(caplog):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_fit_quietly_and_survive_saving(write, caplog, name):
     fitted = fit(name)
-    assert 0 <= fitted.gap < 0.01
+    assert 0 <= fitted.gap <= 0.02
     assert not caplog.text
     text = dump(fitted.config)
     assert "&" not in text

@@ -131,6 +131,7 @@ def test_what_was_done_is_said(write, caplog):
             [(0, 3), (1, 2), (2, 3)],
         ),
         (",b,a,c\na,1,0,0\nb,0,0,1\nc,0,1,0", {}, [(0, 1), (1, 2), (2, 0)]),
+        (",B,A,C\na,1,0,0\nb,0,0,1\nc,0,1,0", {}, [(0, 1), (1, 2), (2, 0)]),
         ("0 1 1\n1 0 0\n1 0 0", {}, [(0, 1), (0, 2)]),
         ("0 1 1\n1 2 1\n2 0 1", {"layout": "edges"}, [(0, 1), (0, 2), (1, 2)]),
         ("0110\n0001\n0000\n0000", {"directed": False}, [(0, 1), (0, 2), (1, 3)]),
@@ -162,6 +163,8 @@ def test_awkward_files(write, content, options, edges):
         ("0,1,0,1\n1,0,,1\n0,1,0,1\n1,0,1,0", "line 2: expected a number"),
         ("0,1,2,3\n1,0,1,0\n2,1,0,1\n3,0,1,0", "labels or weights"),
         (",a,b,c,d\na,0,1,0,0\nb,1,0,0,0\nc,0,0,0,1\nx,0,0,1,0", "different labels"),
+        ("0,n/a,0,1\n1,0,1,1\n0,1,0,1\n1,0,1,0", "line 1: expected a number, not 'n/a'"),
+        (",a,b,c,d,sum\na,0,1,0,0,1\nb,1,0,0,0,1\nc,0,0,0,1,1\nd,0,0,1,0,1", "4 rows but 5"),
         ("left,right\na,b\nb,c\nc,a", "may be a header"),
         ("4 3\n1 2\n2 3\n3 4", "may count the nodes"),
         ("1 2\n2 3\n3\n3 4", "line 3 has 1 cell"),
@@ -222,3 +225,8 @@ def test_a_run_on_a_networkx_graph_can_be_repeated_from_its_config():
     (result,) = train(relgraph.fit(tiny_config(), DIRECTED.to_networkx()))
     (again,) = train(load_config(result.folder, "OUT_DIR again"))
     assert_same_weights(result.folder, again.folder)
+
+
+def test_names_that_may_be_one_are_pointed_out(write, caplog):
+    assert read_graph(write("g", "source,target\nV1,V2\nv1,V4")).nodes == 4
+    assert "'V1' and 'v1' are taken as different nodes" in caplog.text

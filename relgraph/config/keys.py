@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -111,7 +112,7 @@ def plain_name(text: str) -> str:
 def _text(value: object) -> str:
     if value is None:
         return ""
-    if isinstance(value, str | int | float | Path):
+    if isinstance(value, str | numbers.Real | Path):
         return str(value).strip()
     kind = "list" if isinstance(value, Sequence) else type(value).__name__
     raise InputError(f"expected a single value, not a {kind}")

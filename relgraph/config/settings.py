@@ -39,9 +39,11 @@ def from_yaml(path: Path) -> list[Setting]:
         raise InputError(f"{path} is not valid YAML") from None
     if len(documents) > 1:
         raise InputError(f"{path} holds {len(documents)} YAML documents; keep one in each file")
-    if documents and not isinstance(documents[0], yaml.MappingNode):
+    if not documents:
+        raise InputError(f"{path} is empty; a config needs RGRAPH.DIM_LIST at least")
+    if not isinstance(documents[0], yaml.MappingNode):
         raise InputError(f"{path} is not a config: expected lines of the form `KEY: value`")
-    return [setting for root in documents for setting in _from_node(root, "", path, 0)]
+    return list(_from_node(documents[0], "", path, 0))
 
 
 def _from_node(mapping: yaml.Node, prefix: str, path: Path, nesting: int) -> Iterator[Setting]:

@@ -27,7 +27,7 @@ def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     width = graph.nodes * max(1, 128 // graph.nodes) if width is None else width
     if not graph.nodes <= width <= MAX_NODES:
         raise InputError(f"the drawn width must be from {graph.nodes} to {MAX_NODES}, not {width}")
-    figure = Figure(figsize=(10, 5.4), dpi=150, layout="constrained")
+    figure = Figure(figsize=(10, 5.8), dpi=150, layout="compressed")
     figure.suptitle(graph.name, parse_math=False)
     ring, weights = figure.subplots(1, 2)
     _draw_ring(ring, graph)

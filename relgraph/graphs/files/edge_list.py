@@ -145,4 +145,4 @@ def _node(cell: str) -> str:
         return str(int(number))
     if re.fullmatch(r"[\d.]+([\s,;]+[\d.]+)+", cell):
         raise InputError(f"{cell!r} holds several numbers; use one delimiter throughout")
-    return unicodedata.normalize("NFC", cell)
+    return unicodedata.normalize("NFKC", cell)

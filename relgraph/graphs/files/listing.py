@@ -57,11 +57,14 @@ def from_named_edges(
     names = sorted(seen, key=natural_order)
     numbers = np.argsort([seen[name] for name in names])[np.array(ends, dtype=np.int64)]
     listing = Listing(kind, len(names), numbers[::2], numbers[1::2], np.array(weights, dtype=float))
-    if all(name.isascii() and name.isdigit() and len(name) < 19 for name in names):
-        if int(names[-1]) - int(names[0]) >= len(names):
-            listing.notes.append("ids that never occur are no nodes")
-    elif len({name.casefold() for name in names}) < len(names):
-        listing.notes.append("names that differ only in letter case are different nodes")
+    are_ids = all(name.isascii() and name.isdigit() and len(name) < 19 for name in names)
+    if are_ids and int(names[-1]) - int(names[0]) >= len(names):
+        listing.notes.append("ids that never occur are no nodes")
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (twin := spellings.setdefault(name.casefold().strip(" .,;"), name)) != name:
+            listing.notes.append(f"{twin!r} and {name!r} are taken as different nodes")
+            break
     return listing
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from relgraph.errors import InputError
 from relgraph.graphs.files.listing import Listing, from_matrix
 from relgraph.graphs.graph import check_node_count
-from relgraph.tables import Row, as_number
+from relgraph.tables import Row, as_number, column_name
 
 SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
 
@@ -59,23 +59,32 @@ def _split_labels(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
     """The labels of the rows and of the columns, either of which may be absent, and the values."""
     top, below, width = rows[0].cells, rows[1:], len(rows[-1].cells)
     side = [row.cells[0] for row in below]
-    has_corner = len(top) == len(rows) and as_number(top[0]) is None
+    has_corner = len(top) == len(rows) and (
+        top[0] == "" or (_is_words(top[:1]) and _are_labels(top[1:]))
+    )
     columns = top[1:] if has_corner else top
     # In a narrow table, only matching labels tell a matrix from an edge list.
     is_labelled = sorted(columns) == sorted(side) if width <= 3 else has_corner or len(top) < width
     if is_labelled and len(columns) == len(below) > 1 and (has_corner or len(top) < width):
         return side, columns, [Row(row.line, row.cells[1:]) for row in below]
-    if len(top) == len(below) and (not _is_numbers(top) or (width > 3 and _counts_up(top))):
+    if width > 3 and top[0] == "" and len(top) != len(rows):
+        raise InputError(
+            f"the matrix has {len(below)} rows but {len(top) - 1} columns; it must be square, "
+            "with no totals or notes"
+        )
+    if len(top) == len(below) and (_is_words(top) or (width > 3 and _counts_up(top))):
         return [], top, below
     side = [top[0], *side]
-    if width == len(rows) + 1 > 3 and (not _is_numbers(side) or _counts_up(side)):
+    if width == len(rows) + 1 > 3 and (_is_words(side) or _counts_up(side)):
         return side, [], [Row(row.line, row.cells[1:]) for row in rows]
     return [], [], rows
 
 
 def _column_order(row_labels: list[str], column_labels: list[str]) -> list[int]:
-    if sorted(row_labels) == sorted(column_labels):
-        return [column_labels.index(label) for label in row_labels]
+    for spelling in (str, column_name):
+        rows, columns = list(map(spelling, row_labels)), list(map(spelling, column_labels))
+        if set(rows) == set(columns) and len(set(rows)) == len(rows):
+            return [columns.index(label) for label in rows]
     if _counts_up(row_labels) or _counts_up([re.sub(r"^[VX]", "", c) for c in column_labels]):
         return list(range(len(row_labels)))  # As pandas and R number an axis without names.
     stray = min(set(row_labels) ^ set(column_labels), default=row_labels[0])
@@ -95,6 +104,15 @@ def _numbers(row: Row) -> np.ndarray:
 
 def _is_numbers(cells: list[str], count: int | None = None) -> bool:
     return count in (None, len(cells)) and all(as_number(cell) is not None for cell in cells)
+
+
+def _is_words(cells: list[str]) -> bool:
+    """Mostly so: one word among numbers is a damaged value, not a label."""
+    return 2 * sum(as_number(cell) is None for cell in cells) > len(cells)
+
+
+def _are_labels(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells)
 
 
 def _counts_up(cells: list[str]) -> bool:
