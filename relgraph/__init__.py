@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from relgraph.runs.graphs import make_graph as make_graph
     from relgraph.runs.records import Result as Result
     from relgraph.workflows.train import train as train
+    from relgraph.workflows.trained import TrainedModel as TrainedModel
+    from relgraph.workflows.trained import load_run as load_run
 
 _HOMES = {
     "Config": "config.schema",
@@ -34,10 +36,12 @@ _HOMES = {
     "Graph": "graphs.graph",
     "InputError": "errors",
     "Result": "runs.records",
+    "TrainedModel": "workflows.trained",
     "build_model": "nn.build",
     "draw_graph": "graphs.drawing",
     "fit": "runs.fitter",
     "load_config": "config.loading",
+    "load_run": "workflows.trained",
     "make_graph": "runs.graphs",
     "measure_graph": "graphs.measures",
     "read_graph": "graphs.files",

@@ -1,4 +1,4 @@
-"""The one error for bad input, and help in wording it."""
+"""relgraph's errors, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it, and the remedy."""
+
+
+class RankFailed(RuntimeError):
+    """One process of a distributed run failed. The message holds its error."""
 
 
 @contextmanager

@@ -26,6 +26,8 @@ class StrictMeta(TorchDispatchMode):
         kwargs = kwargs or {}
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         devices = {tensor.device.type for tensor in tensors if tensor.dim() or tensor.is_meta}
+        if func is aten.copy_.default:  # The one operator that may cross.
+            return func(*args, **kwargs)
         assert len(devices) < 2, f"{func} mixes {devices}"
         (self.on_device if "meta" in devices else self.on_host).add(func.overloadpacket)
         to_host = func is aten._to_copy.default and str(kwargs.get("device")) == "cpu"
@@ -40,10 +42,12 @@ class StrictMeta(TorchDispatchMode):
 def test_a_whole_run_leaves_no_tensor_behind_on_the_cpu(monkeypatch, name, augment):
     monkeypatch.setattr(train_workflow, "pick_device", lambda name: torch.device("meta"))
     settings = {"OPTIM.MAX_EPOCH": 1, "TRAIN.BATCH_SIZE": 700, "DATA.CHANNELS": 3}
+    settings |= {"OPTIM.EMA_DECAY": 0.9, "OPTIM.CLIP_GRAD_NORM": 1, "TRAIN.ACCUMULATE": 2}
+    settings |= {"TRAIN.MIXUP_ALPHA": 1, "TRAIN.CUTMIX_ALPHA": 1, "TRAIN.CHANNELS_LAST": True}
     with StrictMeta() as mode:
         (result,) = train(load_config(name, settings | {"DATA.AUGMENT": augment}))
     assert (result.status, result.record["hardware"]["device"]) == ("finished", "meta")
-    work = {aten.addmm, aten.index_copy_, aten.var_mean, aten.topk, aten.nll_loss_backward}
+    work = {aten.addmm, aten.index_copy_, aten.var_mean, aten.topk, aten._log_softmax_backward_data}
     assert work <= mode.on_device - mode.on_host
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from relgraph.config.schema import OptimConfig
+from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.data.batches import Batch
 from relgraph.engine.evaluation import evaluate
 from relgraph.engine.learner import Learner
@@ -33,8 +33,8 @@ def test_a_step_is_nesterov_sgd_with_decay_on_every_parameter():
     model = nn.Linear(1, 2)
     for parameter in model.parameters():
         nn.init.ones_(parameter)
-    learner = Learner(model, OptimConfig(momentum=0.9, weight_decay=0.1))
-    loss = learner.step(Batch(torch.ones(1, 1), torch.tensor([0])), rate=0.5)
+    learner = Learner(model, OptimConfig(momentum=0.9, weight_decay=0.1), TrainConfig())
+    loss = learner.step(Batch(torch.ones(1, 1), torch.tensor([0])), rate=0.5, seed=0)
     assert loss == pytest.approx(math.log(2))
     expected = [1 - 0.5 * (1 + 0.9) * (gradient + 0.1) for gradient in (-0.5, 0.5)]
     assert model.bias.tolist() == pytest.approx(expected)
@@ -46,7 +46,7 @@ def test_errors_count_every_image_once_whatever_the_batches():
     labels = torch.tensor([0, 0, 1, 4, 5])
     batches = map(Batch, logits.split(3), labels.split(3))
     loss = nn.functional.cross_entropy(logits, labels).item()
-    assert evaluate(nn.Identity(), batches) == pytest.approx((60, 20, loss))
+    assert evaluate(nn.Identity(), batches) == pytest.approx((60, 20, loss, 5))
 
 
 def test_top5_has_no_errors_with_fewer_than_five_classes():

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from relgraph import InputError, train
-from relgraph.data.loading import load_data, read_dataset
+from relgraph.data.loading import Loader, read_dataset
 from relgraph.datasets.images import open_image
 from relgraph.runs.specs import data_spec
 from tests.helpers import assert_same_weights, fit, tiny_config
@@ -75,7 +75,7 @@ def test_imagenet_is_normalised_by_its_published_statistics():
         for name, colour in COLOURS.items():
             save(Image.new("RGB", (40, 30), colour), f"photos/{split}/{name}/0.JPEG", format="png")
     config = config_for("imagenet", MODEL__NUM_CLASSES=3, TRAIN__BATCH_SIZE=2)
-    (batch,) = load_data(config, data_spec(config), read(config), torch.device("cpu")).test
+    (batch,) = Loader(config, data_spec(config), torch.device("cpu")).data(read(config)).test
     expected = (np.divide(COLOURS["blue"], 255) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(batch.images[0, :, 0, 0], expected, rtol=1e-5)
     with pytest.raises(InputError, match=r"NUM_CLASSES is 1000, but photos.* has 3 classes"):

@@ -16,7 +16,7 @@ import torchvision
 from PIL import Image
 
 from relgraph import InputError, load_config, train
-from relgraph.data.loading import load_data, read_dataset
+from relgraph.data.loading import Loader, read_dataset
 from relgraph.runs.specs import data_spec
 
 RNG = np.random.default_rng(0)
@@ -60,7 +60,7 @@ def test_digits_have_a_fixed_split_and_their_own_statistics():
     dataset = read("digits")
     assert (len(dataset.train), len(dataset.test)) == (1442, 355)
     assert dataset.digest == "3baeb8053ef4be8b"
-    data = load_data(config, data_spec(config), dataset, torch.device("cpu"))
+    data = Loader(config, data_spec(config), torch.device("cpu")).data(dataset)
     images = torch.cat([batch.images for batch in data.train.epoch(1, 0)])
     assert data.train.pixels.images.dtype == torch.uint8
     assert (images.mean(), images.std()) == pytest.approx((0, 1), abs=1e-3)

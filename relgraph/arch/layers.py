@@ -91,6 +91,8 @@ def _conv_layer(name: str, conv: plan.Conv, output: Shape) -> Layer:
 def _slide(shape: Shape, channels: int, kernel: int, stride: int, padding: int) -> Shape:
     margin = 2 * padding - kernel
     height, width = (shape.height + margin) // stride + 1, (shape.width + margin) // stride + 1
+    if min(height, width) < 1:
+        raise InputError(f"a window of {kernel} does not fit a map of {shape}; use larger images")
     return Shape(channels, height, width)
 
 

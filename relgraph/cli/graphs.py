@@ -3,10 +3,9 @@
 import argparse
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relgraph.cli.options import accept_overrides
+from relgraph.cli.options import accept_overrides, output_path
 from relgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,15 +72,6 @@ def _graph(arguments: argparse.Namespace) -> "Graph":
     return make_graph(load_config(arguments.cfg or {}, words))
 
 
-def _output(name: str, *, overwrite: bool) -> Path:
-    path = Path(name).expanduser()
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise InputError(f"{path} exists already; remove it, or choose another --out")
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist; make it, or change --out")
-    return path
-
-
 def sample(arguments: argparse.Namespace) -> None:
     """Make a catalogue of WS-flex graphs, spread evenly over clustering and path length."""
     from tqdm import tqdm
@@ -89,7 +79,7 @@ def sample(arguments: argparse.Namespace) -> None:
     from relgraph.files import write_text
     from relgraph.graphs.sampling import Sample, sample_graphs
 
-    out = arguments.out and _output(arguments.out, overwrite=False)
+    out = arguments.out and output_path(arguments.out, overwrite=False)
     with tqdm(unit="graph", disable=None, leave=False) as bar:
 
         def show(done: int, total: int) -> None:
@@ -130,8 +120,6 @@ def draw(arguments: argparse.Namespace) -> None:
     """Picture a graph beside its weight mask."""
     from relgraph.graphs.drawing import draw_graph
 
-    out = _output(arguments.out, overwrite=True)
-    if out.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
-        raise InputError(f"--out must end in .png, .pdf, .svg or .jpg, unlike {out}")
+    out = output_path(arguments.out, (".png", ".pdf", ".svg", ".jpg"))
     draw_graph(_graph(arguments), arguments.width).savefig(out)
     print(f"wrote {out}")

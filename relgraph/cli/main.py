@@ -7,12 +7,22 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relgraph.cli import configs, fit, graphs, train
-from relgraph.errors import InputError
+from relgraph.cli import configs, evaluate, export, fit, graphs, predict, timing, train
+from relgraph.errors import InputError, RankFailed
 from relgraph.plugins import import_plugins
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+COMMANDS = {
+    "train": train,
+    "fit": fit,
+    "eval": evaluate,
+    "predict": predict,
+    "export": export,
+    "time": timing,
+    "graphs": graphs,
+    "configs": configs,
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,8 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (train, fit, graphs, configs):
-        name = command.__name__.rpartition(".")[2]
+    for name, command in COMMANDS.items():
         command.define(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     argv = sys.argv[1:] if argv is None else argv
     return run(parser, argv or ["--help"])
@@ -53,7 +62,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     except BrokenPipeError:  # As after `| head`. Python would complain once more on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except OSError as error:
+    except (OSError, RankFailed) as error:
         return _fail(error, FAILED)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)

@@ -25,6 +25,10 @@ def check_config(config: Config) -> None:
     _check_seeds(config.rgraph)
     _check_budget(config.match)
     _check_optimizer(config.optim)
+    if config.train.validate and config.train.portion == 1:
+        raise InputError("TRAIN.VALIDATE needs images to spare; set TRAIN.PORTION, to 0.9 say")
+    if config.train.partial_weights and not config.train.weights:
+        raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
 
 
 def warn_of_idle_overrides(config: Config, overrides: Layer) -> None:

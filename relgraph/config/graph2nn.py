@@ -54,7 +54,6 @@ FIXED = {
     "RGRAPH.TALK_MODE": ("dense", "each edge joins all channels of its two nodes"),
     "RNG_SEED": (1, _SEED_RANGE),
     "TRAIN.SPLIT": ("train", "training uses the training split"),
-    "TRAIN.START_CHECKPOINT": ("", "training starts from the seed's own weights"),
 }
 
 
@@ -67,6 +66,7 @@ LEGACY_KEYS = {
     for key in (
         _legacy_key("RESNET.TRANS_FUN", "basic_transform", choices=TRANSFORMS),
         _legacy_key("TEST.DATASET", ""),
+        _legacy_key("TRAIN.START_CHECKPOINT", "", path="file"),
         _legacy_key("EFFICIENT_NET.STEM_W", 32, low=1, high=MAX_WIDTH),
         *(_legacy_key(name, default) for name, default in HARMLESS.items()),
         *(_legacy_key(name, default, high=2**32) for name, (default, _) in FIXED.items()),
@@ -81,8 +81,11 @@ def check_supported(name: str, value: Any) -> None:
 
 
 def translated(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of one file or command line, with those that `RESNET.TRANS_FUN` implies."""
+    """The values of one file or command line, with those that graph2nn's keys imply."""
     values = dict(layer)
+    start = values.get("TRAIN.START_CHECKPOINT")
+    if start and values.setdefault("TRAIN.WEIGHTS", start) != start:
+        raise InputError("TRAIN.START_CHECKPOINT is another name for TRAIN.WEIGHTS; keep one")
     transform = values.get("RESNET.TRANS_FUN")
     if transform is None:
         return values

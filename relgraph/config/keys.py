@@ -139,6 +139,8 @@ def _optional_boolean(text: str) -> bool | None:
 
 
 def _choice(text: str, choices: Collection[str]) -> str:
+    if "true" in choices:
+        text = str(_TRUTH.get(text.lower(), text))
     for choice in choices:
         if plain_name(choice) == plain_name(text):
             return choice

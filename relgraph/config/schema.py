@@ -162,10 +162,30 @@ class LoaderConfig:
 class TrainConfig:
     dataset: str = key("digits", "The data set.", choices=SOURCES.keys())
     im_size: int = key(0, "Side of the images, in pixels. 0 is the data set's.", high=4096)
-    batch_size: int = key(128, "Images in a training step.", low=2)
+    batch_size: int = key(128, "Images in a training step, over all ranks.", low=2)
     auto_match: bool = key(True, "Fit the widths to the budget; if false, use them as written.")
+    portion: float = key(1.0, "The share of each training class to train on.", low=1e-6, high=1)
+    validate: bool = key(False, "Score the rest too, and pick the best checkpoint by it.")
+    accumulate: int = key(1, "Take each batch in so many pieces, to save memory.", low=1)
+    label_smoothing: float = key(0.0, "The share of a label spread over all classes.", high=1)
+    mixup_alpha: float = key(0.0, "Strength of mixup. 0 is off.")
+    cutmix_alpha: float = key(0.0, "Strength of cutmix. With both, a coin decides each step.")
+    mixed_precision: str = key(
+        "false",
+        "`true` takes bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.",
+        choices=("false", "true", "bf16", "fp16"),
+    )
+    channels_last: bool = key(False, "Keep feature maps channels-last.", scientific=False)
+    compile: bool = key(False, "Train through `torch.compile`.", scientific=False)
+    weights: str = key("", "Start from the weights of this run folder or file.", path="file")
+    partial_weights: bool = key(False, "Skip those of them that do not fit, such as the head.")
+    stop_after_epochs: int = key(
+        0, "Pause each run after so many more epochs. 0 is never.", scientific=False
+    )
+    stop_after_minutes: float = key(0.0, "Pause after so long. 0 is never.", scientific=False)
     eval_period: int = key(1, "Epochs between evaluations.", low=1, scientific=False)
     checkpoint_period: int = key(10, "Epochs between checkpoints.", low=1, scientific=False)
+    checkpoint_minutes: float = key(15.0, "The longest time between them.", scientific=False)
     auto_resume: bool = key(
         True, "Continue an unfinished run; if false, refuse to touch it.", scientific=False
     )
@@ -174,6 +194,9 @@ class TrainConfig:
 @dataclass(frozen=True)
 class TestConfig:
     batch_size: int = key(200, "Images in an evaluation step.", low=1, scientific=False)
+    weights: str = key(
+        "", "For `relgraph eval`: `last`, `best` or a file.", path="file", scientific=False
+    )
     split: str = key(
         "val", "Which to evaluate on, where data has both.", choices=HELD_OUT_NAMES.keys()
     )
@@ -181,9 +204,11 @@ class TestConfig:
 
 @dataclass(frozen=True)
 class OptimConfig:
+    optimizer: str = key("sgd", "The optimiser.", choices=("sgd", "adamw"))
     max_epoch: int = key(200, "Epochs of training.", low=1, high=10**6)
     base_lr: float = key(0.1, "The learning rate before the policy scales it.")
     lr_policy: str = key("cos", "How the rate falls.", choices=("cos", "steps", "exp"))
+    lr_per_step: bool = key(False, "Set the rate at every step, not once an epoch.")
     steps: tuple[int, ...] = key((), "`steps`: the epochs at which it falls, as in `[0, 30, 60]`.")
     lr_mult: float = key(0.1, "`steps`: the factor at each of them.")
     gamma: float = key(0.1, "`exp`: the factor at each epoch.", high=1)
@@ -193,6 +218,10 @@ class OptimConfig:
     dampening: float = key(0.0, "SGD's dampening.", high=1)
     nesterov: bool = key(True, "Use Nesterov momentum.")
     weight_decay: float = key(5e-4, "Weight decay, on every parameter.")
+    beta1: float = key(0.9, "AdamW's first decay.", high=0.999999)
+    beta2: float = key(0.999, "AdamW's second decay.", high=0.999999)
+    clip_grad_norm: float = key(0.0, "Scale gradients down to this norm. 0 is off.")
+    ema_decay: float = key(0.0, "Also keep and score averaged weights. 0 is off.", high=0.999999)
 
 
 @dataclass(frozen=True)
@@ -212,6 +241,12 @@ class CudnnConfig:
 
 
 @dataclass(frozen=True)
+class TimingConfig:
+    num_iter: int = key(30, "Steps that `relgraph time` measures.", low=1, scientific=False)
+    warmup_iter: int = key(3, "Steps that it runs before those.", scientific=False)
+
+
+@dataclass(frozen=True)
 class Config:
     """An immutable, checked config. Make one with `load_config`."""
 
@@ -222,7 +257,9 @@ class Config:
     device: str = key(
         "auto", "`cpu`, `cuda`, `cuda:1` or `mps`. `auto` tries CUDA, then MPS.", scientific=False
     )
-    num_gpus: int = key(1, "Devices that train one run.", high=4096, scientific=False)
+    num_gpus: int = key(
+        1, "GPUs, or CPU processes, that train one run.", high=4096, scientific=False
+    )
     tensorboard: bool = key(True, "Write TensorBoard events.", scientific=False)
     online_flops: bool = key(False, "Check the fitted cost with fvcore.", scientific=False)
     log_period: int = key(10, "Steps between looks at the loss.", low=1, scientific=False)
@@ -244,4 +281,5 @@ class Config:
     optim: OptimConfig = OptimConfig()
     bn: NormConfig = NormConfig()
     cudnn: CudnnConfig = CudnnConfig()
+    prec_time: TimingConfig = TimingConfig()
     fitted: FittedConfig = FittedConfig()

@@ -1,5 +1,6 @@
 """Settings as they were typed: from YAML files, mappings and command lines."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,9 +79,12 @@ def from_mapping(values: Mapping[str, Any], prefix: str = "") -> Iterator[Settin
 
 
 def from_words(words: Sequence[Any]) -> Iterator[Setting]:
-    """`KEY VALUE` or `KEY=VALUE`, also where a shell has split `[64, 128]` in two."""
+    """`KEY VALUE`, `KEY=VALUE` or a JSON object, also where a shell has split `[64, 128]`."""
     remaining = iter(words)
     for word in remaining:
+        if str(word).lstrip().startswith("{"):
+            yield from from_mapping(_json_object(word))
+            continue
         name, equals, text = str(word).partition("=")
         value = text if equals else next(remaining, None)
         if value is None:
@@ -91,3 +95,10 @@ def from_words(words: Sequence[Any]) -> Iterator[Setting]:
                 raise InputError(f"{name}: the list {value} lacks its closing bracket")
             value = f"{value} {rest}"
         yield Setting(name, value)
+
+
+def _json_object(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the overrides {text[:60]} are not valid JSON ({error})") from None

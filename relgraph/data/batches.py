@@ -1,7 +1,7 @@
 """The batches that training and evaluation see."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relgraph.data.augment import Augmentation, Normalize
+from relgraph.data.mixing import Mixing
 from relgraph.data.pixels import Pixels
 from relgraph.seeding import keyed_generator
 
@@ -17,6 +18,10 @@ from relgraph.seeding import keyed_generator
 class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
+    """A class for each image; after mixing, a row of probabilities."""
+
+
+EVERYTHING = slice(None)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,19 @@ class TrainBatches:
     augmentation: Augmentation
     normalize: Normalize
     device: torch.device
+    share: slice = field(default_factory=lambda: EVERYTHING)
+    """This rank's part of each batch."""
+    mixing: Mixing | None = None
 
     def __len__(self) -> int:
         return len(self.labels) // self.batch_size
 
     def epoch(self, seed: int, epoch: int, first_step: int = 0) -> Iterator[Batch]:
-        return self._batches(keyed_generator(seed, "epoch", epoch), len(self), first_step)
+        batches = self._batches(keyed_generator(seed, "epoch", epoch), len(self), first_step)
+        for step, batch in enumerate(batches, first_step):
+            if self.mixing:
+                batch = Batch(*self.mixing.apply(*batch, keyed_generator(seed, "mix", epoch, step)))
+            yield batch
 
     def sample(self, seed: int, epoch: int, images: int) -> Iterator[Batch]:
         """Batches that hold at least so many images, or one epoch's; for precise batch norm."""
@@ -43,7 +55,7 @@ class TrainBatches:
 
     def _batches(self, rng: np.random.Generator, steps: int, first_step: int) -> Iterator[Batch]:
         def due(table: NDArray[Any]) -> NDArray[Any]:
-            return table[first_step:]
+            return table[first_step:, self.share]
 
         def on_device(table: NDArray[Any]) -> Tensor:
             return torch.from_numpy(np.ascontiguousarray(due(table))).to(self.device)
@@ -68,9 +80,11 @@ class EvalBatches:
     batch_size: int
     normalize: Normalize
     device: torch.device
+    share: slice = field(default_factory=lambda: EVERYTHING)
+    """This rank's part of the images. Parts may differ in size; nothing is padded."""
 
     def __iter__(self) -> Iterator[Batch]:
-        indices = np.arange(len(self.labels))
+        indices = np.arange(len(self.labels))[self.share]
         rows = [
             indices[at : at + self.batch_size] for at in range(0, len(indices), self.batch_size)
         ]

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,18 @@ from numpy.typing import NDArray
 
 from relgraph.config.schema import Config
 from relgraph.data.augment import Augmentation, Normalize
-from relgraph.data.batches import EvalBatches, TrainBatches
+from relgraph.data.batches import EVERYTHING, EvalBatches, TrainBatches
 from relgraph.data.download import download
+from relgraph.data.mixing import Mixing
 from relgraph.data.pixels import Pixels, Resident, View, pixels_of
-from relgraph.datasets.dataset import DataNotFound, Dataset, Normalization, evenly_spaced
+from relgraph.datasets.dataset import (
+    DataNotFound,
+    Dataset,
+    Normalization,
+    Split,
+    choose_share,
+    evenly_spaced,
+)
 from relgraph.datasets.sources import SOURCES
 from relgraph.errors import InputError
 from relgraph.files import MEGABYTE
@@ -28,18 +36,16 @@ MAX_MEASURED_VALUES = 200_000_000
 class Data(NamedTuple):
     train: TrainBatches
     test: EvalBatches
+    validation: EvalBatches | None
     normalization: Normalization
 
 
-def read_dataset(config: Config, spec: DataSpec) -> Dataset:
+def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
     """Find the data, or download it, and hold it against the config. No image file is decoded."""
     dataset = _read_or_download(config)
     check_classes(spec.classes, len(dataset.classes), dataset.origin)
-    if len(dataset.train) < config.train.batch_size:
-        raise InputError(
-            f"{dataset.origin} has {len(dataset.train):,} training images, fewer than one batch; "
-            f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
-        )
+    if for_training:
+        _check_enough_images(config, dataset)
     images = dataset.train.images
     if not dataset.train.on_disk and not view_of(spec).leaves_unchanged(images):
         are_pictures = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
@@ -52,6 +58,17 @@ def read_dataset(config: Config, spec: DataSpec) -> Dataset:
     if dataset.train.on_disk and spec.image.channels not in (1, 3):
         raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
     return dataset
+
+
+def _check_enough_images(config: Config, dataset: Dataset) -> None:
+    used, spare = _portions(config, dataset.train)
+    if len(used) < config.train.batch_size:
+        raise InputError(
+            f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
+            f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
+        )
+    if spare is not None and not len(spare):
+        raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")
 
 
 def _read_or_download(config: Config) -> Dataset:
@@ -71,29 +88,60 @@ def view_of(spec: DataSpec) -> View:
     return View(spec.image, zoomed=spec.augment == "imagenet")
 
 
-def load_data(config: Config, spec: DataSpec, dataset: Dataset, device: torch.device) -> Data:
-    view, augmentation = view_of(spec), Augmentation.named(spec.augment, spec.image)
-    load = partial(
-        pixels_of,
-        view=view,
-        cache_bytes=config.data.cache_mb * MEGABYTE,
-        loader=config.data_loader,
-        device=device,
-    )
-    train = load(dataset.train.images, random_crops=augmentation.resized_crop)
-    test = load(dataset.test.images, random_crops=False)
+def _portions(config: Config, train: Split) -> tuple[Split, Split | None]:
+    """The images to train on, and the rest if they serve for validation."""
+    if config.train.portion == 1:
+        return train, None
+    spare = choose_share(train.labels, 1 - config.train.portion, config.data.split_seed)
+    return train[~spare], train[spare] if config.train.validate else None
 
-    normalization = SOURCES[spec.name].normalization
-    if normalization is None or len(normalization.mean) != spec.image.channels:
-        normalization = _measure(_sample(train, dataset.train.images, view))
-    normalize = Normalize(normalization).to(device)
-    return Data(
-        TrainBatches(
-            train, dataset.train.labels, config.train.batch_size, augmentation, normalize, device
-        ),
-        EvalBatches(test, dataset.test.labels, config.test.batch_size, normalize, device),
-        normalization,
-    )
+
+@dataclass(frozen=True)
+class Loader:
+    """Puts splits on a device. `share` picks this rank's images."""
+
+    config: Config
+    spec: DataSpec
+    device: torch.device
+    share: slice = field(default_factory=lambda: EVERYTHING)
+
+    def data(self, dataset: Dataset) -> Data:
+        train, spec = self.config.train, self.spec
+        used, spare = _portions(self.config, dataset.train)
+        augmentation = Augmentation.named(spec.augment, spec.image)
+        pixels = self._pixels(used, random_crops=augmentation.resized_crop)
+        normalization = SOURCES[spec.name].normalization
+        if normalization is None or len(normalization.mean) != spec.image.channels:
+            normalization = _measure(_sample(pixels, used.images, view_of(spec)))
+        mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes)
+        batches = TrainBatches(
+            pixels,
+            used.labels,
+            train.batch_size,
+            augmentation,
+            Normalize(normalization).to(self.device),
+            self.device,
+            self.share,
+            mixing if train.mixup_alpha or train.cutmix_alpha else None,
+        )
+        validation = None if spare is None else self.eval_batches(spare, normalization)
+        test = self.eval_batches(dataset.test, normalization)
+        return Data(batches, test, validation, normalization)
+
+    def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
+        pixels, batch_size = self._pixels(split, random_crops=False), self.config.test.batch_size
+        normalize = Normalize(normalization).to(self.device)
+        return EvalBatches(pixels, split.labels, batch_size, normalize, self.device, self.share)
+
+    def _pixels(self, split: Split, *, random_crops: bool) -> Pixels:
+        return pixels_of(
+            split.images,
+            view_of(self.spec),
+            random_crops=random_crops,
+            cache_bytes=self.config.data.cache_mb * MEGABYTE,
+            loader=self.config.data_loader,
+            device=self.device,
+        )
 
 
 def _sample(pixels: Pixels, images: NDArray[Any], view: View) -> NDArray[Any]:

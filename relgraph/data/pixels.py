@@ -5,6 +5,7 @@ Every way gives the same pixels, so the cache's size and the number of workers c
 
 import math
 import os
+import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ Rows = Iterable[NDArray[np.int64]]
 
 # Below this side, decoding is mostly Python, and threads would only queue for the interpreter.
 MIN_THREADED_SIZE = 64
+WORKER_GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,21 @@ class Streamed(Dataset[Tensor | InputError]):
             sampler=jobs,
             num_workers=min(self.loader.num_workers, len(jobs), usable_cores()) if on_disk else 0,
             pin_memory=self.loader.pin_memory and self.device.type == "cuda",
+            worker_init_fn=_outlive_stop_signals,
             generator=torch.Generator(),  # Otherwise starting it draws from the global one.
         )
         for batch in loader:
             if isinstance(batch, InputError):
                 raise batch
             yield batch.to(self.device, non_blocking=loader.pin_memory)
+
+
+def _outlive_stop_signals(worker: int) -> None:
+    """Terminals and schedulers signal every process, but the trainer needs its batch to save."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(WORKER_GRACE_SECONDS))
 
 
 def usable_cores() -> int:

@@ -42,7 +42,7 @@ def inspect_class_folders(request: Request) -> Facts:
     """Small square images of one size keep it; all others are taken at 224 pixels."""
     folders = _class_folders(_split_folders(request)[0])
     sample = evenly_spaced(np.array(folders, dtype=object), 8)
-    files = [file for folder in sample for file in evenly_spaced(_image_files(folder), 4)]
+    files = [file for folder in sample for file in evenly_spaced(image_files(folder), 4)]
     sides = {side for file in files for side in open_image(file, 3).size}
     size = min(sides) if len(sides) == 1 and min(sides) <= MAX_NATIVE_SIZE else LARGE_SIZE
     return Facts(3, size, size, len(folders))
@@ -113,7 +113,7 @@ def _list_split(split: Path, classes: tuple[str, ...]) -> Split:
     labels: list[int] = []
     sidecars: list[str] = []
     for folder in sorted(folders, key=_class_name):
-        found = _image_files(folder, sidecars)
+        found = image_files(folder, sidecars)
         if len(found) and _class_name(folder) not in numbers:
             raise InputError(
                 f"{folder} is a class that the training split lacks; rename or move it"
@@ -127,7 +127,7 @@ def _list_split(split: Path, classes: tuple[str, ...]) -> Split:
     return Split(np.array(files, dtype=object), np.array(labels, dtype=np.int64))
 
 
-def _image_files(folder: Path, sidecars: list[str] | None = None) -> np.ndarray:
+def image_files(folder: Path, sidecars: list[str] | None = None) -> np.ndarray:
     """The images below a class folder. Notes and metadata are added to `sidecars` instead."""
     images = []
     for path in _files_below(folder, MAX_NESTING):

@@ -12,18 +12,19 @@ _MODES = {1: "L", 3: "RGB"}
 
 
 def open_image(path: Path | str, channels: int) -> Image.Image:
-    """The picture as a viewer shows it: upright, on white where transparent, in 8 bits."""
     try:
         with Image.open(path) as stored:
-            stored.load()
-            ImageOps.exif_transpose(stored, in_place=True)
-            return _converted(stored, channels)
+            return as_seen(stored, channels)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = "unknown format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"cannot read the image {path} ({reason}); replace or remove it") from None
 
 
-def _converted(image: Image.Image, channels: int) -> Image.Image:
+def as_seen(image: Image.Image, channels: int) -> Image.Image:
+    """The picture as a viewer shows it: upright, on white where transparent, in 8 bits."""
+    image.load()
+    if image.getexif():
+        image = ImageOps.exif_transpose(image) or image
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
         pixels = np.asarray(image)
         if pixels.min() < 0 or pixels.max() >= 2**16:
@@ -49,4 +50,4 @@ def as_picture(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> I
     if isinstance(image, Image.Image):
         return image
     pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
-    return _converted(Image.fromarray(pixels), channels)
+    return as_seen(Image.fromarray(pixels), channels)

@@ -70,6 +70,9 @@ def _figures(record: Record) -> list[str]:
     figures = []
     if "top1_err" in record:
         figures.append("top-1 error {top1_err:5.2f}%  top-5 {top5_err:5.2f}%".format(**record))
+    for prefix in ("ema", "val"):
+        if f"{prefix}_top1_err" in record:
+            figures.append(f"{prefix} {record[f'{prefix}_top1_err']:5.2f}%")
     if record["epoch"]:
         figures.append(
             "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)

@@ -1,4 +1,4 @@
-"""Scores a model on held-out images."""
+"""Scores a model on held-out images, always in full precision."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.data.batches import Batch
+from relgraph.engine.world import ALONE, World
 
 
 class Scores(NamedTuple):
@@ -15,19 +16,27 @@ class Scores(NamedTuple):
     top5_err: float
     """In percent, like `top1_err`; 0 with five classes or fewer."""
     test_loss: float
+    images: int
+
+    @classmethod
+    def of(cls, totals: Tensor) -> "Scores":
+        """From a sum of the rows that `score_images` gives."""
+        top1_misses, top5_misses, loss, count = totals.tolist()
+        return cls(100 * top1_misses / count, 100 * top5_misses / count, loss / count, round(count))
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, batches: Iterable[Batch]) -> Scores:
+def evaluate(model: nn.Module, batches: Iterable[Batch], world: World = ALONE) -> Scores:
+    """Over the images of all ranks, of which some may have none."""
     model.eval()
-    rows = torch.cat([_per_image(model(batch.images), batch.labels) for batch in batches])
-    top1_misses, top5_misses, loss = rows.cpu().double().sum(dim=0).tolist()
-    return Scores(100 * top1_misses / len(rows), 100 * top5_misses / len(rows), loss / len(rows))
+    rows = [score_images(model(batch.images), batch.labels) for batch in batches]
+    own = torch.cat(rows).cpu() if rows else torch.zeros(0, 4)
+    return Scores.of(world.sum(own.double().sum(dim=0)))
 
 
-def _per_image(logits: Tensor, labels: Tensor) -> Tensor:
-    """A row for each image: whether top-1 misses, whether top-5 misses, and the loss."""
-    logits = logits.float()
-    hits = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
+def score_images(logits: Tensor, labels: Tensor) -> Tensor:
+    """A row for each image: whether top-1 misses, whether top-5 misses, the loss, and a 1."""
+    misses = logits.topk(min(5, logits.shape[1])).indices != labels[:, None]
     loss = F.cross_entropy(logits, labels, reduction="none")
-    return torch.stack([(~hits[:, 0]).float(), (~hits.any(dim=1)).float(), loss], dim=1)
+    columns = [misses[:, 0], misses.all(dim=1), loss, torch.ones_like(loss)]
+    return torch.stack([column.float() for column in columns], dim=1)

@@ -1,43 +1,108 @@
-"""A model with its optimiser."""
+"""A model with all that changes it: optimiser, precision, gradient exchange and averaging."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from relgraph.config.schema import OptimConfig
+from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.data.batches import Batch
+from relgraph.engine.ema import MovingAverage
+from relgraph.engine.objectives import CrossEntropy, Forward, Objective
+from relgraph.engine.runtime import reduced_precision, seed_torch
+from relgraph.engine.world import ALONE, World
 
 
 class Learner:
-    def __init__(self, model: nn.Module, optim: OptimConfig) -> None:
-        self.model = model
-        self.optimizer = torch.optim.SGD(
-            model.parameters(),
-            momentum=optim.momentum,
-            dampening=optim.dampening,
-            nesterov=optim.nesterov and optim.momentum > 0,
-            weight_decay=optim.weight_decay,
-        )
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: OptimConfig,
+        train: TrainConfig,
+        world: World = ALONE,
+        objective: Objective | None = None,
+    ) -> None:
+        """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
+        self.model, self.optim, self.train = model, optim, train
+        self.objective = objective or CrossEntropy(train.label_smoothing)
+        self.device = next(model.parameters()).device
+        if train.channels_last:
+            model.to(memory_format=torch.channels_last)
+        self.optimizer = _optimizer(model, optim)
+        self.ema = MovingAverage(model, optim.ema_decay) if optim.ema_decay else None
+        self.precision = reduced_precision(train.mixed_precision, self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
 
-    def step(self, batch: Batch, rate: float) -> Tensor:
+        self._ddp = None
+        if world.size > 1:
+            self._ddp = DistributedDataParallel(model, broadcast_buffers=False)
+        self._is_settled = self._ddp is None
+        wrapped = model if self._ddp is None else self._ddp
+        self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped
+
+    def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
         """Learn from one batch. The loss stays on the device, so the host need not wait."""
+        if not self._is_settled:
+            self._settle_buckets(batch)
+        seed_torch(seed, self.device)
+        loss = self._compute_gradients(batch)
+        if self.optim.clip_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.optim.clip_grad_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
-        loss = F.cross_entropy(self.model(batch.images), batch.labels)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        if self.ema:
+            self.ema.update()
+        return loss
+
+    def loss(self, batch: Batch) -> Tensor:
+        if self.train.channels_last:
+            batch = batch._replace(images=batch.images.to(memory_format=torch.channels_last))
+        with torch.autocast(self.device.type, self.precision) if self.precision else nullcontext():
+            return self.objective(self._forward, batch)
+
+    def _compute_gradients(self, batch: Batch) -> Tensor:
         self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
-        return loss.detach()
+        count = self.train.accumulate
+        losses: list[Tensor] = []
+        for piece in map(Batch, batch.images.chunk(count), batch.labels.chunk(count)):
+            is_last = len(losses) + 1 == count
+            with nullcontext() if self._ddp is None or is_last else self._ddp.no_sync():
+                loss = self.loss(piece) / count
+                self.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
+
+    def _settle_buckets(self, batch: Batch) -> None:
+        """DDP regroups its gradients after one pass, which changes how ranks' sums are rounded.
+
+        A pass that is thrown away makes the first step after resuming like any other.
+        """
+        before = [buffer.clone() for buffer in self.model.buffers()]
+        self._compute_gradients(batch)
+        for buffer, values in zip(self.model.buffers(), before, strict=True):
+            buffer.copy_(values)
+        self._is_settled = True
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([p.isfinite().all() for p in self.model.parameters()]).all().cpu())
+
+    def weights(self) -> dict[str, Any]:
+        averaged = {"ema": self.ema.model.state_dict()} if self.ema else {}
+        return {"model": self.model.state_dict(), **averaged}
 
     def state_dict(self) -> dict[str, Any]:
         """The optimiser's state goes by parameter name, without the settings of its kernels."""
-        state = self.optimizer.state
-        named = self.model.named_parameters()
+        state, named = self.optimizer.state, self.model.named_parameters()
         return {
-            "model": dict(self.model.state_dict()),
-            "optimizer": {name: dict(state[p]) for name, p in named if p in state},
+            **self.weights(),
+            "optimizer": {name: state[p] for name, p in named if p in state},
+            "scaler": self.scaler.state_dict(),
+            "ema_updates": self.ema.updates if self.ema else 0,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -45,3 +110,21 @@ class Learner:
         names = [name for name, _ in self.model.named_parameters()]
         by_index = {names.index(name): values for name, values in state["optimizer"].items()}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": by_index})
+        if state["scaler"]:  # Empty if the run began on hardware that needs none.
+            self.scaler.load_state_dict(state["scaler"])
+        if self.ema:
+            self.ema.model.load_state_dict(state["ema"])
+            self.ema.updates = state["ema_updates"]
+
+
+def _optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimizer:
+    if optim.optimizer == "adamw":
+        betas = (optim.beta1, optim.beta2)
+        return torch.optim.AdamW(model.parameters(), betas=betas, weight_decay=optim.weight_decay)
+    return torch.optim.SGD(
+        model.parameters(),
+        momentum=optim.momentum,
+        dampening=optim.dampening,
+        nesterov=optim.nesterov and optim.momentum > 0,
+        weight_decay=optim.weight_decay,
+    )

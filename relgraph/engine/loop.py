@@ -13,8 +13,8 @@ from torch import Tensor
 from relgraph.config.schema import OptimConfig
 from relgraph.data.batches import TrainBatches
 from relgraph.engine.learner import Learner
-from relgraph.engine.runtime import seed_torch
 from relgraph.engine.schedule import learning_rate
+from relgraph.engine.world import World
 from relgraph.seeding import keyed_seed
 
 Record = dict[str, Any]
@@ -67,10 +67,13 @@ class Periods:
     log_steps: int
     eval_epochs: int
     save_epochs: int
+    save_seconds: float
 
 
 @dataclass
 class Loop:
+    """Every rank runs it in step with the others."""
+
     learner: Learner
     batches: TrainBatches
     seed: int
@@ -79,47 +82,62 @@ class Loop:
     evaluate: Callable[[int], dict[str, float]]
     """Scores the learner after so many epochs."""
     save: Callable[[Progress], None]
+    wants_pause: Callable[[Progress], bool]
+    """Asked at every step boundary. One rank's wish is enough."""
     sinks: Sequence[Sink]
     progress: Progress
+    world: World
+    _last_saved: float = field(init=False, default_factory=time.monotonic)
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Train to the last epoch, or save and pause. Returns whether the run is complete."""
         for sink in self.sinks:
             sink.on_start(self.progress)
         if not self.progress.history:
             self._close_epoch({"epoch": 0, "train_seconds": 0.0, "train_loss": None, "lr": None})
         while (epoch := self.progress.epochs_done) < self.optim.max_epoch:
-            rate = learning_rate(self.optim, epoch)
-            self._train(epoch, rate)
+            if self._must_pause() or not self._train(epoch):
+                self._save()
+                return False
             self._close_epoch(
                 {
                     "epoch": epoch + 1,
                     "train_seconds": self.progress.seconds,
                     "train_loss": statistics.fmean(self.progress.losses),
-                    "lr": rate,
+                    "lr": learning_rate(self.optim, epoch),
                 }
             )
             if self._is_due(epoch + 1, self.periods.save_epochs):
-                self.save(self.progress)
+                self._save()
+        return True
 
-    def _train(self, epoch: int, rate: float) -> None:
+    def _train(self, epoch: int) -> bool:
+        """Take the epoch's remaining steps. Returns False if it paused."""
         self.learner.model.train()
-        first_step = len(self.progress.losses)
+        first_step, steps = len(self.progress.losses), len(self.batches)
         started = time.perf_counter() - self.progress.seconds
         unread: list[Tensor] = []
         for step, batch in enumerate(self.batches.epoch(self.seed, epoch, first_step), first_step):
-            seed_torch(keyed_seed(self.seed, "dropout", epoch, step), self.batches.device)
-            unread.append(self.learner.step(batch, rate))
-            if len(unread) == self.periods.log_steps or step + 1 == len(self.batches):
+            rate = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
+            seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
+            unread.append(self.learner.step(batch, rate, seed))
+            pause = self._must_pause()
+            if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
                 self._read_losses(unread)
                 self.progress.seconds = time.perf_counter() - started
                 for sink in self.sinks:
                     sink.on_steps(self.progress)
+                if pause:
+                    return False
+                if self.world.any(time.monotonic() - self._last_saved > self.periods.save_seconds):
+                    self._save()
+        return True
 
     def _read_losses(self, unread: list[Tensor]) -> None:
         """The only point in an epoch at which the host waits for the device."""
-        for loss in torch.stack(unread).cpu().tolist():
+        for loss in (self.world.sum(torch.stack(unread).cpu()) / self.world.size).tolist():
             if not math.isfinite(loss):
-                raise Diverged(self.progress.steps_done(len(self.batches)) + 1)
+                raise Diverged(self._steps_done() + 1)
             self.progress.losses.append(loss)
         unread.clear()
 
@@ -127,12 +145,24 @@ class Loop:
         if self._is_due(record["epoch"], self.periods.eval_epochs):
             scores = self.evaluate(record["epoch"])
             if not all(map(math.isfinite, scores.values())):
-                raise Diverged(self.progress.steps_done(len(self.batches)))
+                raise Diverged(self._steps_done())
             record |= scores
         self.progress.history.append({**record, "time": time.time()})
         self.progress.losses, self.progress.seconds = [], 0.0
         for sink in self.sinks:
             sink.on_epoch(self.progress)
+
+    def _save(self) -> None:
+        if not self.learner.is_finite():  # Such weights must not displace a good checkpoint.
+            raise Diverged(self._steps_done())
+        self.save(self.progress)
+        self._last_saved = time.monotonic()
+
+    def _must_pause(self) -> bool:
+        return self.world.any(self.wants_pause(self.progress))
+
+    def _steps_done(self) -> int:
+        return self.progress.steps_done(len(self.batches))
 
     def _is_due(self, epoch: int, period: int) -> bool:
         return epoch % period == 0 or epoch == self.optim.max_epoch

@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.data.batches import Batch
+from relgraph.engine.world import ALONE, World
 
 
 @torch.no_grad()
-def update_norm_statistics(model: nn.Module, batches: Iterable[Batch]) -> None:
-    """Give every norm the mean and variance of its inputs over batches of one size.
+def update_norm_statistics(
+    model: nn.Module, batches: Iterable[Batch], world: World = ALONE
+) -> None:
+    """Give every norm the mean and variance of its inputs over all ranks' equal batches.
 
     Norms use each batch's own statistics meanwhile, as in training; dropout is off.
     """
@@ -38,7 +41,7 @@ def update_norm_statistics(model: nn.Module, batches: Iterable[Batch]) -> None:
             model(batch.images)
 
     for observed, seen in moments.items():
-        variances, means = torch.stack(seen).unbind(dim=1)
+        variances, means = world.gather(torch.stack(seen).cpu()).unbind(dim=1)
         count = len(means) * values_per_batch[observed]
         variance = variances.mean(dim=0) + means.var(dim=0, correction=0)
         observed.get_buffer("running_mean").copy_(means.mean(dim=0))

@@ -31,6 +31,21 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
+def reduced_precision(setting: str, device: torch.device) -> torch.dtype | None:
+    """The type that `TRAIN.MIXED_PRECISION` means on this device; None is full precision."""
+    if setting != "true":
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setting)
+    if device.type == "cpu":  # Emulated bf16 is far slower than fp32.
+        return torch.bfloat16 if {"avx512_bf16", "amx_bf16", "bf16"} & _cpu_flags() else None
+    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if is_native else torch.float16
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type in ("cuda", "mps"):
+        torch.accelerator.synchronize(device)
+
+
 def seed_torch(seed: int, device: torch.device) -> None:
     """Modules such as dropout draw from torch's own generator, so each step keys that anew."""
     if device.type == "cuda":
@@ -57,17 +72,25 @@ def borrowed_torch(device: torch.device, cudnn_benchmark: bool) -> Iterator[None
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    cpu_info = Path("/proc/cpuinfo")
-    for line in cpu_info.read_text().splitlines() if cpu_info.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
-def hardware(device: torch.device) -> dict[str, Any]:
+def _cpu_flags() -> set[str]:
+    return set((_cpu_info("flags") or _cpu_info("Features")).split())
+
+
+def _cpu_info(field: str) -> str:
+    """What Linux says of the processor; nothing on other systems."""
+    file = Path("/proc/cpuinfo")
+    lines = file.read_text().splitlines() if file.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+
+
+def hardware(device: torch.device, ranks: int = 1) -> dict[str, Any]:
     return {
         "device": device.type,
         "device_name": device_name(device),
+        "ranks": ranks,
         "threads": torch.get_num_threads(),
         "platform": platform.platform(),
     }

@@ -1,11 +1,16 @@
-"""Sinks that keep a run's metrics in files."""
+"""Sinks that keep a run's metrics and its best weights, or hand them to the user."""
 
 import json
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from relgraph.engine.checkpoints import Checkpoints, DamagedCheckpoint
+from relgraph.engine.learner import Learner
 from relgraph.engine.loop import Progress, Record, Sink, evaluations
 from relgraph.files import write_text
+
+log = logging.getLogger(__name__)
 
 
 class MetricsFile(Sink):
@@ -31,7 +36,14 @@ class TensorBoard(Sink):
 
     TAGS: Mapping[str, Mapping[str, str]] = {
         "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
-        "eval": {"test_loss": "loss", "top1_err": "top1_err", "top5_err": "top5_err"},
+        "eval": {
+            "test_loss": "loss",
+            **{
+                f"{prefix}top{k}_err": f"{prefix}top{k}_err"
+                for prefix in ("", "ema_", "val_", "ema_val_")
+                for k in (1, 5)
+            },
+        },
     }
 
     def __init__(self, folder: Path, constants: Mapping[str, float]) -> None:
@@ -58,8 +70,43 @@ class TensorBoard(Sink):
     def _write(self, history: Sequence[Record]) -> None:
         for name, writer in self.writers.items():
             for record in history:
-                scalars = {tag: record.get(field) for field, tag in self.TAGS[name].items()}
-                if scalars["loss"] is not None:
+                scalars = {tag: record[f] for f, tag in self.TAGS[name].items() if f in record}
+                if scalars.get("loss") is not None:
                     for tag, value in {**scalars, **self.constants}.items():
                         writer.add_scalar(tag, value, record["epoch"], walltime=record["time"])
             writer.flush()
+
+
+class BestWeights(Sink):
+    """Saves the weights of the evaluation with the lowest `measure`."""
+
+    def __init__(self, checkpoints: Checkpoints, learner: Learner, measure: str) -> None:
+        self.checkpoints, self.learner, self.measure = checkpoints, learner, measure
+        self.record: Record | None = None
+
+    def on_start(self, progress: Progress) -> None:
+        path = self.checkpoints.folder.best_checkpoint
+        if progress.history and path.exists():
+            try:
+                self.record = self.checkpoints.read(path)["record"]
+            except DamagedCheckpoint as error:
+                log.warning("%s; the best is now chosen among the remaining epochs", error)
+
+    def on_epoch(self, progress: Progress) -> None:
+        for record in evaluations(progress.history[-1:]):
+            if self.record is None or record[self.measure] < self.record[self.measure]:
+                self.record = record
+                self.checkpoints.save_best({**self.learner.weights(), "record": record})
+
+
+class CallbackSink(Sink):
+    """Hands each new evaluation to a function, which may ask for a pause."""
+
+    def __init__(self, callback: Callable[[Record], object] | None, seed: int) -> None:
+        self.callback, self.seed = callback, seed
+        self.wants_pause = False
+
+    def on_epoch(self, progress: Progress) -> None:
+        for record in evaluations(progress.history[-1:]):
+            if self.callback and self.callback({**record, "train_seed": self.seed}):
+                self.wants_pause = True

@@ -41,6 +41,16 @@ class WiredLayer(nn.Module):
         dense.index_copy_(0, self.connections, self.live)
         return dense.view(self.outputs, self.inputs, *self.kernel)
 
+    def as_stock(self) -> nn.Linear | nn.Conv2d:
+        """torch's own layer, with the same weights."""
+        with torch.device("meta"):
+            layer = self._empty_stock()
+        layer.weight, layer.bias = nn.Parameter(self.weight.detach()), self.bias
+        return layer
+
+    def _empty_stock(self) -> nn.Linear | nn.Conv2d:
+        raise NotImplementedError
+
     def extra_repr(self) -> str:
         share = len(self.live) / (self.inputs * self.outputs)
         return f"{self.inputs}, {self.outputs}, live={share:.1%}"
@@ -52,6 +62,9 @@ class WiredLinear(WiredLayer):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight, self.bias)
+
+    def _empty_stock(self) -> nn.Linear:
+        return nn.Linear(self.inputs, self.outputs)
 
 
 class WiredConv(WiredLayer):
@@ -69,6 +82,10 @@ class WiredConv(WiredLayer):
 
     def forward(self, maps: Tensor) -> Tensor:
         return F.conv2d(maps, self.weight, self.bias, self.stride, self.kernel[0] // 2)
+
+    def _empty_stock(self) -> nn.Conv2d:
+        side = self.kernel[0]
+        return nn.Conv2d(self.inputs, self.outputs, side, self.stride, side // 2)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.stride}"

@@ -98,6 +98,14 @@ def describe_results(results: Sequence[Result]) -> str:
         )
         seeds = f"{len(finished)} seeds" if len(finished) > 1 else "1 seed, so no deviation"
         lines.append(f"top-1 error {top1}, top-5 error {top5} ({seeds})")
+        for prefix, what in (
+            ("ema_", "with averaged weights"),
+            ("val_", "on the validation images"),
+        ):
+            if f"{prefix}top1_err" in finished[0].record:
+                lines.append(
+                    f"{what}: {_spread([r.record[f'{prefix}top1_err'] for r in finished])}"
+                )
     return "\n".join(lines)
 
 

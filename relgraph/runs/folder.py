@@ -1,9 +1,12 @@
 """The folder of one run: one graph and one training seed."""
 
+import glob
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from relgraph.errors import InputError
 from relgraph.files import replacing, write_text
 from relgraph.graphs.types import reads_file
 from relgraph.runs.fit import Fit
-from relgraph.runs.identity import differences, settings_of
+from relgraph.runs.identity import RunSpec, differences
 from relgraph.runs.records import Result, read_record, write_record
 
 _CONFIG_HEADER = """\
@@ -70,8 +73,28 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def best_checkpoint(self) -> Path:
+        return self.checkpoints / "best.pt"
+
+    @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
+
+    @classmethod
+    def find(cls, path: str | Path) -> "RunFolder":
+        """The run at this path, or the only one below it."""
+        path = Path(path).expanduser()
+        below = (path.glob("*/" * depth + "run.json") for depth in range(4))
+        found = sorted(manifest.parent for manifest in islice(chain.from_iterable(below), 2))
+        if not found:
+            raise InputError(f"{path} holds no run; give a folder with a run.json")
+        if len(found) > 1:
+            raise InputError(f"{path} holds several runs; name one, such as {found[0]}")
+        return cls(found[0])
+
+    def step_checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.checkpoints.glob("step-*.pt"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -85,21 +108,23 @@ class RunFolder:
                 f"another process is running {self.path}; wait for it, or stop it"
             ) from None
         try:
+            for partial in self.path.rglob(".*.partial"):  # What a kill during a write left.
+                partial.unlink()
             yield
         finally:
             lock.release()
 
-    def check_belongs_to(self, fit: Fit, seed: int, dataset: Dataset) -> None:
+    def check_belongs_to(self, run: RunSpec, dataset: Dataset) -> None:
         """Refuse a folder that holds another run than this one."""
         if not self.manifest.exists():
             if self.result.exists() or self.checkpoints.exists():
                 raise InputError(f"{self.manifest} is missing; restore it, or move the folder away")
             return
-        stored = read_record(self.manifest)
+        stored = self.read_manifest()
         remedy = "it is left as it is; set another TASK or OUT_DIR"
         different = differences(
             {**stored["settings"], "the seed": stored["train_seed"]},
-            {**settings_of(fit), "the seed": seed},
+            {**run.settings, "the seed": run.seed},
         )
         if different:
             raise InputError(f"{self.path} holds another run ({different}); {remedy}")
@@ -109,16 +134,41 @@ class RunFolder:
                 f"those now in {dataset.origin}; {remedy}"
             )
 
+    def read_manifest(self) -> dict[str, Any]:
+        return read_record(self.manifest, ("settings", "train_seed", "data"))
+
+    def neighbour(self, run: RunSpec) -> str | None:
+        """Words for the latest run of this graph and seed that had other settings, if any."""
+        stem = glob.escape(self.path.parent.name.rpartition("-")[0])
+        others = self.path.parents[1].glob(f"{stem}-????????/{self.path.name}/{self.manifest.name}")
+        latest = max(set(others) - {self.manifest}, key=os.path.getmtime, default=None)
+        if latest is None:
+            return None
+        try:
+            different = differences(
+                RunFolder(latest.parent).read_manifest()["settings"], run.settings
+            )
+        except InputError:
+            return None
+        return (
+            f"this is a new run; {latest.parent} stays as it is ({different}). "
+            "TRAIN.WEIGHTS can start a run from another's weights"
+        )
+
     def finished(self) -> Result | None:
         return Result.read(self.result) if self.result.exists() else None
 
-    def describe(self, fit: Fit, seed: int, data: dict[str, Any]) -> None:
+    def describe(self, run: RunSpec, data: dict[str, Any]) -> None:
         """Write the files that say what the run is."""
+        fit, seed = run.fit, run.seed
+        paths = {"DATA.ROOT": fit.given.data.root, "TRAIN.WEIGHTS": fit.given.train.weights}
         own_values = {
             "RGRAPH.SEED_TRAIN_START": seed,
             "RGRAPH.SEED_TRAIN_END": seed + 1,
             "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
-            "DATA.ROOT": fit.given.data.root and str(Path(fit.given.data.root).absolute()),
+            **{name: str(Path(path).absolute()) for name, path in paths.items() if path},
+            "TRAIN.STOP_AFTER_EPOCHS": 0,
+            "TRAIN.STOP_AFTER_MINUTES": 0.0,
         }
         if fit.graphs and reads_file(fit.given.rgraph.message_type):
             own_values["RGRAPH.FILE"] = self._keep_graph_file(fit.given.rgraph.file)
@@ -128,8 +178,7 @@ class RunFolder:
             for g in fit.graphs
         ]
         write_record(self.graphs, {"graphs": graphs})
-        manifest = {"settings": settings_of(fit), "train_seed": seed, "data": data}
-        write_record(self.manifest, manifest)
+        write_record(self.manifest, {**run.identity, "data": data})
         if fit.given.rgraph.save_graph:
             self._export_graphs(fit)
 

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,16 @@ from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
 from relgraph.runs.fit import Fit, graph_name
 
-# These sections matter only through the model, the graphs and the budget that come out of them.
-_SETTLED_SECTIONS = ("MODEL.", "RGRAPH.", "MATCH.", "FITTED.", "EFFICIENT_NET.", "TRAIN.AUTO_MATCH")
+# These matter only through the model, graphs, budget and weights that come out of them.
+_SETTLED = (
+    "MODEL.",
+    "RGRAPH.",
+    "MATCH.",
+    "FITTED.",
+    "EFFICIENT_NET.",
+    "TRAIN.AUTO_MATCH",
+    "TRAIN.WEIGHTS",
+)
 
 
 def settings_of(fit: Fit) -> dict[str, Any]:
@@ -27,7 +37,7 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         name: value
         for name, value in values.items()
         if KEYS[name].rules.scientific
-        and (name.startswith(model_keys) or not name.startswith(_SETTLED_SECTIONS))
+        and (name.startswith(model_keys) or not name.startswith(_SETTLED))
         and value != KEYS[name].default
     }
     settings |= {
@@ -70,11 +80,30 @@ def task_name(fit: Fit) -> str:
     return config.task or f"{data}-{fit.model.family}"
 
 
-def run_path(fit: Fit, seed: int) -> Path:
-    """`OUT_DIR/task/graph-digest/seed1`. The names are for people; the digest keeps runs apart."""
-    digest = hashlib.sha256(json.dumps(settings_of(fit)).encode()).hexdigest()[:8]
-    model = f"{_folder_name(graph_name(fit))}-{digest}"
-    return Path(fit.given.out_dir, _folder_name(task_name(fit)), model, f"seed{seed}")
+@dataclass(frozen=True)
+class RunSpec:
+    """One fitted model with one training seed."""
+
+    fit: Fit
+    seed: int
+    weights_digest: str = ""
+    """Stands for `TRAIN.WEIGHTS`, whose path says nothing of what it holds."""
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        weights = {"TRAIN.WEIGHTS": self.weights_digest} if self.weights_digest else {}
+        return settings_of(self.fit) | weights
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"settings": self.settings, "train_seed": self.seed}
+
+    @property
+    def path(self) -> Path:
+        """`OUT_DIR/task/graph-digest/seed1`. The names are for people; the digest parts runs."""
+        digest = hashlib.sha256(json.dumps(self.settings).encode()).hexdigest()[:8]
+        task, graph = (_folder_name(name) for name in (task_name(self.fit), graph_name(self.fit)))
+        return Path(self.fit.given.out_dir, task, f"{graph}-{digest}", f"seed{self.seed}")
 
 
 def _folder_name(name: str) -> str:

@@ -10,29 +10,30 @@ from relgraph.files import read_text, write_text
 
 FORMAT_VERSION = 1
 MAX_MEGABYTES = 256
+_RESULT_FIELDS = ("status", "train_seed", "top1_err", "top5_err")
 
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. Errors are percentages at the last epoch, and None if it diverged."""
+    """How a run ended. Errors are percentages at the last evaluation, and None if it diverged."""
 
     folder: Path
     status: str
-    """`finished` or `diverged`."""
+    """`finished`, `diverged`, or `paused` for a run that the same command will continue."""
     train_seed: int
     top1_err: float | None
     top5_err: float | None
     record: dict[str, Any] = field(repr=False)
-    """All of `result.json`."""
+    """All of `result.json`, which a paused run does not have yet."""
+
+    @classmethod
+    def of(cls, folder: Path, record: dict[str, Any]) -> "Result":
+        status, seed, top1_err, top5_err = (record[name] for name in _RESULT_FIELDS)
+        return cls(folder, status, seed, top1_err, top5_err, record)
 
     @classmethod
     def read(cls, path: Path) -> "Result":
-        record = read_record(path)
-        names = ("status", "train_seed", "top1_err", "top5_err")
-        if missing := [name for name in names if name not in record]:
-            raise InputError(f"{path} is damaged: it has no {missing[0]}")
-        status, seed, top1_err, top5_err = (record[name] for name in names)
-        return cls(path.parent, status, seed, top1_err, top5_err, record)
+        return cls.of(path.parent, read_record(path, _RESULT_FIELDS))
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -42,12 +43,15 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
     try:
         record = json.loads(read_text(path, MAX_MEGABYTES))
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    return checked_format(record, path)
+    checked = checked_format(record, path)
+    if missing := [name for name in required if name not in checked]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]}")
+    return checked
 
 
 def checked_format(record: Any, path: Path) -> dict[str, Any]:

@@ -1,140 +1,122 @@
-"""Assembles the engine for one run, and writes what the run leaves behind."""
+"""Assembles the engine for one run."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
 from typing import Any
 
 from relgraph.data.loading import Data
 from relgraph.datasets.dataset import Dataset
-from relgraph.engine.checkpoints import Checkpoints
-from relgraph.engine.console import Console
-from relgraph.engine.evaluation import Scores, evaluate
+from relgraph.engine.evaluation import evaluate
+from relgraph.engine.initial_weights import InitialWeights
 from relgraph.engine.learner import Learner
-from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
+from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Record, Sink, evaluations
 from relgraph.engine.precise_bn import update_norm_statistics
-from relgraph.engine.runtime import hardware, versions
-from relgraph.engine.sinks import MetricsFile, TensorBoard
-from relgraph.errors import InputError
+from relgraph.engine.sinks import CallbackSink
+from relgraph.engine.world import World
 from relgraph.nn.build import build_model
-from relgraph.runs.describe import describe_fit, graph_measures
-from relgraph.runs.fit import Fit, fit_record
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import settings_of, task_name
-from relgraph.runs.records import Result, write_record
+from relgraph.runs.identity import RunSpec
+from relgraph.runs.records import Result
+from relgraph.workflows.recorder import Recorder
 
 
 class Run:
-    """One seed of a fitted model, in a folder that the caller has locked."""
+    """One seed of a fitted model, on every rank, in a folder that the caller has locked."""
 
     def __init__(
-        self, fit: Fit, seed: int, folder: RunFolder, dataset: Dataset, data: Data
+        self,
+        spec: RunSpec,
+        dataset: Dataset,
+        data: Data,
+        weights: InitialWeights | None,
+        world: World,
     ) -> None:
-        self.fit, self.seed, self.folder, self.dataset, self.data = fit, seed, folder, dataset, data
-        self.config = config = fit.config
-        self.device = data.train.device
-        self.learner = Learner(build_model(fit, seed).to(self.device), config.optim)
-        self.checkpoints = Checkpoints(
-            folder.checkpoints, {"settings": settings_of(fit), "train_seed": seed}
-        )
-        quiet = config.log_dest == "file"
-        self.console = Console(
-            folder.log, f"seed {seed}", config.optim.max_epoch, len(data.train), quiet
-        )
+        self.spec, self.data, self.world = spec, data, world
+        self.config = config = spec.fit.config
+        model = build_model(spec.fit, spec.seed)
+        if weights:
+            model.load_state_dict(weights.state, strict=False)
+        self.learner = Learner(model.to(data.train.device), config.optim, config.train, world)
+        self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
 
-    def train(self) -> Result:
-        progress = self._resume()
-        self._introduce(progress)
-        config = self.config
-        periods = Periods(
-            config.log_period, config.train.eval_period, config.train.checkpoint_period
-        )
+    def train(
+        self, callback: Callable[[Record], object] | None, out_of_time: Callable[[], bool]
+    ) -> Result:
+        progress, train = self._resume(), self.config.train
+        last_epoch = progress.epochs_done + (train.stop_after_epochs or float("inf"))
+        user = CallbackSink(callback, self.spec.seed)
+
+        def wants_pause(progress: Progress) -> bool:
+            return user.wants_pause or progress.epochs_done >= last_epoch or out_of_time()
+
         with ExitStack() as stack:
-            sinks = self._sinks()
+            sinks = [*self.recorder.sinks(), user] if self.world.is_main else []
             for sink in sinks:
                 stack.callback(sink.close)
-            loop = Loop(
-                learner=self.learner,
-                batches=self.data.train,
-                seed=self.seed,
-                optim=config.optim,
-                periods=periods,
-                evaluate=self._evaluate,
-                save=self._save,
-                sinks=sinks,
-                progress=progress,
-            )
-            try:
-                loop.run()
-                outcome = {"status": "finished", **evaluations(progress.history)[-1]}
-            except Diverged as diverged:
-                self.console.say(f"diverged: {diverged}; try a lower OPTIM.BASE_LR")
-                outcome = {
-                    "status": "diverged",
-                    "diverged_step": diverged.step,
-                    "epoch": progress.epochs_done,
-                    **dict.fromkeys(Scores._fields),
-                }
-        return self._conclude(outcome, progress)
+            outcome = self._outcome(self._loop(progress, sinks, wants_pause))
+        return self.world.on_main(lambda: self.recorder.conclude(outcome, progress))
 
     def _resume(self) -> Progress:
-        if self.checkpoints.files() and not self.config.train.auto_resume:
-            raise InputError(
-                f"{self.folder.path} holds an unfinished run and TRAIN.AUTO_RESUME is false; "
-                "set it true to go on, or delete the folder to start over"
-            )
-        state = self.checkpoints.latest()
+        state = self.world.on_main(self.recorder.begin)
         if state is None:
             return Progress()
         self.learner.load_state_dict(state)
         return Progress(**state["progress"])
 
-    def _introduce(self, progress: Progress) -> None:
-        dataset, machine = self.dataset, hardware(self.device)
-        data_record = {
-            "origin": dataset.origin,
-            "digest": dataset.digest,
-            "classes": dataset.classes,
-            **self.data.normalization._asdict(),
-        }
-        self.folder.describe(self.fit, self.seed, data_record)
-        self.console.say(describe_fit(self.fit), aloud=False)
-        self.console.say(
-            f"\nseed {self.seed} on {machine['device']} ({machine['device_name']}): "
-            f"{len(dataset.train):,} training and {len(dataset.test):,} held-out images "
-            f"from {dataset.origin}; augmentation: {self.fit.data.augment}"
+    def _loop(
+        self, progress: Progress, sinks: list[Sink], wants_pause: Callable[[Progress], bool]
+    ) -> Loop:
+        train = self.config.train
+        return Loop(
+            learner=self.learner,
+            batches=self.data.train,
+            seed=self.spec.seed,
+            optim=self.config.optim,
+            periods=Periods(
+                log_steps=self.config.log_period,
+                eval_epochs=train.eval_period,
+                save_epochs=train.checkpoint_period,
+                save_seconds=60 * train.checkpoint_minutes,
+            ),
+            evaluate=self._evaluate,
+            save=lambda progress: self.world.on_main(lambda: self.recorder.save(progress)),
+            wants_pause=wants_pause,
+            sinks=sinks,
+            progress=progress,
+            world=self.world,
         )
-        if progress.history:
-            self.console.say(f"resuming after epoch {progress.epochs_done}")
 
-    def _sinks(self) -> list[Sink]:
-        sinks = [MetricsFile(self.folder.metrics), self.console]
-        if self.config.tensorboard:
-            costs = {"flops": self.fit.flops, "params": self.fit.params}
-            sinks.append(TensorBoard(self.folder.tensorboard, costs))
-        return sinks
+    @staticmethod
+    def _outcome(loop: Loop) -> dict[str, Any]:
+        try:
+            status = "finished" if loop.run() else "paused"
+        except Diverged as diverged:
+            return {
+                "status": "diverged",
+                "diverged_step": diverged.step,
+                "epoch": loop.progress.epochs_done,
+                **dict.fromkeys(("top1_err", "top5_err", "test_loss")),
+            }
+        return {"status": status, **evaluations(loop.progress.history)[-1]}
 
     def _evaluate(self, epoch: int) -> dict[str, float]:
-        model, bn = self.learner.model, self.config.bn
-        if bn.use_precise_stats:
-            sample = self.data.train.sample(self.seed, epoch, bn.num_samples_precise)
-            update_norm_statistics(model, sample)
-        return evaluate(model, self.data.test)._asdict()
-
-    def _save(self, progress: Progress) -> None:
-        state = {**self.learner.state_dict(), "progress": asdict(progress)}
-        self.checkpoints.save(progress.steps_done(len(self.data.train)), state)
-
-    def _conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
-        record = {
-            **outcome,
-            "task": task_name(self.fit),
-            "train_seed": self.seed,
-            **fit_record(self.fit),
-            **graph_measures(self.fit),
-            "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
-            "versions": versions(),
-            "hardware": hardware(self.device),
-        }
-        write_record(self.folder.result, record)
-        self.checkpoints.keep_latest(1)
-        return Result.read(self.folder.result)
+        """The averaged model gets norm statistics of its own."""
+        bn, ema = self.config.bn, self.learner.ema
+        record: dict[str, float] = {}
+        for prefix, model in {
+            "": self.learner.model,
+            **({"ema_": ema.model} if ema else {}),
+        }.items():
+            if bn.use_precise_stats:
+                sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
+                update_norm_statistics(model, sample, self.world)
+            else:
+                self.world.copy_main_statistics(model)
+            scores = evaluate(model, self.data.test, self.world)
+            names = ("top1_err", "top5_err", "test_loss")
+            record |= {prefix + name: getattr(scores, name) for name in names}
+            record["test_images"] = scores.images
+            if self.data.validation:
+                scores = evaluate(model, self.data.validation, self.world)
+                names = ("val_top1_err", "val_top5_err", "val_loss")
+                record |= {prefix + name: v for name, v in zip(names, scores, strict=False)}
+        return record

@@ -1,67 +1,43 @@
 """The main job: train a fitted model with each seed of its config."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from relgraph.config.schema import Config
-from relgraph.data.loading import Data, load_data, read_dataset
-from relgraph.engine.runtime import borrowed_torch, pick_device
-from relgraph.errors import InputError
-from relgraph.nn.audit import audit
-from relgraph.runs.describe import describe_fit, describe_results
+from relgraph.engine.runtime import pick_device
+from relgraph.engine.world import ALONE
 from relgraph.runs.fit import Fit
 from relgraph.runs.fitter import fit as fit_config
-from relgraph.runs.folder import RunFolder, check_writable
-from relgraph.runs.identity import run_path
+from relgraph.runs.folder import check_writable
 from relgraph.runs.records import Result
-from relgraph.workflows.run import Run
+from relgraph.workflows import ranks
+from relgraph.workflows.job import Job
+from relgraph.workflows.spawn import run_ranks
+
+Callback = Callable[[dict[str, Any]], object]
 
 
-def train(config_or_fit: Config | Fit) -> list[Result]:
+def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list[Result]:
     """Train each seed in a folder of its own, fitting first if given a config.
 
-    A finished run is not repeated, and an unfinished one goes on from its checkpoint.
+    A finished run is not repeated, and an unfinished one goes on from its checkpoint. `callback`
+    is given each new evaluation, with its `train_seed`; if it returns true, that run pauses.
     """
     fit = config_or_fit if isinstance(config_or_fit, Fit) else fit_config(config_or_fit)
-    job = _Job(fit)
-    job.say(describe_fit(fit))
-    if fit.given.online_flops:
-        job.say(audit(fit))
-    results = [job.result_of(seed) for seed in job.folders]
-    job.say(f"\n{describe_results(results)}\nruns are in {results[0].folder.parent}")
-    return results
+    config = fit.given
+    place = ranks.launched_place(config.num_gpus)
+    ranks.check_batch_splits(config, place.size if place else max(1, config.num_gpus))
+    if place:
+        return _train_as_rank(fit, place, callback)
+    check_writable(config.out_dir)
+    if config.num_gpus > 1:
+        ranks.check_local_ranks(config, config.num_gpus)
+        answer = callback or (lambda record: False)
+        return run_ranks(partial(_train_as_rank, fit), config.num_gpus, answer)
+    return Job(fit, ALONE, pick_device(config.device)).train(callback)
 
 
-class _Job:
-    """What the seeds share. Making it checks all input, before anything is written."""
-
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.config = fit, fit.config
-        if self.config.num_gpus > 1:
-            raise InputError(
-                f"NUM_GPUS is {self.config.num_gpus}, but a run trains on one device; set "
-                "NUM_GPUS 1 (TRAIN.BATCH_SIZE stays the size of the whole batch)"
-            )
-        check_writable(self.config.out_dir)
-        self.device = pick_device(self.config.device)
-        self.dataset = read_dataset(self.config, fit.data)
-        seeds = range(self.config.rgraph.seed_train_start, self.config.rgraph.seed_train_end)
-        self.folders = {seed: RunFolder(run_path(fit, seed)) for seed in seeds}
-        for seed, folder in self.folders.items():
-            folder.check_belongs_to(fit, seed, self.dataset)
-
-    @cached_property
-    def data(self) -> Data:
-        return load_data(self.config, self.fit.data, self.dataset, self.device)
-
-    def result_of(self, seed: int) -> Result:
-        folder = self.folders[seed]
-        if result := folder.finished():
-            self.say(f"\nseed {seed} has {result.status} already: {folder.path}")
-            return result
-        data = self.data
-        with folder.locked(), borrowed_torch(self.device, self.config.cudnn.benchmark):
-            return folder.finished() or Run(self.fit, seed, folder, self.dataset, data).train()
-
-    def say(self, text: str) -> None:
-        if self.config.log_dest == "stdout":
-            print(text, flush=True)
+def _train_as_rank(fit: Fit, place: ranks.Place, callback: Callback | None) -> list[Result]:
+    with ranks.joined(place, fit.given) as (world, device):
+        return Job(fit, world, device).train(callback)

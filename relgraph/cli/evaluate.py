@@ -1,0 +1,49 @@
+"""Score a saved run on its held-out images."""
+
+import argparse
+import json
+
+from relgraph.cli.options import accept_overrides, accept_run, output_path
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    accept_run(parser)
+    accept_overrides(parser)
+    parser.epilog = "KEY VALUE pairs choose other data or another size, as in TRAIN.IM_SIZE 288"
+    parser.add_argument("--per-class", action="store_true", help="add a table of the classes")
+    parser.add_argument("--features", metavar="FILE", help="write features and logits to an .npz")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    out = arguments.features and output_path(arguments.features, (".npz",))
+
+    from relgraph.runs.describe import aligned
+    from relgraph.workflows.evaluate import evaluate_run
+
+    evaluation = evaluate_run(
+        arguments.run_dir,
+        arguments.overrides,
+        weights=arguments.weights,
+        ema=arguments.ema,
+        features=bool(out),
+    )
+    if out:
+        evaluation.save(out)
+    summary = evaluation.summary()
+    if arguments.json:
+        print(json.dumps(summary))
+        return
+    shown = [*(summary["per_class"].items() if arguments.per_class else ()), ("all", summary)]
+    rows = [
+        (
+            name,
+            s["images"],
+            f"{s['top1_err']:.2f}%",
+            f"{s['top5_err']:.2f}%",
+            f"{s['test_loss']:.4f}",
+        )
+        for name, s in shown
+    ]
+    print(aligned([("class", "images", "top-1 error", "top-5 error", "loss"), *rows]))

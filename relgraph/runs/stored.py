@@ -1,0 +1,61 @@
+"""A run as its folder records it. Opening one needs neither its data nor a new fit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relgraph.arch.cost import layers_of, price
+from relgraph.arch.plan import Shape
+from relgraph.config.loading import load_config
+from relgraph.datasets.dataset import Normalization
+from relgraph.errors import InputError
+from relgraph.graphs.graph import Graph
+from relgraph.graphs.wiring import Wiring
+from relgraph.runs.budget import Budget
+from relgraph.runs.fit import Fit
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import RunSpec, differences
+from relgraph.runs.records import read_record
+from relgraph.runs.specs import DataSpec, model_spec, starting_spec
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    fit: Fit
+    identity: dict[str, Any]
+    classes: tuple[str, ...]
+    normalization: Normalization
+    data_digest: str
+
+
+def open_run(path: str | Path) -> StoredRun:
+    folder = RunFolder.find(path)
+    manifest = folder.read_manifest()
+    settings, data = manifest["settings"], manifest["data"]
+    config = load_config(folder.config)
+    graphs = tuple(Graph.from_edges(**g) for g in read_record(folder.graphs, ("graphs",))["graphs"])
+
+    image = Shape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
+    data_spec = DataSpec(
+        config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"]
+    )
+    model, start = model_spec(config, data_spec), starting_spec(config, data_spec)
+    if model.wired != bool(graphs):
+        raise InputError(
+            f"{folder.config} and {folder.graphs} disagree on whether there is a graph"
+        )
+    cost = price(layers_of(model), [Wiring(graph) for graph in graphs])
+    budget = Budget(settings["budget"], "the run's")
+    fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
+
+    run = RunSpec(fit, manifest["train_seed"], settings.get("TRAIN.WEIGHTS", ""))
+    if different := differences(settings, run.settings):
+        raise InputError(
+            f"the config or graph in {folder.path} was edited after training; against "
+            f"{folder.manifest.name}, {different}. Undo that, and edit a copy instead"
+        )
+    normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
+    return StoredRun(
+        folder, fit, run.identity, tuple(data["classes"]), normalization, data["digest"]
+    )

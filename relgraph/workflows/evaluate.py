@@ -1,0 +1,117 @@
+"""Scores a saved run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relgraph.arch.families import plan_of
+from relgraph.arch.layers import list_layers
+from relgraph.config.loading import load_config
+from relgraph.config.schema import Config
+from relgraph.config.tree import KEYS, flatten
+from relgraph.data.batches import EvalBatches
+from relgraph.data.loading import Loader, read_dataset
+from relgraph.engine.evaluation import Scores, score_images
+from relgraph.engine.runtime import pick_device
+from relgraph.errors import InputError
+from relgraph.files import replacing
+from relgraph.runs.specs import DataSpec
+from relgraph.runs.stored import StoredRun, open_run
+from relgraph.workflows.trained import load_model
+
+log = logging.getLogger(__name__)
+
+_DATA_KEYS = ("TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    classes: tuple[str, ...]
+    labels: Tensor
+    logits: Tensor
+    features: Tensor | None
+    """What the classifier was given."""
+    files: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        """The scores over all images, and for each class that has any."""
+        rows = score_images(self.logits, self.labels).double()
+        by_class = rows.new_zeros(len(self.classes), rows.shape[1]).index_add_(0, self.labels, rows)
+        per_class = {
+            name: Scores.of(totals)._asdict()
+            for name, totals in zip(self.classes, by_class, strict=True)
+            if totals[-1]
+        }
+        return {**Scores.of(rows.sum(dim=0))._asdict(), "per_class": per_class}
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {
+            name: v for name, v in vars(self).items() if v is not None and len(v)
+        }
+        with replacing(path) as file:
+            np.savez(file, **arrays)
+
+
+def evaluate_run(
+    path: str, overrides: Sequence[str], *, weights: str | None, ema: bool, features: bool
+) -> Evaluation:
+    run = open_run(path)
+    config = _overridden(run.fit.given, overrides)
+    spec, device = _data_spec(run, config), pick_device(config.device)
+    model = load_model(run, weights or config.test.weights, ema).to(device)
+    dataset = read_dataset(config, spec, for_training=False)
+    if dataset.classes != run.classes:
+        theirs, ours = next(
+            p for p in zip(dataset.classes, run.classes, strict=True) if p[0] != p[1]
+        )
+        raise InputError(f"{dataset.origin} has the class {theirs} where the run has {ours}")
+    if dataset.digest != run.data_digest:
+        log.warning("the images in %s are not those that the run had", dataset.origin)
+    batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
+    logits, seen = _outputs(model, batches, features)
+    files = dataset.test.images.tolist() if dataset.test.on_disk else []
+    return Evaluation(run.classes, torch.from_numpy(dataset.test.labels), logits, seen, files)
+
+
+def _overridden(stored: Config, overrides: Sequence[str]) -> Config:
+    """The device that trained the run says nothing about this machine."""
+    config = load_config(stored, ["DEVICE", "auto", *overrides])
+    before = flatten(stored)
+    for name, value in flatten(config).items():
+        if value != before[name] and KEYS[name].rules.scientific and name not in _DATA_KEYS:
+            raise InputError(
+                f"{name} cannot change after training; evaluation takes DATA.ROOT, DEVICE, "
+                f"TEST.BATCH_SIZE, TEST.WEIGHTS, {', '.join(_DATA_KEYS)}"
+            )
+    return config
+
+
+def _data_spec(run: StoredRun, config: Config) -> DataSpec:
+    image, size = run.fit.data.image, config.train.im_size
+    if size:
+        image = image._replace(height=size, width=size)
+    try:
+        list_layers(plan_of(run.fit.model), image)
+    except InputError:
+        raise InputError(
+            f"this {config.model.type} cannot take images of {size} pixels; drop TRAIN.IM_SIZE"
+        ) from None
+    return replace(run.fit.data, name=config.train.dataset, image=image)
+
+
+@torch.no_grad()
+def _outputs(
+    model: nn.Module, batches: EvalBatches, features: bool
+) -> tuple[Tensor, Tensor | None]:
+    seen: list[Tensor] = []
+    if features:
+        *_, classifier = (m for m in model.modules() if list(m.parameters(recurse=False)))
+        classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu()))
+    logits = torch.cat([model(batch.images).cpu() for batch in batches])
+    return logits, torch.cat(seen) if seen else None

@@ -1,0 +1,99 @@
+"""The runs of one fitted model, one seed after another."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, partial
+
+import torch
+
+from relgraph.data.loading import Data, Loader, read_dataset
+from relgraph.datasets.sources import SOURCES
+from relgraph.engine.initial_weights import InitialWeights, read_initial_weights
+from relgraph.engine.loop import Record
+from relgraph.engine.runtime import borrowed_torch
+from relgraph.engine.world import World
+from relgraph.nn.audit import audit
+from relgraph.nn.build import build_model
+from relgraph.runs.describe import describe_fit, describe_results
+from relgraph.runs.fit import Fit
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import RunSpec
+from relgraph.runs.records import Result
+from relgraph.workflows.run import Run
+from relgraph.workflows.signals import StopSignals
+
+
+class Job:
+    """What the seeds share. Making it checks all input, before anything is written."""
+
+    def __init__(self, fit: Fit, world: World, device: torch.device) -> None:
+        self.fit, self.world, self.device = fit, world, device
+        self.config = config = fit.config
+        self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
+        if world.size > 1 and SOURCES[fit.data.name].torchvision_name:
+            world.on_main(lambda: read_dataset(config, fit.data).origin)  # Only one may download.
+        self.dataset = read_dataset(config, fit.data)
+        self.weights = world.on_main(self._initial_weights)
+        seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
+        self.runs = [
+            RunSpec(fit, seed, self.weights.digest if self.weights else "") for seed in seeds
+        ]
+        for run in self.runs:
+            world.on_main(partial(RunFolder(run.path).check_belongs_to, run, self.dataset))
+
+    def _initial_weights(self) -> InitialWeights | None:
+        train = self.config.train
+        if not train.weights:
+            return None
+        model = build_model(self.fit)
+        return read_initial_weights(train.weights, model, partial=train.partial_weights)
+
+    @cached_property
+    def data(self) -> Data:
+        return Loader(self.config, self.fit.data, self.device, self.world.share).data(self.dataset)
+
+    def train(self, callback: Callable[[Record], object] | None) -> list[Result]:
+        self._say(describe_fit(self.fit))
+        if self.config.online_flops and self.world.is_main:
+            self._say(audit(self.fit))
+        results = []
+        for run in self.runs:
+            results.append(self._finished(run) or self._train(run, callback))
+            if self.world.any(time.monotonic() > self.deadline):
+                break
+        waiting = len(self.runs) - len(results)
+        self._say(
+            f"\n{describe_results(results)}" + f"\n{waiting} seed(s) not begun" * bool(waiting)
+        )
+        self._say(f"runs are in {results[0].folder.parent}")
+        return results
+
+    def _finished(self, run: RunSpec) -> Result | None:
+        result = self.world.on_main(RunFolder(run.path).finished)
+        if result:
+            self._say(f"\nseed {run.seed} has {result.status} already: {result.folder}")
+        return result
+
+    def _train(self, run: RunSpec, callback: Callable[[Record], object] | None) -> Result:
+        data = self.data
+        with ExitStack() as stack:
+            signals = stack.enter_context(StopSignals())
+            stack.enter_context(borrowed_torch(self.device, self.config.cudnn.benchmark))
+            self.world.on_main(lambda: stack.enter_context(RunFolder(run.path).locked()))
+
+            def out_of_time() -> bool:
+                return bool(signals.received) or time.monotonic() > self.deadline
+
+            # Another process may have finished it while this one loaded the data.
+            result = self._finished(run) or Run(
+                run, self.dataset, data, self.weights, self.world
+            ).train(callback, out_of_time)
+            # A signal to any one rank ends the job on all.
+            numbers = self.world.gather(torch.tensor([signals.received or 0]))
+            signals.received = signals.received or int(numbers.max())
+        return result
+
+    def _say(self, text: str) -> None:
+        if self.world.is_main and self.config.log_dest == "stdout":
+            print(text, flush=True)

@@ -1,0 +1,148 @@
+"""All that a run reads from its folder and writes to it. Only the main rank calls on this."""
+
+from dataclasses import asdict
+from typing import Any
+
+from relgraph.data.loading import Data
+from relgraph.datasets.dataset import Dataset
+from relgraph.engine.checkpoints import Checkpoints
+from relgraph.engine.console import Console
+from relgraph.engine.initial_weights import InitialWeights
+from relgraph.engine.learner import Learner
+from relgraph.engine.loop import Progress, Sink
+from relgraph.engine.runtime import hardware, versions
+from relgraph.engine.sinks import BestWeights, MetricsFile, TensorBoard
+from relgraph.errors import InputError
+from relgraph.runs.describe import describe_fit, graph_measures
+from relgraph.runs.fit import fit_record
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import RunSpec, task_name
+from relgraph.runs.records import Result, write_record
+
+
+class Recorder:
+    def __init__(
+        self,
+        spec: RunSpec,
+        dataset: Dataset,
+        data: Data,
+        weights: InitialWeights | None,
+        learner: Learner,
+        ranks: int,
+    ) -> None:
+        self.spec, self.dataset, self.data = spec, dataset, data
+        self.weights, self.learner = weights, learner
+        self.config = config = spec.fit.config
+        self.folder = RunFolder(spec.path)
+        self.checkpoints = Checkpoints(self.folder, spec.identity)
+        self.best = BestWeights(
+            self.checkpoints, learner, "val_top1_err" if data.validation else "top1_err"
+        )
+        name, quiet = f"seed {spec.seed}", config.log_dest == "file"
+        self.console = Console(
+            self.folder.log, name, config.optim.max_epoch, len(data.train), quiet
+        )
+        precision = str(learner.precision or "float32").removeprefix("torch.")
+        self.hardware: dict[str, Any] = hardware(learner.device, ranks) | {"precision": precision}
+        self.notes: list[str] = []
+
+    def begin(self) -> dict[str, Any] | None:
+        """Describe the run, in its folder and to the user. Returns the state to resume from."""
+        if self.folder.step_checkpoints() and not self.config.train.auto_resume:
+            raise InputError(
+                f"{self.folder.path} holds an unfinished run and TRAIN.AUTO_RESUME is false; "
+                "set it true to go on, or delete the folder to start over"
+            )
+        state = self.checkpoints.latest()
+        data_record = {
+            "origin": self.dataset.origin,
+            "digest": self.dataset.digest,
+            "classes": self.dataset.classes,
+            **self.data.normalization._asdict(),
+        }
+        self.folder.describe(self.spec, data_record)
+        self.console.say(describe_fit(self.spec.fit), aloud=False)
+        self.console.say(self._introduction())
+        if state:
+            self._note_resumption(state)
+        elif self.weights:
+            skipped = "".join(f"\n  skipped {layer}" for layer in self.weights.skipped)
+            self.console.say(f"starting from the weights in {self.weights.path}{skipped}")
+        elif neighbour := self.folder.neighbour(self.spec):
+            self.console.say(neighbour)
+        return state
+
+    def _introduction(self) -> str:
+        machine = "{device} ({device_name}), {precision}".format(**self.hardware)
+        ranks = f", {self.hardware['ranks']} ranks" * (self.hardware["ranks"] > 1)
+        return (
+            f"\nseed {self.spec.seed} on {machine}{ranks}\n"
+            f"{len(self.data.train.labels):,} training and {len(self.dataset.test):,} held-out "
+            f"images from {self.dataset.origin}; augmentation: {self.spec.fit.data.augment}"
+        )
+
+    def _note_resumption(self, state: dict[str, Any]) -> None:
+        position = self._position(Progress(**state["progress"]))
+        self.console.say(f"resuming {position}")
+        self.notes = list(state["notes"])
+        before, now = state["environment"], self._environment()
+        changes = [
+            f"{key} {before.get(key)} -> {v}" for key, v in now.items() if before.get(key) != v
+        ]
+        if changes:
+            self.notes.append(f"resumed {position} with a change: {', '.join(changes)}")
+            self.console.say(f"note: {self.notes[-1]}")
+
+    def _environment(self) -> dict[str, Any]:
+        """What can change a result's rounding, or its batch-norm groups, but not its identity."""
+        train = self.config.train
+        kernels = {"channels_last": train.channels_last, "compile": train.compile}
+        return {**self.hardware, **kernels, **versions()}
+
+    @staticmethod
+    def _position(progress: Progress) -> str:
+        steps = f" and {len(progress.losses)} step(s)" if progress.losses else ""
+        return f"after epoch {progress.epochs_done}{steps}"
+
+    def sinks(self) -> list[Sink]:
+        sinks = [MetricsFile(self.folder.metrics), self.best, self.console]
+        if self.config.tensorboard:
+            costs = {"flops": self.spec.fit.flops, "params": self.spec.fit.params}
+            sinks.append(TensorBoard(self.folder.tensorboard, costs))
+        return sinks
+
+    def save(self, progress: Progress) -> None:
+        state = {
+            **self.learner.state_dict(),
+            "progress": asdict(progress),
+            "environment": self._environment(),
+            "notes": self.notes,
+        }
+        self.checkpoints.save(progress.steps_done(len(self.data.train)), state)
+
+    def conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
+        fit, best = self.spec.fit, self.best.record
+        record = {
+            **outcome,
+            "task": task_name(fit),
+            "train_seed": self.spec.seed,
+            **fit_record(fit),
+            **graph_measures(fit),
+            "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
+            "best": best and {"chosen_by": self.best.measure, **best},
+            "initial_weights": self.weights and self.weights.record(),
+            "notes": self.notes,
+            "versions": versions(),
+            "hardware": self.hardware,
+        }
+        if outcome["status"] == "paused":
+            self.console.say(f"saved {self._position(progress)}; the same command goes on")
+            return Result.of(self.folder.path, record)
+        if outcome["status"] == "diverged":
+            self.console.say(
+                f"diverged at step {outcome['diverged_step']}; try a lower OPTIM.BASE_LR, "
+                "OPTIM.WARMUP_EPOCHS or OPTIM.CLIP_GRAD_NORM"
+            )
+        write_record(self.folder.result, record)
+        self.checkpoints.keep_latest(1)
+        return Result.read(self.folder.result)

@@ -1,0 +1,122 @@
+"""Starts the ranks of a run on this machine, and ends them all if one fails."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
+
+from relgraph.errors import InputError, RankFailed
+from relgraph.plugins import import_plugins
+from relgraph.workflows.ranks import Place
+from relgraph.workflows.signals import StopSignals
+
+T = TypeVar("T")
+Ask = Callable[[Any], object]
+Work = Callable[[Place, Ask], T]
+
+POLL_SECONDS = 0.1
+
+
+def run_ranks(work: Work[T], count: int, answer: Ask) -> T:
+    """Run `work` in so many processes, and return the first rank's result.
+
+    `work` is given a function that calls `answer` in this process, which need not be picklable.
+    """
+    context = multiprocessing.get_context("spawn")
+    threads = torch.get_num_threads()
+    threads = threads if "OMP_NUM_THREADS" in os.environ else max(1, threads // count)
+    ranks: dict[Connection, BaseProcess] = {}
+    # Meeting at a file leaves the system to pick free ports, so that two jobs never collide.
+    with tempfile.TemporaryDirectory() as folder, StopSignals() as signals:
+        try:
+            for rank in range(count):
+                ours, theirs = context.Pipe()
+                place = Place(rank, count, rank, Path(folder, "store").as_uri())
+                ranks[ours] = context.Process(
+                    target=_rank_main, args=(work, place, threads, theirs), name=f"rank {rank}"
+                )
+                ranks[ours].start()
+                theirs.close()
+            return cast(T, _supervise(ranks, answer, signals))
+        finally:
+            for process in ranks.values():
+                if process.pid:
+                    process.kill()
+                    process.join()
+
+
+def _supervise(ranks: dict[Connection, BaseProcess], answer: Ask, signals: StopSignals) -> Any:
+    results: dict[Connection, Any] = {}
+    is_forwarded = False
+    while running := [pipe for pipe in ranks if pipe not in results]:
+        if signals.received and not is_forwarded:
+            is_forwarded = True
+            for pipe in running:
+                ranks[pipe].terminate()
+        ready = cast(list[Connection], wait(running, POLL_SECONDS))
+        messages = [(*_receive(pipe), pipe) for pipe in ready]
+        # A rank that vanished is the cause, and the others' errors only follow from it.
+        for kind, content, pipe in sorted(messages, key=lambda message: message[0] != "gone"):
+            if kind == "ask":
+                pipe.send(bool(answer(content)))
+            elif kind == "done":
+                results[pipe] = content
+            elif signals.received and kind != "refused":
+                return None
+            else:
+                raise _failure(kind, content, ranks[pipe])
+    return results[next(iter(ranks))]
+
+
+def _receive(pipe: Connection) -> tuple[str, Any]:
+    try:
+        return cast(tuple[str, Any], pipe.recv())
+    except (EOFError, OSError):
+        return "gone", None
+
+
+def _failure(kind: str, content: Any, process: BaseProcess) -> BaseException:
+    if kind == "refused":
+        return cast(BaseException, content)
+    if kind == "failed":
+        return RankFailed(f"{process.name} failed, so all ranks were ended:\n{content}")
+    process.join()
+    code = process.exitcode or 0
+    cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+    return RankFailed(f"{process.name} {cause}, so all ranks were ended")
+
+
+def _rank_main(work: Work[Any], place: Place, threads: int, pipe: Connection) -> None:
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    # A program that a rank starts must not keep its pipe open, and so hide the rank's death.
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=pipe.close)
+    torch.set_num_threads(threads)
+
+    def ask(question: Any) -> object:
+        pipe.send(("ask", question))
+        return pipe.recv()
+
+    try:
+        import_plugins()
+        pipe.send(("done", work(place, ask)))
+    except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
+        pipe.send(("refused", error))
+    except Exception:
+        pipe.send(("failed", traceback.format_exc().rstrip()))
+    _die_with_parent()  # Leaving earlier would give the other ranks an error of their own.
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
