@@ -57,3 +57,9 @@ def as_number(cell: str) -> float | None:
         return float(with_decimal_point(cell.replace("\N{MINUS SIGN}", "-")))
     except ValueError:
         return _TRUTH.get(cell.lower())
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..., as an index is."""
+    numbers = [as_number(cell) for cell in cells]
+    return any(numbers == list(range(start, start + len(cells))) for start in (0, 1))

@@ -68,3 +68,12 @@ def test_rows_may_name_generators_files_and_labels(write, cli):
     fits = cli("fit", "--cfg", "digits/mlp", "--graphs", catalog, "--json").json_lines()
     assert [fit["graph"] for fit in fits] == ["=mine", "cycle-8", "er-8-0.5-3"]
     assert fits[0]["flops"] == fits[1]["flops"] != fits[2]["flops"]
+
+
+def test_nothing_of_a_catalogue_or_the_overrides_is_lost_in_silence(write, cli):
+    catalog = write("g.csv", f"name,generater,{HEADER}#1,er,16,0.25,0,1\n,er,16,0.25,0,2")
+    words = ("--graphs", catalog, "RGRAPH.MESSAGE_TYPE", "ba", "RGRAPH.SEED_GRAPH", 7)
+    outcome = cli("fit", "--cfg", "digits/mlp", "--json", *words)
+    assert [fit["graph"] for fit in outcome.json_lines()] == ["#1", "ba-16-0.25-2"]
+    assert "column generater is not read" in outcome.err
+    assert "RGRAPH.SEED_GRAPH has no effect" in outcome.err

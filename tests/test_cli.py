@@ -18,7 +18,7 @@ def test_fit_shows_widths_budget_gap_and_costs(cli):
 
 def test_overrides_may_stand_anywhere(cli):
     words = ["MATCH.TARGET", "80k", "--cfg", "digits/mlp", "RGRAPH.UPPER=false", "--json"]
-    (record,) = cli("fit", *words, "RGRAPH.DIM_FIRST", "64").json_lines()
+    (record,) = cli("fit", *words, '{"RGRAPH": {"DIM_FIRST": 64}}').json_lines()
     assert (record["target"], record["dim_first"]) == (80_000, 64)
     assert record["gap"] == (record["flops"] - 80_000) / 80_000 < 0
 
@@ -46,6 +46,11 @@ def test_configs_lists_what_cfg_accepts(cli):
         (["OPTIM.MAX_EPOCH", "many"], "OPTIM.MAX_EPOCH: expected a number"),
         (["OPTIM.BASE_LR", "-1e-4"], "at least 0"),
         (["OPTIM.MAX_EPOCH"], "has no value"),
+        (["--cfg", "digits/cnn"], "--cfg is given twice"),
+        (['{"OPTIM": 1'], "not valid JSON"),
+        (["NUM_GPUS", "4000", "TRAIN.BATCH_SIZE", "8000"], "set NUM_GPUS"),
+        (["TRAIN.ACCUMULATE", "5"], "does not split evenly"),
+        (["TRAIN.WEIGHTS", "absent.pt"], "TRAIN.WEIGHTS: there is no absent.pt"),
         (["--epochs", "3"], "unknown argument --epochs"),
         (["RGRAPH.DIM_LIST", "[]"], "takes 1 width"),
         (["RGRAPH.DIM_LIST", "[64, 64]"], "takes 1 width"),

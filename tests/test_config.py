@@ -139,6 +139,12 @@ def test_a_graph_key_wires_the_model_unless_it_is_declared_dense(caplog):
     assert "RGRAPH.SPARSITY has no effect" in caplog.text
 
 
+def test_a_graph_in_a_file_on_a_dense_base_is_pointed_out(write, caplog):
+    load_config(write("a.yaml", "_BASE_: cifar10/mlp_dense\nRGRAPH: {P: 0.2}\nOPTIM: {GAMMA: 0.5}"))
+    assert "RGRAPH.P has no effect" in caplog.text
+    assert "OPTIM.GAMMA has no effect" in caplog.text
+
+
 def test_a_key_of_another_family_is_pointed_out(caplog):
     fit("digits/mlp", "MODEL.DEPTH 20")
     assert "MODEL.DEPTH has no effect on MODEL.TYPE mlpnet" in caplog.text

@@ -27,6 +27,14 @@ def edge_list(line, header="", names=range(12)):
     return write
 
 
+def indexed(header, delimiter, end=""):
+    def write(graph, path):
+        rows = (delimiter.join(map(str, (i, *edge))) + end for i, edge in enumerate(graph.edges))
+        path.write_text("\n".join([header, *rows]))
+
+    return write
+
+
 def matrix(delimiter, top=None, side=None, one="1"):
     def write(graph, path):
         rows = [[one if cell else "0" for cell in row] for row in graph.adjacency]
@@ -65,6 +73,20 @@ EDGE_LISTS = {
     "any header": edge_list("{},{},3", "left,right,synapse count\n", NAMES),
     "title": edge_list("{} {}", "My graph from last March\n\n"),
     "target first": edge_list("7,{1},x,{0}", "id,target,type,source\n"),
+    "an id column": edge_list("0,{},{}", "edge_id,gene1,gene2\n", NAMES),
+    "weight first": edge_list("2,{},{}", "weight,row,col\n"),
+    "neuPrint": edge_list("{1},{0},3", "bodyId_post,bodyId_pre,weight\n"),
+    "WormAtlas": edge_list("{},{},EJ,2", "Neuron 1,Neuron 2,Type,Nbr\n", NAMES),
+    "FlyWire": edge_list(
+        "{},{},AL,2,GABA", "pre_root_id,post_root_id,neuropil,syn_count,nt_type\n"
+    ),
+    "pandas without names": edge_list("{},{}", "0,1\n", NAMES),
+    "a count first": edge_list("{} {}", "12\n"),
+    "pandas": indexed(",0,1", ","),
+    "pandas, weighted": indexed(",0,1,2", ",", ",0.5"),
+    "pandas twice": indexed("Unnamed: 0,source,target", ","),
+    "R": indexed('"V1" "V2"', " "),
+    "R with names": indexed('"from" "to"', " "),
     "floats": edge_list("{:.18e} {:.18e}"),
     "networkx": lambda graph, path: nx.write_edgelist(graph.to_networkx(), path),
     "npy": binary(lambda file, graph: np.save(file, graph.edges)),
@@ -132,6 +154,8 @@ def test_what_was_done_is_said(write, caplog):
         ),
         (",b,a,c\na,1,0,0\nb,0,0,1\nc,0,1,0", {}, [(0, 1), (1, 2), (2, 0)]),
         (",B,A,C\na,1,0,0\nb,0,0,1\nc,0,1,0", {}, [(0, 1), (1, 2), (2, 0)]),
+        ("Source,Target,Type\n2,1,Directed\n2,3,Directed", {}, [(1, 0), (1, 2)]),
+        ("% asym unweighted\n2 1\n2 3\n3 4", {}, [(1, 0), (1, 2), (2, 3)]),
         ("0 1 1\n1 0 0\n1 0 0", {}, [(0, 1), (0, 2)]),
         ("0 1 1\n1 2 1\n2 0 1", {"layout": "edges"}, [(0, 1), (0, 2), (1, 2)]),
         ("0110\n0001\n0000\n0000", {"directed": False}, [(0, 1), (0, 2), (1, 3)]),
@@ -165,12 +189,25 @@ def test_awkward_files(write, content, options, edges):
         (",a,b,c,d\na,0,1,0,0\nb,1,0,0,0\nc,0,0,0,1\nx,0,0,1,0", "different labels"),
         ("0,n/a,0,1\n1,0,1,1\n0,1,0,1\n1,0,1,0", "line 1: expected a number, not 'n/a'"),
         (",a,b,c,d,sum\na,0,1,0,0,1\nb,1,0,0,0,1\nc,0,0,0,1,1\nd,0,0,1,0,1", "4 rows but 5"),
+        ("0,0,1\n1,0,2\n2,1,2\n3,2,3", "third column may hold nodes"),
+        ("a -> b\nb -> c\nc -> a\nc -> d", "third column may hold nodes"),
+        ("140 1 2\n160 1 3\n160 2 3\n180 3 4", "third column may hold nodes"),
+        ("source,target,corr\n1,2,0\n2,3,0.5", "column corr has zeros"),
+        ("source,target,type\n1,2,Directed\n2,3,Undirected", "some edges are directed"),
+        ("from,to\na,b\nb,NA", "line 3: a node is missing"),
+        ("from,to\n#a,b\nb,#a", "starts as a comment"),
+        ("% bip unweighted\n1 1\n1 2\n2 2", "two kinds of node"),
+        ("*Vertices 4 2\n*Matrix\n1 0\n1 1", "two-mode"),
+        ("digraph G {\n a -> b\n}", "GraphML"),
+        (",a,b,c,All\na,0,1,0,1\nb,1,0,1,2\nc,0,1,0,1\nAll,1,2,1,4", "totals"),
+        ("x,2,3,4,5\n1,1,0,0,0\n2,0,1,0,1\n3,0,0,1,0\n4,1,0,0,1", "different labels"),
+        ("0,10,20,30\n10,0,1,0\n20,1,0,1\n30,0,1,0", "labels or weights"),
         ("left,right\na,b\nb,c\nc,a", "may be a header"),
         ("4 3\n1 2\n2 3\n3 4", "may count the nodes"),
         ("1 2\n2 3\n3\n3 4", "line 3 has 1 cell"),
         ("1,2,1\n2,3,strong\n3,4,1\n4,1,1", "line 2: the weight 'strong'"),
         ("1,2,1\n2,3,nan\n3,4,1\n4,1,1", "not finite"),
-        ("0.5,1,2\n0.7,2,3\n0.1,3,1\n0.2,1,4", "not the id of a node"),
+        ("0.5,1\n0.7,2\n0.1,3\n0.2,1", "not the id of a node"),
         ("nodes,sparsity,p,graph_seed\n8,0.5,0,1", "catalogue"),
         ("<graphml><graph><node id='a'></graphml>", "not valid GraphML"),
         ("*Vertices 2\n*Edges\n1 3", "line 3"),

@@ -119,6 +119,7 @@ def test_a_damaged_file_is_named_without_a_traceback(cache):
     [
         ("val/0.jpg", "val is flat.*ImageNet"),
         ("val/purple/0.jpg", "purple is a class that the training split lacks"),
+        ("eval/blue/0.jpg", "eval looks like a held-out split"),
         ("train/red/holiday.heic", "holiday.heic"),
         ("train/empty/notes.txt", "empty holds no images"),
     ],
@@ -156,6 +157,23 @@ def test_small_square_images_keep_their_size_and_others_are_taken_as_imagenets()
     assert (icons.image, icons.augment) == ((3, 28, 28), "flip_crop")
 
 
+def test_images_that_differ_only_in_their_pixels_are_told_apart():
+    for root, shade in (("clean", 0), ("noisy", 1)):
+        for name in ("a/0", "a/1", "b/0", "b/1"):
+            save(Image.new("L", (8, 8), shade), f"{root}/{name}.bmp")
+    clean, noisy = (read(config_for(root=r, TRAIN__BATCH_SIZE=2)) for r in ("clean", "noisy"))
+    assert clean.digest != noisy.digest
+
+
+def test_splits_and_runs_are_not_taken_for_classes():
+    fill("photos/seg_train", 1)
+    fill("photos/seg_test", 1)
+    with pytest.raises(InputError, match="look like splits"):
+        read(config_for())
+    with pytest.raises(InputError, match="OUT_DIR would become a class"):
+        read(config_for(root="photos/seg_train", OUT_DIR="photos/seg_train/runs"))
+
+
 def test_any_shape_is_priced_without_data():
     shape = "TRAIN.DATASET folder TRAIN.IM_SIZE 10 DATA.CHANNELS 7 MODEL.NUM_CLASSES 3"
     assert fit("digits/mlp", shape).target == 700 * 128 + 3 * 128**2 + 128 * 3
@@ -169,6 +187,7 @@ class TestArrays:
         ("names", "images", "labels"),
         [
             ("x_train y_train x_test y_test", images, labels),
+            ("Xtrain ytrain Xtest ytest", images, labels),
             ("X_train Y_train X_val Y_val", images.transpose(0, 2, 3, 1), labels + 1.0),
             ("train_images train_labels test_images test_labels", images, labels[:, None]),
             ("train_x train_y valid_x valid_y", images.astype(np.int64), np.eye(3)[labels]),
@@ -192,9 +211,11 @@ class TestArrays:
         [
             ({"arr_0": images}, "named x_train"),
             ({"x": images, "y": labels[1:]}, "one label for each image"),
+            ({"x": images, "y": labels, "labels": labels}, "y and labels stand for the same"),
+            ({"x": images, "y": labels + np.inf}, "not whole numbers"),
             ({"x": images, "y": labels / 2}, "not whole numbers"),
             ({"x": images * np.nan, "y": labels}, "finite"),
-            ({"x": images, "y": labels.astype(object)}, "arrays of numbers"),
+            ({"x": images, "y": labels.astype(object)}, "y holds Python objects"),
             ({"x": images[:, :, :3, :3], "y": labels}, "cannot tell the channels"),
             ({"x": images, "y": labels, "x_test": images}, "lacks its labels"),
             ({"x": images, "y": labels, "x_test": images, "y_test": labels + 1}, "label 3 never"),

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--layers is a table for one graph; leave out --graphs and --json")
     fitter = Fitter(load_config(arguments.cfg, arguments.overrides))
     if arguments.graphs:
-        _fit_catalog(fitter, arguments.graphs, as_json=arguments.json)
+        _fit_catalog(fitter, arguments.graphs, arguments.overrides, as_json=arguments.json)
         return
     fit = _audited(fitter.fit())
     print(json.dumps(fit_record(fit)) if arguments.json else describe_fit(fit))
@@ -49,15 +49,16 @@ def _audited(fit: "Fit") -> "Fit":
     return fit
 
 
-def _fit_catalog(fitter: "Fitter", catalog: str, *, as_json: bool) -> None:
+def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_json: bool) -> None:
     """A graph that cannot be fitted keeps its line, and stops no other."""
-    from relgraph.config.catalog import read_catalog
+    from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
     from relgraph.config.shipped import find_catalog
     from relgraph.runs.budget import in_words
     from relgraph.runs.describe import aligned, gaps_in_words
     from relgraph.runs.fit import fit_record, graph_name
 
-    entries = read_catalog(find_catalog(catalog))
+    entries = read_catalog(find_catalog(catalog), fitter.config.rgraph.message_type)
+    warn_of_lost_overrides(entries, overrides)
     rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "executed")]
     failures = []
     for place, values in entries:

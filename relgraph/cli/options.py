@@ -2,8 +2,18 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from relgraph.errors import InputError
+
+
+class _Once(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *given: Any
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"--{self.dest} is given twice; a config can build on another with _BASE_")
+        setattr(namespace, self.dest, given[0])
 
 
 def accept_overrides(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +27,10 @@ def accept_overrides(parser: argparse.ArgumentParser) -> None:
 
 def accept_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cfg", required=True, help="a YAML file, or a name that `relgraph configs` lists"
+        "--cfg",
+        required=True,
+        action=_Once,
+        help="a YAML file, or a name that `relgraph configs` lists",
     )
     accept_overrides(parser)
 

@@ -1,5 +1,6 @@
 """Catalogues: tables with a row of `RGRAPH` keys for each graph."""
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relgraph.config.settings import from_words
 from relgraph.config.tree import KEYS
-from relgraph.errors import InputError, located
+from relgraph.errors import InputError, located, nearest
 from relgraph.files import check_file, read_text
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 from relgraph.tables import (
@@ -20,6 +22,8 @@ from relgraph.tables import (
     split_rows,
     with_decimal_point,
 )
+
+log = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 64
 MAX_TITLE_ROWS = 20
@@ -47,16 +51,27 @@ class Entry(NamedTuple):
     """Checked values, by config key."""
 
 
-def read_catalog(path: Path) -> list[Entry]:
-    """The rows of a CSV catalogue, or of one of graph2nn's `.npy` tables."""
+def read_catalog(path: Path, generator: str = "ws") -> list[Entry]:
+    """The rows of a CSV catalogue, or of one of graph2nn's `.npy` tables.
+
+    `generator` serves the rows that name neither one nor a file.
+    """
+    generator = "ws" if reads_file(generator) else generator
     rows = _array_rows(path) if path.suffix.lower() == ".npy" else _text_rows(path)
     entries = []
     for place, cells in rows:
         with located(place):
-            entries.append(Entry(place, _values(cells, path.parent)))
+            entries.append(Entry(place, _values(cells, path.parent, generator)))
     if not entries:
         raise InputError(f"{path} lists no graphs")
     return entries
+
+
+def warn_of_lost_overrides(entries: list[Entry], overrides: list[str]) -> None:
+    """An override of a number that every row replaces would be lost."""
+    for name in (setting.name.upper() for setting in from_words(overrides)):
+        if name in COLUMNS.values() and all(name in entry.values for entry in entries):
+            log.warning("%s has no effect, since the catalogue sets it", name)
 
 
 def _array_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
@@ -81,7 +96,8 @@ def _text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         rows = [row for row in split_rows(text, delimiter) if row.line > header.line]
     for row in rows:
         place = f"{path}, line {row.line}"
-        if row.cells[0].startswith(COMMENT_MARKS) or _names(row) == header.cells:
+        is_named = header.cells[0] == "name" and len(row.cells) >= len(COLUMNS)
+        if (row.cells[0].startswith(COMMENT_MARKS) and not is_named) or _names(row) == header.cells:
             continue
         if len(row.cells) > len(header.cells):
             raise InputError(
@@ -114,13 +130,18 @@ def _find_header(text: str) -> tuple[str, Row]:
         )
     if repeated := [column for column in _KNOWN_COLUMNS if header.cells.count(column) > 1]:
         raise InputError(f"line {header.line} names the column {repeated[0]} twice; keep one")
+    for column in set(header.cells) - _KNOWN_COLUMNS.keys():
+        if nearest(column, _KNOWN_COLUMNS) or column in ("type", "directed", "shuffle"):
+            log.warning(
+                "the column %s is not read; those are %s", column, ", ".join(_KNOWN_COLUMNS)
+            )
     return delimiter, header
 
 
-def _values(cells: dict[str, str], folder: Path) -> dict[str, Any]:
+def _values(cells: dict[str, str], folder: Path, generator: str) -> dict[str, Any]:
     """A row may leave out only the numbers that its generator ignores."""
     file = cells.get("file", "")
-    kind = _convert("generator", cells.get("generator") or ("file" if file else "ws"))
+    kind = _convert("generator", cells.get("generator") or ("file" if file else generator))
     if bool(file) != reads_file(kind):
         raise InputError(f"the generator {kind} {'reads no' if file else 'needs a'} file")
     path = Path(_convert("file", file))

@@ -12,6 +12,12 @@ from relgraph.graphs.types import GRAPH_TYPES, reads_file
 log = logging.getLogger(__name__)
 
 MAX_SEEDS = 10_000
+_OWN_FIELDS = {
+    "steps": ("steps", "lr_mult"),
+    "exp": ("gamma",),
+    "sgd": ("momentum", "dampening"),
+    "adamw": ("beta1", "beta2"),
+}
 
 
 def check_config(config: Config) -> None:
@@ -31,12 +37,12 @@ def check_config(config: Config) -> None:
         raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
 
 
-def warn_of_idle_overrides(config: Config, overrides: Layer) -> None:
-    """A file may well hold idle keys, but whoever types an override expects an effect."""
+def warn_of_idle_graph_keys(config: Config, since_enabled: set[str], overrides: Layer) -> None:
+    """A file may well hold idle keys, but whoever sets one on top of it expects an effect."""
     rgraph = config.rgraph
     if not rgraph.enabled:
-        for name in sorted(overrides.keys() & GRAPH_KEYS):
-            log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", name)
+        if names := ", ".join(sorted(since_enabled & GRAPH_KEYS)):
+            log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", names)
         return
     heeded = {f"RGRAPH.{name}" for name in GRAPH_TYPES[rgraph.message_type].keys}
     idle = (GENERATOR_KEYS | (set() if rgraph.shuffle else {"RGRAPH.SEED_GRAPH"})) - heeded
@@ -73,5 +79,7 @@ def _check_optimizer(optim: OptimConfig) -> None:
         raise InputError(f"OPTIM.STEPS must rise, unlike {list(optim.steps)}")
     if optim.nesterov and optim.dampening:
         raise InputError("OPTIM.DAMPENING needs OPTIM.NESTEROV false")
-    if optim.steps and optim.lr_policy != "steps":
-        log.warning("OPTIM.STEPS has no effect, since OPTIM.LR_POLICY is %s", optim.lr_policy)
+    for owner, fields in _OWN_FIELDS.items():
+        for field in () if owner in (optim.lr_policy, optim.optimizer) else fields:
+            if getattr(optim, field) != getattr(OptimConfig, field):
+                log.warning("OPTIM.%s has no effect, since it is for %s only", field.upper(), owner)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.config import graph2nn
-from relgraph.config.checks import check_config, warn_of_idle_overrides
+from relgraph.config.checks import check_config, warn_of_idle_graph_keys
 from relgraph.config.layers import GRAPH_KEYS, Layer, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, from_mapping, from_words, from_yaml
@@ -38,8 +38,10 @@ def load_config(
     last = _override_layer(overrides)
 
     values: Layer = {}
+    since_enabled: set[str] = set()
     for layer in (*layers, last):
         values = laid_over(values, layer)
+        since_enabled = set() if "RGRAPH.ENABLED" in layer else since_enabled | layer.keys()
     values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
     if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
         values["RGRAPH.ENABLED"] = True
@@ -47,7 +49,7 @@ def load_config(
     config = updated(Config(), {name: value for name, value in values.items() if name in KEYS})
     graph2nn.check_consistent(config, values)
     check_config(config)
-    warn_of_idle_overrides(config, last)
+    warn_of_idle_graph_keys(config, since_enabled, last)
     return config
 
 

@@ -159,4 +159,9 @@ def _measure(images: NDArray[Any]) -> Normalization:
     mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
     squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
     std = np.sqrt(np.sum(squares, axis=0) / count)
+    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
+        log.warning(
+            "the training images are almost blank; 16-bit files are scaled from their full "
+            "range, and transparent pixels become white"
+        )
     return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))

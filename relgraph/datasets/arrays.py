@@ -1,5 +1,6 @@
 """Data sets given as named arrays, in an `.npz` file or by a registered function."""
 
+import logging
 import re
 import zipfile
 import zlib
@@ -21,6 +22,8 @@ from relgraph.datasets.dataset import (
 )
 from relgraph.errors import InputError, located
 
+log = logging.getLogger(__name__)
+
 MAX_GIGABYTES = 16
 MAX_CLASSES = 100_000
 _ROLES = {
@@ -40,9 +43,18 @@ def read_npz(request: Request) -> Mapping[str, ArrayLike]:
         if gigabytes > MAX_GIGABYTES:
             raise ValueError(f"it unpacks to {gigabytes:.0f} GB; the limit is {MAX_GIGABYTES} GB")
         with np.load(files[0], allow_pickle=False) as arrays:
-            return {name: arrays[name] for name in arrays if _meaning(name) or name == "classes"}
+            return {name: _member(arrays, name) for name in arrays}
     except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {files[0]} as arrays of numbers: {error}") from None
+
+
+def _member(arrays: Mapping[str, NDArray[Any]], name: str) -> ArrayLike:
+    if not _meaning(name) and name != "classes":
+        return ()  # Only its name is needed, to say that it is not used.
+    try:
+        return arrays[name]
+    except ValueError:
+        raise ValueError(f"{name} holds Python objects; save it as numbers or str") from None
 
 
 def array_facts(arrays: Mapping[str, ArrayLike], request: Request) -> Facts:
@@ -55,13 +67,17 @@ def array_facts(arrays: Mapping[str, ArrayLike], request: Request) -> Facts:
 def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
     with located(request.root):
         train, test, classes = _splits(arrays, request)
+    known = {"train", *HELD_OUT_NAMES["val"]}
+    unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
+    if unused:
+        log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
     splits = split_off(train, request) if test is None else (train, test)
     return from_arrays(*splits, classes, request.root)
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
     """The split and role that a name such as `x_train` or `val_images` stands for."""
-    words = re.split(r"[_\-. ]", name.lower())
+    words = re.split(r"[_\-. ]|(?<=^[xy])(?=train|test|val)", name.lower())
     roles = [_ROLES[word] for word in words if word in _ROLES]
     splits = [word for word in words if word not in _ROLES] or ["train"]
     return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
@@ -71,6 +87,9 @@ def _splits(
     arrays: Mapping[str, ArrayLike], request: Request
 ) -> tuple[Split, Split | None, tuple[str, ...]]:
     named = {_meaning(name): np.asarray(array) for name, array in arrays.items()}
+    meanings = [meaning for name in arrays if (meaning := _meaning(name))]
+    if twice := [name for name in arrays if meanings.count(_meaning(name) or ("", "")) > 1]:
+        raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
     train = _pair(named, "train")
     if train is None:
         raise InputError(
@@ -108,7 +127,7 @@ def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> _Pair | None:
             f"{labels.shape}; it needs one label for each image"
         )
     if labels.dtype.kind == "f":
-        if not np.array_equal(labels, np.round(labels)):
+        if not (np.isfinite(labels).all() and np.array_equal(labels, np.round(labels))):
             raise InputError(f"the {split} labels are not whole numbers, so they name no classes")
         labels = labels.astype(np.int64)
     return images, labels.astype(str) if labels.dtype.kind == "S" else labels

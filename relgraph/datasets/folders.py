@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,6 +31,7 @@ SIDECAR_ENDINGS = {"txt", "json", "xml", "csv", "md", "yaml", "yml", "xmp", "aae
 LARGE_SIZE = 224
 MAX_NATIVE_SIZE = 96
 MAX_NESTING = 8
+MAX_DIGESTED_BYTES = 2**29
 _TRAIN_NAMES = "train|training"
 
 
@@ -74,7 +75,15 @@ def _split_folders(request: Request) -> tuple[Path, Path | None]:
     root = request.root
     held_out = [f for name in HELD_OUT_NAMES[request.test_split] for f in named_folders(root, name)]
     if has_splits(root):
-        return named_folders(root, _TRAIN_NAMES)[0], next(iter(held_out), None)
+        train = named_folders(root, _TRAIN_NAMES)[0]
+        others = [folder for folder in subfolders(root) if folder != train]
+        unknown = [folder for folder in others if (folder / _class_folders(train)[0].name).is_dir()]
+        if unknown and not held_out:
+            raise InputError(f"{unknown[0]} looks like a held-out split; rename it val, or move it")
+        return train, next(iter(held_out), None)
+    words = {word for f in subfolders(root) for word in re.split(r"[\W_]", f.name.lower())}
+    if words & {"train", "training"} and words & set(HELD_OUT_NAMES["val"]):
+        raise InputError(f"the folders in {root} look like splits; rename them train and val")
     if held_out:
         raise InputError(f"{root} has {held_out[0].name}/ but no train/; add it, or rename that")
     if not subfolders(root):
@@ -155,11 +164,16 @@ def _ending(path: str) -> str:
 
 
 def _digest(*splits: Split) -> str:
-    """Names, labels and sizes stand for the pixels, which may be too many to read."""
+    """Of the labels and the files' bytes; in a huge set, of an evenly spaced part of the files."""
     digest = hashlib.sha256()
     for split in splits:
         digest.update(split.labels.astype("<i8").data)
-        for path in map(Path, evenly_spaced(split.images, 100_000)):
-            size = path.stat().st_size if path.exists() else -1
-            digest.update(os.fsencode(f"{path.name} {size}\n"))
+        try:
+            mean_size = np.mean([Path(p).stat().st_size for p in evenly_spaced(split.images, 100)])
+            for path in evenly_spaced(
+                split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size)))
+            ):
+                digest.update(Path(path).read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return digest.hexdigest()[:16]

@@ -92,7 +92,7 @@ def hardware(device: torch.device, ranks: int = 1) -> dict[str, Any]:
         "device_name": device_name(device),
         "ranks": ranks,
         "threads": torch.get_num_threads(),
-        "platform": platform.platform(),
+        "platform": f"{platform.system()} {platform.machine()}",
     }
 
 

@@ -101,13 +101,14 @@ GraphLike = Any
 
 
 def as_graph(graph: GraphLike) -> Graph:
-    """A networkx graph's nodes are sorted as those of a file are; its weights do not count."""
+    """A networkx graph's nodes are sorted as those of a file are; a weight of 0 is no edge."""
     if isinstance(graph, Graph):
         return graph
     if not hasattr(graph, "is_directed"):
         return Graph(graph.toarray() if hasattr(graph, "toarray") else graph)
     numbers = {node: number for number, node in enumerate(sorted(graph, key=natural_order))}
-    edges = ((numbers[source], numbers[target]) for source, target in graph.edges())
+    weighted = graph.edges(data="weight", default=1)
+    edges = ((numbers[source], numbers[target]) for source, target, weight in weighted if weight)
     return Graph.from_edges(len(numbers), edges, directed=graph.is_directed())
 
 

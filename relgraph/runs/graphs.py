@@ -54,7 +54,7 @@ def _read(rgraph: GraphConfig) -> Graph:
     if kind != "file":
         if rgraph.directed and not kind.endswith("raw"):
             raise InputError(f"RGRAPH.DIRECTED is true, but {kind} is symmetric; use {kind}raw")
-        return read_connectome(path, kind)
+        return read_connectome(path, kind, rgraph.threshold)
     return read_graph(
         path, directed=rgraph.directed, threshold=rgraph.threshold, layout=rgraph.file_layout
     )

@@ -76,7 +76,9 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
 def task_name(fit: Fit) -> str:
     config = fit.given
     is_own_data = SOURCES[fit.data.name].inspect is not None and config.data.root
-    data = Path(config.data.root).resolve().stem if is_own_data else fit.data.name
+    data = (
+        Path(config.data.root).resolve().name.removesuffix(".npz") if is_own_data else fit.data.name
+    )
     return config.task or f"{data}-{fit.model.family}"
 
 

@@ -10,6 +10,7 @@ from relgraph.arch.spec import EfficientNetSpec, ModelSpec
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import DataNotFound, Facts, Request
+from relgraph.datasets.folders import has_splits
 from relgraph.datasets.sources import SOURCES
 from relgraph.errors import InputError
 
@@ -63,6 +64,8 @@ def data_spec(config: Config) -> DataSpec:
     augment = SOURCES[name].augment if config.data.augment == "auto" else config.data.augment
     if augment == "auto":
         augment = "imagenet" if is_large(image) else "flip_crop"
+    if augment != "none" and min(image.height, image.width) == 1:
+        raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
     return DataSpec(name, image, classes, augment)
 
 
@@ -81,6 +84,10 @@ def _facts(config: Config) -> Facts:
     source = SOURCES[config.train.dataset]
     if source.inspect is None:
         return source.facts
+    root = data_request(config).root.resolve()
+    is_inside = Path(config.out_dir).resolve().is_relative_to(root)
+    if config.train.dataset == "folder" and is_inside and not has_splits(root):
+        raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
     channels = config.data.channels or source.facts.channels
     if channels and config.train.im_size and config.model.num_classes:
         return Facts(0, 0, 0, 0)  # The config says it all, so a model can be priced without data.

@@ -43,11 +43,14 @@ def read_graph(
     return graph
 
 
-def read_connectome(path: Path, kind: str) -> Graph:
+def read_connectome(path: Path, kind: str, threshold: float) -> Graph:
     """One of graph2nn's matrices, whose rows read from their columns."""
     listing = _parse(path, "matrix")
     with located(path):
-        reads_from = to_graph(listing, kind, directed=True, threshold=0)[0].adjacency
+        reads_from = to_graph(listing, kind, True, threshold)[0].adjacency
+    log.warning(
+        "%s: %d nodes, read as %s: a row reads from its columns", path.name, listing.nodes, kind
+    )
     return Graph(reads_from.T if kind.endswith("raw") else reads_from | reads_from.T, kind)
 
 
@@ -65,6 +68,8 @@ def _parse(path: Path, layout: str) -> Listing:
         if is_binary:
             raise InputError("this is an archive or a workbook; unpack it, or save it as CSV")
         head = re.sub(r"(?m)^\s*#.*", "", text[:10_000])
+        if re.search(r"<gexf|\A\s*(strict )?(di)?graph\b[^\[\n]*\{", head):
+            raise InputError("GEXF and DOT are not read; export the graph as GraphML")
         for signature, parse in _TEXT_FORMATS:
             if re.search(signature, head, re.IGNORECASE | re.MULTILINE):
                 return parse(text)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from relgraph.errors import InputError
+from relgraph.graphs.files.columns import WEIGHT
 from relgraph.graphs.files.listing import CATALOGUE, Listing, from_matrix, from_named_edges
 from relgraph.graphs.files.table import parse_table
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count
@@ -90,7 +91,7 @@ def parse_graphml(text: str) -> Listing:
         raise InputError("it holds several graphs, or nested ones; keep one in each file")
     with _parsing("GraphML"):
         graph = nx.parse_graphml(re.sub(r"\A\s*<\?xml.*?\?>", "", text), force_multigraph=True)
-        return _from_networkx("GraphML", graph, {node: node for node in graph})
+        return _from_networkx("GraphML", graph, _labels(graph, "name"))
 
 
 def parse_gml(text: str) -> Listing:
@@ -101,8 +102,13 @@ def parse_gml(text: str) -> Listing:
         text = re.sub(r"(?m)^([^#\n]*?\bgraph\s*\[)", r"\1 multigraph 1 ", text, count=1)
     with _parsing("GML"):
         graph = nx.parse_gml(text, label=None)
-        labels = {node: str(data.get("label", node)) for node, data in graph.nodes(data=True)}
-        return _from_networkx("GML", graph, labels)
+        return _from_networkx("GML", graph, _labels(graph, "name", "label"))
+
+
+def _labels(graph: Any, *attributes: str) -> dict[Any, str]:
+    """Each node's first attribute among these, or its id."""
+    nodes = graph.nodes(data=True)
+    return {id_: str(next((data[a] for a in attributes if a in data), id_)) for id_, data in nodes}
 
 
 def _check_declared_nodes(text: str, pattern: str) -> None:
@@ -118,7 +124,10 @@ def _unique(labels: dict[Any, str]) -> dict[Any, str]:
 def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> Listing:
     def weight(data: dict[str, Any]) -> float:
         named = {key.lower(): v for key, v in (graph.graph.get("edge_default", {}) | data).items()}
-        return float(named.get("weight", named.get("value", 1)))
+        key = (
+            "weight" if "weight" in named else next(filter(re.compile(WEIGHT).fullmatch, named), "")
+        )
+        return float(named.get(key, 1))
 
     names = _unique(labels)
     edges = ((names[u], names[v], weight(data)) for u, v, data in graph.edges(data=True))
@@ -141,6 +150,8 @@ def parse_pajek(text: str) -> Listing:
                 section, matrix_row = words[0][1:].lower(), 0
                 if section == "vertices":
                     check_node_count(int(words[1]))
+                    if len(words) > 2:
+                        raise ValueError("two-mode networks are not supported")
                     if labels:
                         raise ValueError("a second network begins; keep one in each file")
                     labels = {node: str(node) for node in range(1, int(words[1]) + 1)}

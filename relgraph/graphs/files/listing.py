@@ -76,6 +76,8 @@ def to_graph(
     is_loop = sources == targets
     if not np.isfinite(weights[~is_loop]).all():
         raise InputError("some weights are not finite numbers; write 0 for no edge")
+    if threshold and (weights == 1).all():
+        raise InputError(f"it has no weights for the threshold of {threshold:g}; head them weight")
     kept = ~is_loop & (np.abs(weights) > threshold)
     listed = np.zeros((listing.nodes, listing.nodes), dtype=bool)
     listed[sources[kept], targets[kept]] = True

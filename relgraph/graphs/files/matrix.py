@@ -7,7 +7,7 @@ import numpy as np
 from relgraph.errors import InputError
 from relgraph.graphs.files.listing import Listing, from_matrix
 from relgraph.graphs.graph import check_node_count
-from relgraph.tables import Row, as_number, column_name
+from relgraph.tables import Row, as_number, column_name, counts_up
 
 SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
 
@@ -15,6 +15,8 @@ SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
 def could_be_edges(rows: list[Row]) -> bool:
     """Whether a table without an edge list's header is one. Tiny square ones may be either."""
     width = len(rows[-1].cells)
+    if rows[0].cells[0] == "" and width == 4 < len(rows) - 1:
+        return True  # An index, two nodes and a weight.
     if width not in (2, 3) or _split_labels(rows)[0]:
         return False
     body = rows if _is_numbers(rows[0].cells) else rows[1:]
@@ -50,6 +52,8 @@ def parse_matrix(rows: list[Row]) -> Listing:
     if row_labels and column_labels and row_labels != column_labels:
         matrix = matrix[:, _column_order(row_labels, column_labels)]
     labels = row_labels or column_labels
+    if labels and re.fullmatch(r"(grand_)?(total|sum|all)s?", column_name(labels[-1])):
+        raise InputError(f"the last row, {labels[-1]}, seems to hold totals; remove or rename it")
     if len(set(labels)) < len(labels):
         raise InputError(f"the label {max(labels, key=labels.count)} is used twice")
     return from_matrix("labelled matrix" if labels else "matrix", matrix, labels)
@@ -72,10 +76,10 @@ def _split_labels(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
             f"the matrix has {len(below)} rows but {len(top) - 1} columns; it must be square, "
             "with no totals or notes"
         )
-    if len(top) == len(below) and (_is_words(top) or (width > 3 and _counts_up(top))):
+    if len(top) == len(below) and (_is_words(top) or (width > 3 and counts_up(top))):
         return [], top, below
     side = [top[0], *side]
-    if width == len(rows) + 1 > 3 and (_is_words(side) or _counts_up(side)):
+    if width == len(rows) + 1 > 3 and (_is_words(side) or counts_up(side)):
         return side, [], [Row(row.line, row.cells[1:]) for row in rows]
     return [], [], rows
 
@@ -85,7 +89,10 @@ def _column_order(row_labels: list[str], column_labels: list[str]) -> list[int]:
         rows, columns = list(map(spelling, row_labels)), list(map(spelling, column_labels))
         if set(rows) == set(columns) and len(set(rows)) == len(rows):
             return [columns.index(label) for label in rows]
-    if _counts_up(row_labels) or _counts_up([re.sub(r"^[VX]", "", c) for c in column_labels]):
+    numbered = [re.sub(r"^[VX]", "", label) for label in column_labels]
+    if (counts_up(row_labels) and _is_words(column_labels)) or (
+        counts_up(numbered) and _is_words(row_labels)
+    ):
         return list(range(len(row_labels)))  # As pandas and R number an axis without names.
     stray = min(set(row_labels) ^ set(column_labels), default=row_labels[0])
     raise InputError(f"the rows and the columns have different labels, such as {stray}")
@@ -115,11 +122,7 @@ def _are_labels(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells)
 
 
-def _counts_up(cells: list[str]) -> bool:
-    numbers = [as_number(cell) for cell in cells]
-    return any(numbers == list(range(start, start + len(cells))) for start in (0, 1))
-
-
 def _has_numbered_border(matrix: np.ndarray) -> bool:
     top, side = matrix[0, 1:], matrix[1:, 0]
-    return len(matrix) > 3 and np.array_equal(top, side) and _counts_up(list(map(str, top)))
+    are_ids = (np.diff(top) > 0).all() and (top == np.round(top)).all()
+    return len(matrix) > 3 and np.array_equal(top, side) and bool(are_ids)
