@@ -150,7 +150,7 @@ def test_a_key_of_another_family_is_pointed_out(caplog):
     assert "MODEL.DEPTH has no effect on MODEL.TYPE mlpnet" in caplog.text
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", [name for name in shipped_configs() if "sweeps/" not in name])
 def test_shipped_configs_fit_quietly_and_survive_saving(write, caplog, name):
     fitted = fit(name)
     assert 0 <= fitted.gap <= 0.02

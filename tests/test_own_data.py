@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 from relgraph import InputError, train
-from relgraph.data.loading import Loader, read_dataset
+from relgraph.data.loading import Loader
 from relgraph.datasets.images import open_image
+from relgraph.runs.reading import read_dataset
 from relgraph.runs.specs import data_spec
 from tests.helpers import assert_same_weights, fit, tiny_config
 

@@ -16,7 +16,8 @@ import torchvision
 from PIL import Image
 
 from relgraph import InputError, load_config, train
-from relgraph.data.loading import Loader, read_dataset
+from relgraph.data.loading import Loader
+from relgraph.runs.reading import read_dataset
 from relgraph.runs.specs import data_spec
 
 RNG = np.random.default_rng(0)

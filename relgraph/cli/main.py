@@ -7,7 +7,18 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relgraph.cli import configs, evaluate, export, fit, graphs, predict, timing, train
+from relgraph.cli import (
+    configs,
+    evaluate,
+    export,
+    fit,
+    graphs,
+    predict,
+    status,
+    sweep,
+    timing,
+    train,
+)
 from relgraph.errors import InputError, RankFailed
 from relgraph.plugins import import_plugins
 from relgraph.version import __version__
@@ -16,6 +27,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 COMMANDS = {
     "train": train,
     "fit": fit,
+    "sweep": sweep,
+    "status": status,
     "eval": evaluate,
     "predict": predict,
     "export": export,
@@ -33,6 +46,18 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+class _Unrepeated(logging.Filter):
+    """A sweep meets the same thing for every task, but saying it once is enough."""
+
+    def __init__(self) -> None:
+        self.said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self.said
+        self.said.add(record.getMessage())
+        return is_new
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
@@ -46,6 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     """Call the function that the parser's defaults name as `run`."""
     notes = logging.StreamHandler()
+    notes.addFilter(_Unrepeated())
     notes.setFormatter(logging.Formatter("note: %(message)s"))
     logger = logging.getLogger("relgraph")
     logger.addHandler(notes)

@@ -83,3 +83,13 @@ def _check_optimizer(optim: OptimConfig) -> None:
         for field in () if owner in (optim.lr_policy, optim.optimizer) else fields:
             if getattr(optim, field) != getattr(OptimConfig, field):
                 log.warning("OPTIM.%s has no effect, since it is for %s only", field.upper(), owner)
+
+
+def check_batch_splits(config: Config, ranks: int) -> None:
+    batch, pieces = config.train.batch_size, ranks * config.train.accumulate
+    if batch % pieces or batch < 2 * pieces:
+        raise InputError(
+            f"TRAIN.BATCH_SIZE {batch} does not split evenly, in twos at least, over {ranks} "
+            f"rank(s) and TRAIN.ACCUMULATE {config.train.accumulate}; "
+            f"use {max(2, round(batch / pieces)) * pieces}"
+        )

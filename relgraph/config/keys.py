@@ -58,6 +58,8 @@ class Key:
             value = value.tolist()
         if self.type == tuple[int, ...]:
             return tuple(self._integer(item) for item in _items(value))
+        if self.type == tuple[str, ...]:
+            return tuple(self._string(item) for item in _items(value))
         converters: dict[Any, Callable[[str], Any]] = {
             bool: _boolean,
             bool | None: _optional_boolean,

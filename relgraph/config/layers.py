@@ -15,7 +15,15 @@ Layer = dict[str, Any]
 GENERATOR_KEYS = {"RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.COMMUNITIES"}
 GRAPH_KEYS = GENERATOR_KEYS | {
     f"RGRAPH.{name}"
-    for name in ("MESSAGE_TYPE", "SEED_GRAPH", "KEEP_GRAPH", "DIRECTED", "SHUFFLE", "FILE")
+    for name in (
+        "MESSAGE_TYPE",
+        "SEED_GRAPH",
+        "KEEP_GRAPH",
+        "DIRECTED",
+        "SHUFFLE",
+        "CONTROL",
+        "FILE",
+    )
 }
 
 

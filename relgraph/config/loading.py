@@ -9,12 +9,13 @@ from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, warn_of_idle_graph_keys
 from relgraph.config.layers import GRAPH_KEYS, Layer, laid_over
 from relgraph.config.schema import Config
-from relgraph.config.settings import Setting, from_mapping, from_words, from_yaml
+from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
 from relgraph.config.shipped import find_config
-from relgraph.config.tree import KEYS, flatten, updated
+from relgraph.config.tree import KEYS, SWEEP_KEYS, flatten, updated
 from relgraph.errors import InputError, located, nearest
 
-_KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS
+GRID = "SWEEP.GRID."
+_KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
 
 
@@ -34,14 +35,18 @@ def load_config(
     elif isinstance(source, Mapping):
         layers = _layers(list(from_mapping(source)), Path(), ())
     else:
-        layers = _file_layers(find_config(source), ())
-    last = _override_layer(overrides)
+        layers = file_layers(find_config(source))
+    return config_of(layers, override_layer(overrides))
 
+
+def config_of(layers: Iterable[Layer], last: Layer) -> Config:
     values: Layer = {}
     since_enabled: set[str] = set()
     for layer in (*layers, last):
         values = laid_over(values, layer)
         since_enabled = set() if "RGRAPH.ENABLED" in layer else since_enabled | layer.keys()
+    if swept := [name for name in values if name.startswith("SWEEP.")]:
+        raise InputError(f"{swept[0]} makes this a sweep; give it to `relgraph sweep`")
     values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
     if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
         values["RGRAPH.ENABLED"] = True
@@ -53,7 +58,7 @@ def load_config(
     return config
 
 
-def _override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
+def override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     settings = from_mapping(overrides) if isinstance(overrides, Mapping) else from_words(overrides)
@@ -61,7 +66,7 @@ def _override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
     return _layer({setting.name.upper(): setting for setting in settings}.values(), Path())
 
 
-def _file_layers(path: Path, including: tuple[Path, ...]) -> Iterator[Layer]:
+def file_layers(path: Path, including: tuple[Path, ...] = ()) -> Iterator[Layer]:
     if path.resolve() in including:
         raise InputError(f"{path} is its own _BASE_; break the circle")
     return _layers(from_yaml(path), path.parent, (*including, path.resolve()))
@@ -73,7 +78,7 @@ def _layers(settings: list[Setting], folder: Path, including: tuple[Path, ...]) 
         for reference in base.value if isinstance(base.value, list) else [base.value]:
             with located(base.place or "_BASE_"):
                 path = find_config(reference, folder)
-            yield from _file_layers(path, including)
+            yield from file_layers(path, including)
     yield _layer((setting for setting in settings if setting not in bases), folder)
 
 
@@ -92,14 +97,23 @@ def _layer(settings: Iterable[Setting], folder: Path) -> Layer:
 
 
 def _convert(name: str, typed_value: Any, folder: Path) -> Any:
+    if name.startswith(GRID):
+        swept, items = name.removeprefix(GRID), as_list(typed_value)
+        if not items or swept in SWEEP_KEYS:
+            raise InputError("expected a list of values for a key of a run")
+        return tuple(dict.fromkeys(_convert(swept, item, folder) for item in items))
     if name not in _KNOWN_KEYS:
         raise InputError(_unknown_key(name))
     key = _KNOWN_KEYS[name]
     value = key.convert(typed_value)
     graph2nn.check_supported(name, value)
-    if key.rules.path == "file" and value and (folder / value).exists():
-        return str(folder / value)
-    return value
+    if key.rules.path != "file":
+        return value
+
+    def beside(path: str) -> str:
+        return str(folder / path) if path and (folder / path).exists() else path
+
+    return tuple(map(beside, value)) if isinstance(value, tuple) else beside(value)
 
 
 def _unknown_key(name: str) -> str:

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from relgraph.config.keys import Key
-from relgraph.config.tree import KEYS
+from relgraph.config.tree import KEYS, SWEEP_KEYS
 
 _INTRODUCTION = """\
 # Config reference
@@ -38,7 +38,9 @@ no part of [a run's identity](training.md#run-folders). graph2nn's other keys ar
 
 def reference() -> str:
     pages = [_INTRODUCTION]
-    for section, keys in groupby(KEYS.values(), lambda key: key.name.rpartition(".")[0]):
+    for section, keys in groupby(
+        (KEYS | SWEEP_KEYS).values(), lambda key: key.name.rpartition(".")[0]
+    ):
         table = ["| Key | Default | Meaning |", "|---|---|---|", *map(_row, keys)]
         pages.append(f"## {section or 'Top level'}\n\n" + "\n".join(table) + "\n")
     return "\n".join(pages)
@@ -50,7 +52,7 @@ def _row(key: Key) -> str:
     meaning = key.rules.doc
     if key.rules.choices:
         meaning += f" One of {', '.join(f'`{choice}`' for choice in key.rules.choices)}."
-    mark = "" if key.rules.scientific else " †"
+    mark = "" if key.rules.scientific and key.name in KEYS else " †"
     return f"| `{key.name.rpartition('.')[2]}`{mark} | `{shown}` | {meaning} |"
 
 

@@ -18,6 +18,7 @@ from relgraph.graphs.types import GRAPH_TYPES
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15
 MAX_SEED = 2**32 - 1
+CONTROLS = ("mask", "shuffle", "unfitted")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,9 @@ class GraphConfig:
         None, "Give edges a direction. `auto` follows the file; generated graphs have none."
     )
     shuffle: bool = key(False, "Rewire the graph at random, keeping every node's degree.")
+    control: str = key(
+        "none", "Train a [control](sweeps.md#controls) for the graph.", choices=("none", *CONTROLS)
+    )
     file: str = key("", "The graph's file, for `file` and the connectomes.", path="file")
     file_layout: str = key("auto", "How to read a table that could be either.", choices=LAYOUTS)
     threshold: float = key(0.0, "A file's edge needs a weight of more than this size.", high=1e30)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from relgraph.errors import InputError
+from relgraph.errors import InputError, located
 from relgraph.files import read_text
 
 MAX_MEGABYTES = 1
@@ -60,13 +60,29 @@ def _from_node(mapping: yaml.Node, prefix: str, path: Path, nesting: int) -> Ite
             own += _from_node(value, f"{name}.", path, nesting + 1)
         elif isinstance(value, yaml.ScalarNode):
             own.append(Setting(name, value.value, place))
-        elif all(isinstance(item, yaml.ScalarNode) for item in value.value):
-            own.append(Setting(name, [item.value for item in value.value], place))
         else:
-            raise InputError(f"{place}: {name}: expected a plain list, such as [64, 128]")
+            with located(f"{place}: {name}"):
+                own.append(Setting(name, _list(value, levels=2), place))
     names = {setting.name for setting in own}
     yield from (setting for setting in merged if setting.name not in names)
     yield from own
+
+
+def _list(node: yaml.Node | None, levels: int) -> list[Any]:
+    if not (levels and isinstance(node, yaml.SequenceNode)):
+        raise InputError("expected a plain list, such as [64, 128]")
+    return [n.value if isinstance(n, yaml.ScalarNode) else _list(n, levels - 1) for n in node.value]
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list as it is, or one from text such as `0.1, 0.2` or `[[64], [128]]`."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    text = str(value).strip()
+    try:
+        return _list(yaml.compose(text if text[:1] == "[" else f"[{text}]", yaml.BaseLoader), 2)
+    except yaml.YAMLError:
+        raise InputError(f"expected a list, such as [0.1, 0.05], not {text}") from None
 
 
 def from_mapping(values: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
@@ -89,7 +105,7 @@ def from_words(words: Sequence[Any]) -> Iterator[Setting]:
         value = text if equals else next(remaining, None)
         if value is None:
             raise InputError(f"{name} has no value; overrides come in pairs, as KEY VALUE")
-        while isinstance(value, str) and value.startswith("[") and "]" not in value:
+        while isinstance(value, str) and value.count("[") > value.count("]") and value[0] == "[":
             rest = next(remaining, None)
             if rest is None:
                 raise InputError(f"{name}: the list {value} lacks its closing bracket")

@@ -1,5 +1,6 @@
 """The configs and catalogues that come with relgraph, usable by name."""
 
+import os
 from pathlib import Path
 
 from relgraph.errors import InputError, nearest
@@ -13,6 +14,14 @@ def shipped_configs() -> dict[str, Path]:
     """Files by name, such as `digits/mlp`. Those starting with `_` serve only as bases."""
     files = sorted(CONFIG_ROOT.rglob("[!_]*.yaml"), key=lambda file: file.with_suffix(""))
     return {file.relative_to(CONFIG_ROOT).with_suffix("").as_posix(): file for file in files}
+
+
+def short_name(reference: str) -> str:
+    """A shipped config's name, or else the path without detours."""
+    path = Path(reference).resolve()
+    if path.is_relative_to(CONFIG_ROOT):
+        return path.relative_to(CONFIG_ROOT).with_suffix("").as_posix()
+    return os.path.normpath(reference)
 
 
 def shipped_catalogs() -> dict[str, Path]:

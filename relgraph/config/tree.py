@@ -3,13 +3,16 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from yacs.config import CfgNode
 
 from relgraph.config.keys import Key
 from relgraph.config.schema import Config
+from relgraph.config.sweep_schema import SweepConfig
+
+C = TypeVar("C", Config, SweepConfig)
 
 
 def _declared_keys(section: Any, prefix: str = "") -> Iterator[Key]:
@@ -22,6 +25,7 @@ def _declared_keys(section: Any, prefix: str = "") -> Iterator[Key]:
 
 
 KEYS = {key.name: key for key in _declared_keys(Config)}
+SWEEP_KEYS = {key.name: key for key in _declared_keys(SweepConfig)}
 
 
 def flatten(config: Config) -> dict[str, Any]:
@@ -29,7 +33,7 @@ def flatten(config: Config) -> dict[str, Any]:
     return {name: attrgetter(name.lower())(config) for name in KEYS}
 
 
-def updated(config: Config, values: Mapping[str, Any]) -> Config:
+def updated(config: C, values: Mapping[str, Any]) -> C:
     """A copy with some values, which must be valid already, replaced."""
     changes = {}
     for name, value in _as_tree(values).items():

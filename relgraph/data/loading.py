@@ -12,21 +12,18 @@ from numpy.typing import NDArray
 from relgraph.config.schema import Config
 from relgraph.data.augment import Augmentation, Normalize
 from relgraph.data.batches import EVERYTHING, EvalBatches, TrainBatches
-from relgraph.data.download import download
 from relgraph.data.mixing import Mixing
 from relgraph.data.pixels import Pixels, Resident, View, pixels_of
 from relgraph.datasets.dataset import (
-    DataNotFound,
     Dataset,
     Normalization,
     Split,
-    choose_share,
     evenly_spaced,
 )
 from relgraph.datasets.sources import SOURCES
-from relgraph.errors import InputError
 from relgraph.files import MEGABYTE
-from relgraph.runs.specs import DataSpec, check_classes, data_request, missing_data
+from relgraph.runs.reading import portions
+from relgraph.runs.specs import DataSpec
 
 log = logging.getLogger(__name__)
 
@@ -40,60 +37,8 @@ class Data(NamedTuple):
     normalization: Normalization
 
 
-def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
-    """Find the data, or download it, and hold it against the config. No image file is decoded."""
-    dataset = _read_or_download(config)
-    check_classes(spec.classes, len(dataset.classes), dataset.origin)
-    if for_training:
-        _check_enough_images(config, dataset)
-    images = dataset.train.images
-    if not dataset.train.on_disk and not view_of(spec).leaves_unchanged(images):
-        are_pictures = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
-        if not (are_pictures and spec.image.height == spec.image.width):
-            raise InputError(
-                f"{dataset.origin} holds {images.dtype} arrays of shape {images.shape[1:]}, and "
-                "only grey or colour bytes can be cut to squares; leave TRAIN.IM_SIZE, "
-                "DATA.CHANNELS and DATA.AUGMENT unset"
-            )
-    if dataset.train.on_disk and spec.image.channels not in (1, 3):
-        raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
-    return dataset
-
-
-def _check_enough_images(config: Config, dataset: Dataset) -> None:
-    used, spare = _portions(config, dataset.train)
-    if len(used) < config.train.batch_size:
-        raise InputError(
-            f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
-            f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
-        )
-    if spare is not None and not len(spare):
-        raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")
-
-
-def _read_or_download(config: Config) -> Dataset:
-    source, request = SOURCES[config.train.dataset], data_request(config)
-    try:
-        return source.read(request)
-    except DataNotFound as missing:
-        if not (source.torchvision_name and config.data.download):
-            raise missing_data(config, missing) from None
-        log.warning("found no %s in %s; downloading it", config.train.dataset, request.root)
-        if failure := download(source.torchvision_name, request.root):
-            raise missing_data(config, missing, f" Downloading it failed: {failure}.") from None
-    return source.read(request)
-
-
 def view_of(spec: DataSpec) -> View:
     return View(spec.image, zoomed=spec.augment == "imagenet")
-
-
-def _portions(config: Config, train: Split) -> tuple[Split, Split | None]:
-    """The images to train on, and the rest if they serve for validation."""
-    if config.train.portion == 1:
-        return train, None
-    spare = choose_share(train.labels, 1 - config.train.portion, config.data.split_seed)
-    return train[~spare], train[spare] if config.train.validate else None
 
 
 @dataclass(frozen=True)
@@ -107,7 +52,7 @@ class Loader:
 
     def data(self, dataset: Dataset) -> Data:
         train, spec = self.config.train, self.spec
-        used, spare = _portions(self.config, dataset.train)
+        used, spare = portions(self.config, dataset.train)
         augmentation = Augmentation.named(spec.augment, spec.image)
         pixels = self._pixels(used, random_crops=augmentation.resized_crop)
         normalization = SOURCES[spec.name].normalization

@@ -4,7 +4,6 @@ Every way gives the same pixels, so the cache's size and the number of workers c
 """
 
 import math
-import os
 import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from relgraph.arch.plan import Shape
 from relgraph.config.schema import LoaderConfig
+from relgraph.cores import usable_cores
 from relgraph.datasets.crops import IMAGENET_ZOOM, central_crop, random_resized_crop
 from relgraph.datasets.dataset import evenly_spaced
 from relgraph.datasets.images import as_array, as_picture
@@ -123,10 +123,6 @@ def _outlive_stop_signals(worker: int) -> None:
     if hasattr(signal, "alarm"):
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: signal.alarm(WORKER_GRACE_SECONDS))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def pixels_of(

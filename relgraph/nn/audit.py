@@ -45,8 +45,9 @@ def measure_cost(model: nn.Module, image: Shape) -> Cost:
     dead_flops = 0
     for name, layer in model.named_modules():
         if isinstance(layer, WiredLayer):
-            connections = layer.inputs * layer.outputs
-            dead_flops += flops_of(name) * (connections - len(layer.live)) // connections
+            dead_flops += (
+                flops_of(name) * (layer.dense_size - layer.live.numel()) // layer.dense_size
+            )
     params = sum(parameter.numel() for parameter in model.parameters())
     return Cost(flops_of("") - dead_flops, params, flops_of(""))
 

@@ -1,5 +1,6 @@
 """Builds the module that a plan describes."""
 
+import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -18,8 +19,8 @@ from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import blocks
 from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
-from relgraph.runs.fit import Fit
-from relgraph.seeding import keyed_generator
+from relgraph.runs.fit import Fit, mask_seed
+from relgraph.seeding import keyed_generator, keyed_seed
 
 LINEAR_DEVIATION = 0.01
 ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
@@ -27,19 +28,34 @@ ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
     """The fitted model on the CPU, with the weights from which training with this seed starts."""
-    return build(fit.model, fit.graphs, fit.given.bn, seed)
+    return build(fit.model, fit.graphs, fit.given.bn, seed, mask_seed(fit))
 
 
-def build(spec: ModelSpec, graphs: Sequence[Graph], norm: NormConfig, seed: int) -> nn.Module:
-    builder = _Builder([Wiring(graph) for graph in graphs], norm, keyed_generator(seed, "weights"))
+def build(
+    spec: ModelSpec,
+    graphs: Sequence[Graph],
+    norm: NormConfig,
+    seed: int,
+    mask_seed: int | None = None,
+) -> nn.Module:
+    builder = _Builder(
+        [Wiring(graph) for graph in graphs], norm, keyed_generator(seed, "weights"), mask_seed
+    )
     # torch's layers draw initial weights of their own; the caller's generator must not notice.
     with torch.random.fork_rng(devices=[]):
         return builder.module(plan_of(spec))
 
 
 class _Builder:
-    def __init__(self, wirings: list[Wiring], norm: NormConfig, rng: np.random.Generator) -> None:
-        self.wirings, self.norm, self.rng = wirings, norm, rng
+    def __init__(
+        self,
+        wirings: list[Wiring],
+        norm: NormConfig,
+        rng: np.random.Generator,
+        mask_seed: int | None,
+    ) -> None:
+        self.wirings, self.norm, self.rng, self.mask_seed = wirings, norm, rng, mask_seed
+        self.positions = itertools.count()
 
     def module(self, node: plan.Node) -> nn.Module:
         match node:
@@ -102,6 +118,8 @@ class _Builder:
     def _initialised(
         self, layer: nn.Conv2d | nn.Linear | WiredLayer, deviation: float
     ) -> nn.Module:
+        if isinstance(layer, WiredLayer) and self.mask_seed is not None:
+            layer.scatter_at_random(keyed_seed(self.mask_seed, "mask", next(self.positions)))
         weights: Tensor = layer.live if isinstance(layer, WiredLayer) else layer.weight
         draws = self.rng.standard_normal(weights.shape, dtype=np.float32)
         weights.copy_(torch.from_numpy(draws) * deviation)

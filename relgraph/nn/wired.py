@@ -1,5 +1,6 @@
 """Linear and convolution layers that keep only the weights which a graph allows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,25 @@ class WiredLayer(nn.Module):
         self.register_buffer("graph_digest", torch.tensor(digest, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_refuse_other_graph)
 
+    def scatter_at_random(self, seed: int) -> None:
+        """Keep as many single weights, but anywhere. No graph gives these, so they are saved."""
+        rng = np.random.default_rng(seed)
+        places = np.sort(rng.choice(self.dense_size, self.live.numel(), replace=False))
+        self.live = nn.Parameter(torch.zeros(len(places)))
+        self.register_buffer("connections", torch.from_numpy(places))
+        self.graph_digest = self.graph_digest ^ torch.tensor(
+            list(seed.to_bytes(8)), dtype=torch.uint8
+        )
+
+    @property
+    def dense_size(self) -> int:
+        return self.outputs * self.inputs * math.prod(self.kernel)
+
     @property
     def weight(self) -> Tensor:
         """The weights as a dense layer holds them, with zeros for the dead ones."""
-        dense = self.live.new_zeros(self.outputs * self.inputs, *self.kernel)
+        unit = self.live.shape[1:]
+        dense = self.live.new_zeros(self.dense_size // unit.numel(), *unit)
         dense.index_copy_(0, self.connections, self.live)
         return dense.view(self.outputs, self.inputs, *self.kernel)
 
@@ -52,7 +68,7 @@ class WiredLayer(nn.Module):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        share = len(self.live) / (self.inputs * self.outputs)
+        share = self.live.numel() / self.dense_size
         return f"{self.inputs}, {self.outputs}, live={share:.1%}"
 
 

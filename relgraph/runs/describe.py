@@ -38,9 +38,7 @@ def describe_fit(fit: Fit) -> str:
     image = "x".join(map(str, model.image))
     stem = f"{start.stem} -> {model.stem}" if start.stem != model.stem else model.stem
     side = "at or above" if given.rgraph.upper else "at or below"
-    method = {"none": "not fitted: TRAIN.AUTO_MATCH is false", "tilt": "both metrics"}.get(
-        fit.method, f"{fit.method}, {side}"
-    )
+    method = {"none": "not fitted", "tilt": "both metrics"}.get(fit.method, f"{fit.method}, {side}")
     rows = [
         ("model", f"{model.family} on {fit.data.name} ({image}, {model.classes} classes)"),
         ("graph", _graph_in_words(fit)),

@@ -97,6 +97,16 @@ def graph_name(fit: Fit) -> str:
     return fit.graphs[0].name if fit.graphs else "dense"
 
 
+def control_of(fit: Fit) -> str | None:
+    control = fit.given.rgraph.control
+    return control if fit.graphs and control != "none" else None
+
+
+def mask_seed(fit: Fit) -> int | None:
+    """The seed of the random masks that stand in for the graph's, if they do."""
+    return fit.given.rgraph.seed_graph if control_of(fit) == "mask" else None
+
+
 def fit_record(fit: Fit) -> dict[str, Any]:
     """The fields that `fit --json` and a run's result share."""
     record = {
@@ -109,6 +119,8 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "target": fit.target,
         "gap": fit.gap,
     }
+    if control := control_of(fit):
+        record |= {"control": control, "control_of": graph_name(fit).removesuffix(f"-{control}")}
     if len(fit.budget.amounts) > 1:
         record |= {"target_params": fit.budget.amounts["params"], "gap_params": gaps(fit)["params"]}
     return record

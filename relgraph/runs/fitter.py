@@ -21,7 +21,7 @@ from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.runs.budget import Budget, budget_from_cost, in_words, own_budget
 from relgraph.runs.fit import Fit, gaps, graph_name
-from relgraph.runs.graphs import block_graphs
+from relgraph.runs.graphs import block_graphs, controlled
 from relgraph.runs.specs import data_spec, starting_spec, warn_of_idle_keys
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,11 @@ class Fitter:
         return budget_from_cost(match, baseline.cost, match.baseline)
 
     def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:
+        control = config.rgraph.control if graphs else "none"
+        graphs = controlled(graphs, control, config.rgraph.seed_graph)
+        is_fitted = config.train.auto_match and control != "unfitted"
         start = replace(self.start, wired=bool(graphs))
-        multiple = config.match.multiple if config.train.auto_match else 1
+        multiple = config.match.multiple if is_fitted else 1
         scales = _Scales(start, config.match.scale_stem, multiple)
         wirings = [Wiring(graph) for graph in graphs]
         nodes = graphs[0].nodes if graphs else 0
@@ -86,7 +89,7 @@ class Fitter:
             return price(layers_of(scales.model(widths)), wirings)
 
         widths, method, met = scales.start, "none", True
-        if config.train.auto_match:
+        if is_fitted:
             problem = Problem(
                 price=lambda widths: tuple(getattr(cost(widths), m) for m in self.budget.amounts),
                 budgets=tuple(self.budget.amounts.values()),

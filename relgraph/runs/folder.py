@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from relgraph.config.tree import dump, updated
-from relgraph.datasets.dataset import Dataset
+from relgraph.datasets.dataset import Dataset, DataSummary
 from relgraph.errors import InputError
 from relgraph.files import replacing, write_text
 from relgraph.graphs.types import reads_file
@@ -25,6 +25,10 @@ _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
 # fits that to the same budget (MATCH.TARGET) from the same starting widths (FITTED).
 """
+
+
+class RunBusy(InputError):
+    pass
 
 
 def check_writable(out_dir: str) -> None:
@@ -65,6 +69,16 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
+    def failure(self) -> Path:
+        """A sweep leaves this where a run ended with an error."""
+        return self.path / "failure.json"
+
+    @property
+    def pruned(self) -> Path:
+        """A sweep leaves this where successive halving dropped a run."""
+        return self.path / "pruned.json"
+
+    @property
     def log(self) -> Path:
         return self.path / "log.txt"
 
@@ -102,9 +116,9 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=0.2)  # `is_locked` holds it for a moment.
         except Timeout:
-            raise InputError(
+            raise RunBusy(
                 f"another process is running {self.path}; wait for it, or stop it"
             ) from None
         try:
@@ -114,7 +128,18 @@ class RunFolder:
         finally:
             lock.release()
 
-    def check_belongs_to(self, run: RunSpec, dataset: Dataset) -> None:
+    def is_locked(self) -> bool:
+        try:
+            if (self.path / ".lock").exists():
+                with FileLock(self.path / ".lock", timeout=0):
+                    pass
+        except OSError as error:  # Others than Timeout mean a folder that is only to be read.
+            return isinstance(error, Timeout)
+        return False
+
+    def check_belongs_to(
+        self, settings: dict[str, Any], seed: int, dataset: Dataset | DataSummary
+    ) -> None:
         """Refuse a folder that holds another run than this one."""
         if not self.manifest.exists():
             if self.result.exists() or self.checkpoints.exists():
@@ -124,7 +149,7 @@ class RunFolder:
         remedy = "it is left as it is; set another TASK or OUT_DIR"
         different = differences(
             {**stored["settings"], "the seed": stored["train_seed"]},
-            {**run.settings, "the seed": run.seed},
+            {**settings, "the seed": seed},
         )
         if different:
             raise InputError(f"{self.path} holds another run ({different}); {remedy}")
@@ -161,6 +186,8 @@ class RunFolder:
     def describe(self, run: RunSpec, data: dict[str, Any]) -> None:
         """Write the files that say what the run is."""
         fit, seed = run.fit, run.seed
+        for outdated in (self.failure, self.pruned):
+            outdated.unlink(missing_ok=True)
         paths = {"DATA.ROOT": fit.given.data.root, "TRAIN.WEIGHTS": fit.given.train.weights}
         own_values = {
             "RGRAPH.SEED_TRAIN_START": seed,

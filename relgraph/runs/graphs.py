@@ -31,6 +31,15 @@ def block_graphs(rgraph: GraphConfig, blocks: int) -> tuple[Graph, ...]:
     return tuple(_named(graph, rgraph) for graph in graphs)
 
 
+def controlled(graphs: tuple[Graph, ...], control: str, seed: int) -> tuple[Graph, ...]:
+    """The graphs of a control run, which its name ties to the run that it controls."""
+    if control == "none":
+        return graphs
+    if control == "shuffle":
+        graphs = tuple(shuffled(graph, keyed_seed(seed, "control")) for graph in graphs)
+    return tuple(Graph(graph.adjacency, f"{graph.name}-{control}") for graph in graphs)
+
+
 def _graph(rgraph: GraphConfig) -> Graph:
     kind = GRAPH_TYPES[rgraph.message_type]
     if kind.generate is None:

@@ -11,7 +11,7 @@ from typing import Any
 from relgraph.arch.families import FAMILIES
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
-from relgraph.runs.fit import Fit, graph_name
+from relgraph.runs.fit import Fit, control_of, graph_name, mask_seed
 
 # These matter only through the model, graphs, budget and weights that come out of them.
 _SETTLED = (
@@ -56,6 +56,8 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
     }
+    if control := control_of(fit):
+        settings["RGRAPH.CONTROL"] = [control, mask_seed(fit)]
     as_stored: dict[str, Any] = json.loads(json.dumps(settings, sort_keys=True))
     return as_stored
 
@@ -101,11 +103,15 @@ class RunSpec:
         return {"settings": self.settings, "train_seed": self.seed}
 
     @property
+    def digest(self) -> str:
+        """Of the settings, so all seeds share it."""
+        return hashlib.sha256(json.dumps(self.settings).encode()).hexdigest()[:8]
+
+    @property
     def path(self) -> Path:
         """`OUT_DIR/task/graph-digest/seed1`. The names are for people; the digest parts runs."""
-        digest = hashlib.sha256(json.dumps(self.settings).encode()).hexdigest()[:8]
         task, graph = (_folder_name(name) for name in (task_name(self.fit), graph_name(self.fit)))
-        return Path(self.fit.given.out_dir, task, f"{graph}-{digest}", f"seed{self.seed}")
+        return Path(self.fit.given.out_dir, task, f"{graph}-{self.digest}", f"seed{self.seed}")
 
 
 def _folder_name(name: str) -> str:

@@ -16,11 +16,12 @@ from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.data.batches import EvalBatches
-from relgraph.data.loading import Loader, read_dataset
+from relgraph.data.loading import Loader
 from relgraph.engine.evaluation import Scores, score_images
 from relgraph.engine.runtime import pick_device
 from relgraph.errors import InputError
 from relgraph.files import replacing
+from relgraph.runs.reading import read_dataset
 from relgraph.runs.specs import DataSpec
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.workflows.trained import load_model

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import torch
 
-from relgraph.data.loading import Data, Loader, read_dataset
+from relgraph.data.loading import Data, Loader
 from relgraph.datasets.sources import SOURCES
 from relgraph.engine.initial_weights import InitialWeights, read_initial_weights
 from relgraph.engine.loop import Record
@@ -19,39 +20,66 @@ from relgraph.runs.describe import describe_fit, describe_results
 from relgraph.runs.fit import Fit
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
+from relgraph.runs.reading import read_dataset
 from relgraph.runs.records import Result
 from relgraph.workflows.run import Run
 from relgraph.workflows.signals import StopSignals
+
+T = TypeVar("T")
+
+
+def initial_weights_of(fit: Fit) -> InitialWeights | None:
+    train = fit.given.train
+    if not train.weights:
+        return None
+    return read_initial_weights(train.weights, build_model(fit), partial=train.partial_weights)
+
+
+class DataCache:
+    """Keeps the latest data, so that a worker which trains many models loads it once."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[object, Any]] = {}
+
+    def get(self, kind: str, fit: Fit, load: Callable[[], T]) -> T:
+        config, train = fit.given, fit.given.train
+        batches = (
+            train.batch_size,
+            train.portion,
+            train.validate,
+            train.mixup_alpha,
+            train.cutmix_alpha,
+        )
+        key = (fit.data, config.data, config.data_loader, config.test, config.device, batches)
+        if kind not in self._latest or self._latest[kind][0] != key:
+            self._latest.pop(kind, None)  # Free it before the next is loaded.
+            self._latest[kind] = key, load()
+        return cast(T, self._latest[kind][1])
 
 
 class Job:
     """What the seeds share. Making it checks all input, before anything is written."""
 
-    def __init__(self, fit: Fit, world: World, device: torch.device) -> None:
-        self.fit, self.world, self.device = fit, world, device
+    def __init__(self, fit: Fit, world: World, device: torch.device, cache: DataCache) -> None:
+        self.fit, self.world, self.device, self.cache = fit, world, device, cache
         self.config = config = fit.config
         self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
         if world.size > 1 and SOURCES[fit.data.name].torchvision_name:
             world.on_main(lambda: read_dataset(config, fit.data).origin)  # Only one may download.
-        self.dataset = read_dataset(config, fit.data)
-        self.weights = world.on_main(self._initial_weights)
+        self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
+        self.weights = world.on_main(lambda: initial_weights_of(fit))
         seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
         self.runs = [
             RunSpec(fit, seed, self.weights.digest if self.weights else "") for seed in seeds
         ]
         for run in self.runs:
-            world.on_main(partial(RunFolder(run.path).check_belongs_to, run, self.dataset))
+            world.on_main(
+                partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed, self.dataset)
+            )
 
-    def _initial_weights(self) -> InitialWeights | None:
-        train = self.config.train
-        if not train.weights:
-            return None
-        model = build_model(self.fit)
-        return read_initial_weights(train.weights, model, partial=train.partial_weights)
-
-    @cached_property
-    def data(self) -> Data:
-        return Loader(self.config, self.fit.data, self.device, self.world.share).data(self.dataset)
+    def _data(self) -> Data:
+        loader = Loader(self.config, self.fit.data, self.device, self.world.share)
+        return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
 
     def train(self, callback: Callable[[Record], object] | None) -> list[Result]:
         self._say(describe_fit(self.fit))
@@ -76,7 +104,7 @@ class Job:
         return result
 
     def _train(self, run: RunSpec, callback: Callable[[Record], object] | None) -> Result:
-        data = self.data
+        data = self._data()
         with ExitStack() as stack:
             signals = stack.enter_context(StopSignals())
             stack.enter_context(borrowed_torch(self.device, self.config.cudnn.benchmark))

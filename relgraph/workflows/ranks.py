@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import zlib
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from relgraph.config.schema import Config
-from relgraph.data.pixels import usable_cores
+from relgraph.cores import usable_cores
 from relgraph.engine.runtime import pick_device
 from relgraph.engine.world import World
 from relgraph.errors import InputError
@@ -48,10 +49,16 @@ def launched_place(num_gpus: int) -> Place | None:
 def _slurm_rendezvous() -> str:
     """The step's first node, at a port that all its tasks derive alike."""
     env = os.environ
-    command = ["scontrol", "show", "hostnames", env.get("SLURM_STEP_NODELIST", "")]
-    host = env.get("MASTER_ADDR") or subprocess.check_output(command, text=True).split()[0]
+    host = env.get("MASTER_ADDR") or _first_address(env["SLURM_STEP_NODELIST"])
     step = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"
     return f"tcp://{host}:{env.get('MASTER_PORT') or 20_000 + zlib.crc32(step.encode()) % 10_000}"
+
+
+def _first_address(nodes: str) -> str:
+    """Slurm's name for a node need not be one that the network knows."""
+    first = subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[0]
+    facts = subprocess.check_output(["scontrol", "show", "node", first], text=True)
+    return next(iter(re.findall(r"NodeAddr=(\S+)", facts)), first)
 
 
 def check_local_ranks(config: Config, count: int) -> None:
@@ -69,16 +76,6 @@ def check_local_ranks(config: Config, count: int) -> None:
         raise InputError(
             f"{count} GPUs are asked for, but there are {present} here; set NUM_GPUS {present} "
             "(TRAIN.BATCH_SIZE stays the size of the whole batch)"
-        )
-
-
-def check_batch_splits(config: Config, ranks: int) -> None:
-    batch, pieces = config.train.batch_size, ranks * config.train.accumulate
-    if batch % pieces or batch < 2 * pieces:
-        raise InputError(
-            f"TRAIN.BATCH_SIZE {batch} does not split evenly, in twos at least, over {ranks} "
-            f"rank(s) and TRAIN.ACCUMULATE {config.train.accumulate}; "
-            f"use {max(2, round(batch / pieces)) * pieces}"
         )
 
 

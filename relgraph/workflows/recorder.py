@@ -68,7 +68,7 @@ class Recorder:
         elif self.weights:
             skipped = "".join(f"\n  skipped {layer}" for layer in self.weights.skipped)
             self.console.say(f"starting from the weights in {self.weights.path}{skipped}")
-        elif neighbour := self.folder.neighbour(self.spec):
+        elif not self.console.quiet and (neighbour := self.folder.neighbour(self.spec)):
             self.console.say(neighbour)
         return state
 

@@ -21,6 +21,10 @@ class StopSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        # A signal that an enclosing one has noted holds in here too.
+        outer = getattr(self._previous.get(signal.SIGTERM), "__self__", None)
+        if isinstance(outer, StopSignals):
+            self.received = self.received or outer.received
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:

@@ -2,9 +2,7 @@
 
 import multiprocessing
 import os
-import signal
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
@@ -16,6 +14,7 @@ import torch
 
 from relgraph.errors import InputError, RankFailed
 from relgraph.plugins import import_plugins
+from relgraph.workflows.children import bind_to_parent, cause_of_death, exit_with_parent
 from relgraph.workflows.ranks import Place
 from relgraph.workflows.signals import StopSignals
 
@@ -70,8 +69,8 @@ def _supervise(ranks: dict[Connection, BaseProcess], answer: Ask, signals: StopS
                 pipe.send(bool(answer(content)))
             elif kind == "done":
                 results[pipe] = content
-            elif signals.received and kind != "refused":
-                return None
+            elif signals.received and not isinstance(content, Exception):
+                return None  # The signal ended it, and takes effect here too.
             else:
                 raise _failure(kind, content, ranks[pipe])
     return results[next(iter(ranks))]
@@ -89,17 +88,11 @@ def _failure(kind: str, content: Any, process: BaseProcess) -> BaseException:
         return cast(BaseException, content)
     if kind == "failed":
         return RankFailed(f"{process.name} failed, so all ranks were ended:\n{content}")
-    process.join()
-    code = process.exitcode or 0
-    cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-    return RankFailed(f"{process.name} {cause}, so all ranks were ended")
+    return RankFailed(f"{process.name} {cause_of_death(process)}, so all ranks were ended")
 
 
 def _rank_main(work: Work[Any], place: Place, threads: int, pipe: Connection) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    # A program that a rank starts must not keep its pipe open, and so hide the rank's death.
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=pipe.close)
+    bind_to_parent(pipe)
     torch.set_num_threads(threads)
 
     def ask(question: Any) -> object:
@@ -113,10 +106,4 @@ def _rank_main(work: Work[Any], place: Place, threads: int, pipe: Connection) ->
         pipe.send(("refused", error))
     except Exception:
         pipe.send(("failed", traceback.format_exc().rstrip()))
-    _die_with_parent()  # Leaving earlier would give the other ranks an error of their own.
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    exit_with_parent()  # Leaving earlier would give the other ranks an error of their own.

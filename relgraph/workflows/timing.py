@@ -9,17 +9,18 @@ from pathlib import Path
 
 import torch
 
+from relgraph.config.checks import check_batch_splits
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.data.batches import Batch
-from relgraph.data.loading import Loader, read_dataset
+from relgraph.data.loading import Loader
 from relgraph.engine.learner import Learner
 from relgraph.engine.runtime import borrowed_torch, pick_device, synchronize
 from relgraph.errors import InputError
 from relgraph.nn.build import build_model
 from relgraph.runs.fit import Fit
 from relgraph.runs.fitter import fit as fit_config
-from relgraph.workflows.ranks import check_batch_splits
+from relgraph.runs.reading import read_dataset
 
 log = logging.getLogger(__name__)
 

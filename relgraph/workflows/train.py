@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.engine.runtime import pick_device
 from relgraph.engine.world import ALONE
@@ -12,7 +13,7 @@ from relgraph.runs.fitter import fit as fit_config
 from relgraph.runs.folder import check_writable
 from relgraph.runs.records import Result
 from relgraph.workflows import ranks
-from relgraph.workflows.job import Job
+from relgraph.workflows.job import DataCache, Job
 from relgraph.workflows.spawn import run_ranks
 
 Callback = Callable[[dict[str, Any]], object]
@@ -25,9 +26,13 @@ def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list
     is given each new evaluation, with its `train_seed`; if it returns true, that run pauses.
     """
     fit = config_or_fit if isinstance(config_or_fit, Fit) else fit_config(config_or_fit)
+    return train_fit(fit, callback, DataCache())
+
+
+def train_fit(fit: Fit, callback: Callback | None, cache: DataCache) -> list[Result]:
     config = fit.given
     place = ranks.launched_place(config.num_gpus)
-    ranks.check_batch_splits(config, place.size if place else max(1, config.num_gpus))
+    check_batch_splits(config, place.size if place else max(1, config.num_gpus))
     if place:
         return _train_as_rank(fit, place, callback)
     check_writable(config.out_dir)
@@ -35,9 +40,9 @@ def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list
         ranks.check_local_ranks(config, config.num_gpus)
         answer = callback or (lambda record: False)
         return run_ranks(partial(_train_as_rank, fit), config.num_gpus, answer)
-    return Job(fit, ALONE, pick_device(config.device)).train(callback)
+    return Job(fit, ALONE, pick_device(config.device), cache).train(callback)
 
 
 def _train_as_rank(fit: Fit, place: ranks.Place, callback: Callback | None) -> list[Result]:
     with ranks.joined(place, fit.given) as (world, device):
-        return Job(fit, world, device).train(callback)
+        return Job(fit, world, device, DataCache()).train(callback)

@@ -1,0 +1,18 @@
+"""Show which runs of a sweep are done, running, failed or pending, and who leads."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dir", metavar="DIR", help="the sweep's OUT_DIR")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from relgraph.launch.status import describe_status, folder_status, summarize
+
+    summary = summarize(folder_status(Path(arguments.dir).expanduser()))
+    print(json.dumps(summary) if arguments.json else describe_status(summary))

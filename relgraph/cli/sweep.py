@@ -1,0 +1,65 @@
+"""Train many graphs, families, budgets and seeds; run it again to do what is missing."""
+
+import argparse
+from itertools import takewhile
+from typing import Any
+
+from relgraph.cli.options import accept_overrides
+
+ALL_CONTROLS = ["mask", "shuffle", "unfitted"]
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    accept_overrides(parser)
+    add = parser.add_argument
+    add("--cfg", action="append", required=True, help="a config or a sweep file; may be repeated")
+    add("--graphs", metavar="CATALOG", help="a catalogue: a file or a name")
+    add("--budgets", nargs="+", action="extend", help="such as 1M 4M, in MATCH.METRIC")
+    add("--seeds", nargs="+", action="extend", help="training seeds, such as 1 2 3")
+    add("--controls", nargs="*", help=f"add some of {', '.join(ALL_CONTROLS)}, or all three")
+    add("--halving", nargs="+", metavar="EPOCH", help="prune the worse graphs after these epochs")
+    add("--executor", help="`local` (the default) or `slurm`")
+    add("--dry-run", action="store_true", help="print the plan, and train nothing")
+    add(
+        "--retry",
+        action="store_true",
+        help="try diverged runs again too, as failed ones always are",
+    )
+    add("--detach", action="store_true", help="submit to Slurm, and do not wait")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from relgraph.launch.sweep import sweep
+
+    lists = {
+        "SWEEP.BUDGETS": arguments.budgets,
+        "SWEEP.SEEDS": arguments.seeds,
+        "SWEEP.CONTROLS": arguments.controls,
+        "SWEEP.HALVING_EPOCHS": arguments.halving,
+    }
+    words: list[Any] = list(arguments.overrides)
+    for name, given in lists.items():
+        if given is not None:
+            # argparse hands a list option the KEY VALUE pairs that follow it, too.
+            values = list(takewhile(lambda word: not _starts_override(word), given))
+            default = ALL_CONTROLS if name == "SWEEP.CONTROLS" else []
+            words += [*given[len(values) :], name, ",".join(values or default)]
+    for name, value in (
+        ("SWEEP.GRAPHS", arguments.graphs),
+        ("LAUNCH.EXECUTOR", arguments.executor),
+    ):
+        words += [name, value] * (value is not None)
+    is_sound = sweep(
+        arguments.cfg,
+        words,
+        dry_run=arguments.dry_run,
+        retry=arguments.retry,
+        detach=arguments.detach,
+    )
+    return int(not is_sound)
+
+
+def _starts_override(word: str) -> bool:
+    is_value = word[:1].isdigit() or word[:1] in "[.-" or word.split(",")[0].lower() in ALL_CONTROLS
+    return not is_value

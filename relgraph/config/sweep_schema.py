@@ -1,0 +1,50 @@
+"""The keys that only `relgraph sweep` reads. None is part of a run's identity."""
+
+from dataclasses import dataclass
+
+from relgraph.config.keys import key
+from relgraph.config.schema import CONTROLS, MAX_BUDGET, MAX_SEED
+
+
+@dataclass(frozen=True)
+class SweepAxes:
+    configs: tuple[str, ...] = key(
+        (),
+        "The configs to sweep, each under this file's other keys. Empty: this file.",
+        path="file",
+    )
+    graphs: str = key("", "A catalogue. Empty: each config's own graph.", path="file")
+    budgets: tuple[int, ...] = key(
+        (),
+        "Budgets in MATCH.METRIC. Empty: each config's own.",
+        low=1,
+        high=MAX_BUDGET,
+        magnitudes=True,
+    )
+    seeds: tuple[int, ...] = key((), "Training seeds. Empty: each config's range.", high=MAX_SEED)
+    controls: tuple[str, ...] = key((), "Controls to add for each graph.", choices=CONTROLS)
+    halving_epochs: tuple[int, ...] = key((), "Epochs after which graphs are pruned.", low=1)
+    halving_keep: float = key(0.5, "The share of graphs that goes on each time.", low=1e-6, high=1)
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    executor: str = key("local", "Where runs train.", choices=("local", "slurm"))
+    workers: int = key(
+        0, "The most runs, or Slurm tasks, at once. 0: all cores or GPUs; 256 tasks."
+    )
+    threads: int = key(0, "Cores for each rank. 0: one, or with a GPU up to 8.", high=4096)
+    runs_per_gpu: int = key(1, "Local: runs that share a GPU.", low=1, high=256)
+    partition: str = key("", "Slurm: the partition.")
+    time_limit: int = key(240, "Slurm: minutes after which a task is requeued.", low=3)
+    mem_per_gpu: int = key(0, "Slurm: gigabytes for each rank. 0 is the cluster's default.")
+    gpus_per_node: int = key(8, "Slurm: ranks on a node; a larger NUM_GPUS spans nodes.", low=1)
+    runs_per_task: int = key(0, "Slurm: runs packed into a task. 0 aims at 15 minutes.")
+    max_retry: int = key(100, "Slurm: the most time-outs after which a task is requeued.")
+    sbatch: tuple[str, ...] = key((), "Slurm: further options, as in `[account=lab, qos=low]`.")
+
+
+@dataclass(frozen=True)
+class SweepConfig:
+    sweep: SweepAxes = SweepAxes()
+    launch: LaunchConfig = LaunchConfig()

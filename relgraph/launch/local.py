@@ -1,0 +1,167 @@
+"""Runs a sweep in a bounded pool of processes on this machine."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple, Self
+
+from relgraph.config.schema import Config
+from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.cores import usable_cores
+from relgraph.errors import InputError
+from relgraph.launch.progress import Display
+from relgraph.launch.work import Work, Worker, mark_failed
+from relgraph.workflows.children import bind_to_parent, cause_of_death
+from relgraph.workflows.signals import StopSignals
+
+POLL_SECONDS = 0.2
+BUSY_WAIT_SECONDS = 1.0
+MAX_GPU_THREADS = 8
+
+
+class Slot(NamedTuple):
+    """What one worker may use."""
+
+    threads: int
+    """For each of its ranks."""
+    gpus: str | None
+    """Its `CUDA_VISIBLE_DEVICES`."""
+
+
+def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
+    """The threads never depend on how much is left to do, as they decide a result's last bits."""
+    if len(devices := sorted({config.device.lower() for config in configs})) > 1:
+        raise InputError(f"the configs use {' and '.join(devices)}; set one DEVICE for all")
+    widest = max(configs, key=lambda config: config.num_gpus)
+    ranks, gpus = max(1, widest.num_gpus), _gpus(widest)
+    if gpus is None:
+        threads = launch.threads or 1
+        return [Slot(threads, None)] * (
+            launch.workers or max(1, usable_cores() // (threads * ranks))
+        )
+    groups = [",".join(gpus[at : at + ranks]) for at in range(0, len(gpus) - ranks + 1, ranks)]
+    shares = (groups * launch.runs_per_gpu)[: launch.workers or None]
+    threads = launch.threads or max(
+        1, min(MAX_GPU_THREADS, usable_cores() // (len(shares) * ranks))
+    )
+    return [Slot(threads, share or None) for share in shares]
+
+
+def _gpus(config: Config) -> list[str] | None:
+    """The ids to deal out, with an empty one where the config picks its own; None for the CPU."""
+    if config.device.lower() == "cpu":
+        return None
+    import torch
+
+    from relgraph.engine.runtime import pick_device
+    from relgraph.workflows.ranks import check_local_ranks
+
+    check_local_ranks(config, config.num_gpus)
+    device = pick_device(config.device)
+    if device.type == "cpu":
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if device.type == "mps" or device.index is not None:
+        return [""] if config.num_gpus <= 1 else visible.split(",")[: config.num_gpus]
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+class _Process:
+    """A worker, started when it is first needed and again if it dies."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self.work: Work | None = None
+        self.process: BaseProcess | None = None
+
+    def give(self, work: Work) -> None:
+        if self.process is None or not self.process.is_alive():
+            context = multiprocessing.get_context("spawn")
+            self.pipe, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(self.slot, theirs))
+            self.process.start()
+            theirs.close()
+        self.work = work
+        with contextlib.suppress(BrokenPipeError):  # Its death is noticed when it does not answer.
+            self.pipe.send(work)
+
+
+class LocalPool:
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.workers = [_Process(slot) for slot in slots]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self.workers:
+            if worker.process:
+                worker.process.kill()
+                worker.process.join()
+
+    def run(self, works: Sequence[Work], display: Display) -> None:
+        """A run that another process holds is tried again, until one of the two has done it."""
+        queue = deque((0.0, work) for work in works)
+        with StopSignals() as signals:
+            while not signals.received and (queue or self._busy()):
+                for worker in self.workers:
+                    while worker.work is None and queue and queue[0][0] <= time.monotonic():
+                        work = queue.popleft()[1]
+                        if work.is_done():
+                            display.run_ended(work)
+                        else:
+                            worker.give(work)
+                for work, has_ended in self._answers(signals):
+                    if has_ended:
+                        display.run_ended(work)
+                    else:
+                        queue.append((time.monotonic() + BUSY_WAIT_SECONDS, work))
+                display.tick()
+            if signals.received:
+                display.say("saving the runs under way; the same command goes on")
+                self._let_save()
+
+    def _busy(self) -> list[_Process]:
+        return [worker for worker in self.workers if worker.work]
+
+    def _answers(self, signals: StopSignals) -> list[tuple[Work, bool]]:
+        ready = wait([worker.pipe for worker in self._busy()], POLL_SECONDS)
+        answers = []
+        for worker in self._busy():
+            if worker.pipe in ready and worker.work and worker.process:
+                try:
+                    answers.append((worker.work, worker.pipe.recv()))
+                except (EOFError, OSError):
+                    cause = cause_of_death(worker.process)
+                    if not signals.received:
+                        mark_failed(worker.work.folder, f"its process {cause}")
+                        answers.append((worker.work, True))
+                worker.work = None
+        return answers
+
+    def _let_save(self) -> None:
+        processes = [worker.process for worker in self._busy() if worker.process]
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.join()
+
+
+def _serve(slot: Slot, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # While idle, it waits for the parent's word.
+    bind_to_parent(pipe)
+    os.environ["OMP_NUM_THREADS"] = str(slot.threads)
+    if slot.gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpus
+    worker = Worker(slot.threads)
+    with contextlib.suppress(EOFError, KeyboardInterrupt, SystemExit):
+        while True:
+            pipe.send(worker.do(pipe.recv()))
+    os._exit(0)  # All is saved; tearing torch down would only take time.
