@@ -70,3 +70,15 @@ def write():
         return path
 
     return write_file
+
+
+@pytest.fixture(scope="session")
+def undisturbed_sweep(tmp_path_factory):
+    from tests.processes import finish
+    from tests.sweeps import TWELVE_BY_TWO, results_in, start_sweep
+
+    out_dir = tmp_path_factory.mktemp("undisturbed")
+    finish(start_sweep(*TWELVE_BY_TWO, OUT_DIR=out_dir))
+    results = results_in(out_dir)
+    assert len(results) == 26
+    return results

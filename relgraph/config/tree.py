@@ -26,22 +26,25 @@ def _declared_keys(section: Any, prefix: str = "") -> Iterator[Key]:
 
 KEYS = {key.name: key for key in _declared_keys(Config)}
 SWEEP_KEYS = {key.name: key for key in _declared_keys(SweepConfig)}
+_all_values = attrgetter(*map(str.lower, KEYS))
 
 
 def flatten(config: Config) -> dict[str, Any]:
     """Every value, by its dotted key."""
-    return {name: attrgetter(name.lower())(config) for name in KEYS}
+    return dict(zip(KEYS, _all_values(config), strict=True))
 
 
 def updated(config: C, values: Mapping[str, Any]) -> C:
     """A copy with some values, which must be valid already, replaced."""
-    changes = {}
-    for name, value in _as_tree(values).items():
-        if isinstance(value, CfgNode):
-            fields = {field.lower(): setting for field, setting in value.items()}
-            value = dataclasses.replace(getattr(config, name.lower()), **fields)
-        changes[name.lower()] = value
-    return dataclasses.replace(config, **changes)
+    sections: dict[str, dict[str, Any]] = {"": {}}
+    for name, value in values.items():
+        section, _, field = name.lower().rpartition(".")
+        sections.setdefault(section, {})[field] = value
+    own = sections.pop("")
+    changed = {
+        name: dataclasses.replace(getattr(config, name), **v) for name, v in sections.items()
+    }
+    return dataclasses.replace(config, **own, **changed)
 
 
 def dump(config: Config) -> str:

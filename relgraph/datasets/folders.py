@@ -173,7 +173,8 @@ def _digest(*splits: Split) -> str:
             for path in evenly_spaced(
                 split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size)))
             ):
-                digest.update(Path(path).read_bytes())
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
+                    digest.update(file.readall())
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return digest.hexdigest()[:16]

@@ -54,7 +54,7 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
 
 
 def _gpus(config: Config) -> list[str] | None:
-    """The ids to deal out, with an empty one where the config picks its own; None for the CPU."""
+    """The ids to deal out, of which Apple's GPU has none; None for the CPU."""
     if config.device.lower() == "cpu":
         return None
     import torch
@@ -66,11 +66,11 @@ def _gpus(config: Config) -> list[str] | None:
     device = pick_device(config.device)
     if device.type == "cpu":
         return None
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if device.type == "mps" or device.index is not None:
-        return [""] if config.num_gpus <= 1 else visible.split(",")[: config.num_gpus]
-    count = torch.cuda.device_count()
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    if device.type == "mps":
+        return [""]
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    ids = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    return ids if device.index is None else ids[device.index :][: max(1, config.num_gpus)]
 
 
 class _Process:

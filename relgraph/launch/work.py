@@ -78,6 +78,7 @@ def _as_one_run(work: Work) -> Fit:
         "RGRAPH.SEED_TRAIN_START": work.seed,
         "RGRAPH.SEED_TRAIN_END": work.seed + 1,
         "LOG_DEST": "file",
+        "DEVICE": config.device.partition(":")[0],  # A worker sees only its own GPUs.
         "TRAIN.EVAL_PERIOD": math.gcd(config.train.eval_period, work.until_epoch or 0),
     }
     return replace(work.fit, given=updated(config, values))

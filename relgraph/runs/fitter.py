@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +127,12 @@ class _Scales:
     def model(self, units: Widths) -> ModelSpec:
         widths = tuple(count * self._multiple for count in units)
         stem = widths[-1] if len(widths) > self._stages else self._spec.stem
-        return replace(self._spec, widths=widths[: self._stages], stem=stem)
+        return _resized(self._spec, widths[: self._stages], stem)
+
+
+@lru_cache(maxsize=4096)
+def _resized(spec: ModelSpec, widths: Widths, stem: int) -> ModelSpec:
+    return replace(spec, widths=widths, stem=stem)
 
 
 def _judge(fit: Fit, met: bool, nodes: int) -> None:
