@@ -132,3 +132,8 @@ def test_a_dropped_branch_is_dropped_for_a_whole_image_and_only_in_training():
     assert outputs.std(dim=1).max() < 1e-6
     assert outputs.mean().item() == pytest.approx(2, abs=0.05)
     assert block.eval()(torch.ones(5, 3, 2, 2)).eq(2).all()
+
+
+def test_a_model_too_large_to_build_is_refused_before_allocating():
+    with pytest.raises(InputError, match="limit is 2,000,000,000"):
+        build_model(fit("digits/mlp", "RGRAPH.DIM_LIST 40000"))

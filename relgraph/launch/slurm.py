@@ -164,11 +164,8 @@ class SlurmCluster:
         if not work.is_done():
             if job in alive or work.folder.is_locked():
                 return False
-            if not work.folder.failure.exists():
-                log_file = self.folder / f"{job}_0_log.out"
-                mark_failed(
-                    work.folder, f"Slurm job {job} ended before this run did; see {log_file}"
-                )
+            log_file = self.folder / f"{job}_0_log.out"
+            mark_failed(work.folder, f"Slurm job {job} ended before this run did; see {log_file}")
         display.run_ended(work)
         return True
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import submitit
 
+from relgraph.errors import RankFailed
 from relgraph.launch.work import Work, Worker
 from relgraph.workflows.signals import StopSignals
 
@@ -29,6 +30,8 @@ class SlurmTask:
                         worker.do(work)
                     if signals.received:
                         break
+                    if work.fit.given.num_gpus > 1 and work.folder.failure.exists():
+                        raise RankFailed(f"see {work.folder.failure}")  # srun ends the other ranks.
         except SystemExit as stop:
             if stop.code == 128 + signal.SIGUSR2 or _is_preempted():
                 signal.raise_signal(signal.SIGUSR2)

@@ -39,8 +39,10 @@ def last_epoch(folder: RunFolder) -> int:
 
 
 def mark_failed(folder: RunFolder, error: str, details: str = "") -> None:
+    """The first error stays: those of other ranks only follow from it."""
     folder.path.mkdir(parents=True, exist_ok=True)
-    write_record(folder.failure, {"error": error, "details": details})
+    if not folder.failure.exists():
+        write_record(folder.failure, {"error": error, "details": details})
 
 
 class Worker:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.arch import plan
-from relgraph.arch.cost import wiring_of
+from relgraph.arch.cost import layers_of, wiring_of
 from relgraph.arch.families import plan_of
 from relgraph.arch.spec import ModelSpec
 from relgraph.config.schema import NormConfig
+from relgraph.errors import InputError
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import blocks
@@ -23,6 +24,7 @@ from relgraph.runs.fit import Fit, mask_seed
 from relgraph.seeding import keyed_generator, keyed_seed
 
 LINEAR_DEVIATION = 0.01
+MAX_DENSE_WEIGHTS = 2_000_000_000
 ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 
 
@@ -38,6 +40,12 @@ def build(
     seed: int,
     mask_seed: int | None = None,
 ) -> nn.Module:
+    weights = sum(layer.connections * layer.kernel_area for layer in layers_of(spec))
+    if weights > MAX_DENSE_WEIGHTS:
+        raise InputError(
+            f"at widths {list(spec.widths)} the model has {weights:,} weights, dead ones included; "
+            f"the limit is {MAX_DENSE_WEIGHTS:,}. Lower RGRAPH.DIM_LIST or the budget"
+        )
     builder = _Builder(
         [Wiring(graph) for graph in graphs], norm, keyed_generator(seed, "weights"), mask_seed
     )

@@ -194,6 +194,7 @@ class RunFolder:
             "RGRAPH.SEED_TRAIN_END": seed + 1,
             "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
             **{name: str(Path(path).absolute()) for name, path in paths.items() if path},
+            "LOG_DEST": "stdout",
             "TRAIN.STOP_AFTER_EPOCHS": 0,
             "TRAIN.STOP_AFTER_MINUTES": 0.0,
         }
