@@ -54,7 +54,13 @@ def status(scratch, result, scale):
     for folder in (out_dir / model / f"seed{seed}" for model in models for seed in SEEDS):
         folder.mkdir(parents=True)
         shutil.copyfile(result, folder / result.name)
-    task = {"label": "", "key": "", "seeds": SEEDS, "models": [[m, m, "graph"] for m in models]}
+    task = {
+        "label": "",
+        "key": "",
+        "settings": {},
+        "seeds": SEEDS,
+        "models": [[m, m, "graph"] for m in models],
+    }
     (out_dir / SWEEPS).mkdir()
     write_record(out_dir / SWEEPS / "plan-0.json", {"tasks": [task]})
     return len(models) * len(SEEDS), *measure("relgraph", "status", out_dir)

@@ -97,6 +97,24 @@ def test_more_seeds_do_only_what_is_missing_and_data_is_loaded_once(sweep, cli, 
     assert "going by the finished runs" in sweep("--seeds", 4, "--dry-run").out
 
 
+def test_a_renamed_graph_is_not_trained_again(sweep, write):
+    sweep()
+    named = write("g.csv", "name,nodes,sparsity,p,graph_seed\nmine,16,0.25,0.2,1")
+    assert "ETA" not in sweep("--graphs", named).out
+    assert count("result.json") == 2
+
+
+def test_status_tells_recipes_apart_and_ranks_on_validation(sweep, cli):
+    for epochs in (1, 2):
+        sweep(OPTIM__MAX_EPOCH=epochs, TRAIN__PORTION=0.5, TRAIN__VALIDATE=True)
+    (summary,) = cli("status", "runs/digits-mlpnet", "--json").json_lines()
+    assert [t["task"] for t in summary["tasks"]] == [
+        f"digits/mlp OPTIM.MAX_EPOCH={n}" for n in (1, 2)
+    ]
+    for first, second in (task["leaders"] for task in summary["tasks"]):
+        assert first["val_top1_err"] <= second["val_top1_err"]
+
+
 def test_controls_are_labelled_and_repeat_from_their_configs(sweep):
     assert sweep("--controls").status == 0
     folders = {

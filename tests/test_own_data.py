@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from relgraph import InputError, train
+from relgraph import InputError, load_run, train
 from relgraph.data.loading import Loader
 from relgraph.datasets.images import open_image
 from relgraph.runs.reading import read_dataset
@@ -206,6 +206,13 @@ class TestArrays:
         features = np.eye(3)[labels] * 1e-3 + np.random.default_rng(0).normal(0, 1e-4, (90, 3))
         np.savez("a.npz", x=features, y=labels)
         assert train(config_for("npz", ".", TRAIN__BATCH_SIZE=16))[0].top1_err == 0
+
+    def test_a_run_on_floats_takes_no_pictures_as_their_scale_is_unknown(self):
+        np.savez("a.npz", x=self.images[:, 0, :, :5] / 255, y=self.labels)
+        model = load_run(train(config_for("npz", "a.npz"))[0].folder)
+        assert model.preprocess(self.images[0, 0, :, :5] / 255).shape == (1, 5, 5)
+        with pytest.raises(InputError, match="same units"):
+            model.preprocess(Image.new("L", (5, 5)))
 
     @pytest.mark.parametrize(
         ("arrays", "cause"),

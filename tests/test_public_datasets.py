@@ -126,8 +126,10 @@ def test_cifar_as_class_folders_trains_and_is_not_confused_with_another_copy(wri
     (result,) = train(config_for("cifar10", "data", {"OPTIM.MAX_EPOCH": 1}))
     assert result.status == "finished"
     write_cifar10(write, "original")
-    with pytest.raises(InputError, match="was trained on other images"):
-        train(config_for("cifar10", "original", {"OPTIM.MAX_EPOCH": 1}))
+    Path("data").rename("moved")
+    for root, is_same in (("original", False), ("moved", True)):
+        (other,) = train(config_for("cifar10", root, {"OPTIM.MAX_EPOCH": 1}))
+        assert (other.folder == result.folder) == is_same
 
 
 def test_a_batch_runs_no_code(write):

@@ -185,6 +185,14 @@ class TestInitialWeights:
         stems = (last_checkpoint(r.folder)["model"]["stem.layer.weight"] for r in (first, second))
         assert torch.equal(*stems)
 
+    def test_a_loaded_models_state_dict_serves_too(self, first):
+        torch.save(load_run(first.folder).state_dict(), "state.pt")
+        (second,) = train(load_config(first.folder, "TRAIN.WEIGHTS state.pt"))
+        assert metrics_of(second.folder)[0]["test_loss"] == first.record["test_loss"]
+        torch.save({"format_version": 1}, "empty.pt")
+        with pytest.raises(InputError, match="neither a relgraph checkpoint"):
+            train(load_config(first.folder, "TRAIN.WEIGHTS empty.pt"))
+
     def test_those_of_another_graph_do_not_fit(self, first):
         other = {"TRAIN.WEIGHTS": first.folder, "RGRAPH.SEED_GRAPH": 2, "TRAIN.AUTO_MATCH": False}
         with pytest.raises(InputError, match="another graph"):

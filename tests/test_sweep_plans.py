@@ -68,6 +68,22 @@ def test_a_grid_varies_recipes_as_tasks_and_graph_keys_within_them():
         assert [model.role for model in task.models] == ["baseline", "graph", "graph"]
 
 
+def test_every_task_has_its_baseline_even_if_two_share_it():
+    plan = plan_of("digits/mlp", overrides="SWEEP.GRID.RGRAPH.UPPER true,false")
+    assert [task.models[0].role for task in plan.tasks] == ["baseline"] * 2
+    assert plan.run_count == 3
+
+
+def test_two_data_sets_of_one_name_are_two_tasks():
+    for folder in "ab":
+        Path(folder).mkdir()
+        np.savez(f"{folder}/data.npz", x=np.full((200, 8, 8), ord(folder)), y=np.arange(200) % 2)
+    plan = plan_of(
+        "digits/mlp", overrides="TRAIN.DATASET npz SWEEP.GRID.DATA.ROOT a/data.npz,b/data.npz"
+    )
+    assert (len(plan.tasks), plan.run_count) == (2, 4)
+
+
 def test_what_cannot_be_fitted_is_skipped_and_duplicates_run_once(cli, write):
     rows = "16,0.25,0,1\n16,0.25,0,1\n16,0.25,0,2\n16,0.01,0,1\n200,0.5,0,1"
     out = cli(
@@ -85,7 +101,15 @@ def test_what_cannot_be_fitted_is_skipped_and_duplicates_run_once(cli, write):
         ("--executor cloud", "not one of local, slurm"),
         ("--detach", "--executor slurm"),
         ("--budgets 5", "nothing of this sweep can be fitted"),
-        ("--budgets 1M MATCH.TARGET 2M", "both overridden and swept"),
+        ("--budgets 1M MATCH.TARGET 2M", "MATCH.TARGET and --budgets"),
+        ("--budgets 1M SWEEP.GRID.MATCH.TARGET 2M", "MATCH.TARGET and --budgets"),
+        ("--budgets 1M TRAIN.AUTO_MATCH false", "needs TRAIN.AUTO_MATCH"),
+        ("--graphs ws16_12 SWEEP.GRID.RGRAPH.P 0,1", "RGRAPH.P and --graphs"),
+        ("--seeds OPTIM.MAX_EPOCH 2", "has no values"),
+        ("--controls masks", "did you mean mask"),
+        ("--cfg sweeps/digits_graphs", "sweep them one at a time"),
+        ("SWEEP.GRID.NUM_GPUS 1,2", "a grid cannot vary it"),
+        ("SWEEP.GRID.BN.EPS 0.1,0.2 BN.EPS 0.1", "both overridden and swept"),
         ("--seeds 1.5", "whole number"),
         ("--halving 20", "below OPTIM.MAX_EPOCH"),
         ("--graphs absent.csv", "ws16_12"),
@@ -172,10 +196,8 @@ def test_status_counts_every_state_and_ranks_by_the_mean(cli):
     counts = [summary[s] for s in ("done", "running", "pending", "pruned", "failed", "diverged")]
     assert counts == [3, 1, 1, 1, 1, 1]
     leaders = summary["tasks"][0]["leaders"]
-    assert [(g["role"], g["top1_err"], g["seeds"]) for g in leaders] == [
-        ("graph", 3.5, 1),
-        ("baseline", 4, 2),
-    ]
+    figures = [(g["role"], g["top1_err"], g["seeds"], g["diverged"]) for g in leaders]
+    assert figures == [("baseline", 4, 2, 0), ("graph", 3.5, 1, 1)]
     text = cli("status", "runs").out
     assert "0 running, 2 pending" in text
     assert "out of memory" in text

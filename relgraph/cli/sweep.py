@@ -1,10 +1,12 @@
 """Train many graphs, families, budgets and seeds; run it again to do what is missing."""
 
 import argparse
+import re
 from itertools import takewhile
 from typing import Any
 
 from relgraph.cli.options import accept_overrides
+from relgraph.errors import InputError
 
 ALL_CONTROLS = ["mask", "shuffle", "unfitted"]
 
@@ -43,8 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
         if given is not None:
             # argparse hands a list option the KEY VALUE pairs that follow it, too.
             values = list(takewhile(lambda word: not _starts_override(word), given))
-            default = ALL_CONTROLS if name == "SWEEP.CONTROLS" else []
-            words += [*given[len(values) :], name, ",".join(values or default)]
+            if not values and name != "SWEEP.CONTROLS":
+                raise InputError(f"the option for {name} has no values")
+            words += [*given[len(values) :], name, ",".join(values or ALL_CONTROLS)]
     for name, value in (
         ("SWEEP.GRAPHS", arguments.graphs),
         ("LAUNCH.EXECUTOR", arguments.executor),
@@ -61,5 +64,5 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _starts_override(word: str) -> bool:
-    is_value = word[:1].isdigit() or word[:1] in "[.-" or word.split(",")[0].lower() in ALL_CONTROLS
-    return not is_value
+    """Keys are in capitals or have a section; values are numbers or plain words."""
+    return bool(re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$|[a-z]+_", word))

@@ -79,6 +79,8 @@ def _check_optimizer(optim: OptimConfig) -> None:
         raise InputError(f"OPTIM.STEPS must rise, unlike {list(optim.steps)}")
     if optim.nesterov and optim.dampening:
         raise InputError("OPTIM.DAMPENING needs OPTIM.NESTEROV false")
+    if max(optim.warmup_epochs, *optim.steps, 0) >= optim.max_epoch:
+        log.warning("OPTIM.WARMUP_EPOCHS or OPTIM.STEPS reach beyond the run's last epoch")
     for owner, fields in _OWN_FIELDS.items():
         for field in () if owner in (optim.lr_policy, optim.optimizer) else fields:
             if getattr(optim, field) != getattr(OptimConfig, field):

@@ -1,17 +1,21 @@
 """Expands sweep files, configs and overrides into one config for each task."""
 
+import logging
 import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from relgraph.config.catalog import COLUMNS
 from relgraph.config.layers import GRAPH_KEYS, Layer
 from relgraph.config.loading import GRID, config_of, file_layers, override_layer
 from relgraph.config.schema import Config
 from relgraph.config.shipped import find_config, short_name
-from relgraph.config.sweep_schema import SweepConfig
-from relgraph.config.tree import SWEEP_KEYS, updated
+from relgraph.config.sweep_schema import SweepAxes, SweepConfig
+from relgraph.config.tree import KEYS, SWEEP_KEYS, updated
 from relgraph.errors import InputError, located
+
+log = logging.getLogger(__name__)
 
 MAX_TASKS = 10_000
 
@@ -26,9 +30,7 @@ class Task(NamedTuple):
 def load_sweep(sources: Sequence[str], overrides: Sequence[Any]) -> tuple[SweepConfig, list[Task]]:
     files = {source: list(file_layers(find_config(source))) for source in sources}
     last = override_layer(overrides)
-    own: Layer = {}
-    for layer in (*(layer for layers in files.values() for layer in layers), last):
-        own |= {name: value for name, value in layer.items() if _is_sweep_key(name)}
+    own = _sweep_values(files, last)
     sweep = updated(SweepConfig(), {name: v for name, v in own.items() if name in SWEEP_KEYS})
 
     if sweep.sweep.configs:
@@ -37,13 +39,13 @@ def load_sweep(sources: Sequence[str], overrides: Sequence[Any]) -> tuple[SweepC
         (above,) = files.values()
         files = {name: [*file_layers(find_config(name)), *above] for name in sweep.sweep.configs}
     grid = {name.removeprefix(GRID): v for name, v in own.items() if name.startswith(GRID)}
+    _check_axes(sweep.sweep, grid, last)
     if sweep.sweep.budgets:
         grid = {"MATCH.TARGET": sweep.sweep.budgets, **grid}
     if (count := len(files) * math.prod(map(len, grid.values()))) > MAX_TASKS:
         raise InputError(
             f"configs, budgets and grid make {count:,} tasks; the limit is {MAX_TASKS:,}"
         )
-    _check_no_clash(grid, last)
 
     tasks = []
     for (name, layers), values in product(files.items(), product(*grid.values())):
@@ -62,11 +64,42 @@ def _is_sweep_key(name: str) -> bool:
     return name in SWEEP_KEYS or name.startswith(GRID)
 
 
-def _check_no_clash(grid: Layer, overrides: Layer) -> None:
-    if "OUT_DIR" in grid:
-        raise InputError("a sweep has one OUT_DIR; take it out of SWEEP.GRID")
-    if clashes := sorted(grid.keys() & overrides.keys()):
-        raise InputError(f"{clashes[0]} is both overridden and swept; keep one of the two")
+def _sweep_values(files: dict[str, list[Layer]], overrides: Layer) -> Layer:
+    """One sweep has one set of axes and one way to launch, so its files must agree on them."""
+    each = [
+        {
+            name: v
+            for layer in (*layers, overrides)
+            for name, v in layer.items()
+            if _is_sweep_key(name)
+        }
+        for layers in files.values()
+    ]
+    for source, values in zip(files, each, strict=True):
+        if names := [name for name in each[0] | values if each[0].get(name) != values.get(name)]:
+            raise InputError(
+                f"{source} and {next(iter(files))} differ in {names[0]}; sweep them one at a time"
+            )
+    return each[0]
+
+
+def _check_axes(axes: SweepAxes, grid: Layer, overrides: Layer) -> None:
+    """No value that the user gave may be lost to another."""
+    for name in grid:
+        if name in KEYS and not KEYS[name].rules.scientific and name != "DATA.ROOT":
+            raise InputError(f"{name} is no part of a run's identity, so a grid cannot vary it")
+        if name in overrides:
+            raise InputError(f"{name} is both overridden and swept; keep one of the two")
+    taken = {
+        "--budgets": ["MATCH.TARGET", "MATCH.BASELINE"] * bool(axes.budgets),
+        "--seeds": ["RGRAPH.SEED_TRAIN_START", "RGRAPH.SEED_TRAIN_END"] * bool(axes.seeds),
+        "--graphs": [name for name in COLUMNS.values() if name in grid] * bool(axes.graphs),
+    }
+    for option, names in taken.items():
+        if clashes := [name for name in names if name in grid or name in overrides]:
+            raise InputError(f"{clashes[0]} and {option} set the same thing; keep one of the two")
+    if "SWEEP.HALVING_KEEP" in overrides and not axes.halving_epochs:
+        log.warning("SWEEP.HALVING_KEEP has no effect without --halving")
 
 
 def _shown(value: Any) -> str:

@@ -61,14 +61,6 @@ class Dataset:
     """Tells this copy of the data from any other, wherever it lies."""
 
 
-class DataSummary(NamedTuple):
-    """What is worth keeping of a data set that was read only to be checked."""
-
-    origin: str
-    digest: str
-    training_images: int
-
-
 @dataclass(frozen=True)
 class Request:
     """Where to read a data set, and what to evaluate on."""

@@ -1,6 +1,7 @@
 """Weights from which a new run starts. Unlike resuming, this takes nothing else along."""
 
 import hashlib
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from relgraph.engine.checkpoints import read_tensors
 from relgraph.errors import InputError, located
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import checked_format
+
+log = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
 
@@ -66,18 +69,23 @@ def _weights_file(path: Path) -> Path:
         raise InputError(f"there is no {path}")
     if not path.is_dir():
         return path
-    checkpoints = RunFolder.find(path).step_checkpoints()
+    folder = RunFolder.find(path)
+    checkpoints = folder.step_checkpoints()
     if not checkpoints:
         raise InputError(f"{path} has no checkpoint yet")
+    if not folder.result.exists():
+        log.warning("%s is unfinished; its weights are those of %s", path, checkpoints[-1].name)
     return checkpoints[-1]
 
 
 def _read_state(path: Path) -> State:
     stored = read_tensors(path)
     if isinstance(stored, dict) and "format_version" in stored:
-        stored = checked_format(stored, path)["model"]
+        stored = checked_format(stored, path).get("model")
     if not (isinstance(stored, dict) and all(map(torch.is_tensor, stored.values()))):
         raise InputError(f"{path} is neither a relgraph checkpoint nor a state_dict")
+    if all(str(name).startswith("network.") for name in stored):  # As a `TrainedModel` has them.
+        return {name.removeprefix("network."): tensor for name, tensor in stored.items()}
     return stored
 
 

@@ -1,5 +1,6 @@
 """A model with all that changes it: optimiser, precision, gradient exchange and averaging."""
 
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -37,7 +38,9 @@ class Learner:
 
         self._ddp = None
         if world.size > 1:
-            self._ddp = DistributedDataParallel(model, broadcast_buffers=False)
+            # Later versions rename this argument, but torch 2.9 knows no other.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._ddp = DistributedDataParallel(model, broadcast_buffers=False)
         self._is_settled = self._ddp is None
         wrapped = model if self._ddp is None else self._ddp
         self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped

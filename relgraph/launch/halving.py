@@ -1,11 +1,14 @@
 """Successive halving: after a few epochs, only the best share of the graphs goes on."""
 
+import logging
 import math
 import statistics
 
 from relgraph.launch.plan import Model, TaskPlan
 from relgraph.launch.work import evaluations_in
 from relgraph.runs.records import write_record
+
+log = logging.getLogger(__name__)
 
 
 def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[Model]:
@@ -16,6 +19,11 @@ def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[
     """
     errors = {m.path: _mean_error(task, m, epoch) for m in models if m.role == "graph"}
     ranked = sorted((error, path) for path, error in errors.items() if error is not None)
+    if len(ranked) < max(2, len(errors)):
+        log.warning(
+            "%s: halving at epoch %d can rank only %d of %d graph(s); the others go on",
+            *(task.label, epoch, len(ranked), len(errors)),
+        )
     count = math.ceil(round(keep * len(ranked), 9))
     dropped = {path: rank for rank, (_, path) in enumerate(ranked, start=1) if rank > count}
     for model in models:

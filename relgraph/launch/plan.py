@@ -1,10 +1,10 @@
 """Fits and checks every run of a sweep, before any of them trains."""
 
-import hashlib
-import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,17 +14,23 @@ from relgraph.config.schema import Config
 from relgraph.config.sweep_schema import SweepAxes
 from relgraph.config.sweeps import Task
 from relgraph.config.tree import updated
-from relgraph.datasets.dataset import DataSummary
 from relgraph.errors import InputError, located
 from relgraph.runs.fit import Fit, graph_name
 from relgraph.runs.fitter import Fitter
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec
+from relgraph.runs.identity import RunSpec, digest_of
 from relgraph.runs.reading import portions, read_dataset
 
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 2_000_000
+
+
+class DataSummary(NamedTuple):
+    """What is worth keeping of a data set that was read only to be checked."""
+
+    digest: str
+    training_images: int
 
 
 class Model(NamedTuple):
@@ -48,9 +54,13 @@ class TaskPlan:
     seeds: tuple[int, ...]
     data: DataSummary | None
     """None in a dry run without the data."""
-    key: str = ""
-    """The same in every sweep that has this data, model, recipe and budget."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What its runs share: the data, the model before fitting, the recipe and the budget."""
     models: list[Model] = field(default_factory=list)
+
+    @cached_property
+    def key(self) -> str:
+        return digest_of(self.settings)
 
 
 @dataclass
@@ -62,7 +72,11 @@ class Plan:
 
     @property
     def run_count(self) -> int:
-        return sum(len(task.models) * len(task.seeds) for task in self.tasks)
+        seeds: dict[Path, set[int]] = defaultdict(set)
+        for task in self.tasks:
+            for model in task.models:
+                seeds[model.path].update(task.seeds)
+        return sum(map(len, seeds.values()))
 
 
 def make_plan(
@@ -71,7 +85,7 @@ def make_plan(
     """`catalogs` has the graphs of each task, or None where the config's own serves."""
     if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
         raise InputError(f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all")
-    plan, seen = Plan(Path(out_dirs[0])), set[str]()
+    plan, seen = Plan(Path(out_dirs[0])), set[object]()
     summaries: dict[object, DataSummary | None] = {}
     merged: dict[object, TaskPlan] = {}
     for task, catalog in zip(tasks, catalogs, strict=True):
@@ -111,7 +125,7 @@ def _data(
             offline = updated(config, {"DATA.DOWNLOAD": False})
             dataset = read_dataset(offline if dry_run else config, fitter.data)
             images = len(portions(config, dataset.train)[0])
-            known[key] = DataSummary(dataset.origin, dataset.digest, images)
+            known[key] = DataSummary(dataset.digest, images)
         except InputError as error:
             if not dry_run:
                 raise
@@ -137,7 +151,7 @@ def _add_models(
     task: TaskPlan,
     fitter: Fitter,
     variants: Iterator[tuple[str, str, dict[str, Any]]],
-    seen: set[str],
+    seen: set[object],
 ) -> None:
     parent = None
     for place, role, values in variants:
@@ -147,23 +161,22 @@ def _add_models(
         parent = parent if is_control else None
         try:
             fit = fitter.fit(values)
-            spec = RunSpec(fit, task.seeds[0], _weights_digest(fit))
+            spec = RunSpec(
+                fit, task.seeds[0], task.data.digest if task.data else "", _weights_digest(fit)
+            )
         except InputError as error:
             plan.skipped.append(f"{task.label}: {place}: {error}")
             continue
-        # Two rows can give the same edges, and two configs the same baseline.
-        identity = f"{task.data and task.data.digest} {task.seeds} {json.dumps(spec.settings)}"
-        if (fingerprint := hashlib.sha256(identity.encode()).hexdigest()) in seen:
+        task.settings = task.settings or _task_settings(spec)
+        if (fingerprint := (task.key, task.seeds, spec.digest)) in seen:
             plan.duplicates += 1
             continue
         seen.add(fingerprint)
         path = spec.path.parent
         parent = parent or path
         model = Model(fit, path, role, parent)
-        if task.data and path.exists():
-            for seed in task.seeds:
-                model.folder(seed).check_belongs_to(spec.settings, seed, task.data)
-        task.key = task.key or _task_key(spec)
+        for seed in task.seeds if path.exists() else ():
+            model.folder(seed).check_belongs_to(spec.settings, seed)
         task.models.append(model)
 
 
@@ -176,13 +189,19 @@ def _weights_digest(fit: Fit) -> str:
     return weights.digest if weights else ""
 
 
-def _task_key(spec: RunSpec) -> str:
-    of_the_graph = ("graphs", "flops", "params", "RGRAPH.DIM_", "RGRAPH.CONTROL", "TRAIN.WEIGHTS")
-    shared = {name: v for name, v in spec.settings.items() if not name.startswith(of_the_graph)}
+def _task_settings(spec: RunSpec) -> dict[str, Any]:
     fit, match = spec.fit, spec.fit.given.match
-    fitting = (match.method, match.scale_stem, match.multiple, fit.given.rgraph.upper)
-    own = (spec.path.parts[-3], fit.start.widths, fit.start.stem, fit.given.train.weights)
-    return hashlib.sha256(json.dumps([shared, fitting, own]).encode()).hexdigest()[:12]
+    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL")
+    return {name: value for name, value in spec.settings.items() if name not in of_the_graph} | {
+        "TASK": spec.path.parts[-3],
+        "TRAIN.WEIGHTS": fit.given.train.weights,
+        "RGRAPH.DIM_LIST": fit.start.widths,
+        "RGRAPH.DIM_FIRST": fit.start.stem,
+        "RGRAPH.UPPER": fit.given.rgraph.upper,
+        "MATCH.METHOD": match.method,
+        "MATCH.SCALE_STEM": match.scale_stem,
+        "MATCH.MULTIPLE": match.multiple,
+    }
 
 
 def listing(plan: Plan) -> list[dict[str, Any]]:
@@ -191,6 +210,7 @@ def listing(plan: Plan) -> list[dict[str, Any]]:
         {
             "label": task.label,
             "key": task.key,
+            "settings": task.settings,
             "seeds": task.seeds,
             "models": [
                 [model.path.relative_to(plan.out_dir).as_posix(), graph_name(model.fit), model.role]

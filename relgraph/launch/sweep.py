@@ -1,7 +1,5 @@
 """A sweep from start to end: plan it, run what is missing, and say how it stands."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,9 +16,11 @@ from relgraph.launch.local import LocalPool, local_slots
 from relgraph.launch.plan import Model, Plan, TaskPlan, listing, make_plan
 from relgraph.launch.progress import Display
 from relgraph.launch.slurm import SlurmCluster
-from relgraph.launch.status import SWEEPS, describe_status, listed_runs, summarize
+from relgraph.launch.status import SWEEPS, listed_runs
+from relgraph.launch.summary import describe_status, summarize
 from relgraph.launch.work import Work
 from relgraph.runs.folder import check_writable
+from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
 
 
@@ -51,7 +51,7 @@ def sweep(
                 executor.run(works, display)
             if detach:
                 break
-    summary = summarize(list(listed_runs(plan.out_dir, planned)))
+    summary = summarize(listed_runs(plan.out_dir, planned))
     print(f"\n{describe_status(summary)}")
     return not summary["problems"]
 
@@ -59,6 +59,8 @@ def sweep(
 def _check(config: SweepConfig, tasks: list[Task], detach: bool) -> None:
     if detach and config.launch.executor != "slurm":
         raise InputError("--detach leaves jobs in Slurm's queue; add --executor slurm")
+    if config.sweep.budgets and not all(task.config.train.auto_match for task in tasks):
+        raise InputError("--budgets needs TRAIN.AUTO_MATCH true, or no model would meet them")
     axes, last_epoch = config.sweep, min(task.config.optim.max_epoch for task in tasks)
     if max(axes.halving_epochs, default=0) >= last_epoch:
         raise InputError(f"SWEEP.HALVING_EPOCHS must lie below OPTIM.MAX_EPOCH ({last_epoch})")
@@ -103,7 +105,7 @@ def _announce(plan: Plan) -> None:
 def _record(plan: Plan) -> list[dict[str, Any]]:
     """Each different plan gets a file of its own, so that sweeps can share a folder."""
     tasks = listing(plan)
-    name = f"plan-{hashlib.sha256(json.dumps(tasks).encode()).hexdigest()[:12]}.json"
+    name = f"plan-{digest_of(tasks)}.json"
     path = plan.out_dir / SWEEPS / name
     path.parent.mkdir(parents=True, exist_ok=True)
     write_record(path, {"tasks": tasks, "skipped": plan.skipped})
@@ -129,6 +131,7 @@ def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[Work]]:
             for work in _missing(task, models, epoch)
             if not (work.folder in tried and work.folder.failure.exists())
         ]
+        works = list({work.folder: work for work in works}.values())  # Tasks may share a model.
         for work in works:
             work.folder.failure.unlink(missing_ok=True)
             tried.add(work.folder)

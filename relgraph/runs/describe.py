@@ -104,6 +104,8 @@ def describe_results(results: Sequence[Result]) -> str:
                 lines.append(
                     f"{what}: {_spread([r.record[f'{prefix}top1_err'] for r in finished])}"
                 )
+    if len({result.record["hardware"]["ranks"] for result in finished}) > 1:
+        lines.append("these seeds trained on different numbers of ranks, which changes batch norm")
     return "\n".join(lines)
 
 

@@ -13,12 +13,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from relgraph.config.tree import dump, updated
-from relgraph.datasets.dataset import Dataset, DataSummary
 from relgraph.errors import InputError
 from relgraph.files import replacing, write_text
 from relgraph.graphs.types import reads_file
 from relgraph.runs.fit import Fit
-from relgraph.runs.identity import RunSpec, differences
+from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
 from relgraph.runs.records import Result, read_record, write_record
 
 _CONFIG_HEADER = """\
@@ -137,9 +136,7 @@ class RunFolder:
             return isinstance(error, Timeout)
         return False
 
-    def check_belongs_to(
-        self, settings: dict[str, Any], seed: int, dataset: Dataset | DataSummary
-    ) -> None:
+    def check_belongs_to(self, settings: dict[str, Any], seed: int) -> None:
         """Refuse a folder that holds another run than this one."""
         if not self.manifest.exists():
             if self.result.exists() or self.checkpoints.exists():
@@ -153,19 +150,14 @@ class RunFolder:
         )
         if different:
             raise InputError(f"{self.path} holds another run ({different}); {remedy}")
-        if stored["data"]["digest"] != dataset.digest:
-            raise InputError(
-                f"{self.path} was trained on other images ({stored['data']['origin']}) than "
-                f"those now in {dataset.origin}; {remedy}"
-            )
 
     def read_manifest(self) -> dict[str, Any]:
         return read_record(self.manifest, ("settings", "train_seed", "data"))
 
     def neighbour(self, run: RunSpec) -> str | None:
         """Words for the latest run of this graph and seed that had other settings, if any."""
-        stem = glob.escape(self.path.parent.name.rpartition("-")[0])
-        others = self.path.parents[1].glob(f"{stem}-????????/{self.path.name}/{self.manifest.name}")
+        models = glob.escape(self.path.parent.name[:-DIGEST_LENGTH]) + "?" * DIGEST_LENGTH
+        others = self.path.parents[1].glob(f"{models}/{self.path.name}/{self.manifest.name}")
         latest = max(set(others) - {self.manifest}, key=os.path.getmtime, default=None)
         if latest is None:
             return None

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from relgraph.arch.families import FAMILIES
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
 from relgraph.runs.fit import Fit, control_of, graph_name, mask_seed
+
+DIGEST_LENGTH = 12
 
 # These matter only through the model, graphs, budget and weights that come out of them.
 _SETTLED = (
@@ -86,17 +88,20 @@ def task_name(fit: Fit) -> str:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """One fitted model with one training seed."""
+    """One fitted model with one training seed.
+
+    The digests stand for `DATA.ROOT` and `TRAIN.WEIGHTS`, as a path says nothing of what it holds.
+    """
 
     fit: Fit
     seed: int
+    data_digest: str
     weights_digest: str = ""
-    """Stands for `TRAIN.WEIGHTS`, whose path says nothing of what it holds."""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         weights = {"TRAIN.WEIGHTS": self.weights_digest} if self.weights_digest else {}
-        return settings_of(self.fit) | weights
+        return settings_of(self.fit) | {"data": self.data_digest} | weights
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -105,13 +110,27 @@ class RunSpec:
     @property
     def digest(self) -> str:
         """Of the settings, so all seeds share it."""
-        return hashlib.sha256(json.dumps(self.settings).encode()).hexdigest()[:8]
+        return digest_of(self.settings)
 
-    @property
+    @cached_property
     def path(self) -> Path:
-        """`OUT_DIR/task/graph-digest/seed1`. The names are for people; the digest parts runs."""
-        task, graph = (_folder_name(name) for name in (task_name(self.fit), graph_name(self.fit)))
-        return Path(self.fit.given.out_dir, task, f"{graph}-{self.digest}", f"seed{self.seed}")
+        """`OUT_DIR/task/graph-digest/seed1`. The digest alone finds a graph that was renamed."""
+        task = Path(self.fit.given.out_dir, _folder_name(task_name(self.fit)))
+        model = task / f"{_folder_name(graph_name(self.fit))}-{self.digest}"
+        if task.is_dir() and not model.exists():
+            names = _names_by_digest(task.absolute(), task.stat().st_mtime_ns)
+            model = task / names.get(self.digest, model.name)
+        return model / f"seed{self.seed}"
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:DIGEST_LENGTH]
+
+
+@lru_cache(maxsize=16)
+def _names_by_digest(task: Path, changed: int) -> dict[str, str]:
+    """Cached until the folder changes, or planning a large sweep would list it for every model."""
+    return {folder.name.rpartition("-")[2]: folder.name for folder in task.iterdir()}
 
 
 def _folder_name(name: str) -> str:

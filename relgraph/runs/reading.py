@@ -17,8 +17,10 @@ log = logging.getLogger(__name__)
 def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
     """Find the data, or download it, and hold it against the config. No image file is decoded."""
     dataset = _read_or_download(config)
-    check_classes(spec.classes, len(dataset.classes), dataset.origin)
+    if spec.name == "digits" and config.data.root:
+        log.warning("DATA.ROOT has no effect on digits; TRAIN.DATASET says what the folder holds")
     if for_training:
+        check_classes(spec.classes, len(dataset.classes), dataset.origin)
         _check_enough_images(config, dataset)
     images = dataset.train.images
     needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image

@@ -27,6 +27,7 @@ class StoredRun:
     classes: tuple[str, ...]
     normalization: Normalization
     data_digest: str
+    trained_on_bytes: bool
 
 
 def open_run(path: str | Path) -> StoredRun:
@@ -49,7 +50,7 @@ def open_run(path: str | Path) -> StoredRun:
     budget = Budget(settings["budget"], "the run's")
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
 
-    run = RunSpec(fit, manifest["train_seed"], settings.get("TRAIN.WEIGHTS", ""))
+    run = RunSpec(fit, manifest["train_seed"], settings["data"], settings.get("TRAIN.WEIGHTS", ""))
     if different := differences(settings, run.settings):
         raise InputError(
             f"the config or graph in {folder.path} was edited after training; against "
@@ -57,5 +58,11 @@ def open_run(path: str | Path) -> StoredRun:
         )
     normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
     return StoredRun(
-        folder, fit, run.identity, tuple(data["classes"]), normalization, data["digest"]
+        folder,
+        fit,
+        run.identity,
+        tuple(data["classes"]),
+        normalization,
+        settings["data"],
+        data["dtype"] == "uint8",
     )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -68,10 +69,11 @@ def evaluate_run(
     model = load_model(run, weights or config.test.weights, ema).to(device)
     dataset = read_dataset(config, spec, for_training=False)
     if dataset.classes != run.classes:
-        theirs, ours = next(
-            p for p in zip(dataset.classes, run.classes, strict=True) if p[0] != p[1]
+        theirs, ours = next(p for p in zip_longest(dataset.classes, run.classes) if p[0] != p[1])
+        raise InputError(
+            f"{dataset.origin} has other classes than the run: {theirs or 'none'} where the run "
+            f"has {ours or 'none'}"
         )
-        raise InputError(f"{dataset.origin} has the class {theirs} where the run has {ours}")
     if dataset.digest != run.data_digest:
         log.warning("the images in %s are not those that the run had", dataset.origin)
     batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)

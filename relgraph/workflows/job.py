@@ -69,13 +69,10 @@ class Job:
         self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
         self.weights = world.on_main(lambda: initial_weights_of(fit))
         seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
-        self.runs = [
-            RunSpec(fit, seed, self.weights.digest if self.weights else "") for seed in seeds
-        ]
+        digests = self.dataset.digest, self.weights.digest if self.weights else ""
+        self.runs = [RunSpec(fit, seed, *digests) for seed in seeds]
         for run in self.runs:
-            world.on_main(
-                partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed, self.dataset)
-            )
+            world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
 
     def _data(self) -> Data:
         loader = Loader(self.config, self.fit.data, self.device, self.world.share)
@@ -100,7 +97,9 @@ class Job:
     def _finished(self, run: RunSpec) -> Result | None:
         result = self.world.on_main(RunFolder(run.path).finished)
         if result:
-            self._say(f"\nseed {run.seed} has {result.status} already: {result.folder}")
+            ranks = result.record["hardware"]["ranks"]
+            other = f", on {ranks} rank(s)" * (ranks != self.world.size)
+            self._say(f"\nseed {run.seed} has {result.status} already{other}: {result.folder}")
         return result
 
     def _train(self, run: RunSpec, callback: Callable[[Record], object] | None) -> Result:

@@ -56,7 +56,9 @@ class Recorder:
         state = self.checkpoints.latest()
         data_record = {
             "origin": self.dataset.origin,
-            "digest": self.dataset.digest,
+            "dtype": "uint8"
+            if self.dataset.train.on_disk
+            else str(self.dataset.train.images.dtype),
             "classes": self.dataset.classes,
             **self.data.normalization._asdict(),
         }

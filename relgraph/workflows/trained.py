@@ -31,6 +31,8 @@ class TrainedModel(nn.Module):
         self.classes = run.classes
         self.config = run.fit.given
         self.image_shape: tuple[int, int, int] = run.fit.data.image
+        channels, height, width = self.image_shape
+        self._takes_pictures = run.trained_on_bytes and channels in (1, 3) and height == width
         self._normalization, self._view = run.normalization, view_of(run.fit.data)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -44,8 +46,11 @@ class TrainedModel(nn.Module):
             if image.squeeze().shape != tuple(side for side in shape if side > 1):
                 raise InputError(f"expected an array of shape {tuple(shape)}, not {image.shape}")
             pixels = self._view.of_all(image.reshape(1, *shape))[0]
-        elif shape.channels not in (1, 3) or shape.height != shape.width:
-            raise InputError(f"this run takes arrays of shape {tuple(shape)}, not pictures")
+        elif not self._takes_pictures:
+            raise InputError(
+                f"this run was trained on arrays of shape {tuple(shape)} that are not plain "
+                "pictures; give `load_run(...).preprocess` such an array, in the same units"
+            )
         elif isinstance(image, Image.Image):
             pixels = self._view.of(as_seen(image, shape.channels))
         else:
@@ -79,7 +84,9 @@ def load_model(run: StoredRun, weights: str | Path | None, ema: bool) -> Trained
 def _checkpoint_path(run: StoredRun, weights: str) -> Path:
     if weights.lower() == "last":
         if not run.folder.step_checkpoints():
-            raise InputError(f"{run.folder.path} has no checkpoint yet")
+            raise InputError(
+                f"{run.folder.path} has no checkpoint: it has only begun, or diverged early"
+            )
         return run.folder.step_checkpoints()[-1]
     path = run.folder.best_checkpoint if weights.lower() == "best" else Path(weights).expanduser()
     if not path.is_file():

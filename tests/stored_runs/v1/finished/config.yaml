@@ -43,6 +43,7 @@ RGRAPH:
   KEEP_GRAPH: true
   DIRECTED: null
   SHUFFLE: false
+  CONTROL: none
   FILE: ''
   FILE_LAYOUT: auto
   THRESHOLD: 0.0
