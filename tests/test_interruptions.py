@@ -82,7 +82,13 @@ def train_in_process(settings, signal_at=None, number=signal.SIGKILL):
         return original(*arguments)
 
     setattr(owner, name, signalling)
-    train(config(LOG_DEST="file", **settings))
+    train(config(LOG_DEST="file", **settings), wait_at_the_end if kind == "clock" else None)
+
+
+def wait_at_the_end(evaluation):
+    """So that a kill which comes late still finds the run unfinished."""
+    if evaluation["epoch"] == RECIPE["OPTIM.MAX_EPOCH"]:
+        time.sleep(180)
 
 
 def run_to_exit(processes, settings, *how):
@@ -110,7 +116,7 @@ def test_a_killed_run_ends_with_the_same_bits(processes, calm, tmp_path, moment)
         writes = 40 if settings["TRAIN__CHECKPOINT_MINUTES"] == 0 else 10
         status = run_to_exit(processes, settings, ("write", rng.randint(1, writes)))
     else:
-        process = processes.Process(target=train_in_process, args=(settings,))
+        process = processes.Process(target=train_in_process, args=(settings, ("clock", -1)))
         process.start()
         lines = rng.randint(1, 3)
         files = lambda: tmp_path.rglob("metrics.jsonl")  # noqa: E731

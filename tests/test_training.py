@@ -23,7 +23,8 @@ from tests.helpers import (
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("digits/")])
 def test_wired_models_learn_digits(name):
-    (result,) = train(load_config(name, {"OPTIM.MAX_EPOCH": 6, "TRAIN.EVAL_PERIOD": 6}))
+    epochs = 12 if name.endswith(("vgg", "mobilenet")) else 6  # Deep, and without shortcuts.
+    (result,) = train(load_config(name, {"OPTIM.MAX_EPOCH": epochs, "TRAIN.EVAL_PERIOD": epochs}))
     assert result.record["flops"] < result.record["dense_flops"]
     assert result.top1_err < 5
 

@@ -35,7 +35,7 @@ def check_writable(out_dir: str) -> None:
     path = Path(out_dir).absolute()
     try:
         existing = next(folder for folder in (path, *path.parents) if folder.exists())
-        with tempfile.TemporaryDirectory(dir=existing):
+        with tempfile.TemporaryFile(dir=existing):
             pass
     except OSError as error:
         raise InputError(
