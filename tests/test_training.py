@@ -23,7 +23,7 @@ from tests.helpers import (
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("digits/")])
 def test_wired_models_learn_digits(name):
-    epochs = 12 if name.endswith(("vgg", "mobilenet")) else 6  # Deep, and without shortcuts.
+    epochs = {"digits/vgg": 10, "digits/mobilenet": 20}.get(name, 6)  # Deep, with no shortcuts.
     (result,) = train(load_config(name, {"OPTIM.MAX_EPOCH": epochs, "TRAIN.EVAL_PERIOD": epochs}))
     assert result.record["flops"] < result.record["dense_flops"]
     assert result.top1_err < 5
