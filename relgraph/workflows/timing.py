@@ -1,6 +1,7 @@
 """Times a fitted model beside its dense twin."""
 
 import logging
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -98,6 +99,7 @@ class _Subject:
 
     def trace(self, path: Path) -> None:
         self.learner.model.train()
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it reports a missing GPU as an error.
         with torch.profiler.profile(record_shapes=True) as profile:
             for _ in range(TRACED_STEPS):
                 _milliseconds(self._step, self.learner.device)
