@@ -12,6 +12,8 @@ from relgraph.files import write_text
 
 log = logging.getLogger(__name__)
 
+Callback = Callable[[Record], object]
+
 
 class MetricsFile(Sink):
     """A JSON line for each evaluation."""
@@ -102,7 +104,7 @@ class BestWeights(Sink):
 class CallbackSink(Sink):
     """Hands each new evaluation to a function, which may ask for a pause."""
 
-    def __init__(self, callback: Callable[[Record], object] | None, seed: int) -> None:
+    def __init__(self, callback: Callback | None, seed: int) -> None:
         self.callback, self.seed = callback, seed
         self.wants_pause = False
 

@@ -11,8 +11,8 @@ import torch
 from relgraph.data.loading import Data, Loader
 from relgraph.datasets.sources import SOURCES
 from relgraph.engine.initial_weights import InitialWeights, read_initial_weights
-from relgraph.engine.loop import Record
 from relgraph.engine.runtime import borrowed_torch
+from relgraph.engine.sinks import Callback
 from relgraph.engine.world import World
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
@@ -78,7 +78,7 @@ class Job:
         loader = Loader(self.config, self.fit.data, self.device, self.world.share)
         return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
 
-    def train(self, callback: Callable[[Record], object] | None) -> list[Result]:
+    def train(self, callback: Callback | None) -> list[Result]:
         self._say(describe_fit(self.fit))
         if self.config.online_flops and self.world.is_main:
             self._say(audit(self.fit))
@@ -102,7 +102,7 @@ class Job:
             self._say(f"\nseed {run.seed} has {result.status} already{other}: {result.folder}")
         return result
 
-    def _train(self, run: RunSpec, callback: Callable[[Record], object] | None) -> Result:
+    def _train(self, run: RunSpec, callback: Callback | None) -> Result:
         data = self._data()
         with ExitStack() as stack:
             signals = stack.enter_context(StopSignals())

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from torch import nn
+
 from relgraph.data.loading import Data
 from relgraph.datasets.dataset import Dataset
 from relgraph.engine.evaluation import evaluate
 from relgraph.engine.initial_weights import InitialWeights
 from relgraph.engine.learner import Learner
-from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Record, Sink, evaluations
+from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
 from relgraph.engine.precise_bn import update_norm_statistics
-from relgraph.engine.sinks import CallbackSink
+from relgraph.engine.sinks import Callback, CallbackSink
 from relgraph.engine.world import World
 from relgraph.nn.build import build_model
 from relgraph.runs.identity import RunSpec
@@ -38,9 +40,7 @@ class Run:
         self.learner = Learner(model.to(data.train.device), config.optim, config.train, world)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
 
-    def train(
-        self, callback: Callable[[Record], object] | None, out_of_time: Callable[[], bool]
-    ) -> Result:
+    def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Result:
         progress, train = self._resume(), self.config.train
         last_epoch = progress.epochs_done + (train.stop_after_epochs or float("inf"))
         user = CallbackSink(callback, self.spec.seed)
@@ -99,24 +99,31 @@ class Run:
         return {"status": status, **evaluations(loop.progress.history)[-1]}
 
     def _evaluate(self, epoch: int) -> dict[str, float]:
-        """The averaged model gets norm statistics of its own."""
-        bn, ema = self.config.bn, self.learner.ema
-        record: dict[str, float] = {}
-        for prefix, model in {
-            "": self.learner.model,
-            **({"ema_": ema.model} if ema else {}),
-        }.items():
-            if bn.use_precise_stats:
-                sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
-                update_norm_statistics(model, sample, self.world)
-            else:
-                self.world.copy_main_statistics(model)
-            scores = evaluate(model, self.data.test, self.world)
-            names = ("top1_err", "top5_err", "test_loss")
-            record |= {prefix + name: getattr(scores, name) for name in names}
-            record["test_images"] = scores.images
-            if self.data.validation:
-                scores = evaluate(model, self.data.validation, self.world)
-                names = ("val_top1_err", "val_top5_err", "val_loss")
-                record |= {prefix + name: v for name, v in zip(names, scores, strict=False)}
+        record = self._scores(self.learner.model, epoch, prefix="")
+        if self.learner.ema:
+            record |= self._scores(self.learner.ema.model, epoch, prefix="ema_")
+        return record
+
+    def _scores(self, model: nn.Module, epoch: int, prefix: str) -> dict[str, float]:
+        """Each model gets norm statistics of its own first."""
+        bn = self.config.bn
+        if bn.use_precise_stats:
+            sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
+            update_norm_statistics(model, sample, self.world)
+        else:
+            self.world.copy_main_statistics(model)
+        test = evaluate(model, self.data.test, self.world)
+        record = {
+            f"{prefix}top1_err": test.top1_err,
+            f"{prefix}top5_err": test.top5_err,
+            f"{prefix}test_loss": test.test_loss,
+            "test_images": test.images,
+        }
+        if self.data.validation:
+            validation = evaluate(model, self.data.validation, self.world)
+            record |= {
+                f"{prefix}val_top1_err": validation.top1_err,
+                f"{prefix}val_top5_err": validation.top5_err,
+                f"{prefix}val_loss": validation.test_loss,
+            }
         return record

@@ -1,12 +1,11 @@
 """The main job: train a fitted model with each seed of its config."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.engine.runtime import pick_device
+from relgraph.engine.sinks import Callback
 from relgraph.engine.world import ALONE
 from relgraph.runs.fit import Fit
 from relgraph.runs.fitter import fit as fit_config
@@ -15,8 +14,6 @@ from relgraph.runs.records import Result
 from relgraph.workflows import ranks
 from relgraph.workflows.job import DataCache, Job
 from relgraph.workflows.spawn import run_ranks
-
-Callback = Callable[[dict[str, Any]], object]
 
 
 def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list[Result]:
