@@ -11,5 +11,5 @@ config_packages = sorted(".".join(("relgraph", *folder.parts)) for folder in con
 setup(
     packages=find_packages(include=["relgraph", "relgraph.*"]) + config_packages,
     package_dir={"relgraph.configs": "configs"},
-    package_data={"": ["*.yaml", "*.csv", "py.typed"]},
+    package_data={"": ["*.yaml", "*.csv", "*.jinja", "py.typed"]},
 )

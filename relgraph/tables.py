@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from relgraph.errors import InputError
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
 COMMENT_MARKS = ("#", "%")
+MAX_TITLE_ROWS = 20
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -42,6 +44,24 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 def column_name(cell: str) -> str:
     """`Graph Seed`, `graph-seed` and `# graph_seed` are one column."""
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
+def column_names(row: Row, aliases: Mapping[str, str]) -> list[str]:
+    return [aliases.get(name, name) for name in map(column_name, row.cells)]
+
+
+def find_header(text: str, known: Collection[str], aliases: Mapping[str, str]) -> tuple[str, Row]:
+    """The delimiter and the early row that together name the most known columns."""
+    candidates = [
+        (delimiter, Row(row.line, column_names(row, aliases)))
+        for delimiter in DELIMITERS
+        for row in islice(split_rows(text[:20_000], delimiter), MAX_TITLE_ROWS)
+    ]
+    return max(
+        candidates,
+        key=lambda candidate: len(set(known) & set(candidate[1].cells)),
+        default=(",", Row(1, [])),
+    )
 
 
 def with_decimal_point(cell: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from relgraph.cli import (
+    analyze,
     configs,
     evaluate,
     export,
@@ -29,6 +30,7 @@ COMMANDS = {
     "fit": fit,
     "sweep": sweep,
     "status": status,
+    "analyze": analyze,
     "eval": evaluate,
     "predict": predict,
     "export": export,

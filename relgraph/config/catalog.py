@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +15,9 @@ from relgraph.files import check_file, read_text
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 from relgraph.tables import (
     COMMENT_MARKS,
-    DELIMITERS,
     Row,
-    column_name,
+    column_names,
+    find_header,
     split_rows,
     with_decimal_point,
 )
@@ -26,7 +25,6 @@ from relgraph.tables import (
 log = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 64
-MAX_TITLE_ROWS = 20
 DECIMALS = 6
 
 COLUMNS = {
@@ -97,7 +95,9 @@ def _text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     for row in rows:
         place = f"{path}, line {row.line}"
         is_named = header.cells[0] == "name" and len(row.cells) >= len(COLUMNS)
-        if (row.cells[0].startswith(COMMENT_MARKS) and not is_named) or _names(row) == header.cells:
+        if (row.cells[0].startswith(COMMENT_MARKS) and not is_named) or column_names(
+            row, _ALIASES
+        ) == header.cells:
             continue
         if len(row.cells) > len(header.cells):
             raise InputError(
@@ -107,22 +107,8 @@ def _text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         yield place, dict(zip(header.cells, row.cells, strict=False))
 
 
-def _names(row: Row) -> list[str]:
-    return [_ALIASES.get(name, name) for name in map(column_name, row.cells)]
-
-
 def _find_header(text: str) -> tuple[str, Row]:
-    """The delimiter and the early row that together name the most known columns."""
-    candidates = [
-        (delimiter, Row(row.line, _names(row)))
-        for delimiter in DELIMITERS
-        for row in islice(split_rows(text[:20_000], delimiter), MAX_TITLE_ROWS)
-    ]
-    delimiter, header = max(
-        candidates,
-        key=lambda candidate: len(_KNOWN_COLUMNS.keys() & candidate[1].cells),
-        default=(",", Row(1, [])),
-    )
+    delimiter, header = find_header(text, _KNOWN_COLUMNS, _ALIASES)
     missing = [column for column in COLUMNS if column not in header.cells]
     if missing and "file" not in header.cells:
         raise InputError(

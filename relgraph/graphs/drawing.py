@@ -21,21 +21,21 @@ MAX_LABELLED_NODES = 32
 
 def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     """The graph on a ring, and the live weights of a layer with `width` inputs and outputs."""
-    from matplotlib.figure import Figure
+    from relgraph.figures import Picture
 
     graph = as_graph(graph)
     width = graph.nodes * max(1, 128 // graph.nodes) if width is None else width
     if not graph.nodes <= width <= MAX_NODES:
         raise InputError(f"the drawn width must be from {graph.nodes} to {MAX_NODES}, not {width}")
-    figure = Figure(figsize=(10, 5.8), dpi=150, layout="compressed")
+    figure = Picture(figsize=(10, 5.8), dpi=150, layout="compressed")
     figure.suptitle(graph.name, parse_math=False)
     ring, weights = figure.subplots(1, 2)
-    _draw_ring(ring, graph)
+    draw_ring(ring, graph)
     _draw_mask(weights, Wiring(graph).mask(width, width))
     return figure
 
 
-def _draw_ring(axes: "Axes", graph: Graph) -> None:
+def draw_ring(axes: "Axes", graph: Graph) -> None:
     from matplotlib.collections import LineCollection
 
     angles = 2 * np.pi * np.arange(graph.nodes) / graph.nodes

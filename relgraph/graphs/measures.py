@@ -10,15 +10,33 @@ from relgraph.graphs.graph import Graph, GraphLike, as_graph
 log = logging.getLogger(__name__)
 
 MAX_MODULARITY_EDGES = 200_000
+STRUCTURAL_MEASURES = (
+    "clustering",
+    "path_length",
+    "degree_mean",
+    "degree_std",
+    "diameter",
+    "efficiency",
+    "modularity",
+    "assortativity",
+    "algebraic_connectivity",
+    "spectral_gap",
+    "entropy",
+    "curvature",
+)
 
 
 def measure_graph(graph: GraphLike, *, curvature: bool = False) -> dict[str, float | None]:
     """Every measure, by name. One that is undefined for this graph is None."""
+    return measures_of(as_graph(graph), modularity=True, curvature=curvature)
+
+
+def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str, float | None]:
+    """The two slow measures are optional."""
     from scipy.sparse.csgraph import connected_components
 
     from relgraph.graphs.curvature import ollivier_ricci
 
-    graph = as_graph(graph)
     undirected = Graph(graph.adjacency | graph.adjacency.T)
     requested = {"curvature": ollivier_ricci(undirected)} if curvature else {}
     in_degrees, steps = graph.adjacency.sum(axis=0), _steps_between_joined_pairs(graph)
@@ -36,7 +54,7 @@ def measure_graph(graph: GraphLike, *, curvature: bool = False) -> dict[str, flo
         "path_length": float(steps.mean()) if len(steps) else 0.0,
         "diameter": int(steps.max(initial=0)),
         "efficiency": float(np.sum(1 / steps) / (graph.nodes * (graph.nodes - 1))),
-        "modularity": _modularity(undirected),
+        "modularity": _modularity(undirected) if modularity else None,
         "assortativity": _assortativity(graph),
         "algebraic_connectivity": connectivity,
         "spectral_gap": spectral_gap,

@@ -5,8 +5,8 @@ import math
 import statistics
 
 from relgraph.launch.plan import Model, TaskPlan
-from relgraph.launch.work import evaluations_in
 from relgraph.runs.records import write_record
+from relgraph.runs.states import evaluations_in
 
 log = logging.getLogger(__name__)
 

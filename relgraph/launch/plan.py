@@ -13,13 +13,14 @@ from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.config.sweep_schema import SweepAxes
 from relgraph.config.sweeps import Task
-from relgraph.config.tree import updated
+from relgraph.config.tree import flatten, updated
 from relgraph.errors import InputError, located
 from relgraph.runs.fit import Fit, graph_name
 from relgraph.runs.fitter import Fitter
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of
 from relgraph.runs.reading import portions, read_dataset
+from relgraph.runs.tasks import task_settings
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +168,9 @@ def _add_models(
         except InputError as error:
             plan.skipped.append(f"{task.label}: {place}: {error}")
             continue
-        task.settings = task.settings or _task_settings(spec)
+        task.settings = task.settings or task_settings(
+            spec.settings, flatten(fit.config), spec.path.parts[-3]
+        )
         if (fingerprint := (task.key, task.seeds, spec.digest)) in seen:
             plan.duplicates += 1
             continue
@@ -187,21 +190,6 @@ def _weights_digest(fit: Fit) -> str:
 
     weights = initial_weights_of(fit)
     return weights.digest if weights else ""
-
-
-def _task_settings(spec: RunSpec) -> dict[str, Any]:
-    fit, match = spec.fit, spec.fit.given.match
-    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL")
-    return {name: value for name, value in spec.settings.items() if name not in of_the_graph} | {
-        "TASK": spec.path.parts[-3],
-        "TRAIN.WEIGHTS": fit.given.train.weights,
-        "RGRAPH.DIM_LIST": fit.start.widths,
-        "RGRAPH.DIM_FIRST": fit.start.stem,
-        "RGRAPH.UPPER": fit.given.rgraph.upper,
-        "MATCH.METHOD": match.method,
-        "MATCH.SCALE_STEM": match.scale_stem,
-        "MATCH.MULTIPLE": match.multiple,
-    }
 
 
 def listing(plan: Plan) -> list[dict[str, Any]]:

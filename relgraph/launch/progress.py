@@ -8,8 +8,8 @@ from typing import Self
 from tqdm import tqdm
 
 from relgraph.launch.estimates import duration
-from relgraph.launch.status import state_of
 from relgraph.launch.work import Work
+from relgraph.runs.states import state_of
 
 
 class Display:

@@ -1,15 +1,12 @@
 """How far the runs in a folder are. The run folders are the only source of truth."""
 
-import os
-from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.errors import InputError
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.records import read_record
-
-SWEEPS = "sweeps"
+from relgraph.runs.states import state_of
+from relgraph.runs.tasks import SWEEPS, planned_tasks, told_apart
 
 
 class RunStatus(NamedTuple):
@@ -30,28 +27,9 @@ class RunStatus(NamedTuple):
         return cls(folder, task, graph, role, state, *errors, record.get("error", ""))
 
 
-def state_of(folder: RunFolder) -> tuple[str, dict[str, Any]]:
-    """The state, with the record that tells it."""
-    try:
-        if result := folder.finished():
-            if result.status == "finished":
-                return "done", result.record
-            step = result.record["diverged_step"]
-            return "diverged", result.record | {"error": f"the loss is not finite at step {step}"}
-        if not folder.path.exists():
-            return "pending", {}
-        if folder.is_locked():
-            return "running", {}
-        if folder.failure.exists():
-            return "failed", read_record(folder.failure, ("error",))
-    except InputError as error:
-        return "failed", {"error": str(error)}
-    return "pruned" if folder.pruned.exists() else "pending", {}
-
-
 def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
     """Those of plans' listings. Where sweeps overlap, the last one's names count."""
-    labels = _distinct_labels({task["key"]: task for task in tasks})
+    labels = told_apart({task["key"]: (task["label"], task["settings"]) for task in tasks})
     runs = {
         (f"{path}/seed{seed}", labels[task["key"]]): (graph, role)
         for task in tasks
@@ -61,28 +39,11 @@ def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
     return [RunStatus.read(out_dir / path, task, *model) for (path, task), model in runs.items()]
 
 
-def _distinct_labels(tasks: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """Tasks of one label are told apart by the settings in which they differ."""
-    by_label = defaultdict(list)
-    for task in tasks.values():
-        by_label[task["label"]].append(task["settings"])
-
-    def label(task: dict[str, Any]) -> str:
-        own, alike = task["settings"], by_label[task["label"]]
-        names = [n for n in own if any(other.get(n) != own[n] for other in alike)]
-        return " ".join([task["label"], *(f"{name}={own[name]}" for name in names)])
-
-    return {key: label(task) for key, task in tasks.items()}
-
-
 def folder_status(path: Path) -> list[RunStatus]:
     """All that sweeps planned in an `OUT_DIR`, or in a folder of it, and the other runs there."""
     above = path.absolute().parent
     out_dir = above if (above / SWEEPS).is_dir() and not (path / SWEEPS).is_dir() else path
-    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
-    runs = listed_runs(
-        out_dir, [t for file in files for t in read_record(file, ("tasks",))["tasks"]]
-    )
+    runs = listed_runs(out_dir, planned_tasks(out_dir))
     if out_dir != path:
         runs = [run for run in runs if run.folder.parts[-3] == path.absolute().name]
     known = {run.folder.parts[-3:] for run in runs}

@@ -16,12 +16,13 @@ from relgraph.launch.local import LocalPool, local_slots
 from relgraph.launch.plan import Model, Plan, TaskPlan, listing, make_plan
 from relgraph.launch.progress import Display
 from relgraph.launch.slurm import SlurmCluster
-from relgraph.launch.status import SWEEPS, listed_runs
+from relgraph.launch.status import listed_runs
 from relgraph.launch.summary import describe_status, summarize
 from relgraph.launch.work import Work
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
+from relgraph.runs.tasks import SWEEPS
 
 
 def sweep(

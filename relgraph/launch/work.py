@@ -1,16 +1,16 @@
 """One run of a sweep, as a worker on any machine does it."""
 
-import json
 import math
 import traceback
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relgraph.config.tree import updated
 from relgraph.errors import InputError
 from relgraph.runs.fit import Fit
 from relgraph.runs.folder import RunBusy, RunFolder
 from relgraph.runs.records import write_record
+from relgraph.runs.states import evaluations_in
 
 
 class Work(NamedTuple):
@@ -26,12 +26,6 @@ class Work(NamedTuple):
         if self.folder.result.exists():
             return True
         return self.until_epoch is not None and last_epoch(self.folder) >= self.until_epoch
-
-
-def evaluations_in(folder: RunFolder) -> list[dict[str, Any]]:
-    """Whole lines only: a run that is under way, or was killed, may have left half of one."""
-    text = folder.metrics.read_text() if folder.metrics.exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
 def last_epoch(folder: RunFolder) -> int:

@@ -78,12 +78,13 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
 
 
 def task_name(fit: Fit) -> str:
-    config = fit.given
-    is_own_data = SOURCES[fit.data.name].inspect is not None and config.data.root
-    data = (
-        Path(config.data.root).resolve().name.removesuffix(".npz") if is_own_data else fit.data.name
-    )
-    return config.task or f"{data}-{fit.model.family}"
+    return fit.given.task or unnamed_task(fit.data.name, fit.given.data.root, fit.model.family)
+
+
+def unnamed_task(dataset: str, root: str, family: str) -> str:
+    is_own_data = dataset in SOURCES and SOURCES[dataset].inspect is not None and root
+    data = Path(root).resolve().name.removesuffix(".npz") if is_own_data else dataset
+    return f"{data}-{family}"
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,8 @@ class RunSpec:
     @cached_property
     def path(self) -> Path:
         """`OUT_DIR/task/graph-digest/seed1`. The digest alone finds a graph that was renamed."""
-        task = Path(self.fit.given.out_dir, _folder_name(task_name(self.fit)))
-        model = task / f"{_folder_name(graph_name(self.fit))}-{self.digest}"
+        task = Path(self.fit.given.out_dir, folder_name(task_name(self.fit)))
+        model = task / f"{folder_name(graph_name(self.fit))}-{self.digest}"
         if task.is_dir() and not model.exists():
             names = _names_by_digest(task.absolute(), task.stat().st_mtime_ns)
             model = task / names.get(self.digest, model.name)
@@ -133,5 +134,5 @@ def _names_by_digest(task: Path, changed: int) -> dict[str, str]:
     return {folder.name.rpartition("-")[2]: folder.name for folder in task.iterdir()}
 
 
-def _folder_name(name: str) -> str:
+def folder_name(name: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", name)[:60].strip("._") or "_"

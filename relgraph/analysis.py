@@ -1,0 +1,41 @@
+"""Tables and figures from the results of runs; see `docs/analysis.md`."""
+
+from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
+from relgraph.report.effects import controls_table, effects_table
+from relgraph.report.families import family_table
+from relgraph.report.output.writing import write_report
+from relgraph.report.plots.agreement import (
+    plot_epoch_correlations,
+    plot_sample_agreement,
+    plot_task_correlations,
+)
+from relgraph.report.plots.comparisons import plot_budgets, plot_controls, plot_distributions
+from relgraph.report.plots.learning import plot_learning_curves
+from relgraph.report.plots.structure import plot_best_graphs, plot_measures, plot_sweet_spot
+from relgraph.report.rankings import graph_table, seeds_table, summary_table
+from relgraph.report.results import Results, read_results
+
+__all__ = [
+    "Results",
+    "controls_table",
+    "effects_table",
+    "epoch_correlations",
+    "family_table",
+    "graph_table",
+    "plot_best_graphs",
+    "plot_budgets",
+    "plot_controls",
+    "plot_distributions",
+    "plot_epoch_correlations",
+    "plot_learning_curves",
+    "plot_measures",
+    "plot_sample_agreement",
+    "plot_sweet_spot",
+    "plot_task_correlations",
+    "read_results",
+    "sample_agreement",
+    "seeds_table",
+    "summary_table",
+    "task_correlations",
+    "write_report",
+]

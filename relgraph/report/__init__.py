@@ -1,0 +1,1 @@
+"""From runs to answers: reading results, statistics, plots and the report."""

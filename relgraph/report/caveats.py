@@ -1,0 +1,97 @@
+"""All that is missing from a task, or weakens what it shows."""
+
+from collections.abc import Iterable, Iterator
+
+import pandas as pd
+
+from relgraph.report.columns import CONTROLS, FINISHED, GRAPH, STATUSES, label
+from relgraph.report.task import Task
+
+MAX_EXAMPLES = 3
+MAX_GAP = 0.05
+
+_STATES = {
+    "diverged": "diverged",
+    "pruned": "stopped by successive halving",
+    "failed": "failed",
+    "unfinished": "unfinished",
+    "no result": "listed without an error",
+    "not started": "planned but not started",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * bool(number != 1)}"
+
+
+def caveats(task: Task) -> list[str]:
+    return [*_uncounted_runs(task), *_of_the_seeds(task), *_of_the_models(task)]
+
+
+def _examples(names: Iterable[str]) -> str:
+    names = list(names)
+    more = len(names) - MAX_EXAMPLES
+    return ", ".join(names[:MAX_EXAMPLES]) + f" and {more:,} more" * (more > 0)
+
+
+def _runs(runs: pd.DataFrame) -> str:
+    return _examples(runs["graph"] + " seed " + runs["train_seed"].astype(str))
+
+
+def _uncounted_runs(task: Task) -> Iterator[str]:
+    status = task.runs["status"]
+    for name in STATUSES[1:]:
+        if len(runs := task.runs[status == name]):
+            yield f"Not counted: {counted(len(runs), 'run')} {_STATES[name]} ({_runs(runs)})."
+    if len(runs := task.runs[(status == FINISHED) & task.runs[task.error].isna()]):
+        yield f"Not counted: {counted(len(runs), 'run')} without {task.error} ({_runs(runs)})."
+    if task.models.index.isin(task.runs["graph"][status == "diverged"]).any():
+        yield "A model that diverged on some seeds is scored on the others, which flatters it."
+    if (status == "pruned").any():
+        yield (
+            "Halving chose the remaining graphs on the same seeds that score them. The verdict "
+            "allows for that; the held-out error, the sweet spot and the controls do not."
+        )
+
+
+def _of_the_seeds(task: Task) -> Iterator[str]:
+    if task.models.empty:
+        return
+    seeds = task.compared_errors.count(axis=1)
+    everyone = task.compared_errors.shape[1]
+    if seeds.max() == 1:
+        yield "Each model has one seed, so there is no deviation, interval or verdict."
+    elif len(short := seeds[seeds < everyone]):
+        yield (
+            f"Fewer than the {everyone} seeds that occur: {counted(len(short), 'model')} "
+            f"({_examples(f'{name} has {count}' for name, count in short.items())})."
+        )
+    if task.held_out and task.held_out.graphs < len(task.graphs):
+        yield (
+            f"The held-out error chooses among the graphs that have every seed: "
+            f"{task.held_out.graphs:,} of {len(task.graphs):,}."
+        )
+    elif not task.held_out and len(task.graphs) and seeds.max() > 1:
+        yield "There is no held-out error: it needs two seeds, and a graph that has every seed."
+    if len(machines := sorted(set(task.finished["machine"]) - {""})) > 1:
+        yield f"The runs trained on different hardware, which adds noise: {'; '.join(machines)}."
+
+
+def _of_the_models(task: Task) -> Iterator[str]:
+    models = task.models
+    if models.empty:
+        return
+    if task.baseline is None:
+        yield "There is no finished baseline, so nothing is compared with a dense model."
+    if len(unplaced := task.graphs.index.difference(task.placed.index)):
+        yield f"Clustering or path length is unknown for {_examples(unplaced)}."
+    matched = models[models["role"] != "unfitted"]
+    if len(off := matched[matched["gap"].abs() > MAX_GAP]):
+        gaps = _examples(f"{name} {gap:+.0%}" for name, gap in off["gap"].items())
+        yield f"These are not at equal cost, being over {MAX_GAP:.0%} off the budget: {gaps}."
+    graphs = models.index[models["role"] == GRAPH]
+    alone = models[models["role"].isin(CONTROLS) & ~models["control_of"].isin(graphs)]
+    if len(alone):
+        yield f"No finished graph goes with the control {_examples(alone.index)}."
+    if 0 < models["error"].max() <= 1:
+        yield f"Every {label(task.error)} is at most 1. They are read as percent, not as fractions."

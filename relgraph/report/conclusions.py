@@ -1,0 +1,155 @@
+"""What the results show, in plain words."""
+
+from collections.abc import Iterator
+
+from relgraph.report.caveats import counted
+from relgraph.report.columns import FINISHED, label, with_prefix
+from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
+from relgraph.report.families import leaders
+from relgraph.report.rankings import task_summary
+from relgraph.report.results import Results, tasks_of
+from relgraph.report.stats.noise import ALPHA, seeds_needed
+from relgraph.report.task import SWEET_SPOT_LEVEL, Task
+
+_CONTROLS = {
+    "shuffle": "shuffled copies",
+    "mask": "random masks of the same density",
+    "unfitted": "the same graphs at the starting widths",
+}
+
+
+def headline(results: Results) -> str:
+    tasks = tasks_of(results)
+    verdicts = [task.best_beats_baseline for task in tasks]
+    wins, undecided = verdicts.count(True), verdicts.count(None)
+    beyond = "by more than seed noise and the choice among graphs can explain"
+    if len(tasks) == 1:
+        text = {
+            True: f"The best graph beats the dense baseline {beyond}.",
+            False: f"No winner: the best graph does not beat the dense baseline {beyond}.",
+            None: f"No verdict on graphs against the dense baseline: {tasks[0].obstacle}.",
+        }[verdicts[0]]
+    elif undecided == len(tasks):
+        text = (
+            f"None of the {len(tasks)} tasks allows a verdict on graphs against a dense baseline."
+        )
+    else:
+        share = f"{wins} of the {len(tasks)}" if wins < len(tasks) else f"all {wins}"
+        text = f"In {share} tasks the best graph beats the dense baseline {beyond}."
+        if not wins:
+            text = f"No winner: in no task does the best graph beat the dense baseline {beyond}."
+        text += f" There is no verdict for {counted(undecided, 'task')}." * bool(undecided)
+        if 0 < wins <= max(1, ALPHA * len(tasks)) and len(tasks) - undecided > 2:
+            text += " Among so many tasks, that may itself be luck."
+    if lacking := int((results.runs["status"] != FINISHED).sum()):
+        text += f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
+    return text
+
+
+def verdict(task: Task) -> str:
+    if task.best is None:
+        dense = "" if task.baseline is None else f" The baseline has {task.baseline['error']:.2f}%."
+        return f"No graph has a finished run.{dense}"
+    facts, is_search = task_summary(task), len(task.graphs) > 1
+    subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
+    text = f"{subject} has {facts['best_err']:.2f}% {label(task.error)}"
+    if task.baseline is not None:
+        text += f" against the baseline's {facts['baseline_err']:.2f}%"
+    if task.obstacle:
+        return f"{text}. There is no verdict: {task.obstacle}."
+    if task.best_beats_baseline:
+        text += ", which is more than luck."
+    elif facts["best_difference_interval"][0] > 0:
+        text += ": it is worse, by more than noise."
+    else:
+        text += ", which noise could explain."
+    if is_search and facts["held_out_gain_interval"]:
+        low, high = facts["held_out_gain_interval"]
+        text += (
+            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a gain of "
+            f"{facts['held_out_gain']:.2f} points (95% interval {low:.2f} to {high:.2f})."
+        )
+    return text
+
+
+def findings(results: Results, task: Task) -> list[str]:
+    """What else a task shows, after its verdict."""
+    return [*_sweet_spot(task), *_noise(task), *_effects(results, task), *_controls(results, task)]
+
+
+def _sweet_spot(task: Task) -> Iterator[str]:
+    if box := task.sweet_spot:
+        (c_low, c_high), (l_low, l_high) = box
+        yield (
+            f"The sweet spot spans clustering {c_low:.3f} to {c_high:.3f} and path length "
+            f"{l_low:.3f} to {l_high:.3f}. It is the box around the graphs that are not measurably "
+            f"worse than the best: {task.near_best.sum():,} of {len(task.graphs):,}."
+        )
+    elif task.spread and task.spread.p_value >= SWEET_SPOT_LEVEL:
+        yield (
+            "There is no sweet spot: the graphs do not clearly differ by more than seed noise "
+            f"(p = {task.spread.p_value:.2g}, where {SWEET_SPOT_LEVEL} is needed)."
+        )
+    elif len(task.graphs) > 1:
+        lacking = "the graphs' measures are" if task.spread else "seed noise is"
+        yield f"There is no sweet spot, as {lacking} unknown."
+
+
+def _noise(task: Task) -> Iterator[str]:
+    if not task.noise:
+        return
+    text = f"The seed moves a run's error by {task.noise.deviation:.2f} points (one deviation)"
+    if task.spread:
+        text += f", which explains {task.spread.noise_share:.0%} of the variance between graphs"
+    needed = seeds_needed(0.5, task.noise.deviation)
+    yield f"{text}. To show a difference of half a point, two models need {needed:,} seeds each."
+
+
+def _effects(results: Results, task: Task) -> Iterator[str]:
+    table = effects_table(results, task.name)
+    for measure, rows in table.groupby("measure", sort=False):
+        alone, held = (rows[(rows["held_fixed"] == "nothing") == flag] for flag in (True, False))
+        name, fixed = label(measure).capitalize(), " or ".join(map(label, held["held_fixed"]))
+        if len(held) and (held["p_value"] < ALPHA).all():
+            share = held["explained"].min()
+            yield f"{name} explains {share:.0%} of the variance left with {fixed} held fixed."
+        elif (alone["p_value"] < ALPHA).any():
+            rest = f"but not clearly with {fixed} held fixed" if len(held) else "which may be cost"
+            yield f"{name} goes with the error, {rest}."
+
+
+def _controls(results: Results, task: Task) -> Iterator[str]:
+    table = controls_table(results, task.name)
+    for control, rows in table.groupby("control"):
+        row = rows.iloc[0]
+        subject = "the graphs' error" if row["graph"] == ALL_GRAPHS else "the graph's error"
+        side = "higher" if row["difference"] > 0 else "lower"
+        judgement = "which noise could explain"
+        if row[["low", "high"]].isna().any():
+            judgement = "which cannot be tested"
+        elif row["low"] * row["high"] > 0:
+            judgement = "which is more than noise"
+        yield (
+            f"Against {_CONTROLS[control]}, {subject} is {abs(row['difference']):.2f} points "
+            f"{side}, {judgement}."
+        )
+
+
+def family_conclusions(results: Results) -> Iterator[str]:
+    for model, rivals, unbeaten in leaders(results):
+        lead = "clearly ahead of all others"
+        if unbeaten == rivals:
+            lead = "but noise could explain its lead"
+        elif unbeaten:
+            lead = f"clearly ahead of only {rivals - unbeaten} of the {rivals} others"
+        yield (
+            f"At {budget_in_words(model['budget'], model['metric'])}"
+            + f" on {model['dataset']}" * bool(model["dataset"])
+            + f", {model['family']} ({model['model']}) has the lowest error, "
+            f"{model['error']:.2f}%, {lead}."
+        )
+
+
+def budget_in_words(budget: float, metric: str) -> str:
+    unit = "FLOPs, parameters matched too" if metric == "both" else label(metric)
+    return f"{with_prefix(budget)} {unit}".strip()

@@ -1,0 +1,43 @@
+"""Errors over the epochs."""
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from relgraph.report.plots import style
+from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
+from relgraph.report.results import Results, task_of
+
+
+def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
+    """Mean curves of the baseline and the best graph, in the range of all graphs.
+
+    The second panel enlarges the last third, where the differences are.
+    """
+    chosen = task_of(results, task)
+    curves = chosen.mean_curves.reindex(columns=chosen.compared_errors.index).dropna(how="all")
+    if len(curves) < 2:
+        raise NothingToPlot(f"{chosen.name} has errors for fewer than two epochs")
+    curves.index = curves.index.astype(int)
+    parts = [curves] + [curves[-len(curves) // 3 :]] * (len(curves) >= 6)
+    figure, grid = panels(len(parts), (4.0, 3.7) if len(parts) > 1 else (5.2, 4))
+    lines = ((chosen.baseline, "baseline", style.BLACK, "--"), (chosen.best, "", style.BLUE, "-"))
+    for axes, part in zip(grid, parts, strict=True):
+        if len(chosen.graphs) > 1:
+            graphs = part[chosen.graphs.index].dropna(how="all")
+            band: style.Look = {
+                "color": style.SKY,
+                "alpha": 0.3,
+                "lw": 0,
+                "label": "range of the graphs",
+            }
+            axes.fill_between(graphs.index, graphs.min(axis=1), graphs.max(axis=1), **band)
+        for model, name, colour, dashes in lines:
+            if model is not None:
+                name = name or "best: " * (len(chosen.graphs) > 1) + as_text(model.name, 30)
+                axes.plot(part[model.name].dropna(), color=colour, ls=dashes, lw=1.4, label=name)
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+        axes.set_xlabel("epoch")
+    grid[0].set_ylabel(error_label(results.error))
+    figure.suptitle(as_text(chosen.name), size=10)
+    legend_below(figure, 3 if len(parts) > 1 else 2)
+    return figure

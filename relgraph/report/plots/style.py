@@ -1,0 +1,80 @@
+"""What the figures share."""
+
+import math
+import textwrap
+from itertools import cycle, islice
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from relgraph.errors import InputError
+from relgraph.figures import Picture
+from relgraph.report.columns import label
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#e69f00",
+    "#cc79a7",
+    "#56b4e9",
+)
+GREY, BLACK = "#8c8c8c", "#000000"
+HEAT = "cividis"
+MANY_MARKS = 500
+"""Beyond this, marks are pixels even in a PDF, which would otherwise be slow to open."""
+MAX_LABEL = 48
+
+Look = dict[str, Any]
+"""Keyword arguments for matplotlib."""
+
+
+class NothingToPlot(InputError):
+    pass
+
+
+def panels(
+    count: int, size: tuple[float, float] = (5.2, 3.7), columns: int = 3, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """`size` is of one panel, in inches."""
+    rows, columns = math.ceil(count / columns), min(count, columns)
+    figure = Picture(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for axes in grid[count:]:
+        axes.remove()
+    for axes in grid[:count]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+    return figure, grid[:count]
+
+
+def as_text(name: str, width: int = MAX_LABEL) -> str:
+    """A user's name as a label: never mathematics, nor hidden from a legend, nor too wide."""
+    lines = textwrap.wrap(name, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    text = "\n".join(lines).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def error_label(error: str) -> str:
+    return f"{as_text(label(error))} (%)"
+
+
+def line_styles(count: int) -> list[Look]:
+    """Colour is never the only difference between two lines."""
+    colours = cycle((BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK))
+    pairs = zip(colours, cycle("os^Dv<>PXh"), strict=False)
+    return [{"color": c, "marker": m, "markersize": 4} for c, m in islice(pairs, count)]
+
+
+def legend_below(figure: Figure, columns: int = 3) -> None:
+    """Outside the panels, where it hides no data. Each label shows once."""
+    handles = {
+        name: handle
+        for axes in figure.axes
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if handles:
+        style = {"frameon": False, "fontsize": 9, "columnspacing": 1.2}
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, **style)

@@ -1,0 +1,1 @@
+"""Reads run folders, tables and graph2nn's arrays into one tidy form."""

@@ -1,0 +1,97 @@
+"""Finds the results in the paths that a user gives."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from relgraph.errors import InputError
+from relgraph.report.sources.arrays import read_arrays, results_file
+from relgraph.report.sources.batch import Batch
+from relgraph.report.sources.folders import read_folders
+from relgraph.report.sources.table import read_frame, read_report, read_table
+from relgraph.runs.tasks import SWEEPS
+
+RESULTS_FILE, CURVES_FILE = "results.csv", "curves.csv.gz"
+MAX_FOLDERS = 3_000_000
+RUN_DEPTH = 3
+"""How far a run lies below its `OUT_DIR`."""
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def read_sources(sources: Sequence[Source]) -> list[Batch]:
+    batches, search = [], _Search()
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            batches.append(read_frame(source))
+            continue
+        path = Path(source).expanduser()
+        if path.is_dir():
+            if not search.finds_any(path):
+                batches.append(_read_report_folder(path))
+        elif arrays := results_file(path):
+            search.arrays[arrays.resolve()] = None
+        elif path.name in ("result.json", "run.json") and path.exists():
+            search.finds_any(path.parent)
+        else:
+            batches.append(read_table(path))
+    if search.arrays:
+        batches.append(read_arrays(list(search.arrays)))
+    if search.runs or search.out_dirs:
+        batches.insert(0, read_folders(list(search.runs), list(search.out_dirs), search.roots))
+    return batches
+
+
+def _read_report_folder(path: Path) -> Batch:
+    if not (path / RESULTS_FILE).exists():
+        raise InputError(
+            f"{path} holds no results; give an OUT_DIR, a table, or graph2nn's final_results"
+        )
+    return read_report(path / RESULTS_FILE, path / CURVES_FILE)
+
+
+class _Search:
+    """Dicts serve as ordered sets, since paths may overlap."""
+
+    def __init__(self) -> None:
+        self.roots: list[Path] = []
+        self.runs: dict[Path, None] = {}
+        self.out_dirs: dict[Path, None] = {}
+        self.arrays: dict[Path, None] = {}
+
+    def finds_any(self, path: Path) -> bool:
+        root, found = path.resolve(), False
+        self.roots.append(root)
+        for above in root.parents[:RUN_DEPTH]:
+            if (above / SWEEPS).is_dir():
+                self.out_dirs[above] = None
+        for folder, files in _walk(root):
+            arrays = [file for name in files if (file := results_file(folder / name))]
+            is_run = "run.json" in files or {"result.json", "metrics.jsonl"} <= set(files)
+            has_plans = folder.name == SWEEPS and any(name.startswith("plan-") for name in files)
+            self.arrays |= dict.fromkeys(arrays)
+            self.runs |= dict.fromkeys([folder] * is_run)
+            self.out_dirs |= dict.fromkeys([folder.parent] * has_plans)
+            found = found or is_run or has_plans or bool(arrays)
+        return found
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, but enters no folder twice, and neither runs nor hidden folders."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}")
+
+    seen = set()
+    for folder, below, files in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            below.clear()
+            continue
+        seen.add(real)
+        if len(seen) > MAX_FOLDERS:
+            raise InputError(f"{root} has over {MAX_FOLDERS:,} folders; name those with results")
+        below[:] = [] if "run.json" in files else sorted(n for n in below if not n.startswith("."))
+        yield Path(folder), sorted(files)

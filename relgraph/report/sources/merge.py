@@ -1,0 +1,126 @@
+"""Joins what was read, so that no run counts twice and no two tasks or models are pooled."""
+
+import numpy as np
+import pandas as pd
+
+from relgraph.errors import InputError
+from relgraph.graphs.graph import natural_order
+from relgraph.report import columns
+from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, error_columns, type_of
+from relgraph.report.sources.batch import Batch
+from relgraph.runs.tasks import told_apart
+
+_SAME_ERROR = 1e-3
+# Tables round differently, and a spreadsheet rounds what it shows.
+_OF_A_MODEL = {"first_width": 0.0, "clustering": 0.011, "path_length": 0.011}
+
+
+def merge(batches: list[Batch]) -> Batch:
+    notes = [note for batch in batches for note in batch.notes]
+    if all(batch.runs.empty for batch in batches):
+        raise InputError(" ".join(["no run can be read.", *notes[:1]]))
+    runs = pd.concat([batch.runs for batch in batches], keys=range(len(batches)))
+    runs = _typed(runs.rename_axis(["batch", "run"]).reset_index())
+    runs["task"] = runs["task_key"].map(_task_names(runs))
+    runs = _each_once(runs, notes)
+    _check_models(runs)
+
+    curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
+    curves = curves.reindex(columns=["batch", "run", "epoch", *error_columns(curves)]).astype(float)
+    curves = runs[["batch", "run", *RUN]].merge(curves, on=["batch", "run"])
+    curves = curves.drop(columns=["batch", "run"]).astype({"epoch": "Int64"})
+    graphs = {name: graphs for batch in batches for name, graphs in batch.graphs.items()}
+    files = [file for batch in batches for file in batch.files]
+    orders = _orders(runs)
+    runs, curves = _sorted(runs, orders), _sorted(curves, orders)
+    return Batch(runs, curves, graphs, list(dict.fromkeys(notes)), files)
+
+
+def _typed(runs: pd.DataFrame) -> pd.DataFrame:
+    extra = [name for name in runs if name not in COLUMNS and type_of(name)]
+    runs = runs.reindex(columns=["batch", "run", "place", *COLUMNS, *extra])
+    for name in (*COLUMNS, *extra):
+        if type_of(name) is str:
+            runs[name] = runs[name].astype(object).where(runs[name].notna(), "").astype(str)
+        elif name != "baseline":
+            runs[name] = runs[name].astype("Int64" if type_of(name) is int else float)
+    runs["baseline"] = runs["role"] == BASELINE
+    implied = (runs["sparsity"] + 1 / runs["nodes"].astype(float)).mask(runs["baseline"], 1)
+    runs["density"] = runs["density"].fillna(implied.clip(upper=1))
+    return runs
+
+
+def _task_names(runs: pd.DataFrame) -> dict[str, str]:
+    """By key. Tasks that share a name get what is known to differ, or else their keys."""
+    tasks = runs.groupby("task_key", sort=False).agg(
+        {"task": "first", **dict.fromkeys(columns.OF_A_TASK, "first"), "epoch": "max"}
+    )
+    known = {
+        key: (task["task"], {n: v for n, v in task.dropna().items() if v != ""})
+        for key, task in tasks.iterrows()
+    }
+    names = told_apart(known)
+    return told_apart({key: (name, {"task_key": key}) for key, name in names.items()})
+
+
+def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    runs = runs.sort_values("status", key=lambda s: s.map(columns.STATUSES.index), kind="stable")
+    copies = runs[runs.duplicated(RUN) & (runs["status"] == FINISHED)]
+    runs = runs.drop_duplicates(RUN)
+    pairs = copies.merge(runs, on=RUN, suffixes=("", "_kept"))
+    differ = np.zeros(len(pairs), dtype=bool)
+    for name in error_columns(runs):
+        differ |= (pairs[name] - pairs[f"{name}_kept"]).abs() > _SAME_ERROR
+    # Only a run's folder proves that the two had the same settings.
+    for pair in pairs[
+        differ & ((pairs["folder"] == "") | (pairs["folder_kept"] == ""))
+    ].itertuples():
+        raise InputError(
+            f"{pair.place_kept} and {pair.place} give different errors for seed {pair.train_seed} "
+            f"of {pair.graph} in {pair.task}; keep one, or give each recipe a task of its own"
+        )
+    if len(pairs):
+        others = f" {differ.sum():,} of the copies have other errors, as after training elsewhere."
+        notes.append(
+            f"{len(pairs):,} run(s) are given twice, and the first copy counts."
+            + others * bool(differ.any())
+        )
+    return runs
+
+
+def _check_models(runs: pd.DataFrame) -> None:
+    remedy = "give each model a graph name, and each budget a task, of its own"
+    models = runs.groupby(["task", "graph"])
+    for name, tolerance in _OF_A_MODEL.items():
+        low, high = models[name].min().astype(float), models[name].max().astype(float)
+        for task, graph in low.index[high - low > tolerance]:
+            values = f"{low[task, graph]:g} and {high[task, graph]:g}"
+            raise InputError(f"in {task}, the runs of {graph} have the {name} {values}; {remedy}")
+    for task, graph in (roles := models["role"].nunique()).index[roles > 1]:
+        raise InputError(f"in {task}, the runs of {graph} have different roles; {remedy}")
+    for task, names in runs[runs["baseline"]].groupby("task")["graph"].unique().items():
+        if len(names) > 1:
+            raise InputError(f"{task} has two baselines, {names[0]} and {names[1]}; keep one")
+    epochs = runs[runs["status"] == FINISHED].groupby("task")["epoch"].agg(["min", "max"]).dropna()
+    for task, low, high in epochs[epochs["min"] < epochs["max"]].itertuples():
+        raise InputError(
+            f"{task} has finished runs of {low} and of {high} epochs; give each recipe a task"
+        )
+
+
+def _orders(runs: pd.DataFrame) -> dict[str, dict[str, int]]:
+    """By column, each name's rank. The order of rows and paths then bears on no result."""
+    tasks = runs.drop_duplicates("task").set_index("task")
+    tasks = tasks.loc[sorted(tasks.index, key=natural_order)]
+    names = {
+        "task": tasks.sort_values(["dataset", "family", "metric", "budget"]).index,
+        "graph": sorted(runs["graph"].unique(), key=natural_order),
+    }
+    return {column: {n: rank for rank, n in enumerate(each)} for column, each in names.items()}
+
+
+def _sorted(table: pd.DataFrame, orders: dict[str, dict[str, int]]) -> pd.DataFrame:
+    return table.drop(columns=["batch", "run", "place"], errors="ignore").sort_values(
+        [*RUN, "epoch"],
+        key=lambda column: column.map(orders[column.name]) if column.name in orders else column,
+    )

@@ -1,0 +1,72 @@
+"""Names for the tasks and graphs of run folders: as short as can be, but never one for two."""
+
+from collections import defaultdict
+from typing import Any
+
+from relgraph.report.columns import label, with_prefix
+from relgraph.runs.identity import digest_of
+from relgraph.runs.tasks import Settings, told_apart
+
+_OF_THE_DATA = ("data", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
+
+
+def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str, dict[str, Any]]:
+    """By key. `given` has a task's name by that of its folder.
+
+    A `family` is a task without its budget, so that it is one line in a plot against budgets.
+    """
+    names = {key: (given.get(s["TASK"]) or s["TASK"], s) for key, s in tasks.items()}
+    data = {
+        key: (s["TRAIN.DATASET"], {name: s[name] for name in _OF_THE_DATA if name in s})
+        for key, s in tasks.items()
+    }
+    datasets = told_apart(data)
+    families: dict[str, str] = {}
+    for dataset in set(datasets.values()):
+        families |= told_apart(
+            {
+                key: (s["MODEL.TYPE"], {n: v for n, v in s.items() if n not in ("budget", "TASK")})
+                for key, s in tasks.items()
+                if datasets[key] == dataset
+            }
+        )
+    short = told_apart(names, _spell)
+    if len(set(short.values())) < len(short):  # Two budgets round alike.
+        short = told_apart(names)
+    return {
+        key: {
+            "task": short[key],
+            "dataset": datasets[key],
+            "family": families[key],
+            "metric": "both" if len(s["budget"]) > 1 else next(iter(s["budget"])),
+            "budget": next(iter(s["budget"].values())),
+        }
+        for key, s in tasks.items()
+    }
+
+
+def _spell(name: str, value: Any) -> str:
+    if name == "budget":
+        return " ".join(f"{with_prefix(n)} {label(metric)}" for metric, n in value.items())
+    return f"{name}={value}"
+
+
+def graph_names(runs: list[dict[str, Any]]) -> list[str]:
+    """One name for each wiring in all tasks, and within a task one for each model."""
+    first_names: dict[object, str] = {}
+    edges_by_name, by_model = defaultdict(set), {}
+    for run in (run for run in runs if "model" in run):
+        edges = digest_of([graph.digest for graph in run["model"].graphs])
+        name = first_names.setdefault((edges, run["role"]), run["graph"])
+        edges_by_name[name].add(edges)
+        by_model[run["digest"]] = name, edges
+
+    names, models_by_name = [], defaultdict(set)
+    for run in runs:
+        name, edges = by_model.get(run["digest"], (run["graph"], ""))
+        names.append(f"{name} #{edges[:6]}" if edges and len(edges_by_name[name]) > 1 else name)
+        models_by_name[run["task"], names[-1]].add(run["digest"])
+    return [
+        f"{name} #{run['digest'][:6]}" if len(models_by_name[run["task"], name]) > 1 else name
+        for run, name in zip(runs, names, strict=True)
+    ]

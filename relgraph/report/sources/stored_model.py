@@ -1,0 +1,89 @@
+"""What the files of a run say about its model. They are the same for each of its seeds."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from relgraph.errors import InputError
+from relgraph.files import read_text
+from relgraph.graphs.graph import Graph
+from relgraph.graphs.measures import clustering, path_length
+from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
+from relgraph.report.columns import BASELINE, GENERATOR_NUMBERS, GRAPH
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import folder_name, unnamed_task
+from relgraph.runs.records import read_record
+from relgraph.runs.tasks import Settings, task_settings
+
+# The config is not loaded as one, which would need the user's plugins and take far longer.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    task_name: str
+    task_settings: Settings
+    name: str
+    role: str
+    graphs: tuple[Graph, ...]
+    columns: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: RunFolder, settings: Settings, task_name: str | None) -> "StoredModel":
+        listed = read_record(folder.graphs, ("graphs",))["graphs"]
+        graphs = tuple(Graph.from_edges(**graph) for graph in listed)
+        if [graph.digest for graph in graphs] != settings["graphs"]:
+            raise InputError(f"{folder.graphs} is not the graph that was trained")
+        try:
+            config = _dotted(yaml.load(read_text(folder.config, 1), _LOADER))
+            task_name = (
+                task_name
+                or config["TASK"]
+                or unnamed_task(
+                    settings["TRAIN.DATASET"], config["DATA.ROOT"], settings["MODEL.TYPE"]
+                )
+            )
+            of_the_task = task_settings(settings, config, folder_name(task_name))
+            columns = _costs(settings) | _graph_columns(graphs, config)
+        except (yaml.YAMLError, KeyError, AttributeError, TypeError) as error:
+            raise InputError(f"{folder.config} is damaged ({type(error).__name__})") from None
+        role = settings.get("RGRAPH.CONTROL", [GRAPH if graphs else BASELINE])[0]
+        name = graphs[0].name if graphs else "dense"
+        return cls(task_name, of_the_task, name, role, graphs, columns)
+
+
+def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def _costs(settings: Settings) -> dict[str, Any]:
+    metric, budget = next(iter(settings["budget"].items()))
+    return {
+        "first_width": settings["RGRAPH.DIM_LIST"][0],
+        "widths": str(settings["RGRAPH.DIM_LIST"]),
+        "flops": settings["flops"],
+        "params": settings["params"],
+        "gap": (settings[metric] - budget) / budget,
+    }
+
+
+def _graph_columns(graphs: tuple[Graph, ...], config: dict[str, Any]) -> dict[str, Any]:
+    """Measures are means over the blocks' graphs. A dense model is the complete graph."""
+    if not graphs:
+        return {"density": 1.0, "clustering": 1.0, "path_length": 1.0}
+    generator, nodes = config["RGRAPH.MESSAGE_TYPE"], graphs[0].nodes
+    heeded = GRAPH_TYPES.get(generator, GraphType(keys=ALL_NUMBERS)).keys
+    keys = zip(GENERATOR_NUMBERS, ALL_NUMBERS, strict=True)
+    return {
+        "generator": generator,
+        **{column: config[f"RGRAPH.{key}"] for column, key in keys if key in heeded},
+        "nodes": nodes,
+        "density": statistics.fmean(graph.adjacency.mean() for graph in graphs) + 1 / nodes,
+        "clustering": statistics.fmean(map(clustering, graphs)),
+        "path_length": statistics.fmean(map(path_length, graphs)),
+    }

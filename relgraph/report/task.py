@@ -1,0 +1,151 @@
+"""The runs of one task, and what they show."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from relgraph.report.columns import BASELINE, FINISHED, GRAPH, PLANE, error_columns
+from relgraph.report.measures import KnownGraphs
+from relgraph.report.stats.bootstrap import Intervals, bootstrap
+from relgraph.report.stats.noise import Noise, Spread, seed_noise, spread_between
+from relgraph.report.stats.selection import HeldOut, against_baseline, held_out, ranked
+from relgraph.report.stats.sweet_spot import Box, as_good_as_best
+
+SWEET_SPOT_LEVEL = 0.01
+"""Graphs must differ at this level, as a report shows many tasks and a box persuades."""
+
+_OF_A_RUN = ["task", "train_seed", "status", "epoch", "train_seconds", "machine", "folder"]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    error: str
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    known_graphs: KnownGraphs
+
+    @cached_property
+    def finished(self) -> pd.DataFrame:
+        """The runs that count."""
+        return self.runs[(self.runs["status"] == FINISHED) & self.runs[self.error].notna()]
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """Models × seeds, the best model first."""
+        errors = self.finished.pivot(index="graph", columns="train_seed", values=self.error)
+        return errors.iloc[ranked(errors.to_numpy(float))]
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """A row for each model with a finished run, in the order of `errors`."""
+        runs = self.finished.groupby("graph")
+        described = runs.first().drop(columns=[*_OF_A_RUN, *error_columns(self.runs)])
+        return described.reindex(self.errors.index).assign(
+            error=self.errors.mean(axis=1),
+            deviation=self.errors.std(axis=1),
+            seeds=self.errors.count(axis=1),
+            train_seconds=runs["train_seconds"].mean(),
+        )
+
+    @cached_property
+    def graphs(self) -> pd.DataFrame:
+        return self.models[self.models["role"] == GRAPH]
+
+    @cached_property
+    def graph_errors(self) -> pd.DataFrame:
+        return self.errors.loc[self.graphs.index].dropna(axis=1, how="all")
+
+    @property
+    def baseline(self) -> pd.Series | None:
+        return _first(self.models[self.models["role"] == BASELINE])
+
+    @property
+    def best(self) -> pd.Series | None:
+        return _first(self.graphs)
+
+    @cached_property
+    def compared_errors(self) -> pd.DataFrame:
+        """Without the controls, whose noise may be another."""
+        return self.errors[self.models["role"].isin((BASELINE, GRAPH))].dropna(axis=1, how="all")
+
+    @cached_property
+    def noise(self) -> Noise | None:
+        return seed_noise(self.compared_errors)
+
+    @cached_property
+    def spread(self) -> Spread | None:
+        return spread_between(self.graph_errors)
+
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        return held_out(self.graph_errors)
+
+    @cached_property
+    def intervals(self) -> Intervals | None:
+        noise = seed_noise(self.compared_errors, paired=False)
+        seeds = 0 if self.baseline is None else self.baseline["seeds"]
+        return noise and bootstrap(self.graph_errors, seeds, noise)
+
+    @cached_property
+    def candidates(self) -> int:
+        """How many graphs the best was chosen from: those that halving dropped count too."""
+        graphs = self.runs[self.runs["role"] == GRAPH]
+        return len(set(self.graphs.index) | set(graphs["graph"][graphs["status"] == "pruned"]))
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """Each graph's error minus the baseline's, with intervals that hold for all at once."""
+        if self.baseline is None or self.best is None:
+            return pd.DataFrame(None, self.graphs.index, ["difference", "low", "high"], float)
+        return against_baseline(self.graphs, self.baseline, self.noise, self.candidates)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why there can be no verdict, if there can be none."""
+        if self.best is None:
+            return "no graph has a finished run"
+        if self.baseline is None:
+            return "there is no finished run of the dense baseline"
+        if self.noise is None:
+            if self.compared_errors.count(axis=1).max() == 1:
+                return "one seed cannot tell a gain from noise"
+            return "the seeds give identical errors, so the noise cannot be measured"
+        if self.best.name in set(self.runs["graph"][self.runs["status"] == "diverged"]):
+            return "the best graph diverged on some seeds, and its mean is of the others only"
+        return None
+
+    @property
+    def best_beats_baseline(self) -> bool | None:
+        return None if self.obstacle else bool(self.differences["high"].iloc[0] < 0)
+
+    @cached_property
+    def placed(self) -> pd.DataFrame:
+        """The graphs whose clustering and path length are known."""
+        return self.graphs.dropna(subset=PLANE)
+
+    @cached_property
+    def near_best(self) -> pd.Series:
+        errors = self.graph_errors.to_numpy(float)
+        return pd.Series(as_good_as_best(errors) if len(errors) else [], self.graphs.index, bool)
+
+    @cached_property
+    def sweet_spot(self) -> Box | None:
+        if self.spread is None or self.spread.p_value >= SWEET_SPOT_LEVEL:
+            return None
+        points = self.graphs[self.near_best][PLANE]
+        return None if points.isna().any(axis=None) else Box.around(points.to_numpy())
+
+    @cached_property
+    def mean_curves(self) -> pd.DataFrame:
+        """Epochs × models, where all finished seeds have that epoch. Epoch 0 is before training."""
+        curves = self.curves.reindex(columns=["graph", "train_seed", "epoch", self.error]).dropna()
+        curves = curves[curves["epoch"] > 0].merge(self.finished[["graph", "train_seed"]])
+        points = curves.groupby(["epoch", "graph"])[self.error]
+        means, seeds = points.mean().unstack(), points.count().unstack()
+        return means.where(seeds == self.models["seeds"].reindex(seeds.columns)).dropna(how="all")
+
+
+def _first(models: pd.DataFrame) -> pd.Series | None:
+    return models.iloc[0] if len(models) else None

@@ -1,0 +1,49 @@
+"""A task is one data set, model, recipe and budget. Only the runs of one task are ever pooled."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from relgraph.runs.records import read_record
+
+SWEEPS = "sweeps"
+SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
+
+Settings = dict[str, Any]
+
+
+def task_settings(run_settings: Settings, config: Mapping[str, Any], folder_name: str) -> Settings:
+    """What a run shares with the others of its task. `config` is the fitted one, by dotted key."""
+    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL")
+    return {
+        **{name: value for name, value in run_settings.items() if name not in of_the_graph},
+        "TASK": folder_name,
+        "TRAIN.WEIGHTS": config["TRAIN.WEIGHTS"],
+        "RGRAPH.DIM_LIST": list(config["FITTED.FROM_DIM_LIST"]),
+        "RGRAPH.DIM_FIRST": config["FITTED.FROM_DIM_FIRST"],
+        **{name: config[name] for name in SEARCH_KEYS},
+        **({} if config["TRAIN.AUTO_MATCH"] else {"TRAIN.AUTO_MATCH": False}),
+    }
+
+
+def planned_tasks(out_dir: Path) -> list[dict[str, Any]]:
+    """The listings of every sweep that was started in a folder, oldest first."""
+    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
+    return [task for file in files for task in read_record(file, ("tasks",))["tasks"]]
+
+
+def told_apart(
+    tasks: Mapping[str, tuple[str, Settings]], spell: Callable[[str, Any], str] = "{}={}".format
+) -> dict[str, str]:
+    """Each label, followed by the settings in which the tasks of that label differ."""
+    by_label = defaultdict(list)
+    for label, settings in tasks.values():
+        by_label[label].append(settings)
+
+    def name(label: str, own: Settings) -> str:
+        differing = [n for n in own if any(other.get(n) != own[n] for other in by_label[label])]
+        return " ".join([label, *(spell(n, own[n]) for n in differing)])
+
+    return {key: name(*task) for key, task in tasks.items()}

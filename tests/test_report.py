@@ -1,0 +1,192 @@
+"""The files that `relgraph analyze` writes, and its figures."""
+
+import csv
+import json
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.patches import Rectangle
+
+from relgraph import InputError, analysis
+from relgraph.report.conclusions import family_conclusions, headline
+from relgraph.report.output.markup import Table, as_markdown
+from tests.tables import by_hand, simulated, valley
+
+ODD_NAMES = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    r"$\notmath{$ 50% a_b & #~^",
+    "[x]|*y* --z",
+    "_hidden",
+    "'=quoted",
+    "../up",
+]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts += [text.strip()] * bool(text.strip())
+
+
+def families():
+    errors = {"mlp": (20, 18), "cnn": (10, 17.9)}
+    return pd.concat(
+        by_hand(
+            {"dense": error + np.array([0, 0.2, 0.4]), "ring": error + np.array([-2, -1.8, -1.6])},
+            task=f"{family} {budget}",
+            family=family,
+            budget=budget,
+            metric="flops",
+        )
+        for family, both in errors.items()
+        for budget, error in zip((10**6, 4 * 10**6), both, strict=True)
+    )
+
+
+@pytest.fixture(scope="module")
+def odd_report(tmp_path_factory):
+    runs = simulated((valley, len(ODD_NAMES)), noise=0.05, task=ODD_NAMES[0] + ODD_NAMES[2])
+    runs["graph"] = runs["graph"].replace({f"g{n}": name for n, name in enumerate(ODD_NAMES)})
+    runs["graph"] = runs["graph"].replace("'=quoted", "''=quoted")  # As a spreadsheet needs it.
+    curves = pd.concat([runs.assign(epoch=2), runs.assign(epoch=1, top1_err=runs["top1_err"] + 9)])
+    folder = tmp_path_factory.mktemp("odd")
+    return analysis.write_report(analysis.read_results(curves), folder / "report").parent
+
+
+def test_the_page_is_self_contained_and_opens_with_the_conclusion(odd_report):
+    page = Page(odd_report / "report.html")
+    assert all(link.startswith(("data:", "#")) for link in page.links)
+    assert sum(link.startswith("data:image/png") for link in page.links) == 5
+    assert page.texts[page.texts.index("Conclusion") + 1].startswith("The best graph beats")
+    assert "script" not in page.tags
+    assert set(ODD_NAMES) <= set(page.texts)
+
+
+def test_every_file_is_listed_and_inside_the_folder(odd_report):
+    written = {p.relative_to(odd_report) for p in odd_report.parent.rglob("*") if p.is_file()}
+    listed = json.loads((odd_report / "summary.json").read_text())["files"]
+    assert written == set(map(Path, [*listed, "summary.json"]))
+    for figure in odd_report.glob("figures/*.png"):
+        pdf = figure.with_suffix(".pdf").read_bytes()
+        assert pdf.startswith(b"%PDF")
+        assert b"/Type3" not in pdf
+
+
+def test_no_cell_is_a_formula_and_names_come_back(odd_report):
+    with (odd_report / "results.csv").open(encoding="utf-8-sig") as file:
+        assert not [row for row in csv.DictReader(file) if row["graph"][0] in "=+-@"]
+    assert set(analysis.read_results(odd_report).runs["graph"]) == {*ODD_NAMES, "dense"}
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ("pdflatex", "pdftotext"))), reason="needs LaTeX")
+def test_names_stay_text_in_latex(odd_report):
+    tables = "\n\n".join(path.read_text("utf-8") for path in odd_report.glob("tables/*.tex"))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\pdfpagewidth=60cm"
+    Path("paper.tex").write_text(rf"{preamble}\begin{{document}}{tables}\end{{document}}", "utf-8")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], check=True, capture_output=True)
+    text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], text=True)
+    for name in (ODD_NAMES[0], r"$\notmath{$ 50%", "[x]|*y* --z"):
+        assert name in text
+
+
+def test_names_stay_text_in_markdown():
+    from markdown_it import MarkdownIt
+
+    table = Table("t", "caption", ["name"], [[name] for name in (*ODD_NAMES, "`a` &amp; ~~b~~")])
+    html = MarkdownIt().enable(["table", "strikethrough"]).render(as_markdown(table))
+    Path("table.html").write_text(html, "utf-8")
+    assert Page(Path("table.html")).texts[1:-1] == [row[0] for row in table.rows]
+
+
+def test_the_summary_of_pure_noise(cli):
+    simulated([30] * 20).to_csv("noise.csv")
+    outcome = cli("analyze", "noise.csv", "--out", "report")
+    assert outcome.out.startswith("No winner")
+    task = json.loads(Path("report/summary.json").read_text())["tasks"]["toy"]
+    assert (task["best_beats_baseline"], task["sweet_spot"]) == (False, None)
+    assert task["best_err"] < task["baseline_err"]
+
+
+def test_a_new_report_replaces_the_old_one_and_nothing_else(cli, write):
+    by_hand({"a": [1, 2]}, task="old").to_csv("old.csv")
+    by_hand({"a": [3]}, task="new").to_csv("new.csv")
+    mine = write("report/tables/mine.tex", "mine")
+    for table in ("old.csv", "new.csv"):
+        assert cli("analyze", table, "--out", "report").status == 0
+    assert not list(Path("report").rglob("old*"))
+    assert mine.read_text() == "mine"
+    assert "is being analysed" in cli("analyze", "report", "--out", "report").refusal()
+    write("results.csv", "mine")
+    assert "not of an earlier report" in cli("analyze", "new.csv", "--out", ".").refusal()
+    assert "is a file" in cli("analyze", "new.csv", "--out", "old.csv/below").refusal()
+
+
+def test_families_are_compared_at_each_budget():
+    results = analysis.read_results(families())
+    table = analysis.family_table(results).set_index(["budget", "family", "model"])
+    row = table.loc[10**6, "cnn", "ring"]
+    assert row[["error", "deviation", "seeds", "difference"]].tolist() == pytest.approx(
+        [8.2, 0.2, 3, -2]
+    )
+    assert row["high"] == pytest.approx(-2 + 2.776 * 0.2 * np.sqrt(2 / 3), abs=1e-3)
+    assert list(family_conclusions(results)) == [
+        "At 1M FLOPs, cnn (ring) has the lowest error, 8.20%, clearly ahead of all others.",
+        "At 4M FLOPs, cnn (ring) has the lowest error, 16.10%, "
+        "clearly ahead of only 2 of the 3 others.",
+    ]
+    assert headline(results).startswith("In all 4 tasks")
+
+
+def test_the_best_of_many_graphs_meets_other_families_with_its_held_out_error():
+    cost = {"budget": 1000, "metric": "flops"}
+    searched = simulated([30] * 200, noise=1, baseline=40).assign(family="searched", **cost)
+    single = by_hand({"dense": [29.3, 29.4]}, task="single", family="single", **cost)
+    results = analysis.read_results(searched, single)
+    assert analysis.family_table(results)["error"].min() < 29
+    assert ", single (dense) has the lowest error" in next(family_conclusions(results))
+
+
+def test_the_figures_show_the_tables_numbers():
+    results = analysis.read_results(simulated((valley, 60), noise=0.01))
+    summary, graphs = analysis.summary_table(results).iloc[0], analysis.graph_table(results)
+    (box,) = (p for p in analysis.plot_sweet_spot(results).axes[0].patches if type(p) is Rectangle)
+    corners = summary[["clustering_low", "path_length_low", "clustering_high", "path_length_high"]]
+    assert box.get_bbox().extents == pytest.approx(corners.tolist())
+    fit, baseline = analysis.plot_measures(results, measures=["path_length"]).axes[0].lines
+    assert fit.get_ydata() == pytest.approx(29 + (fit.get_xdata() - 2) ** 2, abs=0.02)
+    assert baseline.get_ydata()[0] == summary["baseline_err"]
+    steps = analysis.plot_distributions(results).axes[0].lines[0]
+    assert steps.get_xdata()[1:] == pytest.approx(graphs["error"].tolist())
+
+
+def test_every_axis_is_labelled_and_a_figure_without_data_says_why():
+    runs = simulated((valley, 10), noise=0.05)
+    runs = pd.concat([runs, runs.assign(task="twin")])
+    curves = pd.concat([runs.assign(epoch=epoch) for epoch in (1, 2)])
+    rich, poor = (
+        analysis.read_results(curves, families()),
+        analysis.read_results(by_hand({"a": [1]})),
+    )
+    for name in (name for name in analysis.__all__ if name.startswith("plot_")):
+        plot = getattr(analysis, name)
+        with pytest.raises(InputError, match=r"\w+ \w+ \w+"):
+            plot(poor)
+        if name not in ("plot_controls", "plot_best_graphs"):
+            figure = plot(rich, "toy") if "task" in plot.__annotations__ else plot(rich)
+            assert re.search(r"\w", figure.axes[0].get_xlabel())
+            assert re.search(r"\w", figure.axes[0].get_ylabel())

@@ -1,0 +1,166 @@
+"""Results tables as people save them, and as they get them wrong."""
+
+import gzip
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from relgraph import InputError, analysis
+from relgraph.report.caveats import caveats
+from relgraph.report.results import task_of
+from tests.tables import by_hand, simulated, summary_of, valley
+
+CLEAN = """\
+task,baseline,nodes,sparsity,p,graph_seed,first_width,train_seed,epoch,top1_err
+café,True,16,1.0,0.0,1,512,1,5,40.5
+café,True,16,1.0,0.0,1,512,1,9,33.25
+café,True,16,1.0,0.0,1,512,2,9,33.75
+café,False,16,0.25,0.5,7,1522,1,9,31.5
+café,False,16,0.25,0.5,7,1522,2,9,32.5
+"""
+HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+GERMAN = (
+    CLEAN.replace(",", ";").replace(".", ",").replace("True", "WAHR").replace("False", "FALSCH")
+)
+
+SAVED = {
+    "excel": ("\ufeff" + CLEAN.replace("True", "TRUE").replace("\n", "\r\n")).encode(),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "german": "sep=;\n" + GERMAN.replace("1522", "1.522"),
+    "thousands": CLEAN.replace("1522", '"1,522"'),
+    "percent": re.sub(r"(?m)(\d)$", r"\1 %", GERMAN),
+    "empty rows and columns": CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
+    "title and comment": f"My results\n\n{HEADER}# first try\n{''.join(ROWS)}",
+    "headings": CLEAN.replace("train_seed", " Train Seed ").replace("top1_err", "Top-1 err"),
+    "pandas index": "".join(f"{n or ''},{line}" for n, line in enumerate([HEADER, *ROWS])),
+    "sorted otherwise": HEADER + "".join(reversed(ROWS)),
+    "two files joined": HEADER + "".join(ROWS[:3]) + HEADER + "".join(ROWS[2:]),
+    "ones and zeros": CLEAN.replace("True", "1").replace("False", "0").replace(",16,", ",16.0,"),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_reads_alike_however_it_was_saved(write, way):
+    clean, saved = (
+        analysis.read_results(write(name, text))
+        for name, text in (("clean.csv", CLEAN), ("saved.csv", SAVED[way]))
+    )
+    pd.testing.assert_frame_equal(saved.runs, clean.runs)
+    pd.testing.assert_frame_equal(saved.curves, clean.curves)
+    summary = analysis.summary_table(saved).loc["café"]
+    assert (summary["baseline_err"], summary["best_err"]) == (33.5, 32)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "no column train_seed"),
+        (HEADER, "no rows"),
+        (CLEAN.replace("top1_err", "top1_eror"), r"no column top1_err \(is it top1_eror\?\)"),
+        (CLEAN.replace("graph_seed", "x"), "no column graph_seed"),
+        (CLEAN.replace("epoch", "top1_err"), "two columns are named top1_err"),
+        (CLEAN.replace("31.5", "31,5"), "line 5 has 11 cells"),
+        (CLEAN.replace("31.5", "31. Mai"), "line 5, top1_err: '31. Mai' is not a number"),
+        (CLEAN.replace("31.5", "315"), "line 5, top1_err: 315 is not a percentage"),
+        (CLEAN.replace("512", "2.000"), "thousands or a decimal"),
+        (CLEAN.replace(",2,9", ",2.5,9"), "2.5 is not a whole number"),
+        (CLEAN.replace("False", "perhaps"), "neither true nor false"),
+        (CLEAN.replace("café,False", ",False"), "line 5: task is empty"),
+        (CLEAN.replace("0.25", ""), "line 5: a graph needs a name"),
+        (CLEAN + ROWS[-1].replace("32.5", "12"), "line 6 and line 7 differ"),
+        (CLEAN.replace("1522,2", "3000,2"), "first_width 1522 and 3000"),
+        (b"PK\x03\x04\0\0", "not a text file"),
+        (gzip.compress(CLEAN.encode())[:-20], "damaged"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_a_bad_table_is_refused_with_its_cause(write, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        analysis.read_results(write("results.csv", text))
+
+
+def test_a_table_that_unpacks_beyond_the_limit_is_refused(write, monkeypatch):
+    monkeypatch.setattr("relgraph.report.sources.cells.MAX_MEGABYTES", 1)
+    with pytest.raises(InputError, match="more than the limit of 1 MB"):
+        analysis.read_results(write("big.csv.gz", gzip.compress(b" " * 2**21)))
+
+
+def test_two_files_of_one_task_join_and_a_copy_counts_once(write):
+    first = write("a.csv", HEADER + "".join(ROWS[:4]))
+    results = analysis.read_results(first, write("b.csv", HEADER + "".join(ROWS[3:])))
+    assert len(results.runs) == 4
+    assert results.notes == ("1 run(s) are given twice, and the first copy counts.",)
+    with pytest.raises(InputError, match=r"a.csv, line 5 and c.csv, line 2 give different errors"):
+        analysis.read_results(first, write("c.csv", HEADER + ROWS[3].replace("31.5", "3")))
+
+
+@pytest.mark.parametrize(
+    ("column", "values"), [("epoch", (9, 90)), ("budget", (1000, 2000)), ("family", ("cnn", "mlp"))]
+)
+def test_tables_of_other_recipes_or_budgets_are_not_pooled(column, values):
+    tables = [by_hand({"a": [value, value]}, **{column: v}) for value, v in enumerate(values, 10)]
+    summary = analysis.summary_table(analysis.read_results(*tables))
+    assert summary["best_err"].to_dict() == {
+        f"results {column}={values[0]}": 10,
+        f"results {column}={values[1]}": 11,
+    }
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**16))
+def test_the_order_of_rows_bears_on_nothing(seed):
+    runs = simulated((valley, 8), seed=seed).round({"top1_err": 0})  # With ties.
+    shuffled = runs.sample(frac=1, random_state=seed)
+    pd.testing.assert_series_equal(summary_of(runs), summary_of(shuffled))
+
+
+@pytest.mark.parametrize(
+    ("errors", "status", "stated"),
+    [
+        ({"dense": [30], "a": [10], "b": [20]}, "finished", "one seed"),
+        ({"a": [10, 11], "b": [20, 21]}, "finished", "no finished baseline"),
+        ({"dense": [30, 31, 32], "a": [10, 11, 12]}, "diverged", "1 run diverged (a seed 3)"),
+    ],
+)
+def test_what_prevents_a_verdict_is_stated(errors, status, stated):
+    runs = by_hand(errors, status="finished")
+    runs.loc[len(runs) - 1, "status"] = status
+    task = task_of(analysis.read_results(runs), None)
+    assert task.best_beats_baseline is None
+    assert stated in " ".join(caveats(task))
+
+
+def test_missing_runs_are_stated_and_not_filled_in():
+    runs = by_hand({"dense": [30, 31, 32], "a": [10, None, 14], "b": [20, 21, float("nan")]})
+    task = task_of(analysis.read_results(runs), None)
+    assert task.graphs[["error", "seeds"]].values.tolist() == [[12, 2], [20.5, 2]]
+    assert task.held_out is None
+    stated = " ".join(caveats(task))
+    assert "1 run listed without an error (b seed 3)" in stated
+    assert "(a has 2, b has 2)" in stated
+
+
+def test_measures_are_regenerated_only_for_the_graph_that_the_table_describes():
+    numbers = {"nodes": 16, "sparsity": 0.25, "p": 0.0, "graph_seed": 1}
+    ring = by_hand({"ring": [1, 2]}, **numbers, clustering=0.5)
+    other = by_hand({"other": [3, 4]}, **numbers, clustering=0.1)
+    graphs = analysis.graph_table(analysis.read_results(ring, other, measures=["diameter"]))
+    assert graphs["diameter"].fillna(-1).to_dict() == {"ring": 4, "other": -1}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"error": "top5_err"}, "the error 'top5_err' is not one of top1_err"),
+        ({"measures": ["entropi"]}, "did you mean entropy"),
+        ({"tasks": ["tox"]}, "did you mean toy"),
+    ],
+)
+def test_an_unknown_choice_is_refused(options, complaint):
+    with pytest.raises(InputError, match=complaint):
+        analysis.read_results(simulated([30]), **options)
