@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu test-slow lint docs
+.PHONY: run test test-gpu test-slow lint docs notebooks
 
 run: $(INSTALLED)
 	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
@@ -26,6 +26,9 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m relgraph.config.reference > docs/config.md
+
+notebooks: $(INSTALLED)
+	$(BIN)/python scripts/run_notebooks.py
 
 $(INSTALLED): pyproject.toml setup.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

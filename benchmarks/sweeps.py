@@ -4,13 +4,12 @@ python benchmarks/sweeps.py [CATALOG]
 """
 
 import csv
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import measure
 
 from relgraph.config.catalog import read_catalog
 from relgraph.config.shipped import find_catalog
@@ -20,17 +19,6 @@ from relgraph.runs.tasks import SWEEPS
 SHORT_RUN = ("--cfg", "digits/mlp", "OPTIM.MAX_EPOCH", "5")
 GRAPH_KEYS = ("RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.SEED_GRAPH")
 SEEDS = (1, 2, 3, 4, 5)
-
-
-def measure(module, *words):
-    """The seconds and the peak megabytes of a command."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", module, *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{' '.join(command)} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
 def graphs_of(catalog):

@@ -1,7 +1,7 @@
 """Compare neural networks fairly: wire them by relational graphs, fit them to one budget, train.
 
-The names in `__all__` and in `relgraph.plan` are the public API; the other modules are not. Each
-is imported when it is first used, so that whatever needs no torch starts at once.
+The names in `__all__`, `relgraph.analysis` and `relgraph.plan` are the public API; the other
+modules are not. Each is imported when it is first used, so that what needs no torch starts at once.
 """
 
 from importlib import import_module
@@ -62,6 +62,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # A type checker should still notice a misspelt name.
 
     def __getattr__(name: str) -> Any:
+        if name in ("analysis", "plan"):
+            return import_module(f"relgraph.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'relgraph' has no attribute {name!r}")
         return getattr(import_module(f"relgraph.{_HOMES[name]}"), name)

@@ -1,10 +1,9 @@
-import json
 import re
-from pathlib import Path
 
 import pytest
 
 import relgraph
+from relgraph import analysis
 from tests.helpers import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -13,12 +12,6 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 def test_the_readmes_python_example_runs(capsys):
     exec(re.search(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)[1], {})
     assert capsys.readouterr().out.splitlines()[-1].endswith("seed1")
-
-
-def test_the_first_notebook_runs():
-    cells = json.loads((REPOSITORY / "notebooks/first_steps.ipynb").read_text())["cells"]
-    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
-    assert len(list(Path("runs").rglob("result.json"))) == 6
 
 
 def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
@@ -30,6 +23,8 @@ def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
 def test_every_public_name_is_documented():
     page = (REPOSITORY / "docs/api.md").read_text("utf-8")
     assert [name for name in relgraph.__all__ if f"`{name}" not in page] == ["__version__"]
+    page = (REPOSITORY / "docs/analysis.md").read_text("utf-8")
+    assert [name for name in analysis.__all__ if f"`{name}" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

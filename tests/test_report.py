@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
+from scipy import stats
 
 from relgraph import InputError, analysis
 from relgraph.report.conclusions import family_conclusions, headline
@@ -167,6 +168,11 @@ def test_the_figures_show_the_tables_numbers():
     (box,) = (p for p in analysis.plot_sweet_spot(results).axes[0].patches if type(p) is Rectangle)
     corners = summary[["clustering_low", "path_length_low", "clustering_high", "path_length_high"]]
     assert box.get_bbox().extents == pytest.approx(corners.tolist())
+    heat = stats.binned_statistic_2d(
+        *graphs[["clustering", "path_length", "error"]].T.values, bins=7
+    )
+    shown = analysis.plot_sweet_spot(results).axes[0].collections[0].get_array().filled(np.nan)
+    np.testing.assert_allclose(shown, heat.statistic.T)
     fit, baseline = analysis.plot_measures(results, measures=["path_length"]).axes[0].lines
     assert fit.get_ydata() == pytest.approx(29 + (fit.get_xdata() - 2) ** 2, abs=0.02)
     assert baseline.get_ydata()[0] == summary["baseline_err"]

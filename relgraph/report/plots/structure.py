@@ -32,6 +32,10 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     (x, y), edges = points.T, bin_edges(points)
     means = binned_means(points, graphs["error"].to_numpy(), edges)
     mesh = axes.pcolormesh(*edges, means.T, cmap=f"{style.HEAT}_r")
+    if chosen.noise and not chosen.sweet_spot:  # Mere noise should not fill the colour scale.
+        middle = (np.nanmin(means) + np.nanmax(means)) / 2
+        reach = 3 * chosen.noise.deviation / np.sqrt(graphs["seeds"].mean())
+        mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
     figure.colorbar(mesh, label=f"mean {error_label(results.error)}")
     if len(graphs) <= style.MANY_MARKS:
         axes.scatter(x, y, 11, "white", edgecolors="black", linewidths=0.5, label="a graph")

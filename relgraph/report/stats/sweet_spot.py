@@ -43,5 +43,10 @@ def bin_edges(points: Floats) -> list[Floats]:
 
 def binned_means(points: Floats, errors: Floats, edges: list[Floats]) -> Floats:
     """NaN in a bin without a graph."""
-    sums, counts = (np.histogramdd(points, edges, weights=w)[0] for w in (errors, None))
+    columns, rows = (np.digitize(v, e[1:-1]) for v, e in zip(points.T, edges, strict=True))
+    side = len(edges[0]) - 1
+    sums, counts = (
+        np.bincount(columns * side + rows, weights, side**2).reshape(side, side)
+        for weights in (errors, None)
+    )
     return np.asarray(sums / np.where(counts, counts, np.nan))

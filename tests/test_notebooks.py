@@ -1,0 +1,22 @@
+import json
+
+import pytest
+
+from scripts.run_notebooks import FOLDER, executed
+
+
+def outputs_of(notebook):
+    return [cell["outputs"] for cell in notebook["cells"] if cell["cell_type"] == "code"]
+
+
+def pictures(notebook):
+    return [["image/png" in out.get("data", {}) for out in cell] for cell in outputs_of(notebook)]
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_quietly_and_is_saved_with_its_outputs(path):
+    fresh, saved = executed(path), json.loads(path.read_text("utf-8"))
+    assert not [out for cell in outputs_of(fresh) for out in cell if out.get("name") == "stderr"]
+    assert pictures(fresh) == pictures(saved)
+    assert any(map(any, pictures(saved)))
+    assert path.stat().st_size < 400_000
