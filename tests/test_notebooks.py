@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ def pictures(notebook):
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_quietly_and_is_saved_with_its_outputs(path):
+    Path.home().mkdir()
     fresh, saved = executed(path), json.loads(path.read_text("utf-8"))
     assert not [out for cell in outputs_of(fresh) for out in cell if out.get("name") == "stderr"]
     assert pictures(fresh) == pictures(saved)

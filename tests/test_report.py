@@ -196,3 +196,21 @@ def test_every_axis_is_labelled_and_a_figure_without_data_says_why():
             figure = plot(rich, "toy") if "task" in plot.__annotations__ else plot(rich)
             assert re.search(r"\w", figure.axes[0].get_xlabel())
             assert re.search(r"\w", figure.axes[0].get_ylabel())
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"),
+    [
+        ({"epoch": 1}, "the recipes differ in their number of epochs"),
+        ({"recipe": "OPTIM.BASE_LR=0.3"}, "the recipes differ in OPTIM.BASE_LR"),
+        ({"flops": 4000}, "cnn (a) is +300% off the budget"),
+        ({"status": ["finished", "finished", "diverged"]}, "cnn (a) diverged on some seeds"),
+    ],
+)
+def test_an_unfair_comparison_of_families_says_so(change, doubt):
+    cnn, mlp = (
+        by_hand({"a": errors}, task=name, family=name, budget=1000, metric="flops", epoch=9)
+        for name, errors in (("cnn", [1, 2, 3]), ("mlp", [7, 8, 9]))
+    )
+    (sentence,) = family_conclusions(analysis.read_results(cnn.assign(**change), mlp))
+    assert sentence.endswith(f"Take care: {doubt}.")

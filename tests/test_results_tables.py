@@ -123,7 +123,7 @@ def test_the_order_of_rows_bears_on_nothing(seed):
     ("errors", "status", "stated"),
     [
         ({"dense": [30], "a": [10], "b": [20]}, "finished", "one seed"),
-        ({"a": [10, 11], "b": [20, 21]}, "finished", "no finished baseline"),
+        ({"a": [10, 11], "b": [20, 21]}, "finished", "No run of a baseline"),
         ({"dense": [30, 31, 32], "a": [10, 11, 12]}, "diverged", "1 run diverged (a seed 3)"),
     ],
 )
@@ -164,3 +164,33 @@ def test_measures_are_regenerated_only_for_the_graph_that_the_table_describes():
 def test_an_unknown_choice_is_refused(options, complaint):
     with pytest.raises(InputError, match=complaint):
         analysis.read_results(simulated([30]), **options)
+
+
+def test_files_without_a_task_column_are_never_pooled(write):
+    smallest = "graph,train_seed,top1_err\n#1,{},30\n"
+    names = ("a/results.csv", "b/results.csv", "lr0.1.csv", "lr0.01.csv")
+    files = [write(name, smallest.format(seed)) for seed, name in enumerate(names)]
+    summary = analysis.summary_table(analysis.read_results(*files))
+    assert list(summary.index) == ["lr0.01", "lr0.1", *(f"results file={n}" for n in names[:2])]
+    assert summary["best_graph"].tolist() == ["#1"] * 4
+
+
+def test_a_task_that_is_renamed_is_another_task():
+    runs = analysis.read_results(by_hand({"a": [1, 2]})).runs
+    assert analysis.read_results(runs, runs.assign(task="other")).tasks == ["other", "results"]
+
+
+def test_nan_is_a_run_that_diverged(write):
+    task = task_of(analysis.read_results(write("t.csv", CLEAN.replace("32.5", "nan"))), None)
+    assert task.runs["status"].tolist() == ["finished"] * 3 + ["diverged"]
+    assert task.best_beats_baseline is None
+
+
+def test_a_table_of_unequal_costs_says_so():
+    runs = pd.concat([by_hand({"dense": [3, 4]}, flops="1M"), by_hand({"a": [1, 2]}, flops="8M")])
+    assert "off the budget: a +700%" in caveats(task_of(analysis.read_results(runs), None))[-1]
+
+
+def test_one_name_for_two_graphs_is_refused():
+    with pytest.raises(InputError, match="differ in p or graph_seed"):
+        analysis.read_results(by_hand({"ws": [1, 2]}).assign(graph_seed=[1, 2]))

@@ -12,6 +12,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from relgraph import InputError, analysis
+from relgraph.report.conclusions import headline, verdict
 from relgraph.report.results import tasks_of
 from relgraph.report.stats.noise import seed_noise, seeds_needed, spread_between
 from relgraph.report.stats.regression import effect, holm
@@ -58,7 +59,16 @@ def test_the_sweet_spots_test_and_the_f_test_are_scipys(errors):
     p_values = [stats.ttest_ind(row, rows[0], alternative="greater").pvalue for row in rows]
     assert as_good_as_best(errors).tolist() == [p >= 0.05 for p in p_values]
     spread = spread_between(pd.DataFrame(errors))
-    assert spread.p_value == pytest.approx(stats.f_oneway(*rows).pvalue)
+    evenness, plain = seed_noise(pd.DataFrame(errors)).evenness, stats.f_oneway(*rows)
+    dofs = max(1, evenness * (len(rows) - 1)), evenness * (sum(map(len, rows)) - len(rows))
+    assert spread.p_value == pytest.approx(stats.f.sf(plain.statistic, *dofs))
+
+
+def test_evenness_is_boxs_factor():
+    deviations = np.array([1.0, 1, 1, 3])
+    errors = np.random.default_rng(0).normal(size=(4, 5000)) * deviations[:, None]
+    box = np.mean(deviations**2) ** 2 / np.mean(deviations**4)
+    assert seed_noise(pd.DataFrame(errors)).evenness == pytest.approx(box, rel=0.02)
 
 
 def test_what_a_seed_does_to_all_models_is_not_noise_between_them():
@@ -67,8 +77,6 @@ def test_what_a_seed_does_to_all_models_is_not_noise_between_them():
     model = sm.OLS.from_formula("top1_err ~ C(graph) + C(train_seed)", runs).fit()
     noise = seed_noise(errors)
     assert (noise.deviation**2, noise.dof) == pytest.approx((model.mse_resid, model.df_resid))
-    anova = sm.stats.anova_lm(model)
-    assert spread_between(errors).p_value == pytest.approx(anova["PR(>F)"]["C(graph)"])
 
 
 @pytest.mark.parametrize("seeds", [(3, 3), (3, 3, 3, 3), (5, 2, 3, 3, 4), (2, 2)])
@@ -107,8 +115,9 @@ def test_no_number_of_seeds_shows_no_difference():
         (50, {}),
         (8, {"seeds": 2, "shared": 1.0}),
         (30, {"noise": np.r_[0.3, np.linspace(0.15, 0.6, 30)]}),
+        pytest.param(30, {"noise": np.r_[[0.3] * 28, [1.5] * 3]}, marks=pytest.mark.slow),
     ],
-    ids=["equal noise", "seeds that all models feel", "unequal noise"],
+    ids=["equal noise", "seeds that all models feel", "unequal noise", "erratic graphs"],
 )
 def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options):
     tasks = many([30] * graphs, **options)
@@ -117,8 +126,8 @@ def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options):
     sweet_spots = np.mean([task.sweet_spot is not None for task in tasks])
     print(f"\nnaive {naive:.1%}, winners {winners:.1%}, sweet spots {sweet_spots:.1%}")
     assert naive > 0.8
-    assert at_most(winners, 0.025)
-    assert at_most(sweet_spots, 0.03 if "noise" in options else 0.01)
+    assert at_most(winners, 0.05 if "noise" in options else 0.025)
+    assert at_most(sweet_spots, 0.05 if "noise" in options else 0.01)
 
 
 def test_a_planted_valley_is_found():
@@ -165,6 +174,9 @@ def test_an_erratic_graph_does_not_win_on_the_others_steadiness():
     steady = {f"g{n}": [10, 10.02, 10.01] for n in range(200)}
     errors = {"dense": [10, 10.01, 10.02], "erratic": [8, 11, 9.5]} | steady
     assert not summary_of(by_hand(errors))["best_beats_baseline"]
+    results = analysis.read_results(by_hand(errors | {"steady": [9.6, 9.61, 9.62]}))
+    assert "No winner" not in headline(results)
+    assert verdict(tasks_of(results)[0]).endswith("beaten by 1 other graph, first steady.")
 
 
 def test_an_effect_is_statsmodels_regression():

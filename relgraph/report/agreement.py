@@ -62,7 +62,7 @@ def sample_agreement(results: Results) -> pd.DataFrame:
 
 def _samples(task: Task) -> list[tuple[object, ...]]:
     graphs = task.placed
-    if task.sweet_spot is None or len(graphs) < 2 * MIN_GRAPHS:
+    if task.sweet_spot is None or len(graphs.drop_duplicates(PLANE)) < 2 * MIN_GRAPHS:
         return []
     points, means = graphs[PLANE].to_numpy(), graphs["error"].to_numpy()
     errors, edges = task.graph_errors.loc[graphs.index].to_numpy(float), bin_edges(points)

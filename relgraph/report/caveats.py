@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from relgraph.report.columns import CONTROLS, FINISHED, GRAPH, STATUSES, label
+from relgraph.report.families import MAX_GAP
 from relgraph.report.task import Task
 
 MAX_EXAMPLES = 3
-MAX_GAP = 0.05
 
 _STATES = {
     "diverged": "diverged",
@@ -45,7 +45,7 @@ def _uncounted_runs(task: Task) -> Iterator[str]:
             yield f"Not counted: {counted(len(runs), 'run')} {_STATES[name]} ({_runs(runs)})."
     if len(runs := task.runs[(status == FINISHED) & task.runs[task.error].isna()]):
         yield f"Not counted: {counted(len(runs), 'run')} without {task.error} ({_runs(runs)})."
-    if task.models.index.isin(task.runs["graph"][status == "diverged"]).any():
+    if task.diverged & set(task.models.index):
         yield "A model that diverged on some seeds is scored on the others, which flatters it."
     if (status == "pruned").any():
         yield (
@@ -82,7 +82,7 @@ def _of_the_models(task: Task) -> Iterator[str]:
     if models.empty:
         return
     if task.baseline is None:
-        yield "There is no finished baseline, so nothing is compared with a dense model."
+        yield "No run of a baseline counts, so nothing is compared with a dense model."
     if len(unplaced := task.graphs.index.difference(task.placed.index)):
         yield f"Clustering or path length is unknown for {_examples(unplaced)}."
     matched = models[models["role"] != "unfitted"]

@@ -44,6 +44,7 @@ COLUMNS: dict[str, type] = {
     "family": str,
     "metric": str,
     "budget": int,
+    "recipe": str,
     "task_key": str,
     "machine": str,
     "folder": str,
@@ -80,9 +81,12 @@ def label(column: str) -> str:
     return _LABELS.get(column, column if is_error(column) else column.replace("_", " "))
 
 
+PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}
+
+
 def with_prefix(amount: float) -> str:
     """1.5M, as a budget is typed."""
-    for prefix, unit in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+    for prefix, unit in PREFIXES.items():
         if amount >= unit:
             return f"{amount / unit:.4g}{prefix}"
     return f"{amount:.4g}"

@@ -41,6 +41,9 @@ def headline(results: Results) -> str:
         text += f" There is no verdict for {counted(undecided, 'task')}." * bool(undecided)
         if 0 < wins <= max(1, ALPHA * len(tasks)) and len(tasks) - undecided > 2:
             text += " Among so many tasks, that may itself be luck."
+    if any(task.winners and not task.best_beats_baseline for task in tasks):
+        text = text.replace("No winner: the", "The").replace("No winner: in", "In")
+        text += " Another graph than the best does beat it; see below."
     if lacking := int((results.runs["status"] != FINISHED).sum()):
         text += f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
     return text
@@ -56,7 +59,7 @@ def verdict(task: Task) -> str:
     if task.baseline is not None:
         text += f" against the baseline's {facts['baseline_err']:.2f}%"
     if task.obstacle:
-        return f"{text}. There is no verdict: {task.obstacle}."
+        return f"{text}. There is no verdict: {task.obstacle}.{_other_winners(task)}"
     if task.best_beats_baseline:
         text += ", which is more than luck."
     elif facts["best_difference_interval"][0] > 0:
@@ -64,12 +67,20 @@ def verdict(task: Task) -> str:
     else:
         text += ", which noise could explain."
     if is_search and facts["held_out_gain_interval"]:
-        low, high = facts["held_out_gain_interval"]
+        gain, (low, high) = facts["held_out_gain"], facts["held_out_gain_interval"]
+        kind, low, high = ("gain", low, high) if gain >= 0 else ("loss", -high, -low)
         text += (
-            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a gain of "
-            f"{facts['held_out_gain']:.2f} points (95% interval {low:.2f} to {high:.2f})."
+            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a {kind} of "
+            f"{abs(gain):.2f} points (95% interval {low:.2f} to {high:.2f})."
         )
-    return text
+    return text + _other_winners(task)
+
+
+def _other_winners(task: Task) -> str:
+    if task.best_beats_baseline or not task.winners:
+        return ""
+    others = counted(len(task.winners), "other graph")
+    return f" The baseline is beaten by {others}, first {task.winners[0]}."
 
 
 def findings(results: Results, task: Task) -> list[str]:
@@ -98,7 +109,9 @@ def _sweet_spot(task: Task) -> Iterator[str]:
 def _noise(task: Task) -> Iterator[str]:
     if not task.noise:
         return
-    text = f"The seed moves a run's error by {task.noise.deviation:.2f} points (one deviation)"
+    text = (
+        f"In a comparison, a run's seed noise is {task.noise.deviation:.2f} points (one deviation)"
+    )
     if task.spread:
         text += f", which explains {task.spread.noise_share:.0%} of the variance between graphs"
     needed = seeds_needed(0.5, task.noise.deviation)
@@ -136,7 +149,7 @@ def _controls(results: Results, task: Task) -> Iterator[str]:
 
 
 def family_conclusions(results: Results) -> Iterator[str]:
-    for model, rivals, unbeaten in leaders(results):
+    for model, rivals, unbeaten, doubts in leaders(results):
         lead = "clearly ahead of all others"
         if unbeaten == rivals:
             lead = "but noise could explain its lead"
@@ -146,7 +159,7 @@ def family_conclusions(results: Results) -> Iterator[str]:
             f"At {budget_in_words(model['budget'], model['metric'])}"
             + f" on {model['dataset']}" * bool(model["dataset"])
             + f", {model['family']} ({model['model']}) has the lowest error, "
-            f"{model['error']:.2f}%, {lead}."
+            f"{model['error']:.2f}%, {lead}." + f" Take care: {'; '.join(doubts)}." * bool(doubts)
         )
 
 

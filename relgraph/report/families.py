@@ -8,11 +8,12 @@ import pandas as pd
 from scipy import stats
 
 from relgraph.report.columns import BASELINE
-from relgraph.report.results import Results, tasks_of
+from relgraph.report.results import Results, task_of, tasks_of
 from relgraph.report.stats.noise import ALPHA
 from relgraph.report.task import Task
 
 MAX_LISTED_GRAPHS = 3
+MAX_GAP = 0.05
 SAME_COST = ["dataset", "metric", "budget"]
 _OF_A_MODEL = ["error", "deviation", "seeds", "widths", "flops", "params", "gap", "train_seconds"]
 _COLUMNS = [*SAME_COST, "family", "task", "model", "graph", *_OF_A_MODEL]
@@ -24,6 +25,8 @@ class Leader(NamedTuple):
     rivals: int
     unbeaten: int
     """How many of the rivals it does not beat by more than noise."""
+    doubts: list[str]
+    """What makes the comparison unfair."""
 
 
 def family_table(results: Results) -> pd.DataFrame:
@@ -62,8 +65,8 @@ def leaders(results: Results) -> Iterator[Leader]:
     It beats a rival where Welch's t-test says so, with Bonferroni's allowance for every pair.
     """
     table = family_table(results)
-    table = table.assign(error=fair_errors(table)).dropna(subset="error")
-    for _, models in table.groupby(SAME_COST):
+    for _, entrants in table.assign(error=fair_errors(table)).groupby(SAME_COST):
+        models = entrants.dropna(subset="error")
         if models["family"].nunique() > 1:
             models = models.sort_values("error", kind="stable")
             first, rest = (
@@ -74,4 +77,25 @@ def leaders(results: Results) -> Iterator[Leader]:
                 p_values = stats.ttest_ind_from_stats(*first, *rest, equal_var=False).pvalue
             pairs = len(models) * (len(models) - 1) / 2
             beaten = (p_values < ALPHA / pairs) & (first[1] + rest[1] > 0)
-            yield Leader(models.iloc[0], len(models) - 1, int((~beaten).sum()))
+            doubts = list(_doubts(results, entrants))
+            yield Leader(models.iloc[0], len(models) - 1, int((~beaten).sum()), doubts)
+
+
+def _doubts(results: Results, models: pd.DataFrame) -> Iterator[str]:
+    tasks = [task_of(results, name) for name in models["task"].unique()]
+    recipes = [set(task.finished["recipe"].iloc[0].split("; ")) - {""} for task in tasks]
+    keys = {
+        setting.partition("=")[0] for setting in set.union(*recipes) - set.intersection(*recipes)
+    }
+    if not keys and len({task.finished["epoch"].max() for task in tasks} - {pd.NA}) > 1:
+        keys = {"their number of epochs"}
+    if keys:
+        yield f"the recipes differ in {', '.join(sorted(keys))}"
+    for model in models.itertuples():
+        name = f"{model.family} ({model.model})"
+        if np.isnan(model.error):
+            yield f"{name} has no held-out error, and is left out"
+        if model.graph in task_of(results, model.task).diverged:
+            yield f"{name} diverged on some seeds"
+        if abs(model.gap) > MAX_GAP:
+            yield f"{name} is {model.gap:+.0%} off the budget"

@@ -102,23 +102,36 @@ class Task:
         return against_baseline(self.graphs, self.baseline, self.noise, self.candidates)
 
     @cached_property
+    def diverged(self) -> set[str]:
+        """The models that did so on any seed."""
+        return set(self.runs["graph"][self.runs["status"] == "diverged"])
+
+    @cached_property
+    def winners(self) -> list[str]:
+        """The graphs that beat the baseline. A noisy best graph need not be among them."""
+        names = self.differences.index[self.differences["high"] < 0]
+        return [name for name in names if name not in self.diverged]
+
+    @cached_property
     def obstacle(self) -> str | None:
         """Why there can be no verdict, if there can be none."""
         if self.best is None:
             return "no graph has a finished run"
         if self.baseline is None:
+            if (self.runs["baseline"] & (self.runs["status"] == FINISHED)).any():
+                return f"the baseline's runs have no {self.error}"
             return "there is no finished run of the dense baseline"
         if self.noise is None:
             if self.compared_errors.count(axis=1).max() == 1:
                 return "one seed cannot tell a gain from noise"
-            return "the seeds give identical errors, so the noise cannot be measured"
-        if self.best.name in set(self.runs["graph"][self.runs["status"] == "diverged"]):
+            return "the seeds change no difference between models, so noise cannot be measured"
+        if self.best.name in self.diverged:
             return "the best graph diverged on some seeds, and its mean is of the others only"
         return None
 
     @property
     def best_beats_baseline(self) -> bool | None:
-        return None if self.obstacle else bool(self.differences["high"].iloc[0] < 0)
+        return None if self.obstacle else self.graphs.index[0] in self.winners
 
     @cached_property
     def placed(self) -> pd.DataFrame:

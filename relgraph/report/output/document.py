@@ -12,7 +12,7 @@ from relgraph.report.output import tables
 from relgraph.report.output.markup import Table
 from relgraph.report.output.pictures import Image, rendered
 from relgraph.report.plots import agreement, comparisons, learning, structure
-from relgraph.report.plots.style import NothingToPlot
+from relgraph.report.plots.style import MAX_SHOWN, NothingToPlot
 from relgraph.report.results import Results, tasks_of
 from relgraph.report.task import Task
 
@@ -86,6 +86,10 @@ def compose(results: Results) -> Document:
     if len(tasks) > MAX_ILLUSTRATED_TASKS:
         notes.append(
             f"Only the first {MAX_ILLUSTRATED_TASKS} tasks have figures; --task picks others."
+        )
+    if len(tasks) > MAX_SHOWN:
+        notes.append(
+            f"A figure that compares tasks has room for the first {MAX_SHOWN} lines or panels."
         )
     each = [
         _task_section(results, task, stem, illustrated=number < MAX_ILLUSTRATED_TASKS)

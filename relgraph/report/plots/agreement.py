@@ -7,10 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
-from relgraph.report.plots.style import NothingToPlot, as_text, legend_below, line_styles, panels
+from relgraph.report.plots.style import (
+    MAX_SHOWN,
+    NothingToPlot,
+    as_text,
+    legend_below,
+    line_styles,
+    panels,
+)
 from relgraph.report.results import Results
-
-MAX_TASKS = 12
 
 
 def plot_task_correlations(results: Results) -> Figure:
@@ -19,7 +24,7 @@ def plot_task_correlations(results: Results) -> Figure:
     if pairs.empty:
         raise NothingToPlot("no two tasks share five graphs")
     names = [name for name in results.tasks if name in {*pairs["task"], *pairs["other"]}][
-        :MAX_TASKS
+        :MAX_SHOWN
     ]
     matrix = pairs.pivot(index="other", columns="task", values="pearson")
     matrix = matrix.reindex(index=names[1:], columns=names[:-1])
@@ -47,7 +52,7 @@ def plot_epoch_correlations(results: Results) -> Figure:
     _lines(axes, table, "epoch", "pearson")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.set(xlabel="epoch", ylabel="correlation with the final errors")
-    legend_below(figure, _legend_columns(table, 3))
+    legend_below(figure)
     return figure
 
 
@@ -60,23 +65,20 @@ def plot_sample_agreement(results: Results) -> Figure:
     labels = {"overlap": "overlap with the sweet spot", "pearson": "correlation of the heat maps"}
     for axes, (column, name) in zip(grid, labels.items(), strict=True):
         _lines(axes, table, "graphs", column)
+        axes.set_xlim(table["graphs"].min() / 1.2, table["graphs"].max() * 1.2)
         axes.set(xscale="log", xlabel="graphs sampled", ylabel=name)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         is_short = table["graphs"].max() < 100
         axes.xaxis.set_minor_formatter(NullFormatter())
         if is_short:
             axes.set_xticks([n for n in (5, 10, 20, 50) if n <= table["graphs"].max()])
-    legend_below(figure, _legend_columns(table, 3))
+    legend_below(figure)
     return figure
 
 
 def _lines(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
-    tasks = list(table.groupby("task", sort=False))[:MAX_TASKS]
+    tasks = list(table.groupby("task", sort=False))[:MAX_SHOWN]
     for (name, rows), line in zip(tasks, line_styles(len(tasks)), strict=True):
         every = max(1, len(rows) // 10)
         axes.plot(rows[x], rows[y], lw=1.3, markevery=every, label=as_text(name, 40), **line)
     axes.set_ylim(top=1.03)
-
-
-def _legend_columns(table: pd.DataFrame, most: int) -> int:
-    return most if table["task"].str.len().max() <= 22 else 2

@@ -13,7 +13,6 @@ from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of, tasks_of
 
-MAX_PANELS = 12
 MAX_TICKS = 8
 MAX_CONTROLLED_GRAPHS = 20
 
@@ -26,12 +25,14 @@ def plot_budgets(results: Results) -> Figure:
     # The best of many is another graph at each budget, but one line.
     table["line"] = table["model"].where(table["model"] == table["graph"], "best, held out")
     table["error"] = fair_errors(table)
-    groups = list(table.groupby(["dataset", "metric"]))[:MAX_PANELS]
+    groups = list(table.groupby(["dataset", "metric"]))[: style.MAX_SHOWN]
     families = table["family"].unique()
     lines = dict(zip(families, style.line_styles(len(families)), strict=True))
     wired = [name for name in table["line"].unique() if name != "dense"]
     dashes = {"dense": "--"} | {n: ("-", ":", "-.")[i % 3] for i, n in enumerate(wired)}
-    entries = table.groupby(["family", "line"]).ngroups
+    entries = sum(
+        len(f"{f}, {n}") // 40 * 2.5 + 1 for f, n in table.groupby(["family", "line"]).groups
+    )
     figure, grid = panels(len(groups), (6.4, 3.9 + 0.1 * entries), columns=2)
     for axes, ((dataset, metric), rows) in zip(grid, groups, strict=True):
         series = rows.groupby(["family", "line"], sort=False)
@@ -75,7 +76,7 @@ def plot_distributions(results: Results) -> Figure:
             groups.setdefault(key, []).append((name, errors, baseline))
     if not groups:
         raise NothingToPlot("no task has two graphs, or two runs of one")
-    shown = list(groups.values())[:MAX_PANELS]
+    shown = list(groups.values())[: style.MAX_SHOWN]
     figure, grid = panels(len(shown), (3.5, 3.3) if len(shown) > 1 else (5.2, 4), sharey=True)
     for axes, tasks in zip(grid, shown, strict=True):
         for (name, errors, baseline), line in zip(

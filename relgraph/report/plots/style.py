@@ -26,6 +26,8 @@ HEAT = "cividis"
 MANY_MARKS = 500
 """Beyond this, marks are pixels even in a PDF, which would otherwise be slow to open."""
 MAX_LABEL = 48
+MAX_SHOWN = 12
+"""Tasks or panels in one figure."""
 
 Look = dict[str, Any]
 """Keyword arguments for matplotlib."""
@@ -52,7 +54,9 @@ def panels(
 
 def as_text(name: str, width: int = MAX_LABEL) -> str:
     """A user's name as a label: never mathematics, nor hidden from a legend, nor too wide."""
-    lines = textwrap.wrap(name, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    if len(name) > 2.5 * width:  # Names of tasks differ most at their ends.
+        name = f"{name[:width]}…{name[-width:]}"
+    lines = textwrap.wrap(name, width, break_on_hyphens=False)
     text = "\n".join(lines).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
@@ -76,5 +80,8 @@ def legend_below(figure: Figure, columns: int = 3) -> None:
         for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if handles:
+        longest = max(len(line) for name in handles for line in name.splitlines())
+        if longest > 22:
+            columns = max(1, min(columns, int(figure.get_figwidth() / (0.075 * longest + 0.6))))
         style = {"frameon": False, "fontsize": 9, "columnspacing": 1.2}
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, **style)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from relgraph.errors import InputError, located
 from relgraph.files import read_text
-from relgraph.report.columns import COLUMNS, is_error, type_of
+from relgraph.report.columns import COLUMNS, PREFIXES, is_error, type_of
 from relgraph.tables import (
     COMMENT_MARKS,
     as_number,
@@ -37,7 +37,9 @@ def read_cells(path: Path) -> tuple[pd.DataFrame, list[str]]:
         delimiter, header = find_header(text, COLUMNS, ALIASES)
         width, lines, rows = len(header.cells), [], []
         for row in split_rows(text, delimiter):
-            is_comment = row.cells[0].startswith(COMMENT_MARKS) and len(row.cells) <= width / 2
+            is_comment = row.cells[0].startswith(COMMENT_MARKS) and all(
+                as_number(cell) is None for cell in row.cells[1:]
+            )
             is_header = column_name(row.cells[-1]) == header.cells[-1] and (
                 column_names(row, ALIASES) == header.cells
             )
@@ -105,6 +107,9 @@ def _number(cell: str) -> float:
 
 
 def _percentage(cell: str) -> float:
+    """Infinite for what a run that diverged leaves."""
+    if cell.lower() in ("nan", "inf", "infinity"):
+        return math.inf
     number = _number(cell.removesuffix("%").strip())
     if number < 0 or number > 100:
         raise InputError(f"{cell} is not a percentage from 0 to 100")
@@ -117,7 +122,8 @@ def _whole_number(cell: str) -> float:
         raise InputError(f"{cell} may be thousands or a decimal; write it in digits only")
     if re.fullmatch(r"[1-9]\d{0,2}([., '\N{NARROW NO-BREAK SPACE}])\d{3}(\1\d{3})*", cell):
         cell = re.sub(r"\D", "", cell)
-    number = _number(cell)
-    if not (math.isnan(number) or (number.is_integer() and 0 <= number < 2**63)):
-        raise InputError(f"{cell} is not a whole number of 0 or more")
+    unit = PREFIXES.get(cell[-1:])
+    number = round(_number(cell[:-1]) * unit, 3) if unit and cell[0].isdigit() else _number(cell)
+    if not (math.isnan(number) or (number.is_integer() and 0 <= number < 2**53)):
+        raise InputError(f"{cell} is not a whole number from 0 to 2^53")
     return number

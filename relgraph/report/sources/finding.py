@@ -70,7 +70,9 @@ class _Search:
                 self.out_dirs[above] = None
         for folder, files in _walk(root):
             arrays = [file for name in files if (file := results_file(folder / name))]
-            is_run = "run.json" in files or {"result.json", "metrics.jsonl"} <= set(files)
+            is_run = "run.json" in files or (
+                "result.json" in files and folder.name.startswith("seed")
+            )
             has_plans = folder.name == SWEEPS and any(name.startswith("plan-") for name in files)
             self.arrays |= dict.fromkeys(arrays)
             self.runs |= dict.fromkeys([folder] * is_run)

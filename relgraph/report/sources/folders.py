@@ -41,7 +41,14 @@ class _Reader:
         self.notes: list[str] = []
 
     def add_plans(self, out_dir: Path, within: list[Path]) -> None:
-        for task in planned_tasks(out_dir):
+        try:
+            tasks = planned_tasks(out_dir)
+        except InputError as error:
+            tasks = []
+            self.notes.append(
+                f"Runs that have not started are unknown, as a plan is lost: {error}."
+            )
+        for task in tasks:
             for model, graph, role in task["models"]:
                 for seed in task["seeds"]:
                     path = out_dir / model / f"seed{seed}"

@@ -13,6 +13,7 @@ from relgraph.runs.tasks import told_apart
 _SAME_ERROR = 1e-3
 # Tables round differently, and a spreadsheet rounds what it shows.
 _OF_A_MODEL = {"first_width": 0.0, "clustering": 0.011, "path_length": 0.011}
+_OF_A_MODEL |= {"nodes": 0.0, "density": 0.011}
 
 
 def merge(batches: list[Batch]) -> Batch:
@@ -21,9 +22,10 @@ def merge(batches: list[Batch]) -> Batch:
         raise InputError(" ".join(["no run can be read.", *notes[:1]]))
     runs = pd.concat([batch.runs for batch in batches], keys=range(len(batches)))
     runs = _typed(runs.rename_axis(["batch", "run"]).reset_index())
-    runs["task"] = runs["task_key"].map(_task_names(runs))
+    runs["task"] = _task_names(runs)
     runs = _each_once(runs, notes)
     _check_models(runs)
+    runs["gap"] = runs["gap"].fillna(_gaps(runs))
 
     curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
     curves = curves.reindex(columns=["batch", "run", "epoch", *error_columns(curves)]).astype(float)
@@ -38,7 +40,7 @@ def merge(batches: list[Batch]) -> Batch:
 
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     extra = [name for name in runs if name not in COLUMNS and type_of(name)]
-    runs = runs.reindex(columns=["batch", "run", "place", *COLUMNS, *extra])
+    runs = runs.reindex(columns=["batch", "run", "place", "file", *COLUMNS, *extra])
     for name in (*COLUMNS, *extra):
         if type_of(name) is str:
             runs[name] = runs[name].astype(object).where(runs[name].notna(), "").astype(str)
@@ -50,17 +52,33 @@ def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     return runs
 
 
-def _task_names(runs: pd.DataFrame) -> dict[str, str]:
-    """By key. Tasks that share a name get what is known to differ, or else their keys."""
-    tasks = runs.groupby("task_key", sort=False).agg(
-        {"task": "first", **dict.fromkeys(columns.OF_A_TASK, "first"), "epoch": "max"}
+def _gaps(runs: pd.DataFrame) -> pd.Series:
+    """From the budget, or else the baseline's cost. Without a `metric`, the nearer counts."""
+    gaps = pd.DataFrame(index=runs.index)
+    for metric in ("flops", "params"):
+        cost = runs[metric].astype(float).where(runs["metric"].isin((metric, "")))
+        baseline = cost.where(runs["baseline"]).groupby(runs["task"]).transform("max")
+        gaps[metric] = cost / runs["budget"].astype(float).fillna(baseline) - 1
+    gaps = gaps.replace(np.inf, np.nan)
+    return gaps["params"].where(
+        gaps["params"].abs() < gaps["flops"].abs().fillna(np.inf), gaps["flops"]
+    )
+
+
+def _task_names(runs: pd.DataFrame) -> pd.Series:
+    """Tasks that share a name get what is known to differ, or else their keys."""
+    keys = runs["task_key"] + " " + runs["task"]
+    tasks = runs.groupby(keys, sort=False).agg(
+        {**dict.fromkeys(["task", *columns.OF_A_TASK, "file"], "first"), "epoch": "max"}
     )
     known = {
         key: (task["task"], {n: v for n, v in task.dropna().items() if v != ""})
         for key, task in tasks.iterrows()
     }
     names = told_apart(known)
-    return told_apart({key: (name, {"task_key": key}) for key, name in names.items()})
+    return keys.map(
+        told_apart({k: (name, {"task_key": k.split()[0]}) for k, name in names.items()})
+    )
 
 
 def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -98,6 +116,12 @@ def _check_models(runs: pd.DataFrame) -> None:
             raise InputError(f"in {task}, the runs of {graph} have the {name} {values}; {remedy}")
     for task, graph in (roles := models["role"].nunique()).index[roles > 1]:
         raise InputError(f"in {task}, the runs of {graph} have different roles; {remedy}")
+    # Run folders tell graphs by their edges, which several numbers may give.
+    numbers = runs[(runs["folder"] == "") & ~runs["baseline"]].groupby(["task", "graph"])
+    for task, graph in (kinds := numbers[["p", "graph_seed"]].nunique()).index[
+        kinds.max(axis=1) > 1
+    ]:
+        raise InputError(f"in {task}, the runs of {graph} differ in p or graph_seed; {remedy}")
     for task, names in runs[runs["baseline"]].groupby("task")["graph"].unique().items():
         if len(names) > 1:
             raise InputError(f"{task} has two baselines, {names[0]} and {names[1]}; keep one")
@@ -120,7 +144,7 @@ def _orders(runs: pd.DataFrame) -> dict[str, dict[str, int]]:
 
 
 def _sorted(table: pd.DataFrame, orders: dict[str, dict[str, int]]) -> pd.DataFrame:
-    return table.drop(columns=["batch", "run", "place"], errors="ignore").sort_values(
+    return table.drop(columns=["batch", "run", "place", "file"], errors="ignore").sort_values(
         [*RUN, "epoch"],
         key=lambda column: column.map(orders[column.name]) if column.name in orders else column,
     )

@@ -8,6 +8,8 @@ from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
 _OF_THE_DATA = ("data", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
+_OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.")
+_NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
 
 
 def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str, dict[str, Any]]:
@@ -40,6 +42,13 @@ def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str,
             "family": families[key],
             "metric": "both" if len(s["budget"]) > 1 else next(iter(s["budget"])),
             "budget": next(iter(s["budget"].values())),
+            "recipe": "; ".join(
+                f"{name}={value}"
+                for name, value in sorted(s.items())
+                if name.startswith(_OF_THE_RECIPE)
+                and name not in _NOT_OF_THE_RECIPE
+                and value != ""
+            ),
         }
         for key, s in tasks.items()
     }

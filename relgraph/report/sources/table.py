@@ -1,5 +1,7 @@
 """Reads a tidy table with a row for each run, or for each evaluation."""
 
+import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,10 @@ _RUN = ["task", *columns.OF_A_TASK, "task_key", "graph", "train_seed"]
 
 def read_table(path: Path) -> Batch:
     table, unread = read_cells(path)
+    if "task" not in table:  # Then nothing says that two files of one name are of one task.
+        table["file"] = os.path.relpath(path.resolve())
     with located(path):
-        batch = _batch(table, unread, path.name.partition(".")[0], "line")
+        batch = _batch(table, unread, re.sub(r"(?i)(\.[a-z]{3})?(\.gz)?$", "", path.name), "line")
     batch.runs["place"] = f"{path}, " + batch.runs["place"]
     batch.files.append(path.resolve())
     return batch
@@ -65,7 +69,8 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     notes = [f"These columns are not read: {', '.join(unread)}."] * bool(unread)
     if repeats := len(table) - len(distinct):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
-    return Batch(runs, distinct[["run", "epoch", *errors]].dropna(subset="epoch"), notes=notes)
+    curves = distinct[["run", "epoch", *errors]].dropna(subset="epoch")
+    return Batch(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
 
 
 def _require(table: pd.DataFrame, names: list[str], unread: list[str]) -> None:
@@ -90,7 +95,7 @@ def _check_words(table: pd.DataFrame, column: str, known: tuple[str, ...]) -> No
 
 def _add_roles(table: pd.DataFrame) -> None:
     _check_words(table, "role", (BASELINE, GRAPH, *columns.CONTROLS))
-    implied = np.where(table.get("baseline", False), BASELINE, GRAPH)
+    implied = np.where(table["baseline"], BASELINE, GRAPH) if "baseline" in table else GRAPH
     table["role"] = table["role"].where(table["role"] != "", implied)
     if "baseline" in table:
         disagree = table["baseline"] != (table["role"] == BASELINE)
@@ -128,14 +133,15 @@ def _with_statuses(runs: pd.DataFrame, errors: list[str]) -> pd.DataFrame:
     _check_words(runs, "status", columns.STATUSES)
     task = ["task", *columns.OF_A_TASK, "task_key"]
     last = runs.groupby(task, dropna=False)["epoch"].transform("max")
+    has_none = ~np.isfinite(runs[errors]).any(axis=1)
     implied = np.select(
-        [runs["epoch"] < last, runs[errors].isna().all(axis=1)],
-        ["unfinished", "no result"],
+        [has_none & np.isinf(runs[errors]).any(axis=1), runs["epoch"] < last, has_none],
+        ["diverged", "unfinished", "no result"],
         FINISHED,
     )
     runs["status"] = runs["status"].where(runs["status"] != "", implied)
     # The last epoch is all that such a table tells of the recipe.
-    described = runs[task].assign(last=last).astype(str).values.tolist()
+    described = runs[task].assign(last=last, file=runs.get("file", "")).astype(str).values.tolist()
     runs["task_key"] = runs["task_key"].where(
         runs["task_key"] != "", list(map(digest_of, described))
     )

@@ -20,8 +20,10 @@ class Noise(NamedTuple):
     deviation: float
     """Of one run's error, pooled over the models."""
     dof: int
+    evenness: float
+    """Box's (1954) factor on degrees of freedom: 1 if all models are equally noisy, else less."""
     variances: pd.Series
-    """By model: its own variance where that is above the pooled one, which protects every test
+    """By model: its own variance where that is above the pooled one, which protects a comparison
     from a model that leads only because it is erratic."""
 
     def of_mean(self, models: pd.DataFrame | pd.Series) -> pd.Series | float:
@@ -51,7 +53,10 @@ def seed_noise(errors: pd.DataFrame, *, paired: bool = True) -> Noise | None:
     squares, dof = (residuals**2).sum(axis=1), round(dofs.sum())
     if not dof or (deviation := math.sqrt(squares.sum() / dof)) < _NO_DEVIATION:
         return None
-    return Noise(deviation, dof, np.fmax(squares / dofs.where(dofs > 0), deviation**2))
+    own = squares / dofs.where(dofs > 0)
+    fourth_power = (own**2 / (1 + 2 / dofs)).mean()  # Without the bias of a squared estimate.
+    evenness = min(1.0, max(1 / len(errors), own.mean() ** 2 / fourth_power))
+    return Noise(deviation, dof, evenness, np.fmax(own, deviation**2))
 
 
 def spread_between(errors: pd.DataFrame) -> Spread | None:
@@ -59,7 +64,8 @@ def spread_between(errors: pd.DataFrame) -> Spread | None:
         return None
     means, seeds = errors.mean(axis=1), errors.count(axis=1)
     between = (seeds * (means - np.average(means, weights=seeds)) ** 2).sum() / (len(errors) - 1)
-    p_value = stats.f.sf(between / noise.deviation**2, len(errors) - 1, noise.dof)
+    dofs = max(1.0, noise.evenness * (len(errors) - 1)), noise.evenness * noise.dof
+    p_value = stats.f.sf(between / noise.deviation**2, *dofs)
     from_seeds = noise.deviation**2 * (1 / seeds).mean()
     return Spread(float(p_value), float(from_seeds / max(means.var(), from_seeds)))
 
