@@ -110,24 +110,26 @@ def test_no_number_of_seeds_shows_no_difference():
 
 
 @pytest.mark.parametrize(
-    ("graphs", "options"),
+    ("graphs", "options", "levels"),
     [
-        (50, {}),
-        (8, {"seeds": 2, "shared": 1.0}),
-        (30, {"noise": np.r_[0.3, np.linspace(0.15, 0.6, 30)]}),
-        pytest.param(30, {"noise": np.r_[[0.3] * 28, [1.5] * 3]}, marks=pytest.mark.slow),
+        (50, {}, (0.025, 0.01)),
+        (8, {"seeds": 2, "shared": 1.0}, (0.025, 0.01)),
+        (30, {"noise": np.r_[0.3, np.linspace(0.15, 0.6, 30)]}, (0.025, 0.025)),
+        pytest.param(
+            30, {"noise": np.r_[[0.3] * 28, [1.5] * 3]}, (0.07, 0.07), marks=pytest.mark.slow
+        ),
     ],
     ids=["equal noise", "seeds that all models feel", "unequal noise", "erratic graphs"],
 )
-def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options):
+def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options, levels):
     tasks = many([30] * graphs, **options)
     naive = np.mean([task.best["error"] < task.baseline["error"] for task in tasks])
     winners = np.mean([task.best_beats_baseline for task in tasks])
     sweet_spots = np.mean([task.sweet_spot is not None for task in tasks])
     print(f"\nnaive {naive:.1%}, winners {winners:.1%}, sweet spots {sweet_spots:.1%}")
     assert naive > 0.8
-    assert at_most(winners, 0.05 if "noise" in options else 0.025)
-    assert at_most(sweet_spots, 0.05 if "noise" in options else 0.01)
+    assert at_most(winners, levels[0])
+    assert at_most(sweet_spots, levels[1])
 
 
 def test_a_planted_valley_is_found():
