@@ -91,6 +91,12 @@ class GraphConfig:
     control: str = key(
         "none", "Train a [control](sweeps.md#controls) for the graph.", choices=("none", *CONTROLS)
     )
+    backend: str = key(
+        "auto",
+        "How wired layers [multiply](performance.md#back-ends). It changes only rounding.",
+        choices=("auto", "kernel", "gather", "masked"),
+        scientific=False,
+    )
     file: str = key("", "The graph's file, for `file` and the connectomes.", path="file")
     file_layout: str = key("auto", "How to read a table that could be either.", choices=LAYOUTS)
     threshold: float = key(0.0, "A file's edge needs a weight of more than this size.", high=1e30)

@@ -18,11 +18,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from relgraph.arch.plan import Shape
 from relgraph.config.schema import LoaderConfig
-from relgraph.cores import usable_cores
 from relgraph.datasets.crops import IMAGENET_ZOOM, central_crop, random_resized_crop
 from relgraph.datasets.dataset import evenly_spaced
 from relgraph.datasets.images import as_array, as_picture
 from relgraph.errors import InputError
+from relgraph.processor import usable_cores
 
 Rows = Iterable[NDArray[np.int64]]
 

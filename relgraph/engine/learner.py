@@ -12,6 +12,7 @@ from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.data.batches import Batch
 from relgraph.engine.ema import MovingAverage
 from relgraph.engine.objectives import CrossEntropy, Forward, Objective
+from relgraph.engine.optimizers import make_optimizer, restore_optimizer
 from relgraph.engine.runtime import reduced_precision, seed_torch
 from relgraph.engine.world import ALONE, World
 
@@ -31,10 +32,10 @@ class Learner:
         self.device = next(model.parameters()).device
         if train.channels_last:
             model.to(memory_format=torch.channels_last)
-        self.optimizer = _optimizer(model, optim)
         self.ema = MovingAverage(model, optim.ema_decay) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
+        self.optimizer = make_optimizer(model, optim)
 
         self._ddp = None
         if world.size > 1:
@@ -110,24 +111,9 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        names = [name for name, _ in self.model.named_parameters()]
-        by_index = {names.index(name): values for name, values in state["optimizer"].items()}
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": by_index})
+        restore_optimizer(self.optimizer, self.model, state["optimizer"])
         if state["scaler"]:  # Empty if the run began on hardware that needs none.
             self.scaler.load_state_dict(state["scaler"])
         if self.ema:
             self.ema.model.load_state_dict(state["ema"])
             self.ema.updates = state["ema_updates"]
-
-
-def _optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimizer:
-    if optim.optimizer == "adamw":
-        betas = (optim.beta1, optim.beta2)
-        return torch.optim.AdamW(model.parameters(), betas=betas, weight_decay=optim.weight_decay)
-    return torch.optim.SGD(
-        model.parameters(),
-        momentum=optim.momentum,
-        dampening=optim.dampening,
-        nesterov=optim.nesterov and optim.momentum > 0,
-        weight_decay=optim.weight_decay,
-    )

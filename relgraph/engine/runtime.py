@@ -2,14 +2,15 @@
 
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
+from relgraph.engine.lean import flushed_denormals, retained_memory
 from relgraph.errors import InputError
+from relgraph.processor import has_bf16, processor_name
 from relgraph.version import __version__
 
 
@@ -36,7 +37,7 @@ def reduced_precision(setting: str, device: torch.device) -> torch.dtype | None:
     if setting != "true":
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setting)
     if device.type == "cpu":  # Emulated bf16 is far slower than fp32.
-        return torch.bfloat16 if {"avx512_bf16", "amx_bf16", "bf16"} & _cpu_flags() else None
+        return torch.bfloat16 if has_bf16() else None
     is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if is_native else torch.float16
 
@@ -59,31 +60,23 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def borrowed_torch(device: torch.device, cudnn_benchmark: bool) -> Iterator[None]:
-    """Give torch's generators and settings back to the caller as they were."""
+    """Set torch up for training, then give its generators and settings back as they were."""
     is_gpu = device.type in ("cuda", "mps")
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, cudnn_benchmark
-    try:
-        with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cpu"):
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = before
+    with ExitStack() as undo:
+        undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        torch.backends.cudnn.benchmark = cudnn_benchmark
+        kind = device.type if is_gpu else "cpu"
+        undo.enter_context(torch.random.fork_rng([device] * is_gpu, device_type=kind))
+        if device.type == "cpu":
+            undo.enter_context(flushed_denormals())
+            undo.enter_context(retained_memory())
+        yield
 
 
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return _cpu_info("model name") or platform.processor() or platform.machine()
-
-
-def _cpu_flags() -> set[str]:
-    return set((_cpu_info("flags") or _cpu_info("Features")).split())
-
-
-def _cpu_info(field: str) -> str:
-    """What Linux says of the processor; nothing on other systems."""
-    file = Path("/proc/cpuinfo")
-    lines = file.read_text().splitlines() if file.exists() else []
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+    return processor_name()
 
 
 def hardware(device: torch.device, ranks: int = 1) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Which weights of a layer a graph keeps."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,11 @@ class Wiring:
         # [r, s] counts the links into the first r nodes of that order from its first s.
         self._links = np.zeros((graph.nodes + 1, graph.nodes + 1), dtype=np.int32)
         self._links[1:, 1:] = self._reads_from[order][:, order].cumsum(0).cumsum(1)
+
+    @cached_property
+    def edges(self) -> NDArray[np.int64]:
+        """Sorted (target, source) pairs, with every self-loop."""
+        return np.ascontiguousarray(np.argwhere(self._reads_from))
 
     def mask(self, inputs: int, outputs: int) -> NDArray[np.bool_]:
         """An outputs × inputs matrix, true for live connections."""

@@ -13,10 +13,10 @@ from typing import NamedTuple, Self
 
 from relgraph.config.schema import Config
 from relgraph.config.sweep_schema import LaunchConfig
-from relgraph.cores import usable_cores
 from relgraph.errors import InputError
 from relgraph.launch.progress import Display
 from relgraph.launch.work import Work, Worker, mark_failed
+from relgraph.processor import usable_cores
 from relgraph.workflows.children import bind_to_parent, cause_of_death
 from relgraph.workflows.signals import StopSignals
 

@@ -19,6 +19,7 @@ from relgraph.errors import InputError
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import blocks
+from relgraph.nn.layout import Window
 from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
 from relgraph.runs.fit import Fit, mask_seed
 from relgraph.seeding import keyed_generator, keyed_seed
@@ -30,7 +31,9 @@ ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
     """The fitted model on the CPU, with the weights from which training with this seed starts."""
-    return build(fit.model, fit.graphs, fit.given.bn, seed, mask_seed(fit))
+    return build(
+        fit.model, fit.graphs, fit.given.bn, seed, mask_seed(fit), fit.given.rgraph.backend
+    )
 
 
 def build(
@@ -39,6 +42,7 @@ def build(
     norm: NormConfig,
     seed: int,
     mask_seed: int | None = None,
+    backend: str = "auto",
 ) -> nn.Module:
     weights = sum(layer.connections * layer.kernel_area for layer in layers_of(spec))
     if weights > MAX_DENSE_WEIGHTS:
@@ -47,7 +51,11 @@ def build(
             f"the limit is {MAX_DENSE_WEIGHTS:,}. Lower RGRAPH.DIM_LIST or the budget"
         )
     builder = _Builder(
-        [Wiring(graph) for graph in graphs], norm, keyed_generator(seed, "weights"), mask_seed
+        [Wiring(graph) for graph in graphs],
+        norm,
+        keyed_generator(seed, "weights"),
+        mask_seed,
+        backend,
     )
     # torch's layers draw initial weights of their own; the caller's generator must not notice.
     with torch.random.fork_rng(devices=[]):
@@ -61,9 +69,10 @@ class _Builder:
         norm: NormConfig,
         rng: np.random.Generator,
         mask_seed: int | None,
+        backend: str,
     ) -> None:
         self.wirings, self.norm, self.rng, self.mask_seed = wirings, norm, rng, mask_seed
-        self.positions = itertools.count()
+        self.backend, self.positions = backend, itertools.count()
 
     def module(self, node: plan.Node) -> nn.Module:
         match node:
@@ -95,14 +104,15 @@ class _Builder:
                 assert_never(node)
 
     def _conv(self, conv: plan.Conv) -> nn.Module:
-        sizes = (conv.inputs, conv.outputs, conv.kernel, conv.stride)
+        window = Window(*((n, n) for n in (conv.kernel, conv.stride, conv.kernel // 2)))
         layer: nn.Conv2d | WiredConv
         if conv.block is None:
             groups = conv.inputs if conv.depthwise else 1
-            layer = nn.Conv2d(*sizes, padding=conv.kernel // 2, groups=groups, bias=conv.bias)
+            layer = nn.Conv2d(conv.inputs, conv.outputs, *window, groups=groups, bias=conv.bias)
             live_share = 1.0
         else:
-            layer = WiredConv(*sizes, wiring_of(conv.block, self.wirings), conv.bias)
+            wiring = wiring_of(conv.block, self.wirings)
+            layer = WiredConv(conv.inputs, conv.outputs, window, wiring, conv.bias, self.backend)
             live_share = len(layer.live) / (conv.inputs * conv.outputs)
         return self._initialised(layer, math.sqrt(2 / (conv.kernel**2 * conv.outputs * live_share)))
 
@@ -112,7 +122,7 @@ class _Builder:
             layer = nn.Linear(linear.inputs, linear.outputs, linear.bias)
         else:
             wiring = wiring_of(linear.block, self.wirings)
-            layer = WiredLinear(linear.inputs, linear.outputs, wiring, linear.bias)
+            layer = WiredLinear(linear.inputs, linear.outputs, wiring, linear.bias, self.backend)
         return self._initialised(layer, LINEAR_DEVIATION)
 
     def _norm(self, norm: plan.Norm) -> nn.Module:

@@ -1,6 +1,7 @@
 """Linear and convolution layers that keep only the weights which a graph allows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,40 @@ from torch import Tensor, nn
 
 from relgraph.errors import InputError
 from relgraph.graphs.wiring import Wiring
+from relgraph.nn import backends, gathered, kernel
+from relgraph.nn.layout import Blocks, Window, places_of, scattered
 
 
 class WiredLayer(nn.Module):
     """Holds live weights only, so no optimiser or checkpoint ever sees a dead one.
 
     `live` has a row for each live connection, ordered by output and then by input channel: it is
-    `weight[mask]`. That layout belongs to no kernel, and is the one that checkpoints store.
+    `weight[mask]`. Every back end reads that layout as it is, and checkpoints store it.
     """
 
-    connections: Tensor
+    connections: Tensor | None
+    """The places of weights that lie at random. A graph's need no such list."""
     graph_digest: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: tuple[int, ...], wiring: Wiring, bias: bool
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: tuple[int, ...],
+        wiring: Wiring,
+        bias: bool,
+        backend: str,
     ) -> None:
         super().__init__()
-        self.inputs, self.outputs, self.kernel = inputs, outputs, kernel
-        connections = torch.from_numpy(np.flatnonzero(wiring.mask(inputs, outputs)))
-        self.live = nn.Parameter(torch.zeros(len(connections), *kernel))
+        self.inputs, self.outputs, self.kernel, self.backend = inputs, outputs, kernel, backend
+        self.live = nn.Parameter(torch.zeros(wiring.count(inputs, outputs), *kernel))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-        self.register_buffer("connections", connections, persistent=False)
+        self.blocks = Blocks.of(wiring, inputs, outputs)
+        padding = gathered.Padding.of(self.blocks, gathered.GROUP_MULTIPLE if kernel else 1)
+        sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
+        self.shape = backends.Shape(*sizes, padding)
+        self._indices: dict[str, tuple[Tensor, ...]] = {}
+        self.register_buffer("connections", None)
         digest = list(bytes.fromhex(wiring.graph.digest))
         self.register_buffer("graph_digest", torch.tensor(digest, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_refuse_other_graph)
@@ -40,7 +54,7 @@ class WiredLayer(nn.Module):
         rng = np.random.default_rng(seed)
         places = np.sort(rng.choice(self.dense_size, self.live.numel(), replace=False))
         self.live = nn.Parameter(torch.zeros(len(places)))
-        self.register_buffer("connections", torch.from_numpy(places))
+        self.connections, self.backend = torch.from_numpy(places), "masked"
         self.graph_digest = self.graph_digest ^ torch.tensor(
             list(seed.to_bytes(8)), dtype=torch.uint8
         )
@@ -52,10 +66,15 @@ class WiredLayer(nn.Module):
     @property
     def weight(self) -> Tensor:
         """The weights as a dense layer holds them, with zeros for the dead ones."""
-        unit = self.live.shape[1:]
-        dense = self.live.new_zeros(self.dense_size // unit.numel(), *unit)
-        dense.index_copy_(0, self.connections, self.live)
-        return dense.view(self.outputs, self.inputs, *self.kernel)
+        dense: Tensor
+        if self.live.numel() == self.dense_size:
+            dense = self.live
+        elif self.connections is not None:
+            dense = scattered(self.live, self.connections, self.dense_size, 1)
+        else:
+            (places,) = self._cached("masked", self._mask_indices)
+            dense = scattered(self.live, places, self.outputs, self.inputs)
+        return dense.reshape(self.outputs, self.inputs, *self.kernel)
 
     def as_stock(self) -> nn.Linear | nn.Conv2d:
         """torch's own layer, with the same weights."""
@@ -67,17 +86,68 @@ class WiredLayer(nn.Module):
     def _empty_stock(self) -> nn.Linear | nn.Conv2d:
         raise NotImplementedError
 
+    def _backend_for(self, inputs: Tensor, batch: int, pixels: int) -> str:
+        device = inputs.device.type
+        is_cast = device == "cpu" and torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if is_cast else inputs.dtype
+        return backends.choose(
+            self.backend, self.shape, backends.Work(batch, pixels, device, dtype)
+        )
+
+    def _kernel_product(self, maps: Tensor, window: Window) -> Tensor:
+        """In full precision, also under autocast."""
+        dtype = torch.promote_types(self.live.dtype, torch.float32)
+        result = kernel.convolve(
+            maps.to(dtype), self.live.to(dtype), self.blocks, self.outputs, window
+        )
+        return result.to(self.live.dtype)
+
+    def _mask_indices(self) -> tuple[Tensor, ...]:
+        mask = self.blocks.per_output(self.blocks.reads(self.inputs), self.outputs)
+        return (places_of(mask, len(self.live)),)
+
+    def _gather_indices(self) -> gathered.Indices:
+        sizes = self.inputs, self.outputs, len(self.live)
+        made = self._cached(
+            "gather", lambda: gathered.Indices.of(self.blocks, self.shape.padding, *sizes)
+        )
+        return gathered.Indices(*made)
+
+    def _cached(self, backend: str, make: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        """Indices can outweigh the weights, so only a back end that needs them makes them."""
+        device = self.live.device
+        if backend in self._indices and self._indices[backend][0].device == device:
+            return self._indices[backend]
+        if torch.compiler.is_compiling() or is_traced(self.live):
+            return tuple(indices.to(device) for indices in make())
+        with torch.inference_mode(False):
+            self._indices[backend] = tuple(indices.to(device) for indices in make())
+        return self._indices[backend]
+
     def extra_repr(self) -> str:
         share = self.live.numel() / self.dense_size
-        return f"{self.inputs}, {self.outputs}, live={share:.1%}"
+        return f"{self.inputs}, {self.outputs}, live={share:.1%}, backend={self.backend}"
 
 
 class WiredLinear(WiredLayer):
-    def __init__(self, inputs: int, outputs: int, wiring: Wiring, bias: bool = False) -> None:
-        super().__init__(inputs, outputs, (), wiring, bias)
+    def __init__(
+        self, inputs: int, outputs: int, wiring: Wiring, bias: bool = False, backend: str = "auto"
+    ) -> None:
+        super().__init__(inputs, outputs, (), wiring, bias, backend)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features, self.weight, self.bias)
+        backend = "masked"
+        if not is_traced(features) and features.numel() and features.shape[-1] == self.inputs:
+            backend = self._backend_for(features, features.numel() // self.inputs, 1)
+        if backend == "masked":
+            return F.linear(features, self.weight, self.bias)
+        rows = features.reshape(-1, self.inputs)
+        if backend == "kernel":
+            result = self._kernel_product(rows[:, :, None, None], Window())
+        else:
+            result = gathered.linear(rows, self.live, self._gather_indices(), self.shape.padding)
+        result = result.view(*features.shape[:-1], self.outputs)
+        return result if self.bias is None else result + self.bias
 
     def _empty_stock(self) -> nn.Linear:
         return nn.Linear(self.inputs, self.outputs)
@@ -88,23 +158,50 @@ class WiredConv(WiredLayer):
         self,
         inputs: int,
         outputs: int,
-        kernel: int,
-        stride: int,
+        window: Window,
         wiring: Wiring,
         bias: bool = False,
+        backend: str = "auto",
     ) -> None:
-        super().__init__(inputs, outputs, (kernel, kernel), wiring, bias)
-        self.stride = stride
+        super().__init__(inputs, outputs, window.kernel, wiring, bias, backend)
+        self.window = window
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.conv2d(maps, self.weight, self.bias, self.stride, self.kernel[0] // 2)
+        backend = "masked"  # Which also words the error for maps that do not fit.
+        if (
+            not is_traced(maps)
+            and maps.dim() == 4
+            and maps.numel()
+            and maps.shape[1] == self.inputs
+        ):
+            height, width = self.window.output_size(*maps.shape[2:])
+            if min(height, width) > 0:
+                backend = self._backend_for(maps, len(maps), height * width)
+        if backend == "masked":
+            return F.conv2d(maps, self.weight, self.bias, *self.window[1:])
+        if backend == "kernel":
+            result = self._kernel_product(maps, self.window)
+        else:
+            indices = self._gather_indices()
+            result = gathered.convolve(maps, self.live, indices, self.shape.padding, self.window)
+        return result if self.bias is None else result + self.bias[:, None, None]
 
     def _empty_stock(self) -> nn.Conv2d:
-        side = self.kernel[0]
-        return nn.Conv2d(self.inputs, self.outputs, side, self.stride, side // 2)
+        return nn.Conv2d(self.inputs, self.outputs, *self.window)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.stride}"
+        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.window.stride}"
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Exporters, FLOP counters and `torch.func` know only the masked form's stock operators."""
+    return (
+        type(tensor) not in (Tensor, nn.Parameter)
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        or torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:

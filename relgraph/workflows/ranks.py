@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 
 from relgraph.config.schema import Config
-from relgraph.cores import usable_cores
 from relgraph.engine.runtime import pick_device
 from relgraph.engine.world import World
 from relgraph.errors import InputError
+from relgraph.processor import usable_cores
 
 
 class Place(NamedTuple):

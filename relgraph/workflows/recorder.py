@@ -1,8 +1,12 @@
 """All that a run reads from its folder and writes to it. Only the main rank calls on this."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+import torch
+
+from relgraph.arch.cost import layers_of
 from relgraph.data.loading import Data
 from relgraph.datasets.dataset import Dataset
 from relgraph.engine.checkpoints import Checkpoints
@@ -13,8 +17,11 @@ from relgraph.engine.loop import Progress, Sink
 from relgraph.engine.runtime import hardware, versions
 from relgraph.engine.sinks import BestWeights, MetricsFile, TensorBoard
 from relgraph.errors import InputError
+from relgraph.nn.backends import Work, choose, shortfall
+from relgraph.nn.kernel import instruction_set
+from relgraph.nn.wired import WiredLayer
 from relgraph.runs.describe import describe_fit, graph_measures
-from relgraph.runs.fit import fit_record
+from relgraph.runs.fit import Fit, fit_record
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, task_name
 from relgraph.runs.records import Result, write_record
@@ -44,6 +51,7 @@ class Recorder:
         )
         precision = str(learner.precision or "float32").removeprefix("torch.")
         self.hardware: dict[str, Any] = hardware(learner.device, ranks) | {"precision": precision}
+        self.backends = _backends(learner, spec.fit, ranks)
         self.notes: list[str] = []
 
     def begin(self) -> dict[str, Any] | None:
@@ -65,6 +73,10 @@ class Recorder:
         self.folder.describe(self.spec, data_record)
         self.console.say(describe_fit(self.spec.fit), aloud=False)
         self.console.say(self._introduction())
+        if self.backends and (
+            note := shortfall(self.config.rgraph.backend, self.hardware["device"])
+        ):
+            self.console.say(f"note: {note}")
         if state:
             self._note_resumption(state)
         elif self.weights:
@@ -77,11 +89,15 @@ class Recorder:
     def _introduction(self) -> str:
         machine = "{device} ({device_name}), {precision}".format(**self.hardware)
         ranks = f", {self.hardware['ranks']} ranks" * (self.hardware["ranks"] > 1)
+        layers = f"; wired layers: {self._backends_in_words()}" * bool(self.backends)
         return (
-            f"\nseed {self.spec.seed} on {machine}{ranks}\n"
+            f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
             f"{len(self.data.train.labels):,} training and {len(self.dataset.test):,} held-out "
             f"images from {self.dataset.origin}; augmentation: {self.spec.fit.data.augment}"
         )
+
+    def _backends_in_words(self) -> str:
+        return ", ".join(f"{n} {name}" for name, n in Counter(self.backends.values()).items())
 
     def _note_resumption(self, state: dict[str, Any]) -> None:
         position = self._position(Progress(**state["progress"]))
@@ -99,7 +115,7 @@ class Recorder:
         """What can change a result's rounding, or its batch-norm groups, but not its identity."""
         train = self.config.train
         kernels = {"channels_last": train.channels_last, "compile": train.compile}
-        return {**self.hardware, **kernels, **versions()}
+        return {**self.hardware, **kernels, "backends": self._backends_in_words(), **versions()}
 
     @staticmethod
     def _position(progress: Progress) -> str:
@@ -136,6 +152,7 @@ class Recorder:
             "notes": self.notes,
             "versions": versions(),
             "hardware": self.hardware,
+            "backends": self.backends,
         }
         if outcome["status"] == "paused":
             self.console.say(f"saved {self._position(progress)}; the same command goes on")
@@ -148,3 +165,16 @@ class Recorder:
         write_record(self.folder.result, record)
         self.checkpoints.keep_latest(1)
         return Result.read(self.folder.result)
+
+
+def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
+    """The back end on which each wired layer trains."""
+    batch, chosen = learner.train.batch_size // ranks // learner.train.accumulate, {}
+    for layer in layers_of(fit.model):
+        if isinstance(module := learner.model.get_submodule(layer.name), WiredLayer):
+            work = Work(
+                batch, layer.positions, learner.device.type, learner.precision or torch.float32
+            )
+            backend = choose(module.backend, module.shape, work)
+            chosen[layer.name] = f"kernel ({instruction_set()})" if backend == "kernel" else backend
+    return chosen

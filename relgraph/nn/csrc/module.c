@@ -1,0 +1,161 @@
+/* The Python module. It holds every array against the layer before any memory is touched. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "kernel.h"
+
+enum { INPUT_STARTS = WEIGHTS + 1, OUTPUT_STARTS, EDGES, ARRAY_COUNT };
+enum { MAX_SIDE = 1 << 15 }; /* Of a kernel, a stride, padding or a dilation. */
+
+typedef struct {
+    const char *name;
+    const Loops *single, *twice;
+} InstructionSet;
+
+static InstructionSet sets[3];
+static int set_count;
+
+static void find_instruction_sets(void) {
+    set_count = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        sets[set_count++] = (InstructionSet){"avx512", &avx512_float, &avx512_double};
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        sets[set_count++] = (InstructionSet){"avx2", &avx2_float, &avx2_double};
+#endif
+#ifdef __aarch64__
+    sets[set_count++] = (InstructionSet){"neon", &baseline_float, &baseline_double};
+#else
+    sets[set_count++] = (InstructionSet){"baseline", &baseline_float, &baseline_double};
+#endif
+}
+
+static bool has_format(const Py_buffer *array, const char *letters) {
+    return strlen(array->format) == 1 && strchr(letters, array->format[0]);
+}
+
+static bool axis_fits(const Axis *axis) {
+    if (MIN(MIN(axis->kernel, axis->stride), axis->dilation) < 1 || axis->padding < 0) return false;
+    if (MAX(MAX(axis->kernel, axis->stride), MAX(axis->padding, axis->dilation)) > MAX_SIDE) return false;
+    Size spare = axis->input + 2 * axis->padding - axis->dilation * (axis->kernel - 1) - 1;
+    return spare >= 0 && axis->output == spare / axis->stride + 1;
+}
+
+static bool starts_fit(const int64_t *starts, Size nodes, Size channels) {
+    for (Size node = 0; node < nodes; node++)
+        if (starts[node] > starts[node + 1]) return false;
+    return starts[0] == 0 && starts[nodes] == channels;
+}
+
+/* Negative if the edges are not sorted pairs of nodes. */
+static double count_connections(const Layer *layer) {
+    double count = 0;
+    for (Size e = 0, previous = -1; e < layer->edge_count; e++) {
+        int64_t target = layer->edges[e][0], source = layer->edges[e][1];
+        if (MIN(target, source) < 0 || MAX(target, source) >= layer->nodes) return -1;
+        if (target * layer->nodes + source <= previous) return -1;
+        previous = target * layer->nodes + source;
+        count += (double)(layer->output_starts[target + 1] - layer->output_starts[target]) *
+                 (layer->input_starts[source + 1] - layer->input_starts[source]);
+    }
+    return count;
+}
+
+/* Completes the layer from the arrays. Returns what is wrong with them, or NULL. */
+static const char *describe(Layer *layer, const Py_buffer arrays[ARRAY_COUNT]) {
+    const Py_buffer *outputs = &arrays[OUTPUTS], *inputs = &arrays[INPUTS], *weights = &arrays[WEIGHTS];
+    for (int i = OUTPUTS; i <= WEIGHTS; i++)
+        if (!has_format(&arrays[i], "fd") || arrays[i].itemsize != inputs->itemsize)
+            return "outputs, inputs and weights must all be float32, or all float64";
+    if (inputs->ndim != 4 || outputs->ndim != 4 || inputs->shape[0] != outputs->shape[0])
+        return "inputs and outputs must be batches of the same number of feature maps";
+    if (!inputs->len || !outputs->len) return "inputs and outputs must not be empty";
+    for (int i = INPUT_STARTS; i <= EDGES; i++)
+        if (!has_format(&arrays[i], "lq") || arrays[i].itemsize != 8 || !arrays[i].len)
+            return "starts and edges must be int64";
+    if (arrays[INPUT_STARTS].len != arrays[OUTPUT_STARTS].len || arrays[EDGES].len % 16)
+        return "there must be a start for each node, and two nodes for each edge";
+
+    layer->batch = inputs->shape[0];
+    layer->nodes = arrays[INPUT_STARTS].len / 8 - 1;
+    layer->edge_count = arrays[EDGES].len / 16;
+    layer->height.input = inputs->shape[2], layer->height.output = outputs->shape[2];
+    layer->width.input = inputs->shape[3], layer->width.output = outputs->shape[3];
+    layer->input_starts = arrays[INPUT_STARTS].buf, layer->output_starts = arrays[OUTPUT_STARTS].buf;
+    layer->edges = arrays[EDGES].buf;
+    if (!axis_fits(&layer->height) || !axis_fits(&layer->width))
+        return "the outputs' size does not follow from the inputs' and the window";
+    if (!starts_fit(layer->input_starts, layer->nodes, inputs->shape[1]) ||
+        !starts_fit(layer->output_starts, layer->nodes, outputs->shape[1]))
+        return "the nodes do not own exactly the channels that there are";
+    double live = count_connections(layer) * layer->height.kernel * layer->width.kernel;
+    if (live < 0) return "the edges must be sorted pairs of nodes";
+    if (live != weights->len / weights->itemsize || live > UINT32_MAX)
+        return "there must be one weight for each live connection and tap";
+    return NULL;
+}
+
+static PyObject *run(PyObject *self, PyObject *arguments) {
+    PyObject *objects[ARRAY_COUNT];
+    Layer layer;
+    Machine machine;
+    int wanted, set;
+    unsigned long long parallel;
+    Axis *down = &layer.height, *across = &layer.width;
+    if (!PyArg_ParseTuple(arguments, "i(OOO)(OOO)(nnnnnnnn)inK", &wanted,
+                          &objects[OUTPUTS], &objects[INPUTS], &objects[WEIGHTS],
+                          &objects[INPUT_STARTS], &objects[OUTPUT_STARTS], &objects[EDGES],
+                          &down->kernel, &across->kernel, &down->stride, &across->stride,
+                          &down->padding, &across->padding, &down->dilation, &across->dilation,
+                          &set, &machine.threads, &parallel))
+        return NULL;
+    if (wanted < OUTPUTS || wanted > WEIGHTS || set < 0 || set >= set_count || machine.threads < 1)
+        return PyErr_Format(PyExc_ValueError, "no such pass, instruction set or number of threads");
+
+    Py_buffer arrays[ARRAY_COUNT];
+    int held = 0;
+    for (; held < ARRAY_COUNT; held++) {
+        int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (held == wanted ? PyBUF_WRITABLE : 0);
+        if (PyObject_GetBuffer(objects[held], &arrays[held], flags) < 0) break;
+    }
+    const char *fault = held == ARRAY_COUNT ? describe(&layer, arrays) : NULL;
+    if (fault) PyErr_SetString(PyExc_ValueError, fault);
+    if (!PyErr_Occurred()) {
+        bool is_done;
+        machine.loops = arrays[INPUTS].itemsize == 4 ? sets[set].single : sets[set].twice;
+        machine.parallel = (Parallel *)(uintptr_t)parallel;
+        Py_BEGIN_ALLOW_THREADS
+        is_done = run_pass(&machine, &layer, wanted, arrays[OUTPUTS].buf, arrays[INPUTS].buf,
+                           arrays[WEIGHTS].buf);
+        Py_END_ALLOW_THREADS
+        if (!is_done) PyErr_NoMemory();
+    }
+    while (held) PyBuffer_Release(&arrays[--held]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *instruction_sets(PyObject *self, PyObject *unused) {
+    PyObject *list = PyList_New(set_count);
+    for (int i = 0; list && i < set_count; i++) {
+        PyObject *pair = Py_BuildValue("(sn)", sets[i].name, sets[i].single->lanes);
+        if (!pair || PyList_SetItem(list, i, pair) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS,
+     "run(wanted, (outputs, inputs, weights), (input_starts, output_starts, edges), window, "
+     "instruction_set, threads, gomp_parallel)"},
+    {"instruction_sets", instruction_sets, METH_NOARGS,
+     "The name and float32 lanes of each that this processor runs, the fastest first."},
+    {NULL},
+};
+
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernel", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+    find_instruction_sets();
+    return PyModule_Create(&module);
+}

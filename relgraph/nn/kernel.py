@@ -1,0 +1,85 @@
+"""The compiled CPU kernel, as a torch operator with gradients of any order."""
+
+import importlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relgraph.nn.layout import Blocks, Window
+from relgraph.nn.threads import parallel_address
+
+try:
+    _compiled: Any = importlib.import_module("relgraph.nn._kernel")
+except ImportError:
+    _compiled = None
+
+INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compiled else []
+"""The name and float32 lanes of each that runs here, the fastest first. None if not built."""
+CHOSEN = 0
+"""Among them. Tests try the others."""
+
+# Summed over everything, outputs × (inputs ⋆ weights) is linear in each of the three. Its
+# derivative by the first is the layer, and by the others are the layer's gradients. So one
+# operator gives any of the three from the other two, and is its own derivative.
+OUTPUTS, INPUTS, WEIGHTS = range(3)
+
+_NAME = "relgraph::wired"
+torch.library.define(
+    _NAME,
+    "(int wanted, Tensor a, Tensor b, SymInt[] shape, Tensor input_starts, Tensor output_starts, "
+    "Tensor edges, int[] window) -> Tensor",
+)
+
+
+def instruction_set() -> str:
+    return INSTRUCTION_SETS[CHOSEN][0]
+
+
+def convolve(maps: Tensor, live: Tensor, blocks: Blocks, outputs: int, window: Window) -> Tensor:
+    shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
+    numbers = [number for pair in window for number in pair]
+    result: Tensor = _Product.apply(OUTPUTS, maps.contiguous(), live, shape, *blocks, numbers)
+    return result
+
+
+def _allocate(wanted: int, a: Tensor, b: Tensor, shape: list[int], *_: object) -> Tensor:
+    return a.new_empty(shape)
+
+
+def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
+    *blocks, window = layer
+    arrays = [a.detach().contiguous().numpy(), b.detach().contiguous().numpy()]
+    result = a.new_empty(shape)
+    arrays.insert(wanted, result.numpy())
+    starts_and_edges = [tensor.numpy() for tensor in blocks]
+    threads = torch.get_num_threads()
+    _compiled.run(wanted, arrays, starts_and_edges, window, CHOSEN, threads, parallel_address())
+    return result
+
+
+torch.library.impl(_NAME, "cpu", _compute)
+torch.library.register_fake(_NAME, _allocate)
+
+
+class _Product(torch.autograd.Function):
+    """This costs less for each call than registering the operator's derivative with torch."""
+
+    @staticmethod
+    def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
+        ctx.wanted, ctx.layer = wanted, layer
+        ctx.save_for_backward(a, b)
+        return torch.ops.relgraph.wired.default(wanted, a, b, shape, *layer)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
+        three = list(ctx.saved_tensors)
+        three.insert(ctx.wanted, given[0].contiguous())
+        roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
+        gradients = [
+            _Product.apply(role, *three[:role], *three[role + 1 :], three[role].shape, *ctx.layer)
+            if is_needed
+            else None
+            for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
+        ]
+        return None, *gradients, None, *[None] * len(ctx.layer)

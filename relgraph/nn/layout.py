@@ -1,0 +1,75 @@
+"""Where a wired layer's live weights lie, in the terms that every back end reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.graphs.wiring import Wiring, channel_owners
+
+Pair = tuple[int, int]
+
+
+class Window(NamedTuple):
+    """How a convolution slides, down and across. The default is a linear layer's."""
+
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+
+    def output_size(self, height: int, width: int) -> Pair:
+        down, across = (
+            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, padding, dilation in zip((height, width), *self, strict=True)
+        )
+        return down, across
+
+
+class Blocks(NamedTuple):
+    """Each node owns a range of inputs and of outputs, and each edge is a dense block of weights.
+
+    The tensors are small, and stay on the CPU.
+    """
+
+    input_starts: Tensor
+    output_starts: Tensor
+    """Each node's first channel, then the number of channels."""
+    edges: Tensor
+    """Sorted (target, source) pairs, with every self-loop."""
+
+    @classmethod
+    def of(cls, wiring: Wiring, inputs: int, outputs: int) -> "Blocks":
+        nodes = wiring.graph.nodes
+        starts = (
+            np.searchsorted(channel_owners(width, nodes), np.arange(nodes + 1))
+            for width in (inputs, outputs)
+        )
+        return cls(*map(torch.from_numpy, (*starts, wiring.edges)))
+
+    @property
+    def nodes(self) -> int:
+        return len(self.input_starts) - 1
+
+    def reads(self, inputs: int) -> Tensor:
+        """Nodes × inputs, true for the channels that a node reads."""
+        links = torch.zeros(self.nodes, self.nodes, dtype=torch.bool, device="cpu")
+        links[self.edges[:, 0], self.edges[:, 1]] = True
+        return links.repeat_interleave(self.input_starts.diff(), dim=1, output_size=inputs)
+
+    def per_output(self, rows: Tensor, outputs: int) -> Tensor:
+        """Repeats each node's row for each of its outputs."""
+        return rows.repeat_interleave(self.output_starts.diff(), dim=0, output_size=outputs)
+
+
+def places_of(mask: Tensor, count: int) -> Tensor:
+    """The flat indices of the `count` true entries. Unlike `nonzero`, this can be traced."""
+    return torch.nonzero_static(mask.flatten(), size=count).flatten()
+
+
+def scattered(live: Tensor, places: Tensor, *shape: int) -> Tensor:
+    """A matrix of this shape, with the rows of `live` at flat `places` and zeros elsewhere."""
+    unit = live.shape[1:]
+    dense = live.new_zeros(shape[0] * shape[1], *unit).index_copy_(0, places, live)
+    return dense.view(*shape, *unit)
