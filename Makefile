@@ -30,7 +30,7 @@ docs: $(INSTALLED)
 notebooks: $(INSTALLED)
 	$(BIN)/python scripts/run_notebooks.py
 
-$(INSTALLED): pyproject.toml setup.py
+$(INSTALLED): pyproject.toml setup.py $(wildcard relgraph/nn/csrc/*.[ch])
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@

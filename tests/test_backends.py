@@ -12,6 +12,7 @@ from relgraph.graphs.wiring import Wiring
 from relgraph.nn import kernel
 from relgraph.nn.backends import Work, choose
 from relgraph.nn.layout import Window
+from relgraph.nn.pooling import MaxPool
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
 
@@ -58,8 +59,12 @@ def assert_agrees(layer, wiring, shape, dtype=torch.float64):
     actual, direction = layer(inputs), random(expected.shape)
     ours = torch.autograd.grad(actual, (inputs, layer.live, bias), direction)
     by_input, by_weight, by_bias = torch.autograd.grad(expected, (inputs, dense, bias), direction)
-    for got, wanted in zip((actual, *ours), (expected, by_input, by_weight[mask], by_bias), strict=True):
-        rounding = 100 * torch.finfo(dtype).eps * max(1, np.abs(wanted.detach().numpy()).max(initial=0))
+    for got, wanted in zip(
+        (actual, *ours), (expected, by_input, by_weight[mask], by_bias), strict=True
+    ):
+        rounding = (
+            100 * torch.finfo(dtype).eps * max(1, np.abs(wanted.detach().numpy()).max(initial=0))
+        )
         torch.testing.assert_close(got, wanted, rtol=0, atol=rounding)
 
 
@@ -68,7 +73,9 @@ WIDTHS = st.integers(1, 70)
 
 
 @given(graphs(), WIDTHS, WIDTHS, windows(), st.integers(1, 19), PRECISIONS)
-def test_a_convolution_agrees_with_the_masked_form(backend, graph, inputs, outputs, sliding, batch, dtype):
+def test_a_convolution_agrees_with_the_masked_form(
+    backend, graph, inputs, outputs, sliding, batch, dtype
+):
     (window, size), wiring = sliding, Wiring(graph)
     layer = WiredConv(inputs, outputs, window, wiring, bias=True, backend=backend)
     assert_agrees(layer, wiring, (batch, inputs, *size), dtype)
@@ -94,6 +101,21 @@ def test_a_linear_layer_agrees_with_the_masked_form(backend, graph, inputs, outp
 )
 def test_batches_of_many_chunks_agree(backend, window, shape):
     assert_agrees(WiredConv(11, 21, window, WIRING, bias=True, backend=backend), WIRING, shape)
+
+
+@given(
+    st.integers(1, 4), st.integers(1, 3), st.integers(0, 2), st.integers(4, 9), WIDTHS, PRECISIONS
+)
+def test_max_pooling_is_torchs_with_ties_and_nan(
+    backend, side, stride, padding, height, width, dtype
+):
+    sizes, generator = (side, stride, min(padding, side // 2)), torch.Generator().manual_seed(0)
+    values = torch.tensor([-torch.inf, 0, 0, 1, 1, 2, 3, 4, torch.nan], dtype=dtype)
+    maps = values[torch.randint(9, (2, 3, height, width + 3), generator=generator)].requires_grad_()
+    ours, theirs = MaxPool(*sizes)(maps), F.max_pool2d(maps, *sizes)
+    direction = torch.randn(theirs.shape, dtype=dtype, generator=generator)
+    ours, theirs = ((y, *torch.autograd.grad(y, maps, direction)) for y in (ours, theirs))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
 
 
 def test_second_derivatives_and_torchs_transforms_work(backend):
@@ -147,7 +169,11 @@ def test_other_layouts_precisions_and_modes(backend):
 def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
     layer = WiredConv(40, 50, Window((3, 3), (2, 2), (1, 1)), WIRING, backend="kernel")
     torch.nn.init.normal_(layer.live)
-    maps, before, results = torch.randn(20, 40, 30, 30, requires_grad=True), torch.get_num_threads(), []
+    maps, before, results = (
+        torch.randn(20, 40, 30, 30, requires_grad=True),
+        torch.get_num_threads(),
+        [],
+    )
     try:
         for threads in (1, 2, 5):
             torch.set_num_threads(threads)
@@ -180,9 +206,8 @@ def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
 )
 def test_the_kernel_refuses_arrays_that_do_not_fit(change, complaint):
     def run(**given):
-        arrays = [given[name] for name in ("outputs", "inputs", "weights")]
-        blocks = [given[name] for name in ("input_starts", "output_starts", "edges")]
-        kernel._compiled.run(0, arrays, blocks, given["window"], given["instruction_set"], 1, 0)
+        *arrays, window, instruction_set = given.values()
+        kernel._compiled.run(kernel.OUTPUTS, tuple(arrays), window, instruction_set, 1, 0)
         return arrays[0]
 
     good = {

@@ -58,7 +58,9 @@ def test_without_the_kernel_stock_operators_serve_with_a_note(monkeypatch):
 
 
 def test_random_masks_stay_masked():
-    assert set(train("kernel", **{"RGRAPH.CONTROL": "mask"}).record["backends"].values()) == {"masked"}
+    assert set(train("kernel", **{"RGRAPH.CONTROL": "mask"}).record["backends"].values()) == {
+        "masked"
+    }
 
 
 @pytest.mark.slow
@@ -76,7 +78,9 @@ def test_installing_succeeds_without_a_compiler():
 def test_under_the_kernel_nothing_is_kept_for_dead_weights():
     def bytes_in_tensors():
         gc.collect()
-        tensors = (item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter))
+        tensors = (
+            item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter)
+        )
         storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors}
         return sum(storage.nbytes() for storage in storages.values())
 

@@ -73,7 +73,8 @@ class Augmentation(NamedTuple):
         tints: Tensor | None = None,
     ) -> Tensor:
         if flips is not None:
-            pixels = torch.where(flips[:, None, None, None], pixels.flip(-1), pixels)
+            chosen = torch.arange(len(flips), device=flips.device) + len(flips) * flips
+            pixels = torch.cat([pixels, pixels.flip(-1)]).index_select(0, chosen)
         images: Tensor = normalize(pixels if tints is None else pixels + tints[:, :, None, None])
         if corners is None:
             return images

@@ -20,6 +20,7 @@ from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import blocks
 from relgraph.nn.layout import Window
+from relgraph.nn.pooling import MaxPool
 from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
 from relgraph.runs.fit import Fit, mask_seed
 from relgraph.seeding import keyed_generator, keyed_seed
@@ -95,7 +96,7 @@ class _Builder:
             case plan.Gate(branch):
                 return blocks.Gate(self.module(branch))
             case plan.MaxPool(kernel, stride, padding):
-                return nn.MaxPool2d(kernel, stride, padding)
+                return MaxPool(kernel, stride, padding)
             case plan.AveragePool():
                 return nn.AdaptiveAvgPool2d(1)
             case plan.Flatten():

@@ -23,6 +23,7 @@ CHOSEN = 0
 # derivative by the first is the layer, and by the others are the layer's gradients. So one
 # operator gives any of the three from the other two, and is its own derivative.
 OUTPUTS, INPUTS, WEIGHTS = range(3)
+POOLED = 3
 
 _NAME = "relgraph::wired"
 torch.library.define(
@@ -36,10 +37,17 @@ def instruction_set() -> str:
     return INSTRUCTION_SETS[CHOSEN][0]
 
 
+def run(wanted: int, tensors: list[Tensor], window: list[int]) -> None:
+    """The tensors that it fills must be contiguous."""
+    arrays = tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
+    _compiled.run(wanted, arrays, window, CHOSEN, torch.get_num_threads(), parallel_address())
+
+
 def convolve(maps: Tensor, live: Tensor, blocks: Blocks, outputs: int, window: Window) -> Tensor:
     shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
-    numbers = [number for pair in window for number in pair]
-    result: Tensor = _Product.apply(OUTPUTS, maps.contiguous(), live, shape, *blocks, numbers)
+    result: Tensor = _Product.apply(
+        OUTPUTS, maps.contiguous(), live, shape, *blocks, window.numbers()
+    )
     return result
 
 
@@ -49,13 +57,10 @@ def _allocate(wanted: int, a: Tensor, b: Tensor, shape: list[int], *_: object) -
 
 def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
     *blocks, window = layer
-    arrays = [a.detach().contiguous().numpy(), b.detach().contiguous().numpy()]
-    result = a.new_empty(shape)
-    arrays.insert(wanted, result.numpy())
-    starts_and_edges = [tensor.numpy() for tensor in blocks]
-    threads = torch.get_num_threads()
-    _compiled.run(wanted, arrays, starts_and_edges, window, CHOSEN, threads, parallel_address())
-    return result
+    three = [a, b]
+    three.insert(wanted, a.new_empty(shape))
+    run(wanted, [*three, *blocks], window)
+    return three[wanted]
 
 
 torch.library.impl(_NAME, "cpu", _compute)

@@ -19,6 +19,9 @@ class Window(NamedTuple):
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
 
+    def numbers(self) -> list[int]:
+        return [number for pair in self for number in pair]
+
     def output_size(self, height: int, width: int) -> Pair:
         down, across = (
             (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1

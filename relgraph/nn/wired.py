@@ -13,6 +13,7 @@ from relgraph.errors import InputError
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import backends, gathered, kernel
 from relgraph.nn.layout import Blocks, Window, places_of, scattered
+from relgraph.nn.tracing import is_traced
 
 
 class WiredLayer(nn.Module):
@@ -191,17 +192,6 @@ class WiredConv(WiredLayer):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.window.stride}"
-
-
-def is_traced(tensor: Tensor) -> bool:
-    """Exporters, FLOP counters and `torch.func` know only the masked form's stock operators."""
-    return (
-        type(tensor) not in (Tensor, nn.Parameter)
-        or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        or torch.compiler.is_exporting()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -14,11 +14,11 @@
 
 #define REAL float
 #define LANES 16
-#include "vectors.h"
+#include "loops.h"
 
 #define REAL double
 #define LANES 8
-#include "vectors.h"
+#include "loops.h"
 
 #ifdef __clang__
 #pragma clang attribute pop

@@ -11,8 +11,8 @@
 
 #define REAL float
 #define LANES 4
-#include "vectors.h"
+#include "loops.h"
 
 #define REAL double
 #define LANES 2
-#include "vectors.h"
+#include "loops.h"

@@ -6,7 +6,8 @@
  *
  *   module.c   checks the arguments from Python
  *   passes.c   cuts a pass into chunks and tasks, whatever the processor
- *   vectors.h  the inner loops, compiled once for each instruction set and precision
+ *   pool.c     shares out the maps of a max pool
+ *   loops.h    the inner loops, compiled once for each instruction set and precision
  */
 #pragma once
 
@@ -20,10 +21,14 @@
 typedef ptrdiff_t Size;
 
 /* One product in a node's sum. Offsets count numbers, in the packed source and in the weights. */
-typedef struct { uint32_t source, weight; } Term;
+typedef struct {
+    uint32_t source, weight;
+} Term;
 
 /* One vector of results: where its terms start in the packed source, and where it belongs. */
-typedef struct { uint32_t source, result; } Column;
+typedef struct {
+    uint32_t source, result;
+} Column;
 
 /* Some of one node's channels, which share their terms. */
 typedef struct {
@@ -41,6 +46,10 @@ typedef struct {
 } Run;
 
 typedef struct {
+    Size input, output, kernel, stride, padding, dilation;
+} Axis;
+
+typedef struct {
     Size lanes, item_size;
     void (*pack)(const Run *, const void *images, void *packed);
     void (*unpack)(const Run *, void *images, const void *packed);
@@ -48,14 +57,14 @@ typedef struct {
     void (*combine)(const Rows *, const Column *, Size columns, const void *weights,
                     const void *source, void *results, Size plane);
     /* weights[row][term] += the sum over columns and lanes of results * source */
-    void (*correlate)(const Rows *, const Column *, Size columns, void *weights,
-                      const void *source, const void *results, Size plane);
+    void (*correlate)(const Rows *, const Column *, Size columns, void *weights, const void *source,
+                      const void *results, Size plane);
+    /* The largest value in each window of one map, and its place in the map. */
+    void (*pool)(Axis down, Axis across, const void *map, void *pooled, int64_t *places);
 } Loops;
 
 extern const Loops avx512_float, avx512_double, avx2_float, avx2_double;
 extern const Loops baseline_float, baseline_double;
-
-typedef struct { Size input, output, kernel, stride, padding, dilation; } Axis;
 
 typedef struct {
     Size batch, nodes, edge_count;
@@ -78,3 +87,6 @@ typedef enum { OUTPUTS, INPUTS, WEIGHTS } Wanted;
 
 /* False if memory ran out. No result depends on the number of threads. */
 bool run_pass(const Machine *, const Layer *, Wanted, void *outputs, void *inputs, void *weights);
+
+void run_pool(const Machine *, Size maps, Axis down, Axis across, const void *inputs, void *outputs,
+              int64_t *places);

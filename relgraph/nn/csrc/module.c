@@ -5,12 +5,16 @@
 
 #include "kernel.h"
 
-enum { INPUT_STARTS = WEIGHTS + 1, OUTPUT_STARTS, EDGES, ARRAY_COUNT };
-enum { MAX_SIDE = 1 << 15 }; /* Of a kernel, a stride, padding or a dilation. */
+/* A wired pass takes outputs, inputs, weights and these. Pooling takes outputs, inputs and places.
+ */
+enum { INPUT_STARTS = WEIGHTS + 1, OUTPUT_STARTS, EDGES };
+enum { PLACES = INPUTS + 1 };
+enum { POOLED = WEIGHTS + 1 }; /* What is wanted. */
+enum { MAX_SIDE = 1 << 15 };   /* Of a window's numbers, and of a map that is pooled. */
 
 typedef struct {
     const char *name;
-    const Loops *single, *twice;
+    const Loops *float32, *float64;
 } InstructionSet;
 
 static InstructionSet sets[3];
@@ -35,9 +39,14 @@ static bool has_format(const Py_buffer *array, const char *letters) {
     return strlen(array->format) == 1 && strchr(letters, array->format[0]);
 }
 
+static bool is_int64(const Py_buffer *array) {
+    return has_format(array, "lq") && array->itemsize == 8;
+}
+
 static bool axis_fits(const Axis *axis) {
     if (MIN(MIN(axis->kernel, axis->stride), axis->dilation) < 1 || axis->padding < 0) return false;
-    if (MAX(MAX(axis->kernel, axis->stride), MAX(axis->padding, axis->dilation)) > MAX_SIDE) return false;
+    if (MAX(MAX(axis->kernel, axis->stride), MAX(axis->padding, axis->dilation)) > MAX_SIDE)
+        return false;
     Size spare = axis->input + 2 * axis->padding - axis->dilation * (axis->kernel - 1) - 1;
     return spare >= 0 && axis->output == spare / axis->stride + 1;
 }
@@ -62,30 +71,37 @@ static double count_connections(const Layer *layer) {
     return count;
 }
 
-/* Completes the layer from the arrays. Returns what is wrong with them, or NULL. */
-static const char *describe(Layer *layer, const Py_buffer arrays[ARRAY_COUNT]) {
-    const Py_buffer *outputs = &arrays[OUTPUTS], *inputs = &arrays[INPUTS], *weights = &arrays[WEIGHTS];
-    for (int i = OUTPUTS; i <= WEIGHTS; i++)
-        if (!has_format(&arrays[i], "fd") || arrays[i].itemsize != inputs->itemsize)
-            return "outputs, inputs and weights must all be float32, or all float64";
+/* Each of these completes a description from the arrays, and says what is wrong with them. */
+
+static const char *describe_maps(Layer *layer, const Py_buffer *outputs, const Py_buffer *inputs) {
+    if (!has_format(inputs, "fd") || !has_format(outputs, inputs->format))
+        return "outputs, inputs and weights must all be float32, or all float64";
     if (inputs->ndim != 4 || outputs->ndim != 4 || inputs->shape[0] != outputs->shape[0])
         return "inputs and outputs must be batches of the same number of feature maps";
     if (!inputs->len || !outputs->len) return "inputs and outputs must not be empty";
+    layer->batch = inputs->shape[0];
+    layer->height.input = inputs->shape[2], layer->height.output = outputs->shape[2];
+    layer->width.input = inputs->shape[3], layer->width.output = outputs->shape[3];
+    if (!axis_fits(&layer->height) || !axis_fits(&layer->width))
+        return "the outputs' size does not follow from the inputs' and the window";
+    return NULL;
+}
+
+static const char *describe_wiring(Layer *layer, const Py_buffer *arrays) {
+    const Py_buffer *outputs = &arrays[OUTPUTS], *inputs = &arrays[INPUTS],
+                    *weights = &arrays[WEIGHTS];
+    if (!has_format(weights, inputs->format))
+        return "outputs, inputs and weights must all be float32, or all float64";
     for (int i = INPUT_STARTS; i <= EDGES; i++)
-        if (!has_format(&arrays[i], "lq") || arrays[i].itemsize != 8 || !arrays[i].len)
-            return "starts and edges must be int64";
+        if (!is_int64(&arrays[i]) || !arrays[i].len) return "starts and edges must be int64";
     if (arrays[INPUT_STARTS].len != arrays[OUTPUT_STARTS].len || arrays[EDGES].len % 16)
         return "there must be a start for each node, and two nodes for each edge";
 
-    layer->batch = inputs->shape[0];
     layer->nodes = arrays[INPUT_STARTS].len / 8 - 1;
     layer->edge_count = arrays[EDGES].len / 16;
-    layer->height.input = inputs->shape[2], layer->height.output = outputs->shape[2];
-    layer->width.input = inputs->shape[3], layer->width.output = outputs->shape[3];
-    layer->input_starts = arrays[INPUT_STARTS].buf, layer->output_starts = arrays[OUTPUT_STARTS].buf;
+    layer->input_starts = arrays[INPUT_STARTS].buf,
+    layer->output_starts = arrays[OUTPUT_STARTS].buf;
     layer->edges = arrays[EDGES].buf;
-    if (!axis_fits(&layer->height) || !axis_fits(&layer->width))
-        return "the outputs' size does not follow from the inputs' and the window";
     if (!starts_fit(layer->input_starts, layer->nodes, inputs->shape[1]) ||
         !starts_fit(layer->output_starts, layer->nodes, outputs->shape[1]))
         return "the nodes do not own exactly the channels that there are";
@@ -96,39 +112,61 @@ static const char *describe(Layer *layer, const Py_buffer arrays[ARRAY_COUNT]) {
     return NULL;
 }
 
+static const char *describe_pool(const Layer *layer, const Py_buffer *arrays) {
+    const Py_buffer *outputs = &arrays[OUTPUTS], *places = &arrays[PLACES];
+    const Axis *axes[] = {&layer->height, &layer->width};
+    if (outputs->shape[1] != arrays[INPUTS].shape[1]) return "pooling keeps the channels";
+    if (!is_int64(places) || places->len / 8 != outputs->len / outputs->itemsize)
+        return "there must be an int64 place for each output";
+    for (int i = 0; i < 2; i++)
+        if (axes[i]->input > MAX_SIDE || axes[i]->dilation != 1 ||
+            2 * axes[i]->padding > axes[i]->kernel)
+            return "the maps are too large to pool, or the window is not plain";
+    return NULL;
+}
+
 static PyObject *run(PyObject *self, PyObject *arguments) {
-    PyObject *objects[ARRAY_COUNT];
+    PyObject *given;
     Layer layer;
     Machine machine;
     int wanted, set;
     unsigned long long parallel;
     Axis *down = &layer.height, *across = &layer.width;
-    if (!PyArg_ParseTuple(arguments, "i(OOO)(OOO)(nnnnnnnn)inK", &wanted,
-                          &objects[OUTPUTS], &objects[INPUTS], &objects[WEIGHTS],
-                          &objects[INPUT_STARTS], &objects[OUTPUT_STARTS], &objects[EDGES],
+    if (!PyArg_ParseTuple(arguments, "iO!(nnnnnnnn)inK", &wanted, &PyTuple_Type, &given,
                           &down->kernel, &across->kernel, &down->stride, &across->stride,
                           &down->padding, &across->padding, &down->dilation, &across->dilation,
                           &set, &machine.threads, &parallel))
         return NULL;
-    if (wanted < OUTPUTS || wanted > WEIGHTS || set < 0 || set >= set_count || machine.threads < 1)
-        return PyErr_Format(PyExc_ValueError, "no such pass, instruction set or number of threads");
+    bool pools = wanted == POOLED;
+    int count = pools ? PLACES + 1 : EDGES + 1;
+    if (wanted < OUTPUTS || wanted > POOLED || PyTuple_Size(given) != count)
+        return PyErr_Format(PyExc_ValueError, "no such pass, or not its number of arrays");
+    if (set < 0 || set >= set_count || machine.threads < 1)
+        return PyErr_Format(PyExc_ValueError, "no such instruction set or number of threads");
 
-    Py_buffer arrays[ARRAY_COUNT];
+    Py_buffer arrays[EDGES + 1];
     int held = 0;
-    for (; held < ARRAY_COUNT; held++) {
-        int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (held == wanted ? PyBUF_WRITABLE : 0);
-        if (PyObject_GetBuffer(objects[held], &arrays[held], flags) < 0) break;
+    for (; held < count; held++) {
+        bool is_written = pools ? held != INPUTS : held == wanted;
+        int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (is_written ? PyBUF_WRITABLE : 0);
+        if (PyObject_GetBuffer(PyTuple_GetItem(given, held), &arrays[held], flags) < 0) break;
     }
-    const char *fault = held == ARRAY_COUNT ? describe(&layer, arrays) : NULL;
-    if (fault) PyErr_SetString(PyExc_ValueError, fault);
+    if (held == count) {
+        const char *fault = describe_maps(&layer, &arrays[OUTPUTS], &arrays[INPUTS]);
+        if (!fault) fault = pools ? describe_pool(&layer, arrays) : describe_wiring(&layer, arrays);
+        if (fault) PyErr_SetString(PyExc_ValueError, fault);
+    }
     if (!PyErr_Occurred()) {
-        bool is_done;
-        machine.loops = arrays[INPUTS].itemsize == 4 ? sets[set].single : sets[set].twice;
+        void *outputs = arrays[OUTPUTS].buf, *inputs = arrays[INPUTS].buf;
+        machine.loops = arrays[INPUTS].itemsize == 4 ? sets[set].float32 : sets[set].float64;
         machine.parallel = (Parallel *)(uintptr_t)parallel;
-        Py_BEGIN_ALLOW_THREADS
-        is_done = run_pass(&machine, &layer, wanted, arrays[OUTPUTS].buf, arrays[INPUTS].buf,
-                           arrays[WEIGHTS].buf);
-        Py_END_ALLOW_THREADS
+        bool is_done = true;
+        PyThreadState *python = PyEval_SaveThread();
+        if (pools)
+            run_pool(&machine, layer.batch * arrays[INPUTS].shape[1], *down, *across, inputs,
+                     outputs, arrays[PLACES].buf);
+        else is_done = run_pass(&machine, &layer, wanted, outputs, inputs, arrays[WEIGHTS].buf);
+        PyEval_RestoreThread(python);
         if (!is_done) PyErr_NoMemory();
     }
     while (held) PyBuffer_Release(&arrays[--held]);
@@ -138,7 +176,7 @@ static PyObject *run(PyObject *self, PyObject *arguments) {
 static PyObject *instruction_sets(PyObject *self, PyObject *unused) {
     PyObject *list = PyList_New(set_count);
     for (int i = 0; list && i < set_count; i++) {
-        PyObject *pair = Py_BuildValue("(sn)", sets[i].name, sets[i].single->lanes);
+        PyObject *pair = Py_BuildValue("(sn)", sets[i].name, sets[i].float32->lanes);
         if (!pair || PyList_SetItem(list, i, pair) < 0) Py_CLEAR(list);
     }
     return list;
@@ -146,8 +184,7 @@ static PyObject *instruction_sets(PyObject *self, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS,
-     "run(wanted, (outputs, inputs, weights), (input_starts, output_starts, edges), window, "
-     "instruction_set, threads, gomp_parallel)"},
+     "run(wanted, arrays, window, instruction_set, threads, gomp_parallel)"},
     {"instruction_sets", instruction_sets, METH_NOARGS,
      "The name and float32 lanes of each that this processor runs, the fastest first."},
     {NULL},

@@ -1,8 +1,9 @@
 /* Cuts a pass into chunks and tasks.
  *
  * All three passes relate a source to results. For the outputs and the weights' gradient, these
- * are the layer's inputs and outputs. For the inputs' gradient they swap, and the graph is reversed.
- * A stride then parts the results into phases, each of which sees only some of the kernel's taps.
+ * are the layer's inputs and outputs. For the inputs' gradient they swap, and the graph is
+ * reversed. A stride then parts the results into phases, each of which sees only some of the
+ * kernel's taps.
  */
 
 #include <stdatomic.h>
@@ -18,6 +19,7 @@ enum {
     MAX_COLUMNS = 448,
     TASK_CHANNELS = 48,
     PACKED_AT_ONCE = 8, /* Channels. */
+    SHORT_RUN_BYTES = 512,
     PRODUCTS_PER_THREAD = 1 << 14,
 };
 
@@ -28,7 +30,9 @@ typedef struct {
     Size sources, results, phases, step, min_shift, max_shift;
 } View;
 
-typedef struct { Size node, first, count; } Task;
+typedef struct {
+    Size node, first, count;
+} Task;
 
 typedef struct {
     const Machine *machine;
@@ -60,6 +64,10 @@ typedef struct {
 } Pass;
 
 static Size divide_up(Size a, Size b) { return (a + b - 1) / b; }
+
+static void prefetch(const char *start, Size bytes) {
+    for (Size at = 0; at < bytes + CACHE_LINE - 1; at += CACHE_LINE) __builtin_prefetch(start + at);
+}
 
 static void *allocate(Pass *pass, Size count, Size size) {
     void *memory = aligned_alloc(CACHE_LINE, (count * size / CACHE_LINE + 1) * CACHE_LINE);
@@ -112,7 +120,8 @@ static void size_chunks(Pass *pass) {
     pass->max_rows = MIN(divide_up(rows, down->phases) * down->phases, down->results);
     pass->packed_rows = reach(down, pass->max_rows);
     pass->packed_width = MAX(reach(across, across->results), across->sources - across->min_shift);
-    pass->source_plane = plane_size(loops, pass->max_blocks * pass->packed_rows * pass->packed_width);
+    pass->source_plane =
+        plane_size(loops, pass->max_blocks * pass->packed_rows * pass->packed_width);
     pass->result_plane = plane_size(loops, pass->max_blocks * pass->max_rows * across->results);
 }
 
@@ -144,7 +153,8 @@ static Size list_taps(const Pass *pass, Size phase, Term *taps) {
             if (find_shift(down, phase / across->phases, y, &dy) &&
                 find_shift(across, phase % across->phases, x, &dx)) {
                 Size place = (dy - down->min_shift) * pass->packed_width + dx - across->min_shift;
-                taps[count++] = (Term){place * pass->machine->loops->lanes, y * across->axis.kernel + x};
+                taps[count++] =
+                    (Term){place * pass->machine->loops->lanes, y * across->axis.kernel + x};
             }
     return count;
 }
@@ -175,13 +185,15 @@ static void list_terms(Pass *pass) {
             Size target = layer->edges[e][0], from = layer->edges[e][!reversed];
             if (e && target != layer->edges[e - 1][0]) in_row = 0;
             Size weight = pass->first_weights[target] + in_row;
+            Size weights_apart = reversed ? pass->weights_per_row[target] : all_taps;
+            Size first = pass->source_starts[from], count = channels(pass->source_starts, from);
             Size *end = &ends[layer->edges[e][reversed]];
-            for (Size c = pass->source_starts[from]; c < pass->source_starts[from + 1]; c++) {
-                for (Size t = 0; t < tap_count; t++)
-                    pass->terms[(*end)++] =
-                        (Term){c * pass->source_plane + taps[t].source, weight + taps[t].weight};
-                weight += reversed ? pass->weights_per_row[target] : all_taps;
-            }
+            for (Size t = 0; t < tap_count; t++)
+                for (Size c = 0; c < count; c++)
+                    pass->terms[*end + c * tap_count + t] =
+                        (Term){(first + c) * pass->source_plane + taps[t].source,
+                               weight + c * weights_apart + taps[t].weight};
+            *end += count * tap_count;
             in_row += channels(layer->input_starts, layer->edges[e][1]) * all_taps;
         }
     }
@@ -191,7 +203,8 @@ static void list_tasks(Pass *pass) {
     for (Size node = 0; node < pass->layer->nodes; node++) {
         Size count = channels(pass->result_starts, node);
         for (Size first = 0; first < count; first += TASK_CHANNELS)
-            pass->tasks[pass->task_count++] = (Task){node, first, MIN(TASK_CHANNELS, count - first)};
+            pass->tasks[pass->task_count++] =
+                (Task){node, first, MIN(TASK_CHANNELS, count - first)};
         pass->max_task_channels = MAX(pass->max_task_channels, MIN(TASK_CHANNELS, count));
     }
 }
@@ -235,10 +248,19 @@ static void transfer(const Pass *pass, const Band *band, Size first, Size count,
             Size image = (pass->first_block + block) * loops->lanes;
             Run run = {MIN(loops->lanes, pass->layer->batch - image),
                        band->all_channels * band->all_pixels,
-                       at_once, band->pixels, band->places, band->plane};
-            Size start = image * run.image_stride + (first + c) * band->all_pixels + band->first_pixel;
+                       at_once,
+                       band->pixels,
+                       band->places,
+                       band->plane};
+            Size start =
+                image * run.image_stride + (first + c) * band->all_pixels + band->first_pixel;
             Size place = c * band->plane + block * band->block_vectors * loops->lanes;
             char *images = band->images + start * loops->item_size;
+            /* Short runs end before the hardware notices them, so the next block's are fetched. */
+            Size bytes = at_once * band->pixels * loops->item_size;
+            Size following = MIN(2 * loops->lanes, pass->layer->batch - image);
+            for (Size i = loops->lanes; bytes <= SHORT_RUN_BYTES && i < following; i++)
+                prefetch(images + i * run.image_stride * loops->item_size, bytes);
             if (packs) loops->pack(&run, images, packed + place * loops->item_size);
             else loops->unpack(&run, images, packed + place * loops->item_size);
         }
@@ -250,10 +272,14 @@ static void pack_source(void *data) {
     Size top = pass->first_row / down->phases * down->step + down->min_shift;
     Size first = MAX(top, 0), last = MIN(top + pass->packed_rows, down->sources);
     Size count = pass->source_starts[pass->layer->nodes];
-    Band band = {pass->source, count, down->sources * across->sources, first * across->sources,
+    Band band = {pass->source,
+                 count,
+                 down->sources * across->sources,
+                 first * across->sources,
                  MAX(0, last - first) * across->sources,
                  pass->source_places + MIN(first - top, pass->packed_rows) * across->sources,
-                 pass->source_plane, pass->packed_rows * pass->packed_width};
+                 pass->source_plane,
+                 pass->packed_rows * pass->packed_width};
     Size plane_bytes = band.plane * pass->machine->loops->item_size;
     Size at_once = PACKED_AT_ONCE * divide_up(pass->machine->loops->lanes, band.all_pixels);
     /* The padding stays zero, unless another band had pixels there. */
@@ -279,9 +305,14 @@ static void multiply(void *data) {
     Pass *pass = data;
     const Loops *loops = pass->machine->loops;
     Size width = pass->across.results, plane = pass->result_plane;
-    Band band = {pass->results, pass->result_starts[pass->layer->nodes], pass->down.results * width,
-                 pass->first_row * width, pass->rows * width, pass->result_places,
-                 plane, pass->rows * width};
+    Band band = {pass->results,
+                 pass->result_starts[pass->layer->nodes],
+                 pass->down.results * width,
+                 pass->first_row * width,
+                 pass->rows * width,
+                 pass->result_places,
+                 plane,
+                 pass->rows * width};
     char *packed = pass->packed_results +
                    pass->next_thread++ * pass->max_task_channels * plane * loops->item_size;
     for (Size next; (next = pass->next_task++) < pass->task_count;) {
@@ -347,8 +378,8 @@ static void prepare(Pass *pass) {
     for (Size pixel = 0; pixel < pixels; pixel++) pass->result_places[pixel] = pixel * loops->lanes;
 }
 
-bool run_pass(const Machine *machine, const Layer *layer, Wanted wanted, void *outputs, void *inputs,
-              void *weights) {
+bool run_pass(const Machine *machine, const Layer *layer, Wanted wanted, void *outputs,
+              void *inputs, void *weights) {
     bool reversed = wanted == INPUTS;
     Pass pass = {
         .machine = machine,
@@ -368,7 +399,8 @@ bool run_pass(const Machine *machine, const Layer *layer, Wanted wanted, void *o
 
     Size blocks = pass.out_of_memory ? 0 : divide_up(layer->batch, machine->loops->lanes);
     for (pass.first_block = 0; pass.first_block < blocks; pass.first_block += pass.max_blocks)
-        for (pass.first_row = 0; pass.first_row < pass.down.results; pass.first_row += pass.max_rows) {
+        for (pass.first_row = 0; pass.first_row < pass.down.results;
+             pass.first_row += pass.max_rows) {
             pass.blocks = MIN(pass.max_blocks, blocks - pass.first_block);
             pass.rows = MIN(pass.max_rows, pass.down.results - pass.first_row);
             list_columns(&pass);
