@@ -19,13 +19,18 @@ if TYPE_CHECKING:
     from relgraph.graphs.measures import measure_graph as measure_graph
     from relgraph.graphs.wsflex import ws_flex as ws_flex
     from relgraph.nn.build import build_model as build_model
+    from relgraph.nn.rewiring import wire as wire
     from relgraph.registry import register_dataset as register_dataset
     from relgraph.registry import register_family as register_family
     from relgraph.registry import register_generator as register_generator
+    from relgraph.registry import register_model as register_model
     from relgraph.runs.fit import Fit as Fit
     from relgraph.runs.fitter import fit as fit
     from relgraph.runs.graphs import make_graph as make_graph
     from relgraph.runs.records import Result as Result
+    from relgraph.workflows.match import Match as Match
+    from relgraph.workflows.match import match as match
+    from relgraph.workflows.search import search as search
     from relgraph.workflows.train import train as train
     from relgraph.workflows.trained import TrainedModel as TrainedModel
     from relgraph.workflows.trained import load_run as load_run
@@ -35,6 +40,7 @@ _HOMES = {
     "Fit": "runs.fit",
     "Graph": "graphs.graph",
     "InputError": "errors",
+    "Match": "workflows.match",
     "Result": "runs.records",
     "TrainedModel": "workflows.trained",
     "build_model": "nn.build",
@@ -43,12 +49,16 @@ _HOMES = {
     "load_config": "config.loading",
     "load_run": "workflows.trained",
     "make_graph": "runs.graphs",
+    "match": "workflows.match",
     "measure_graph": "graphs.measures",
     "read_graph": "graphs.files",
     "register_dataset": "registry",
     "register_family": "registry",
     "register_generator": "registry",
+    "register_model": "registry",
+    "search": "workflows.search",
     "train": "workflows.train",
+    "wire": "nn.rewiring",
     "ws_flex": "graphs.wsflex",
 }
 __all__ = ["__version__"]

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+MAX_LISTED = 30
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it, and the remedy."""
@@ -34,4 +36,5 @@ def not_one_of(word: str, known: Iterable[str]) -> str:
     names = list(known)
     guess = nearest(word, names)
     hint = f"; did you mean {guess}?" if guess else ""
-    return f"{word!r} is not one of {', '.join(names)}{hint}"
+    listed = ", ".join(names[:MAX_LISTED]) + ", ..." * (len(names) > MAX_LISTED)
+    return f"{word!r} is not one of {listed}{hint}"

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
 from relgraph.arch.cost import layers_of
-from relgraph.arch.families import FAMILIES, Family
+from relgraph.arch.families import FAMILIES, Factory, Family, Select
 from relgraph.arch.plan import Node
 from relgraph.arch.spec import ModelSpec
 from relgraph.config.keys import plain_name
@@ -24,6 +24,23 @@ _BUILT_IN = {id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES)
 def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:
     """Add a `MODEL.TYPE`. `plan` describes the model with the parts in `relgraph.plan`."""
     _register(FAMILIES, name, Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem))
+    layers_of.cache_clear()
+
+
+def register_model(
+    name: str,
+    factory: Callable[..., Any],
+    *,
+    select: Select | None = None,
+    keep_ends: bool = True,
+    operators: Mapping[str, Any] | None = None,
+) -> None:
+    """Add a `MODEL.TYPE` whose torch module `factory(widths)` makes. It is wired as by `wire`.
+
+    The factory also gets whichever of `image`, `classes`, `stem`, `layers` and `depth` it names.
+    """
+    how = Factory(factory, select, keep_ends, operators or {})
+    _register(FAMILIES, name, Family(how, ("MODEL.LAYERS", "MODEL.DEPTH")))
     layers_of.cache_clear()
 
 

@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from relgraph.arch.families import FAMILIES
 from relgraph.cli.main import main
+from relgraph.datasets.sources import SOURCES
+from relgraph.graphs.types import GRAPH_TYPES
 from tests.helpers import REPOSITORY, Outcome
 
 settings.register_profile(
@@ -16,6 +19,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+LONGEST = (
+    "test_local_sweeps",
+    "test_slurm",
+    "test_training",
+    "test_distributed",
+    "test_statistics",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 def pytest_addoption(parser):
@@ -47,6 +64,16 @@ def _scratch(tmp_path, monkeypatch):
     """Every test works in an empty folder, with an empty home."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def registry():
+    """What a test registers is gone afterwards."""
+    tables = [(table, set(table)) for table in (FAMILIES, SOURCES, GRAPH_TYPES)]
+    yield
+    for table, names in tables:
+        for name in set(table) - names:
+            del table[name]
 
 
 @pytest.fixture

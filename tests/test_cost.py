@@ -71,7 +71,7 @@ FORMS = {
 
 
 def test_every_family_has_forms_to_test():
-    assert FORMS.keys() == FAMILIES.keys()
+    assert FORMS.keys() == {name for name, family in FAMILIES.items() if callable(family.plan)}
 
 
 def fvcore_flops(model, image):

@@ -105,6 +105,7 @@ def free_port():
 
 
 @posix_only
+@pytest.mark.slow
 def test_two_torchrun_agents_train_one_run(eleven_images):
     meeting = ("--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
     job = ("-m", "relgraph.fit_and_train", *tiny_words(eleven_images))

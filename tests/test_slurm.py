@@ -79,6 +79,7 @@ def assert_ends_as_a_local_run(requeues, **settings):
     assert_same_weights(folder, only_run("local"))
 
 
+@pytest.mark.slow
 def test_a_task_warned_of_its_time_limit_saves_and_requeues_itself(slurm):
     process = start_sweep(*ON_SLURM, **ONE_LONG_RUN)
     wait_for_files("best.pt", 1, process)

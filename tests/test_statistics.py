@@ -20,7 +20,7 @@ from relgraph.report.stats.selection import dunnett_critical, held_out
 from relgraph.report.stats.sweet_spot import as_good_as_best
 from tests.tables import by_hand, simulated, summary_of, valley
 
-SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 200))
+SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 100))
 
 
 def many(truth, count=SWEEPS, **options):

@@ -9,7 +9,6 @@ import torch
 
 import relgraph
 from relgraph import InputError, load_config, train
-from relgraph.config.shipped import shipped_configs
 from relgraph.engine.learner import Learner
 from tests.helpers import (
     assert_same_weights,
@@ -21,8 +20,15 @@ from tests.helpers import (
 )
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("digits/")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("mlp", "cnn", "resnet", "efficientnet"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vgg", "mobilenet")),
+    ],
+)
 def test_wired_models_learn_digits(name):
+    name = f"digits/{name}"
     epochs = {"digits/vgg": 10, "digits/mobilenet": 20}.get(name, 6)  # Deep, with no shortcuts.
     (result,) = train(load_config(name, {"OPTIM.MAX_EPOCH": epochs, "TRAIN.EVAL_PERIOD": epochs}))
     assert result.record["flops"] < result.record["dense_flops"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from relgraph.arch.families import plan_of
+from relgraph.arch.families import Factory, plan_of
 from relgraph.arch.layers import Layer, list_layers
 from relgraph.arch.spec import ModelSpec
 from relgraph.graphs.wiring import Wiring
@@ -22,7 +22,11 @@ class Cost(NamedTuple):
 @lru_cache(maxsize=2048)
 def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
     """Cached, because fitting many graphs prices the same widths again and again."""
-    return tuple(list_layers(plan_of(spec), spec.image))
+    if isinstance(plan := plan_of(spec), Factory):
+        from relgraph.nn.factories import spec_layers
+
+        return spec_layers(plan, spec)
+    return tuple(list_layers(plan, spec.image))
 
 
 def block_count(spec: ModelSpec) -> int:
@@ -32,7 +36,7 @@ def block_count(spec: ModelSpec) -> int:
 
 def wiring_of(block: int, wirings: Sequence[Wiring]) -> Wiring:
     """`wirings` holds one for each block, or a single one for all."""
-    return wirings[block if len(wirings) > 1 else 0]
+    return wirings[block % len(wirings)]  # At other widths, a factory may make more layers.
 
 
 def price(layers: Iterable[Layer], wirings: Sequence[Wiring] = ()) -> Cost:

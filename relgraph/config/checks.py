@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 
 from relgraph.config.layers import GENERATOR_KEYS, GRAPH_KEYS, Layer
-from relgraph.config.schema import Config, GraphConfig, MatchConfig, OptimConfig
+from relgraph.config.schema import Config, DistillConfig, GraphConfig, MatchConfig, OptimConfig
 from relgraph.errors import InputError
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
@@ -33,6 +33,11 @@ def check_config(config: Config) -> None:
     _check_optimizer(config.optim)
     if config.train.validate and config.train.portion == 1:
         raise InputError("TRAIN.VALIDATE needs images to spare; set TRAIN.PORTION, to 0.9 say")
+    if config.distill != DistillConfig() and not config.distill.teacher:
+        raise InputError("DISTILL.TEMPERATURE and DISTILL.WEIGHT need DISTILL.TEACHER")
+    robustness = config.robustness
+    if not (robustness.severities and re.search(r"[^\W_]", robustness.name)):
+        raise InputError("ROBUSTNESS.NAME and ROBUSTNESS.SEVERITIES must not be empty")
     if config.train.partial_weights and not config.train.weights:
         raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
 

@@ -18,13 +18,16 @@ from relgraph.graphs.types import GRAPH_TYPES
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15
 MAX_SEED = 2**32 - 1
+BACKENDS = ("auto", "kernel", "gather", "masked")
 CONTROLS = ("mask", "shuffle", "unfitted")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     type: str = key("mlpnet", "The model family.", choices=FAMILIES.keys())
-    layers: int = key(3, "Wired layers of an MLP or a CNN.", low=1, high=1000)
+    layers: int = key(
+        3, "Wired layers of an MLP or a CNN; a Transformer's blocks.", low=1, high=1000
+    )
     depth: int = key(0, "Depth of a ResNet.", high=2000)
     block: str = key(
         "auto",
@@ -94,7 +97,7 @@ class GraphConfig:
     backend: str = key(
         "auto",
         "How wired layers [multiply](performance.md#back-ends). It changes only rounding.",
-        choices=("auto", "kernel", "gather", "masked"),
+        choices=BACKENDS,
         scientific=False,
     )
     file: str = key("", "The graph's file, for `file` and the connectomes.", path="file")
@@ -246,6 +249,59 @@ class NormConfig:
 
 
 @dataclass(frozen=True)
+class DistillConfig:
+    teacher: str = key("", "Learn from this finished run too.", path="file")
+    temperature: float = key(4.0, "Softens both models' predictions.", low=0.01, high=1000)
+    weight: float = key(0.9, "The teacher's share of the loss; the labels have the rest.", high=1)
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """For `relgraph search`."""
+
+    portion: float = key(
+        0.5,
+        "The share of images for the weights; the gates get the rest.",
+        low=0.01,
+        high=0.99,
+        scientific=False,
+    )
+    lr: float = key(0.03, "Adam's rate for the gates.", low=1e-6, high=10, scientific=False)
+    warmup: float = key(
+        0.1, "The share of the steps before gates learn.", high=0.9, scientific=False
+    )
+
+
+@dataclass(frozen=True)
+class RobustnessConfig:
+    """For `relgraph robustness`."""
+
+    name: str = key("corrupted", "Names the study, and begins its columns.", scientific=False)
+    root: str = key(
+        "",
+        "CIFAR-10-C or ImageNet-C. Empty: the built-in corruptions.",
+        path="folder",
+        scientific=False,
+    )
+    corruptions: tuple[str, ...] = key((), "Their names. Empty is all.", scientific=False)
+    severities: tuple[int, ...] = key(
+        (1, 2, 3, 4, 5), "From 1 to 5.", low=1, high=5, scientific=False
+    )
+    adapt: tuple[str, ...] = key(
+        ("none",),
+        "Each way of adapting to score.",
+        choices=("none", "bn", "entropy"),
+        scientific=False,
+    )
+    batch_size: int = key(128, "Images in a step of adaptation.", low=2, scientific=False)
+    lr: float = key(0.001, "`entropy`: Adam's rate.", scientific=False)
+    epochs: int = key(1, "`entropy`: passes over the images.", low=1, high=1000, scientific=False)
+    seed: int = key(
+        0, "Seed of the noise, and of the order of images.", high=MAX_SEED, scientific=False
+    )
+
+
+@dataclass(frozen=True)
 class CudnnConfig:
     benchmark: bool = key(False, "Let cuDNN time its algorithms and pick.", scientific=False)
 
@@ -293,3 +349,6 @@ class Config:
     cudnn: CudnnConfig = CudnnConfig()
     prec_time: TimingConfig = TimingConfig()
     fitted: FittedConfig = FittedConfig()
+    distill: DistillConfig = DistillConfig()
+    search: SearchConfig = SearchConfig()
+    robustness: RobustnessConfig = RobustnessConfig()

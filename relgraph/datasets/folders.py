@@ -53,13 +53,13 @@ def read_class_folders(request: Request) -> Dataset:
     """List the images. Classes are numbered once, by the sorted folders of the training split."""
     train_folder, test_folder = _split_folders(request)
     classes = tuple(_class_name(folder) for folder in _class_folders(train_folder))
-    train = _list_split(train_folder, classes)
+    train = list_split(train_folder, classes)
     if empty := sorted(set(range(len(classes))) - set(train.labels.tolist())):
         raise InputError(f"{train_folder / classes[empty[0]]} holds no images; fill or remove it")
     if test_folder is None:
         train, test = split_off(train, request)
     else:
-        test = _list_split(test_folder, classes)
+        test = list_split(test_folder, classes)
     origin = f"{request.root}" + (f", evaluating on {test_folder.name}/" if test_folder else "")
     return Dataset(train, test, classes, origin, _digest(train, test))
 
@@ -105,7 +105,7 @@ def _class_name(folder: Path) -> str:
     return unicodedata.normalize("NFC", folder.name)
 
 
-def _list_split(split: Path, classes: tuple[str, ...]) -> Split:
+def list_split(split: Path, classes: tuple[str, ...]) -> Split:
     folders = subfolders(split)
     loose = [e.name for e in entries(split) if not e.is_dir() and _ending(e.name) in IMAGE_ENDINGS]
     if loose and not folders:

@@ -44,3 +44,16 @@ def _trade(adjacency: NDArray[np.bool_], u: int, v: int, rng: np.random.Generato
     tradable[[u, v]] = False
     to_u = rng.permutation(adjacency[u, tradable])
     adjacency[u, tradable], adjacency[v, tradable] = to_u, ~to_u
+
+
+def strongest_connected(scores: NDArray[np.floating], edges: int, name: str) -> Graph:
+    """The connected graph with so many edges whose symmetric scores add up to the most."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    first, second = np.triu_indices(len(scores), 1)
+    order = np.argsort(-scores[first, second], kind="stable")
+    ranks = np.zeros(scores.shape)
+    ranks[first[order], second[order]] = 1 + np.arange(len(order))
+    in_tree = minimum_spanning_tree(ranks).toarray()[first, second] > 0
+    chosen = order[np.argsort(~in_tree[order], kind="stable")][:edges]
+    return Graph.from_edges(len(scores), zip(first[chosen], second[chosen], strict=True), name=name)

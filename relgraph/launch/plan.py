@@ -21,6 +21,7 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of
 from relgraph.runs.reading import portions, read_dataset
 from relgraph.runs.tasks import task_settings
+from relgraph.runs.teacher import teacher_digest
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +155,7 @@ def _add_models(
     variants: Iterator[tuple[str, str, dict[str, Any]]],
     seen: set[object],
 ) -> None:
-    parent = None
+    parent, teacher = None, teacher_digest(task.config)
     for place, role, values in variants:
         is_control = role not in ("baseline", "graph")
         if is_control and parent is None:
@@ -163,7 +164,11 @@ def _add_models(
         try:
             fit = fitter.fit(values)
             spec = RunSpec(
-                fit, task.seeds[0], task.data.digest if task.data else "", _weights_digest(fit)
+                fit,
+                task.seeds[0],
+                task.data.digest if task.data else "",
+                _weights_digest(fit),
+                teacher,
             )
         except InputError as error:
             plan.skipped.append(f"{task.label}: {place}: {error}")

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from relgraph.arch.cost import Cost
+from relgraph.arch.families import Factory, plan_of
 from relgraph.arch.plan import Shape
 from relgraph.errors import InputError, nearest
 from relgraph.nn.build import build_model
@@ -54,6 +55,8 @@ def measure_cost(model: nn.Module, image: Shape) -> Cost:
 
 def audit(fit: Fit) -> str:
     """Hold a fit's cost against its built model, and say that they agree."""
+    if isinstance(plan_of(fit.model), Factory):
+        return "audit     not needed: fvcore counted this model for the fit"
     measured = measure_cost(build_model(fit), fit.model.image)
     if measured != fit.cost:
         raise RuntimeError(f"fvcore counts {measured}, but the plan gives {fit.cost}")

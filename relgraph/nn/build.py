@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from relgraph.arch import plan
 from relgraph.arch.cost import layers_of, wiring_of
-from relgraph.arch.families import plan_of
+from relgraph.arch.families import Factory, plan_of
 from relgraph.arch.spec import ModelSpec
 from relgraph.config.schema import NormConfig
 from relgraph.errors import InputError
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn import blocks
+from relgraph.nn.factories import dense_model, wire_fresh
 from relgraph.nn.layout import Window
 from relgraph.nn.pooling import MaxPool
 from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
@@ -51,8 +52,12 @@ def build(
             f"at widths {list(spec.widths)} the model has {weights:,} weights, dead ones included; "
             f"the limit is {MAX_DENSE_WEIGHTS:,}. Lower RGRAPH.DIM_LIST or the budget"
         )
+    wirings = [Wiring(graph) for graph in graphs]
+    if isinstance(described := plan_of(spec), Factory):
+        dense = dense_model(described, spec, keyed_seed(seed, "weights"))
+        return wire_fresh(described, dense, wirings, backend, mask_seed)
     builder = _Builder(
-        [Wiring(graph) for graph in graphs],
+        wirings,
         norm,
         keyed_generator(seed, "weights"),
         mask_seed,
@@ -60,7 +65,7 @@ def build(
     )
     # torch's layers draw initial weights of their own; the caller's generator must not notice.
     with torch.random.fork_rng(devices=[]):
-        return builder.module(plan_of(spec))
+        return builder.module(described)
 
 
 class _Builder:

@@ -74,7 +74,9 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
         ctx.wanted, ctx.layer = wanted, layer
         ctx.save_for_backward(a, b)
-        return torch.ops.relgraph.wired.default(wanted, a, b, shape, *layer)
+        # The dispatcher costs time, and only a compiler needs it.
+        compute = torch.ops.relgraph.wired.default if torch.compiler.is_compiling() else _compute
+        return compute(wanted, a, b, shape, *layer)
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:

@@ -1,5 +1,6 @@
 """Linear and convolution layers that keep only the weights which a graph allows."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -77,14 +78,15 @@ class WiredLayer(nn.Module):
             dense = scattered(self.live, places, self.outputs, self.inputs)
         return dense.reshape(self.outputs, self.inputs, *self.kernel)
 
-    def as_stock(self) -> nn.Linear | nn.Conv2d:
+    def as_stock(self) -> nn.Module:
         """torch's own layer, with the same weights."""
         with torch.device("meta"):
             layer = self._empty_stock()
-        layer.weight, layer.bias = nn.Parameter(self.weight.detach()), self.bias
+        layer.register_parameter("weight", nn.Parameter(self.weight.detach()))
+        layer.register_parameter("bias", self.bias)
         return layer
 
-    def _empty_stock(self) -> nn.Linear | nn.Conv2d:
+    def _empty_stock(self) -> nn.Module:
         raise NotImplementedError
 
     def _backend_for(self, inputs: Tensor, batch: int, pixels: int) -> str:
@@ -135,6 +137,7 @@ class WiredLinear(WiredLayer):
         self, inputs: int, outputs: int, wiring: Wiring, bias: bool = False, backend: str = "auto"
     ) -> None:
         super().__init__(inputs, outputs, (), wiring, bias, backend)
+        self.in_features, self.out_features = inputs, outputs
 
     def forward(self, features: Tensor) -> Tensor:
         backend = "masked"
@@ -166,6 +169,8 @@ class WiredConv(WiredLayer):
     ) -> None:
         super().__init__(inputs, outputs, window.kernel, wiring, bias, backend)
         self.window = window
+        self.in_channels, self.out_channels = inputs, outputs
+        self.kernel_size, self.stride, self.padding, self.dilation = window
 
     def forward(self, maps: Tensor) -> Tensor:
         backend = "masked"  # Which also words the error for maps that do not fit.
@@ -191,7 +196,23 @@ class WiredConv(WiredLayer):
         return nn.Conv2d(self.inputs, self.outputs, *self.window)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.window.stride}"
+        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.stride}"
+
+
+class MaskedConv(WiredLayer):
+    """Any other convolution: of one or three dimensions, or with another kind of padding."""
+
+    def __init__(self, stock: nn.Conv1d | nn.Conv2d | nn.Conv3d, wiring: Wiring) -> None:
+        sizes = stock.in_channels, stock.out_channels, stock.kernel_size
+        super().__init__(*sizes, wiring, bias=False, backend="masked")
+        self._template = [copy.deepcopy(stock).to("meta")]  # A list hides it from the module.
+
+    def forward(self, maps: Tensor) -> Tensor:
+        result: Tensor = self._template[0]._conv_forward(maps, self.weight, self.bias)
+        return result
+
+    def _empty_stock(self) -> nn.Module:
+        return copy.deepcopy(self._template[0])
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -74,10 +74,20 @@ def describe_layers(fit: Fit) -> str:
     for layer in layers:
         if layer.kind != "norm":
             flops, params, dense_flops = price([layer], wirings)
-            live = "dense" if layer.block is None else f"{flops / dense_flops:.1%}"
-            rows.append((layer.name, layer.kind, layer.inputs, layer.outputs, live, flops, params))
-    norms = price(layer for layer in layers if layer.kind == "norm")
-    rows.append(("all norms", "", "", "", "", 0, norms.params))
+            live = "dense" if layer.block is None else f"{flops / max(1, dense_flops):.1%}"
+            rows.append(
+                (
+                    layer.name,
+                    layer.kind,
+                    layer.inputs or "",
+                    layer.outputs or "",
+                    live,
+                    flops,
+                    params,
+                )
+            )
+    if norms := price(layer for layer in layers if layer.kind == "norm").params:
+        rows.append(("all norms", "", "", "", "", 0, norms))
     rows.append(("total", "", "", "", "", fit.flops, fit.params))
     return aligned(rows, left=2)
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,11 @@ def check_writable(out_dir: str) -> None:
         raise InputError(
             f"cannot write to OUT_DIR {out_dir} ({error.strerror}); choose another folder"
         ) from None
+
+
+def _runs_below(path: Path) -> Iterator[Path]:
+    """As deep as a run lies in its `OUT_DIR`."""
+    return (file.parent for depth in range(4) for file in path.glob("*/" * depth + "run.json"))
 
 
 @dataclass(frozen=True)
@@ -93,12 +98,19 @@ class RunFolder:
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 
+    @property
+    def robustness(self) -> Path:
+        return self.path / "robustness"
+
+    @classmethod
+    def all_below(cls, path: Path) -> list["RunFolder"]:
+        return [cls(folder) for folder in sorted(_runs_below(path))]
+
     @classmethod
     def find(cls, path: str | Path) -> "RunFolder":
         """The run at this path, or the only one below it."""
         path = Path(path).expanduser()
-        below = (path.glob("*/" * depth + "run.json") for depth in range(4))
-        found = sorted(manifest.parent for manifest in islice(chain.from_iterable(below), 2))
+        found = sorted(islice(_runs_below(path), 2))
         if not found:
             raise InputError(f"{path} holds no run; give a folder with a run.json")
         if len(found) > 1:
@@ -180,7 +192,12 @@ class RunFolder:
         fit, seed = run.fit, run.seed
         for outdated in (self.failure, self.pruned):
             outdated.unlink(missing_ok=True)
-        paths = {"DATA.ROOT": fit.given.data.root, "TRAIN.WEIGHTS": fit.given.train.weights}
+        paths = {
+            "DATA.ROOT": fit.given.data.root,
+            "TRAIN.WEIGHTS": fit.given.train.weights,
+            "DISTILL.TEACHER": fit.given.distill.teacher,
+            "ROBUSTNESS.ROOT": fit.given.robustness.root,
+        }
         own_values = {
             "RGRAPH.SEED_TRAIN_START": seed,
             "RGRAPH.SEED_TRAIN_END": seed + 1,

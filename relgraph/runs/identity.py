@@ -24,6 +24,7 @@ _SETTLED = (
     "EFFICIENT_NET.",
     "TRAIN.AUTO_MATCH",
     "TRAIN.WEIGHTS",
+    "DISTILL.TEACHER",
 )
 
 
@@ -91,17 +92,19 @@ def unnamed_task(dataset: str, root: str, family: str) -> str:
 class RunSpec:
     """One fitted model with one training seed.
 
-    The digests stand for `DATA.ROOT` and `TRAIN.WEIGHTS`, as a path says nothing of what it holds.
+    The digests stand for data, initial weights and teacher: a path says nothing of what it holds.
     """
 
     fit: Fit
     seed: int
     data_digest: str
     weights_digest: str = ""
+    teacher_digest: str = ""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        weights = {"TRAIN.WEIGHTS": self.weights_digest} if self.weights_digest else {}
+        digests = {"TRAIN.WEIGHTS": self.weights_digest, "DISTILL.TEACHER": self.teacher_digest}
+        weights = {name: digest for name, digest in digests.items() if digest}
         return settings_of(self.fit) | {"data": self.data_digest} | weights
 
     @property

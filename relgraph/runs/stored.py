@@ -50,7 +50,8 @@ def open_run(path: str | Path) -> StoredRun:
     budget = Budget(settings["budget"], "the run's")
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
 
-    run = RunSpec(fit, manifest["train_seed"], settings["data"], settings.get("TRAIN.WEIGHTS", ""))
+    digests = (settings.get(name, "") for name in ("data", "TRAIN.WEIGHTS", "DISTILL.TEACHER"))
+    run = RunSpec(fit, manifest["train_seed"], *digests)
     if different := differences(settings, run.settings):
         raise InputError(
             f"the config or graph in {folder.path} was edited after training; against "

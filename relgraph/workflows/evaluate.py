@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relgraph.arch.families import plan_of
-from relgraph.arch.layers import list_layers
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
@@ -29,7 +27,7 @@ from relgraph.workflows.trained import load_model
 
 log = logging.getLogger(__name__)
 
-_DATA_KEYS = ("TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
+_DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 
 
 @dataclass(frozen=True)
@@ -64,9 +62,10 @@ def evaluate_run(
     path: str, overrides: Sequence[str], *, weights: str | None, ema: bool, features: bool
 ) -> Evaluation:
     run = open_run(path)
-    config = _overridden(run.fit.given, overrides)
-    spec, device = _data_spec(run, config), pick_device(config.device)
-    model = load_model(run, weights or config.test.weights, ema).to(device)
+    config = overridden(run.fit.given, overrides, _DATA_KEYS)
+    device, model = pick_device(config.device), load_model(run, weights or config.test.weights, ema)
+    spec = _data_spec(run, config, model)
+    model.to(device)
     dataset = read_dataset(config, spec, for_training=False)
     if dataset.classes != run.classes:
         theirs, ours = next(p for p in zip_longest(dataset.classes, run.classes) if p[0] != p[1])
@@ -82,26 +81,27 @@ def evaluate_run(
     return Evaluation(run.classes, torch.from_numpy(dataset.test.labels), logits, seen, files)
 
 
-def _overridden(stored: Config, overrides: Sequence[str]) -> Config:
+def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...]) -> Config:
     """The device that trained the run says nothing about this machine."""
     config = load_config(stored, ["DEVICE", "auto", *overrides])
     before = flatten(stored)
     for name, value in flatten(config).items():
-        if value != before[name] and KEYS[name].rules.scientific and name not in _DATA_KEYS:
+        if value != before[name] and KEYS[name].rules.scientific and name not in allowed:
             raise InputError(
-                f"{name} cannot change after training; evaluation takes DATA.ROOT, DEVICE, "
-                f"TEST.BATCH_SIZE, TEST.WEIGHTS, {', '.join(_DATA_KEYS)}"
+                f"{name} cannot change after training; evaluation takes "
+                + ", ".join(("DATA.ROOT", "DEVICE", "TEST.BATCH_SIZE", *allowed))
             )
     return config
 
 
-def _data_spec(run: StoredRun, config: Config) -> DataSpec:
+@torch.no_grad()
+def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
     image, size = run.fit.data.image, config.train.im_size
     if size:
         image = image._replace(height=size, width=size)
     try:
-        list_layers(plan_of(run.fit.model), image)
-    except InputError:
+        model(torch.zeros(1, *image))
+    except RuntimeError:
         raise InputError(
             f"this {config.model.type} cannot take images of {size} pixels; drop TRAIN.IM_SIZE"
         ) from None

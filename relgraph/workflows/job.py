@@ -22,8 +22,10 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.reading import read_dataset
 from relgraph.runs.records import Result
+from relgraph.runs.teacher import teacher_digest
 from relgraph.workflows.run import Run
 from relgraph.workflows.signals import StopSignals
+from relgraph.workflows.teacher import open_teacher
 
 T = TypeVar("T")
 
@@ -69,7 +71,12 @@ class Job:
         self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
         self.weights = world.on_main(lambda: initial_weights_of(fit))
         seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
-        digests = self.dataset.digest, self.weights.digest if self.weights else ""
+        digests = (
+            self.dataset.digest,
+            self.weights.digest if self.weights else "",
+            teacher_digest(config),
+        )
+        self.teacher = open_teacher(fit, self.dataset)
         self.runs = [RunSpec(fit, seed, *digests) for seed in seeds]
         for run in self.runs:
             world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
@@ -114,7 +121,7 @@ class Job:
 
             # Another process may have finished it while this one loaded the data.
             result = self._finished(run) or Run(
-                run, self.dataset, data, self.weights, self.world
+                run, self.dataset, data, self.weights, self.teacher, self.world
             ).train(callback, out_of_time)
             # A signal to any one rank ends the job on all.
             numbers = self.world.gather(torch.tensor([signals.received or 0]))

@@ -170,11 +170,14 @@ class Recorder:
 def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
     """The back end on which each wired layer trains."""
     batch, chosen = learner.train.batch_size // ranks // learner.train.accumulate, {}
+    modules = dict(learner.model.named_modules())
     for layer in layers_of(fit.model):
-        if isinstance(module := learner.model.get_submodule(layer.name), WiredLayer):
+        if isinstance(module := modules.get(layer.name), WiredLayer):
             work = Work(
                 batch, layer.positions, learner.device.type, learner.precision or torch.float32
             )
+            if not module.kernel:  # A linear layer takes each token as an image.
+                work = work._replace(batch=batch * layer.positions, pixels=1)
             backend = choose(module.backend, module.shape, work)
             chosen[layer.name] = f"kernel ({instruction_set()})" if backend == "kernel" else backend
     return chosen

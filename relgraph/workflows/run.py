@@ -12,13 +12,16 @@ from relgraph.engine.evaluation import evaluate
 from relgraph.engine.initial_weights import InitialWeights
 from relgraph.engine.learner import Learner
 from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
+from relgraph.engine.objectives import Distillation
 from relgraph.engine.precise_bn import update_norm_statistics
 from relgraph.engine.sinks import Callback, CallbackSink
 from relgraph.engine.world import World
 from relgraph.nn.build import build_model
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
+from relgraph.runs.stored import StoredRun
 from relgraph.workflows.recorder import Recorder
+from relgraph.workflows.teacher import Teacher
 
 
 class Run:
@@ -30,6 +33,7 @@ class Run:
         dataset: Dataset,
         data: Data,
         weights: InitialWeights | None,
+        teacher: StoredRun | None,
         world: World,
     ) -> None:
         self.spec, self.data, self.world = spec, data, world
@@ -37,7 +41,15 @@ class Run:
         model = build_model(spec.fit, spec.seed)
         if weights:
             model.load_state_dict(weights.state, strict=False)
-        self.learner = Learner(model.to(data.train.device), config.optim, config.train, world)
+        device, objective = data.train.device, None
+        if teacher:
+            softness = (
+                config.distill.temperature,
+                config.distill.weight,
+                config.train.label_smoothing,
+            )
+            objective = Distillation(Teacher(teacher, data.normalization).to(device), *softness)
+        self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
 
     def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Result:

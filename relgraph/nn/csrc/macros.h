@@ -73,6 +73,6 @@
 #elif defined(__aarch64__)
 #define IN_REGISTER(vector) HIDDEN(Vector, "+w", vector)
 #else
-#define IN_REGISTER(vector) (vector)
+#define IN_REGISTER(vector) HIDDEN(Vector, "+m", vector)
 #endif
 #define LOAD(pointer) IN_REGISTER(*(const Stored *)(pointer))

@@ -1,6 +1,6 @@
 """Reads run folders, and the plans that say which runs a sweep still lacks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from relgraph.report.sources.naming import graph_names, task_columns
 from relgraph.report.sources.stored_model import StoredModel
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
+from relgraph.runs.robustness import Robustness
 from relgraph.runs.states import evaluations_in, state_of
 from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_tasks
 
@@ -104,9 +105,30 @@ class _Reader:
             "train_seed": manifest["train_seed"],
             **model.columns,
             **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
+            "robustness": self._robustness(folder),
             "train_seconds": result.get("total_train_seconds"),
             "machine": machine.format(**result["hardware"]) if "hardware" in result else "",
         }
+
+    def _robustness(self, folder: RunFolder) -> list[Robustness]:
+        try:
+            return Robustness.all_in(folder)
+        except InputError as error:
+            self.notes.append(f"A run's errors on corrupted images are left out: {error}.")
+            return []
+
+    def _add_robustness(self, rows: list[dict[str, Any]]) -> None:
+        """A column means one thing: studies of one name count only with its commonest settings."""
+        by_column = defaultdict(list)
+        for row in rows:
+            for study in row.pop("robustness", ()):
+                by_column[row["dataset"], study.mean_column].append((row, study))
+        for (_, column), studies in by_column.items():
+            ((usual, count),) = Counter(digest_of(s.protocol) for _, s in studies).most_common(1)
+            for row, study in studies:
+                row |= study.columns() if digest_of(study.protocol) == usual else {}
+            if others := len(studies) - count:
+                self.notes.append(f"{column} is left out for {others} run(s) with other settings.")
 
     def _adopt_baselines(self) -> None:
         """How widths are searched for does not bear on a dense model that is at the budget."""
@@ -135,6 +157,7 @@ class _Reader:
             for key, paths in self.members.items()
             for path in paths
         ]
+        self._add_robustness([row for _, row in rows])
         graphs = {}
         for (_, row), name in zip(rows, graph_names([row for _, row in rows]), strict=True):
             row["graph"] = name

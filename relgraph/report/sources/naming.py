@@ -8,7 +8,7 @@ from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
 _OF_THE_DATA = ("data", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
-_OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.")
+_OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.")
 _NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
 
 

@@ -1,0 +1,34 @@
+"""The loop for a job that is not a run: one process, no checkpoints, no pause."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from relgraph.data.batches import TrainBatches
+from relgraph.engine.learner import Learner
+from relgraph.engine.loop import Loop, Periods, Progress, Sink
+from relgraph.engine.world import ALONE
+
+LOG_STEPS = 10
+
+
+def train_briefly(
+    learner: Learner,
+    batches: TrainBatches,
+    seed: int,
+    evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
+    sinks: Sequence[Sink] = (),
+) -> None:
+    """Raises `Diverged` if the loss stops being finite."""
+    Loop(
+        learner=learner,
+        batches=batches,
+        seed=seed,
+        optim=learner.optim,
+        periods=Periods(LOG_STEPS, learner.train.eval_period, learner.optim.max_epoch, math.inf),
+        evaluate=evaluate,
+        save=lambda progress: None,
+        wants_pause=lambda progress: False,
+        sinks=sinks,
+        progress=Progress(),
+        world=ALONE,
+    ).run()

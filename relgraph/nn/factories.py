@@ -1,0 +1,96 @@
+"""Families whose model is any torch module, made by a function of the widths."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from relgraph.arch.cost import wiring_of
+from relgraph.arch.families import Factory
+from relgraph.arch.layers import Layer
+from relgraph.arch.spec import ModelSpec
+from relgraph.errors import InputError
+from relgraph.graphs.wiring import Wiring
+from relgraph.nn.counting import traced_layers
+from relgraph.nn.rewiring import Stock, replace, survey, wired_like
+from relgraph.seeding import keyed_seed
+
+
+def made(
+    make: Callable[..., Any], widths: Sequence[int], seed: int = 0, **options: Any
+) -> nn.Module:
+    """With seeded weights. The caller's generator does not notice."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            model = make(list(widths), **options)
+        except (AssertionError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"the factory fails at the widths {list(widths)}: {error}. If it takes only "
+                "multiples of some number, set that as MATCH.MULTIPLE or `multiple`"
+            ) from error
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the factory gives a {type(model).__name__}, not a torch module")
+    return model
+
+
+def factory_layers(
+    factory: Factory, model: nn.Module, example: tuple[Tensor, ...], wired: bool
+) -> tuple[Layer, ...]:
+    chosen = _chosen(factory, model) if wired else {}
+    try:
+        return traced_layers(model, example, chosen, factory.operators)
+    except (RuntimeError, AssertionError) as error:
+        shapes = ", ".join(str(tuple(tensor.shape)) for tensor in example)
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"the model cannot be traced on an input of {shapes}: {reason}") from error
+
+
+def _chosen(factory: Factory, model: nn.Module) -> dict[str, Stock]:
+    chosen, left = survey(model, factory.select, factory.keep_ends)
+    if not chosen:
+        raise InputError(f"the model has no layer to wire; it leaves dense {left}")
+    return chosen
+
+
+def wire_fresh(
+    factory: Factory,
+    model: nn.Module,
+    wirings: Sequence[Wiring],
+    backend: str,
+    mask_seed: int | None = None,
+) -> nn.Module:
+    """Each wired layer is a block of its own."""
+
+    def make(block: int, stock: Stock) -> nn.Module:
+        layer = wired_like(stock, wiring_of(block, wirings), backend, rescale=True)
+        if mask_seed is not None:
+            weights = layer.live.detach().flatten()
+            layer.scatter_at_random(keyed_seed(mask_seed, "mask", block))
+            layer.live.data = weights
+        return layer
+
+    if wirings:
+        replace(model, _chosen(factory, model), make)
+    return model
+
+
+def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
+    """The factory is given those facts of the config that its signature names."""
+    make = factory.make
+    if isinstance(make, str):
+        make = getattr(importlib.import_module("relgraph.nn.examples"), make)
+    assert callable(make)
+    facts = ("image", "classes", "stem", "layers", "depth")
+    wanted = list(inspect.signature(make).parameters)[1:]
+    if not spec.widths:
+        raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
+    return made(make, spec.widths, seed, **{n: getattr(spec, n) for n in facts if n in wanted})
+
+
+def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
+    example = (torch.zeros(1, *spec.image),)
+    return factory_layers(factory, dense_model(factory, spec), example, spec.wired)

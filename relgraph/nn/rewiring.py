@@ -1,0 +1,130 @@
+"""Wires the layers of any module by a graph."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import torch
+from torch import nn
+from torch.nn.modules.conv import _ConvNd
+
+from relgraph.arch.families import Select
+from relgraph.config.schema import BACKENDS
+from relgraph.errors import InputError, not_one_of
+from relgraph.graphs.graph import GraphLike, as_graph
+from relgraph.graphs.wiring import Wiring
+from relgraph.nn.layout import Window
+from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=nn.Module)
+Stock = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+
+_STOCK = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_OTHERS = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
+
+
+def wire(
+    model: M,
+    graph: GraphLike,
+    *,
+    select: Select | None = None,
+    keep_ends: bool = True,
+    rescale: bool = False,
+    backend: str = "auto",
+) -> M:
+    """Replace the model's linear and convolution layers by wired ones, in place, and return it.
+
+    The first and the last stay dense unless `keep_ends` is false, and so do those for which
+    `select(name, layer)` is false. `model.left_dense` then maps each such layer to the reason.
+    Live weights keep their values; `rescale` enlarges them, so that a fresh layer's outputs keep
+    their variance.
+    """
+    if backend not in BACKENDS:
+        raise InputError(f"the backend {not_one_of(backend, BACKENDS)}")
+    wiring = Wiring(as_graph(graph))
+    chosen, left = survey(model, select, keep_ends)
+    for name in [name for name in chosen if min(channels_of(chosen[name])) < wiring.graph.nodes]:
+        left[name] = f"fewer channels than the {wiring.graph.nodes} nodes"
+        del chosen[name]
+    if not chosen:
+        raise InputError(f"no layer can be wired: {_in_words(left) or 'there is none'}")
+    replace(model, chosen, lambda _, layer: wired_like(layer, wiring, backend, rescale))
+    model.left_dense = left  # type: ignore[assignment]
+    if left:
+        log.warning("wired %d layer(s), and left dense: %s", len(chosen), _in_words(left))
+    return model
+
+
+def survey(
+    model: nn.Module, select: Select | None, keep_ends: bool
+) -> tuple[dict[str, Stock], dict[str, str]]:
+    """By name, the layers to wire, and why each other is not. The order is that of definition."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"expected a torch module, not a {type(model).__name__}")
+    kinds = (nn.Linear, _ConvNd, WiredLayer, *_OTHERS)
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, kinds)}
+    if any(isinstance(layer, WiredLayer) for layer in layers.values()):
+        raise InputError("the model is wired already; start from a dense one")
+    owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+    names, left = list(layers), {}
+    for name, layer in layers.items():
+        if keep_ends and name in (names[0], names[-1]):
+            left[name] = "the first layer" if name == names[0] else "the last layer"
+        elif not name or type(layer) not in _STOCK:
+            left[name] = f"a {type(layer).__name__}" + ", which is the whole model" * (not name)
+        elif getattr(layer, "groups", 1) > 1:
+            left[name] = "grouped"
+        elif owners[id(layer.weight)] != 1 or _has_hooks(layer):
+            left[name] = "tied weights, or hooks"
+        elif select and not select(name, layer):
+            left[name] = "not selected"
+    return {n: v for n, v in layers.items() if n not in left and isinstance(v, _STOCK)}, left
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
+
+
+def channels_of(layer: Stock) -> tuple[int, int]:
+    return layer.weight.shape[1], layer.weight.shape[0]
+
+
+def replace(
+    model: nn.Module, layers: dict[str, Stock], make: Callable[[int, Stock], nn.Module]
+) -> None:
+    """A layer that has several names is replaced under all of them."""
+    made = {id(layer): make(number, layer) for number, layer in enumerate(layers.values())}
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if id(module) in made:
+            model.set_submodule(name, made[id(module)])
+
+
+def wired_like(stock: Stock, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
+    sizes, weight = channels_of(stock), stock.weight
+    layer: WiredLayer
+    if isinstance(stock, nn.Linear):
+        layer = WiredLinear(*sizes, wiring, backend=backend)
+    elif weight.dim() == 4 and stock.padding_mode == "zeros" and not isinstance(stock.padding, str):
+        pairs = stock.kernel_size, stock.stride, stock.padding, stock.dilation
+        layer = WiredConv(*sizes, Window(*((a, b) for a, b in pairs)), wiring, backend=backend)
+    else:
+        layer = MaskedConv(stock, wiring)
+    live = weight.detach()[torch.from_numpy(wiring.mask(*sizes)).to(weight.device)]
+    scale = math.sqrt(weight.numel() / live.numel()) if rescale else 1
+    layer.live = nn.Parameter(live * scale, weight.requires_grad)
+    layer.bias = cast(nn.Parameter | None, stock.bias)
+    return layer.to(weight.device).train(stock.training)
+
+
+def _in_words(left: dict[str, str]) -> str:
+    by_reason = defaultdict(list)
+    for name, reason in left.items():
+        by_reason[reason].append(name)
+    return "; ".join(
+        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} ({reason})"
+        for reason, names in by_reason.items()
+    )
