@@ -46,7 +46,7 @@ class Case(NamedTuple):
 CASES = {
     "MLP, best graph": Case("cifar10/mlp_best", steps=39, plain=True),  # One epoch.
     "CNN-6, best graph": Case("imagenet/cnn6_best", ("TRAIN.BATCH_SIZE", 32)),
-    "ResNet-34, best graph": Case("imagenet/resnet34_best", ("TRAIN.BATCH_SIZE", 16), turns=5),
+    "ResNet-34, best graph": Case("imagenet/resnet34_best", ("TRAIN.BATCH_SIZE", 16), turns=3),
     **{
         f"{name}, density {density}": case._replace(
             overrides=(*case.overrides, "RGRAPH.SPARSITY", density)

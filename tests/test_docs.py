@@ -14,6 +14,12 @@ def test_the_readmes_python_example_runs(capsys):
     assert capsys.readouterr().out.splitlines()[-1].endswith("seed1")
 
 
+def test_the_example_of_an_own_model_runs(capsys):
+    page = (REPOSITORY / "docs/own_models.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert f"# {capsys.readouterr().out.splitlines()[0]}" in page
+
+
 def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
     assert cli("fit", "--cfg", "cifar10/mlp_best").out in (
         REPOSITORY / "docs/fitting.md"

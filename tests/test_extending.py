@@ -3,20 +3,10 @@ import re
 import pytest
 
 import relgraph
-from relgraph.arch.families import FAMILIES
-from relgraph.datasets.sources import SOURCES
-from relgraph.graphs.types import GRAPH_TYPES
 from relgraph.plan import Conv, chain
 from tests.helpers import REPOSITORY, fit
 
-
-@pytest.fixture(autouse=True)
-def _forget_registrations():
-    tables = [(table, set(table)) for table in (FAMILIES, SOURCES, GRAPH_TYPES)]
-    yield
-    for table, built_in in tables:
-        for name in table.keys() - built_in:
-            del table[name]
+pytestmark = pytest.mark.usefixtures("registry")
 
 
 def test_the_manuals_plugin_trains_from_the_command_line(cli, write, monkeypatch):

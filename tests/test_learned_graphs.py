@@ -14,8 +14,9 @@ from relgraph.graphs.transforms import strongest_connected
 from relgraph.plan import Flatten, Linear, chain, normed
 from tests.helpers import tiny_words
 
-NODES = 10
-PLANTED = relgraph.Graph(nx.to_numpy_array(nx.random_regular_graph(3, NODES, seed=1)))
+NODES = 12
+RING = np.random.default_rng(1).permutation(NODES)
+PLANTED = relgraph.Graph.from_edges(NODES, zip(RING, np.roll(RING, 1), strict=True))
 
 
 def planted_data(root):
@@ -38,7 +39,7 @@ def test_a_planted_wiring_is_recovered_far_beyond_chance(registry):
     relgraph.register_dataset("planted", planted_data)
     relgraph.register_family("shallow", wired_on_the_features)
     settings = {"MODEL.TYPE": "shallow", "TRAIN.DATASET": "planted", "OPTIM.MAX_EPOCH": 10}
-    settings |= {"RGRAPH.GROUP_NUM": NODES, "RGRAPH.SPARSITY": 0.3, "RGRAPH.DIM_LIST": [40]}
+    settings |= {"RGRAPH.GROUP_NUM": NODES, "RGRAPH.SPARSITY": 2 / NODES, "RGRAPH.DIM_LIST": [40]}
     found = [
         relgraph.search(
             relgraph.load_config("digits/search", settings | {"RGRAPH.SEED_GRAPH": seed})
@@ -47,9 +48,9 @@ def test_a_planted_wiring_is_recovered_far_beyond_chance(registry):
     ]
     recovered = [len(set(graph.edges) & set(PLANTED.edges)) for graph in found]
     print("recovered", recovered)
-    # A random graph has 5 of the 15, and 10 or more once in 700.
-    assert [len(graph.edges) for graph in found] == [15] * 3
-    assert min(recovered) >= 10
+    # A random graph has 2.2 of the 12, and 9 or more less than once in 800,000.
+    assert [len(graph.edges) for graph in found] == [12] * 3
+    assert min(recovered) >= 9
 
 
 @given(st.integers(0, 2**16), st.integers(4, 9))

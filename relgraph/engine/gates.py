@@ -9,8 +9,10 @@ from torch.nn.utils import parametrize
 from relgraph.config.schema import Config
 from relgraph.data.batches import Batch
 from relgraph.engine.learner import Learner
+from relgraph.engine.runtime import seed_torch
 from relgraph.graphs.wiring import channel_owners
 from relgraph.nn.wired import WiredLayer
+from relgraph.seeding import keyed_seed
 
 FINAL_TEMPERATURE = 0.2
 BISECTIONS = 24
@@ -25,9 +27,14 @@ class Gates:
         self.scores = torch.zeros(len(self.pairs[0]), device=device, requires_grad=True)
         self.matrix = self.opened(1).detach()
 
-    def opened(self, temperature: float) -> Tensor:
-        """Nodes × nodes, with the self-loops at 1."""
-        logits = self.scores / temperature
+    def opened(self, temperature: float, *, drawn: bool = False) -> Tensor:
+        """Nodes × nodes, with the self-loops at 1.
+
+        In training they are `drawn` with logistic noise. Weights could make up for a gate that is
+        steadily half shut, but not for one that flickers, so an edge that matters must open.
+        """
+        noise = torch.rand_like(self.scores).logit(1e-6) if drawn else 0
+        logits = (self.scores + noise) / temperature
         with torch.no_grad():
             low, high = logits.min() - 20, logits.max() + 20
             for _ in range(BISECTIONS):
@@ -77,16 +84,16 @@ class GateLearner(Learner):
         self.gate_optimizer = torch.optim.Adam([gates.scores], config.search.lr)
 
     def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
+        share = max(0, self.steps_done - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
+        gates, temperature = self.gates, FINAL_TEMPERATURE**share
+        seed_torch(keyed_seed(seed, "gates"), self.device)
+        gates.matrix = gates.opened(temperature, drawn=True).detach()
         loss = super().step(batch, rate, seed)
         self.steps_done += 1
         if self.steps_done > self.warmup_steps:
-            share = (self.steps_done - self.warmup_steps) / (self.steps - self.warmup_steps)
-            self._step_gates(FINAL_TEMPERATURE**share)
+            gates.matrix = gates.opened(temperature, drawn=True)
+            self.gate_optimizer.zero_grad()
+            self.loss(next(self.batches)).backward(inputs=[gates.scores])
+            self.gate_optimizer.step()
+        gates.matrix = gates.opened(temperature).detach()
         return loss
-
-    def _step_gates(self, temperature: float) -> None:
-        self.gates.matrix = self.gates.opened(temperature)
-        self.gate_optimizer.zero_grad()
-        self.loss(next(self.batches)).backward(inputs=[self.gates.scores])
-        self.gate_optimizer.step()
-        self.gates.matrix = self.gates.opened(temperature).detach()

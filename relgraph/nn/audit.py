@@ -56,11 +56,11 @@ def measure_cost(model: nn.Module, image: Shape) -> Cost:
 def audit(fit: Fit) -> str:
     """Hold a fit's cost against its built model, and say that they agree."""
     if isinstance(plan_of(fit.model), Factory):
-        return "audit     not needed: fvcore counted this model for the fit"
+        return "audit   not needed: fvcore counted this model for the fit"
     measured = measure_cost(build_model(fit), fit.model.image)
     if measured != fit.cost:
         raise RuntimeError(f"fvcore counts {measured}, but the plan gives {fit.cost}")
-    return f"audit     fvcore agrees: {measured.flops:,} FLOPs, {measured.params:,} params"
+    return f"audit   fvcore agrees: {measured.flops:,} FLOPs, {measured.params:,} params"
 
 
 def torchvision_cost(name: str, image: Shape, classes: int) -> Cost:

@@ -47,7 +47,7 @@ def describe_fit(fit: Fit) -> str:
         ("gap", f"{gaps_in_words(fit)} ({method})"),
         ("FLOPs", f"{fit.flops:,}"),
         ("params", f"{fit.params:,}"),
-        ("executed", f"{fit.dense_flops:,} FLOPs, dead weights included"),
+        ("masked", f"{fit.dense_flops:,} FLOPs, dead weights included"),
     ]
     return aligned(rows, left=2)
 
