@@ -59,7 +59,7 @@ def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_jso
 
     entries = read_catalog(find_catalog(catalog), fitter.config.rgraph.message_type)
     warn_of_lost_overrides(entries, overrides)
-    rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "executed")]
+    rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "masked")]
     failures = []
     for place, values in entries:
         try:

@@ -19,7 +19,8 @@ MAX_LISTED = 60
 def _assumed_seconds(task: TaskPlan, model: Model) -> float:
     """A training step costs about three forward passes."""
     config, images = task.config, task.data.training_images if task.data else 0
-    per_image = 3 * model.fit.dense_flops / ASSUMED_FLOPS_PER_SECOND
+    flops = min(model.fit.dense_flops, 2 * model.fit.flops)  # Masked, or in the kernel.
+    per_image = 3 * flops / ASSUMED_FLOPS_PER_SECOND
     per_image += ASSUMED_STEP_SECONDS / config.train.batch_size
     return config.optim.max_epoch * images * per_image
 

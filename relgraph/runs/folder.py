@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +41,6 @@ def check_writable(out_dir: str) -> None:
         raise InputError(
             f"cannot write to OUT_DIR {out_dir} ({error.strerror}); choose another folder"
         ) from None
-
-
-def _runs_below(path: Path) -> Iterator[Path]:
-    """As deep as a run lies in its `OUT_DIR`."""
-    return (file.parent for depth in range(4) for file in path.glob("*/" * depth + "run.json"))
 
 
 @dataclass(frozen=True)
@@ -104,13 +99,14 @@ class RunFolder:
 
     @classmethod
     def all_below(cls, path: Path) -> list["RunFolder"]:
-        return [cls(folder) for folder in sorted(_runs_below(path))]
+        return [cls(manifest.parent) for manifest in sorted(path.rglob("run.json"))]
 
     @classmethod
     def find(cls, path: str | Path) -> "RunFolder":
         """The run at this path, or the only one below it."""
         path = Path(path).expanduser()
-        found = sorted(islice(_runs_below(path), 2))
+        below = (path.glob("*/" * depth + "run.json") for depth in range(4))
+        found = sorted(manifest.parent for manifest in islice(chain.from_iterable(below), 2))
         if not found:
             raise InputError(f"{path} holds no run; give a folder with a run.json")
         if len(found) > 1:
