@@ -92,6 +92,7 @@ def test_the_command_writes_a_graph_that_trains_and_never_sees_held_out_images(c
     [
         ("RGRAPH.SPARSITY=0.08", "needs from 15 to 119"),
         ("RGRAPH.DIRECTED=true", "unset RGRAPH.DIRECTED"),
+        ("RGRAPH.ENABLED=false", "unset RGRAPH.ENABLED"),
         ("SEARCH.PORTION=0.99", "fewer than TRAIN.BATCH_SIZE"),
         ("OPTIM.BASE_LR=1e9", "the search diverged"),
     ],

@@ -174,6 +174,29 @@ def test_a_weight_that_its_parent_reads_is_counted_or_refused():
         relgraph.match(factory, GRAPH, [32])
 
 
+def test_broadcast_products_side_branches_and_other_arguments_are_counted():
+    class Odd(nn.Module):
+        def __init__(self, widths):
+            super().__init__()
+            self.body, self.side, self.mix = mlp(widths), nn.Linear(10, 7), torch.ones(5, 3)
+
+        def forward(self, x, repeats=1):
+            self.kept = self.side(x)
+            outputs = torch.stack([self.body(x) for _ in range(repeats)])
+            return {"y": self.mix @ torch.einsum("rbc->rcb", outputs) @ torch.ones(1)}
+
+    for example in ((torch.zeros(1, 10), 4), {"x": torch.zeros(1, 10), "repeats": 4}):
+        assert relgraph.match(Odd, None, [32], example=example).flops == 70 + 4 * (1440 + 15 + 5)
+
+
+def test_a_factory_must_give_logits_for_the_classes(registry):
+    relgraph.register_model(
+        "wide", lambda widths: nn.Sequential(nn.Flatten(), nn.Linear(64, 10), *mlp(widths))
+    )
+    with pytest.raises(InputError, match=r"gives \(1, 3\), not logits of shape \(1, 10\)"):
+        fit("digits/mlp", "MODEL.TYPE wide RGRAPH.GROUP_NUM 8")
+
+
 def test_an_operator_that_cannot_be_counted_is_named():
     class Spectrum(nn.Module):
         def forward(self, x):

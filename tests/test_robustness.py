@@ -133,6 +133,10 @@ def test_corrupted_sets_on_disk(cli, runs, layout):
             runs[0], levels[severity - 1]
         )
     assert errors["corrupted_bn_dim_light_3_err"] < 10  # Though folders list the images by class.
+    if layout == "CIFAR-10-C":
+        np.save(root / "dim_light.npy", np.zeros((5 * len(TEST), 8, 8, 1), np.uint8))
+        words = "ROBUSTNESS.ROOT", root, "ROBUSTNESS.SEVERITIES", "1,3"
+        assert "holds another study" in cli("robustness", runs[0], *words).refusal()
 
 
 def test_a_sweep_is_scored_once_and_analysed(cli, runs):
@@ -167,6 +171,7 @@ def test_bad_input_names_its_cause(cli, runs):
         "did you mean blur" in cli("robustness", "runs", "ROBUSTNESS.CORRUPTIONS=blurr").refusal()
     )
     assert "cannot change after training" in cli("robustness", "runs", "OPTIM.BASE_LR=1").refusal()
+    assert "not top1" in cli("robustness", "runs", "ROBUSTNESS.NAME=top1").refusal()
     assert "holds neither" in cli("robustness", "runs", "ROBUSTNESS.ROOT=c").refusal()
     for images, labels, complaint in (
         (np.zeros((50, 8, 8, 1)), np.arange(10), "as bytes"),

@@ -5,7 +5,14 @@ import re
 from itertools import pairwise
 
 from relgraph.config.layers import GENERATOR_KEYS, GRAPH_KEYS, Layer
-from relgraph.config.schema import Config, DistillConfig, GraphConfig, MatchConfig, OptimConfig
+from relgraph.config.schema import (
+    Config,
+    DistillConfig,
+    GraphConfig,
+    MatchConfig,
+    OptimConfig,
+    RobustnessConfig,
+)
 from relgraph.errors import InputError
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
@@ -35,9 +42,7 @@ def check_config(config: Config) -> None:
         raise InputError("TRAIN.VALIDATE needs images to spare; set TRAIN.PORTION, to 0.9 say")
     if config.distill != DistillConfig() and not config.distill.teacher:
         raise InputError("DISTILL.TEMPERATURE and DISTILL.WEIGHT need DISTILL.TEACHER")
-    robustness = config.robustness
-    if not (robustness.severities and re.search(r"[^\W_]", robustness.name)):
-        raise InputError("ROBUSTNESS.NAME and ROBUSTNESS.SEVERITIES must not be empty")
+    _check_robustness(config.robustness)
     if config.train.partial_weights and not config.train.weights:
         raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
 
@@ -61,6 +66,16 @@ def _check_seeds(rgraph: GraphConfig) -> None:
         raise InputError(
             f"seeds run from RGRAPH.SEED_TRAIN_START ({start}) up to, not including, "
             f"RGRAPH.SEED_TRAIN_END ({end}); set the end from {start + 1} to {start + MAX_SEEDS}"
+        )
+
+
+def _check_robustness(robustness: RobustnessConfig) -> None:
+    if not robustness.severities:
+        raise InputError("ROBUSTNESS.SEVERITIES is empty")
+    # Its columns must be no other study's, nor those of the clean errors.
+    if not re.fullmatch(r"(?i)(?!(top1|top5|val|ema)$)[a-z0-9]+", robustness.name):
+        raise InputError(
+            "ROBUSTNESS.NAME must be letters and digits, and not top1, top5, val or ema"
         )
 
 

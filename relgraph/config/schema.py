@@ -276,7 +276,11 @@ class SearchConfig:
 class RobustnessConfig:
     """For `relgraph robustness`."""
 
-    name: str = key("corrupted", "Names the study, and begins its columns.", scientific=False)
+    name: str = key(
+        "corrupted",
+        "Letters and digits that name the study, and begin its columns.",
+        scientific=False,
+    )
     root: str = key(
         "",
         "CIFAR-10-C or ImageNet-C. Empty: the built-in corruptions.",

@@ -1,17 +1,19 @@
 """Corrupted test sets laid out as CIFAR-10-C or ImageNet-C (Hendrycks and Dietterich, 2019)."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
 
-from relgraph.datasets.dataset import Split
-from relgraph.datasets.folders import list_split
+from relgraph.datasets.dataset import Split, evenly_spaced
+from relgraph.datasets.folders import image_files, list_split
 from relgraph.datasets.places import entries, subfolders
 from relgraph.errors import InputError
 
 SEVERITIES = 5
 LABELS = "labels.npy"
 MAX_DEPTH = 3
+SAMPLED_IMAGES = 200
 
 
 def find_corruptions(root: Path) -> dict[str, Path]:
@@ -40,6 +42,20 @@ def find_corruptions(root: Path) -> dict[str, Path]:
             "<corruption>/<severity>/<class>"
         )
     return dict(sorted(found.items()))
+
+
+def fingerprint(paths: list[Path]) -> str:
+    """Tells one corrupted set from another by a sample, wherever it lies."""
+    digest = hashlib.sha256()
+    for path in paths:
+        if path.is_dir():
+            for classes in map(subfolders, subfolders(path)):
+                for file in (file for folder in classes[:2] for file in image_files(folder)[:2]):
+                    digest.update(Path(file).read_bytes())
+        else:
+            digest.update(evenly_spaced(_load(path), SAMPLED_IMAGES).tobytes())
+            digest.update(_load(path.with_name(LABELS)).tobytes())
+    return digest.hexdigest()[:12]
 
 
 def read_corrupted(path: Path, severity: int, classes: tuple[str, ...]) -> Split:

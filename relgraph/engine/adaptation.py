@@ -13,11 +13,15 @@ from relgraph.engine.learner import Learner
 from relgraph.engine.objectives import entropy
 from relgraph.engine.precise_bn import update_norm_statistics
 
-_NORMS = {"bn": (_BatchNorm,), "entropy": (_BatchNorm, nn.LayerNorm, nn.GroupNorm)}
+_NORMS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
 
 def can_adapt(model: nn.Module, method: str) -> bool:
-    return method == "none" or any(isinstance(m, _NORMS[method]) for m in model.modules())
+    if method == "bn":
+        return any(isinstance(m, _BatchNorm) and m.track_running_stats for m in model.modules())
+    return method == "none" or any(
+        isinstance(m, _NORMS) and m.weight is not None for m in model.modules()
+    )
 
 
 def adapted(
@@ -45,9 +49,7 @@ class _NormsOnly(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model.requires_grad_(False)
-        self.norms = [
-            m.requires_grad_() for m in model.modules() if isinstance(m, _NORMS["entropy"])
-        ]
+        self.norms = [m.requires_grad_() for m in model.modules() if isinstance(m, _NORMS)]
 
     def train(self, mode: bool = True) -> Self:
         super().train(False)

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from relgraph.arch.layers import Layer
 from relgraph.errors import InputError
-from relgraph.nn.operators import Operators, count_flops
+from relgraph.nn.operators import Example, Operators, count_flops
 from relgraph.nn.rewiring import Stock, channels_of
 
 _PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
@@ -40,7 +40,7 @@ class _Uses(TorchFunctionMode):
 
 
 def traced_layers(
-    model: nn.Module, example: tuple[Tensor, ...], wired: dict[str, Stock], operators: Operators
+    model: nn.Module, example: Example, wired: dict[str, Stock], operators: Operators
 ) -> tuple[Layer, ...]:
     """The layers to wire, then one for all else. `model` is dense, and `example` one sample."""
     modes = {module: module.training for module in model.modules()}
@@ -51,7 +51,7 @@ def traced_layers(
         )  # It would hide a whole block in one operator.
         flops = count_flops(model.eval(), example, operators)
         with torch.no_grad(), _Uses(wired) as uses:
-            model(*example)
+            model(*example.args, **example.kwargs)
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_attention)
         for module, training in modes.items():

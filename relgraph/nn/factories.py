@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from relgraph.arch.cost import wiring_of
 from relgraph.arch.families import Factory
@@ -15,6 +16,7 @@ from relgraph.arch.spec import ModelSpec
 from relgraph.errors import InputError
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn.counting import traced_layers
+from relgraph.nn.operators import Example
 from relgraph.nn.rewiring import Stock, replace, survey, wired_like
 from relgraph.seeding import keyed_seed
 
@@ -38,13 +40,16 @@ def made(
 
 
 def factory_layers(
-    factory: Factory, model: nn.Module, example: tuple[Tensor, ...], wired: bool
+    factory: Factory, model: nn.Module, example: Example, wired: bool
 ) -> tuple[Layer, ...]:
+    survey(model, None, keep_ends=False)  # It refuses a model that is not dense.
     chosen = _chosen(factory, model) if wired else {}
     try:
         return traced_layers(model, example, chosen, factory.operators)
-    except (RuntimeError, AssertionError) as error:
-        shapes = ", ".join(str(tuple(tensor.shape)) for tensor in example)
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        shapes = ", ".join(str(tuple(x.shape)) for x in tree_leaves(example) if torch.is_tensor(x))
         reason = str(error).partition("\n")[0]
         raise InputError(f"the model cannot be traced on an input of {shapes}: {reason}") from error
 
@@ -92,5 +97,14 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
 
 
 def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
-    example = (torch.zeros(1, *spec.image),)
-    return factory_layers(factory, dense_model(factory, spec), example, spec.wired)
+    model, image = dense_model(factory, spec), torch.zeros(1, *spec.image)
+    layers = factory_layers(factory, model, Example((image,)), spec.wired)
+    with torch.no_grad():
+        logits = model.eval()(image)
+    given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+    if given != (1, spec.classes):
+        raise InputError(
+            f"for one image, {spec.family} gives {given}, not logits of shape (1, {spec.classes}); "
+            "let the factory take `classes`"
+        )
+    return layers

@@ -78,7 +78,18 @@ def evaluate_run(
     batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
     logits, seen = _outputs(model, batches, features)
     files = dataset.test.images.tolist() if dataset.test.on_disk else []
-    return Evaluation(run.classes, torch.from_numpy(dataset.test.labels), logits, seen, files)
+    labels = torch.from_numpy(dataset.test.labels)
+    is_as_trained = (spec, dataset.digest) == (run.fit.data, run.data_digest)
+    if is_as_trained and not (ema or weights or config.test.weights):
+        _hold_against_result(run, Scores.of(score_images(logits, labels).sum(dim=0)))
+    return Evaluation(run.classes, labels, logits, seen, files)
+
+
+def _hold_against_result(run: StoredRun, scores: Scores) -> None:
+    """A run's identity cannot see an edit to the code of a user's own model."""
+    result = run.folder.finished()
+    if result and result.top1_err is not None and abs(result.top1_err - scores.top1_err) > 1:
+        log.warning("the run recorded %.2f%%; has its model's code changed?", result.top1_err)
 
 
 def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...]) -> Config:

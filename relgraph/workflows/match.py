@@ -1,12 +1,14 @@
 """Fits the widths of any `widths -> nn.Module` function to a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from relgraph.arch.cost import Cost, price, too_narrow
 from relgraph.arch.families import Factory, Select
@@ -19,11 +21,9 @@ from relgraph.fitting.search import search
 from relgraph.graphs.graph import GraphLike, as_graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn.factories import factory_layers, made, wire_fresh
-from relgraph.nn.operators import Operators
+from relgraph.nn.operators import Example, Operators
 from relgraph.runs.budget import UNITS, in_words
 from relgraph.runs.fitter import SMALL_ROUNDS
-
-Example = Tensor | tuple[Tensor, ...] | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def match(
     graph: GraphLike | None,
     baseline: Sequence[int] | nn.Module | int | str,
     *,
-    example: Example | None = None,
+    example: Any = None,
     start: Sequence[int] | None = None,
     metric: str = "flops",
     method: str = "stepwise",
@@ -63,7 +63,7 @@ def match(
     """Scale the widths until the factory's model, wired by the graph, costs what `baseline` does.
 
     `baseline` is the widths of a dense model, which are also the `start`; or any dense module, or
-    a number such as "4.1G". `example` is the shape of one input, or tensors for a batch of one.
+    a number such as "4.1G". `example` is the shape of one input, or arguments for a batch of one.
     """
     given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance, "MULTIPLE": multiple}
     metric, method, tolerance, multiple = (_checked(f"MATCH.{k}", v) for k, v in given.items())
@@ -76,7 +76,10 @@ def match(
     start = _checked("RGRAPH.DIM_LIST", start)
     how = Factory(factory, select, keep_ends, operators or {})
     wirings = [] if graph is None else [Wiring(as_graph(graph))]
-    nodes, inputs = wirings[0].graph.nodes if wirings else 0, _inputs(example, made(factory, start))
+    nodes, inputs = (
+        wirings[0].graph.nodes if wirings else 0,
+        _call_for(example, made(factory, start)),
+    )
 
     if isinstance(baseline, nn.Module):
         dense = price(factory_layers(how, baseline, inputs, wired=False))
@@ -135,14 +138,21 @@ def _checked(key: str, value: object) -> Any:
         return KEYS[key].convert(value)
 
 
-def _inputs(example: Example | None, model: nn.Module) -> tuple[Tensor, ...]:
+def _call_for(example: Any, model: nn.Module) -> Example:
     if example is None:
         first = next((m for m in model.modules() if list(m.parameters(recurse=False))), None)
         if not (isinstance(model, nn.Sequential) and isinstance(first, nn.Linear)):
             raise InputError("give the shape of one input, as in example=(3, 224, 224)")
-        example = (first.in_features,)
-    items: list[Any] = [example] if isinstance(example, Tensor) else list(example)
-    tensors = tuple(item for item in items if isinstance(item, Tensor))
-    if tensors and tensors[0].shape[:1] != (1,):
-        raise InputError(f"the example has shape {tuple(tensors[0].shape)}; give a batch of one")
-    return tensors or (torch.zeros(1, *map(int, items)),)
+        example = first.in_features
+    if isinstance(example, Mapping):
+        call = Example((), dict(example))
+    else:
+        items = tuple(example) if isinstance(example, tuple | list) else (example,)
+        is_shape = all(isinstance(item, Integral) for item in items)
+        call = Example((torch.zeros(1, *items),) if is_shape else items)
+    tensors = [leaf for leaf in tree_leaves(call) if isinstance(leaf, Tensor)]
+    if not tensors or tensors[0].shape[:1] != (1,):
+        raise InputError(
+            "the example must be a shape, or arguments with tensors for a batch of one"
+        )
+    return call

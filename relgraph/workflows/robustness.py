@@ -16,7 +16,7 @@ from relgraph.data.augment import Augmentation, Normalize
 from relgraph.data.batches import EvalBatches, TrainBatches
 from relgraph.data.corruptions import STRENGTHS, Corrupted
 from relgraph.data.loading import Loader
-from relgraph.datasets.corrupted import find_corruptions, read_corrupted
+from relgraph.datasets.corrupted import find_corruptions, fingerprint, read_corrupted
 from relgraph.engine.adaptation import adapted, can_adapt
 from relgraph.engine.evaluation import evaluate
 from relgraph.engine.loop import Diverged
@@ -89,7 +89,7 @@ class _Scorer:
     def _protocol(self, method: str) -> dict[str, Any]:
         own = self.own
         protocol = {
-            "ROBUSTNESS.ROOT": own.root and Path(own.root).resolve().name,
+            "ROBUSTNESS.ROOT": own.root and fingerprint([self.files[c] for c in self.corruptions]),
             "ROBUSTNESS.CORRUPTIONS": self.corruptions,
             "ROBUSTNESS.SEVERITIES": self.severities,
             "ROBUSTNESS.ADAPT": method,

@@ -52,6 +52,7 @@ def search(config: Config) -> Graph:
 
 def _checked(config: Config) -> Config:
     unsupported = {
+        "RGRAPH.ENABLED": config.rgraph.enabled is False,
         "RGRAPH.DIRECTED": config.rgraph.directed,
         "RGRAPH.FILE": config.rgraph.file,
         "RGRAPH.CONTROL": config.rgraph.control != "none",
