@@ -23,11 +23,12 @@ import torch
 
 import relgraph
 from relgraph.data.augment import Augmentation, Normalize
-from relgraph.data.batches import TrainBatches
+from relgraph.data.batches import Batch, TrainBatches
 from relgraph.data.pixels import Resident
 from relgraph.datasets.dataset import Normalization
 from relgraph.engine.learner import Learner
 from relgraph.engine.runtime import borrowed_torch, device_name, pick_device, synchronize
+from relgraph.nn.wired import WiredLayer
 
 DENSITIES = (0.125, 0.25, 0.5, 0.75, 1)
 WORKERS = (0, 1, 2, 4)
@@ -54,7 +55,6 @@ CASES = {
         for name, case in {
             "MLP": Case("cifar10/mlp_best", steps=8, turns=15, plain=True),
             "CIFAR CNN": Case("cifar10/cnn", ("TRAIN.BATCH_SIZE", 32), turns=15),
-            "digits MLP": Case("digits/mlp", steps=20, turns=25),
         }.items()
         for density in DENSITIES
     },
@@ -166,6 +166,26 @@ def row(name, case, overrides, workers):
     return f"| {' | '.join(cells)} |"
 
 
+def short_steps(density, overrides):
+    """masked / auto on digits, in one process: steps this short vary by 15% between processes."""
+    fit = relgraph.fit(
+        relgraph.load_config("digits/mlp", [*overrides, "RGRAPH.SPARSITY", str(density)])
+    )
+    config, device = fit.config, pick_device(fit.config.device)
+    learner = Learner(relgraph.build_model(fit).to(device), config.optim, config.train)
+    batch = Batch(torch.randn(64, *fit.data.image).to(device), torch.randint(10, (64,)).to(device))
+    layers = [layer for layer in learner.model.modules() if isinstance(layer, WiredLayer)]
+    seconds = {"masked": [], "auto": []}
+    for _, backend in itertools.product(range(300), seconds):
+        for layer in layers:
+            layer.backend = backend
+        started = time.perf_counter()
+        learner.step(batch, rate=0.01, seed=0)
+        synchronize(device)
+        seconds[backend].append(time.perf_counter() - started)
+    return np.median(np.divide(*seconds.values()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the cases whose names hold this")
@@ -180,6 +200,9 @@ def main():
     print(" Peak MB: plain | masked | auto | dense |\n|---" + "|--:" * 8 + "|")
     for name, case in cases.items():
         print(row(name, case, overrides, workers), flush=True)
+    if arguments.only in "digits":
+        ratios = ", ".join(f"{short_steps(density, overrides):.2f}" for density in DENSITIES)
+        print(f"\nmasked / auto for the digits MLP at the same densities: {ratios}")
 
 
 if __name__ == "__main__":

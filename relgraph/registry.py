@@ -19,6 +19,8 @@ from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
 T = TypeVar("T")
 
 _BUILT_IN = {id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES)}
+# The shipped factories are examples, whose names a user may want.
+_BUILT_IN[id(FAMILIES)] -= {name for name, f in FAMILIES.items() if isinstance(f.plan, Factory)}
 
 
 def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from relgraph.arch.cost import layers_of
 from relgraph.arch.families import FAMILIES
 from relgraph.cli.main import main
 from relgraph.datasets.sources import SOURCES
@@ -69,11 +70,12 @@ def _scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def registry():
     """What a test registers is gone afterwards."""
-    tables = [(table, set(table)) for table in (FAMILIES, SOURCES, GRAPH_TYPES)]
+    tables = [(table, dict(table)) for table in (FAMILIES, SOURCES, GRAPH_TYPES)]
     yield
-    for table, names in tables:
-        for name in set(table) - names:
-            del table[name]
+    for table, before in tables:
+        table.clear()
+        table.update(before)
+    layers_of.cache_clear()
 
 
 @pytest.fixture

@@ -236,8 +236,10 @@ def test_a_registered_factory_is_a_family_like_any(registry, cli):
             nn.Flatten(), inputs, nn.ReLU(), *hidden, nn.Linear(widths[0], classes)
         )
 
-    relgraph.register_model("mine", factory)
-    config = tiny_config({"MODEL.TYPE": "mine", "TENSORBOARD": False, "MATCH.TOLERANCE": 0.05})
+    relgraph.register_model("transformer", factory)  # A shipped example's name is free.
+    config = tiny_config(
+        {"MODEL.TYPE": "transformer", "TENSORBOARD": False, "MATCH.TOLERANCE": 0.05}
+    )
     first, again, other = (
         relgraph.build_model(relgraph.fit(config), seed)[3].live for seed in (1, 1, 2)
     )
