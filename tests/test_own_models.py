@@ -122,17 +122,9 @@ def test_a_match_by_hand():
         assert again.widths == found.widths
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "digits/mlp",
-        "digits/cnn",
-        "digits/resnet",
-        *(pytest.param(f"digits/{n}", marks=pytest.mark.slow) for n in ("vgg", "mobilenet")),
-    ],
-)
+@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet", "vgg", "mobilenet", "efficientnet"])
 def test_match_gives_the_fit_of_a_built_in_family(name):
-    planned = fit(name)
+    planned = fit(f"digits/{name}")
     wired = {layer.name for layer in layers_of(planned.model) if layer.block is not None}
     found = relgraph.match(
         lambda widths: build(
