@@ -1,7 +1,7 @@
 """Chooses how a wired layer multiplies: a fixed rule, so that a run can be repeated.
 
 Times are estimated for a forward and backward pass, in units of one dense multiply-add. The
-constants come from `benchmarks/layers.py`.
+constants are fitted to times of single layers, which `benchmarks/layers.py` holds them against.
 """
 
 import platform

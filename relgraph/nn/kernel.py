@@ -15,7 +15,7 @@ except ImportError:
     _compiled = None
 
 INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compiled else []
-"""The name and float32 lanes of each that runs here, the fastest first. None if not built."""
+"""The name and float32 lanes of each that runs here, the fastest first. Empty if unbuilt."""
 CHOSEN = 0
 """Among them. Tests try the others."""
 

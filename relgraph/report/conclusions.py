@@ -23,10 +23,12 @@ def headline(results: Results) -> str:
     verdicts = [task.best_beats_baseline for task in tasks]
     wins, undecided = verdicts.count(True), verdicts.count(None)
     beyond = "by more than seed noise and the choice among graphs can explain"
+    another_wins = any(task.winners and not task.best_beats_baseline for task in tasks)
+    opening = str.capitalize if another_wins else "No winner: {}".format
     if len(tasks) == 1:
         text = {
             True: f"The best graph beats the dense baseline {beyond}.",
-            False: f"No winner: the best graph does not beat the dense baseline {beyond}.",
+            False: opening(f"the best graph does not beat the dense baseline {beyond}."),
             None: f"No verdict on graphs against the dense baseline: {tasks[0].obstacle}.",
         }[verdicts[0]]
     elif undecided == len(tasks):
@@ -37,12 +39,11 @@ def headline(results: Results) -> str:
         share = f"{wins} of the {len(tasks)}" if wins < len(tasks) else f"all {wins}"
         text = f"In {share} tasks the best graph beats the dense baseline {beyond}."
         if not wins:
-            text = f"No winner: in no task does the best graph beat the dense baseline {beyond}."
+            text = opening(f"in no task does the best graph beat the dense baseline {beyond}.")
         text += f" There is no verdict for {counted(undecided, 'task')}." * bool(undecided)
         if 0 < wins <= max(1, ALPHA * len(tasks)) and len(tasks) - undecided > 2:
             text += " Among so many tasks, that may itself be luck."
-    if any(task.winners and not task.best_beats_baseline for task in tasks):
-        text = text.replace("No winner: the", "The").replace("No winner: in", "In")
+    if another_wins:
         text += " Another graph than the best does beat it; see below."
     if lacking := int((results.runs["status"] != FINISHED).sum()):
         text += f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."

@@ -111,7 +111,8 @@ def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
     if size:
         image = image._replace(height=size, width=size)
     try:
-        model(torch.zeros(1, *image))
+        if image != run.fit.data.image:
+            model(torch.zeros(1, *image))
     except RuntimeError:
         raise InputError(
             f"this {config.model.type} cannot take images of {size} pixels; drop TRAIN.IM_SIZE"

@@ -66,6 +66,7 @@ class _Scorer:
             raise InputError(f"ROBUSTNESS.CORRUPTIONS: {not_one_of(name, known)}")
         self.corruptions = sorted(set(self.own.corruptions or known))
         self.severities = sorted(set(self.own.severities))
+        self.source = self.own.root and fingerprint([self.files[c] for c in self.corruptions])
 
     def studies(self) -> list[Robustness]:
         model = load_model(self.run, "last", ema=False).to(self.device)
@@ -89,7 +90,7 @@ class _Scorer:
     def _protocol(self, method: str) -> dict[str, Any]:
         own = self.own
         protocol = {
-            "ROBUSTNESS.ROOT": own.root and fingerprint([self.files[c] for c in self.corruptions]),
+            "ROBUSTNESS.ROOT": self.source,
             "ROBUSTNESS.CORRUPTIONS": self.corruptions,
             "ROBUSTNESS.SEVERITIES": self.severities,
             "ROBUSTNESS.ADAPT": method,
