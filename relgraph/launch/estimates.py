@@ -6,7 +6,7 @@ from itertools import islice
 from relgraph.launch.plan import Model, Plan, TaskPlan
 from relgraph.runs.describe import aligned, gaps_in_words
 from relgraph.runs.fit import graph_name
-from relgraph.runs.records import Result
+from relgraph.runs.records import read_result
 
 # One core, until a task has finished runs to measure.
 ASSUMED_FLOPS_PER_SECOND = 20e9
@@ -27,7 +27,7 @@ def _assumed_seconds(task: TaskPlan, model: Model) -> float:
 
 def run_seconds(task: TaskPlan) -> tuple[list[float], bool]:
     """The training time of one run of each model, and whether finished runs went into it."""
-    results = ((m, Result.read(f)) for m in task.models for f in m.path.glob("seed*/result.json"))
+    results = ((m, read_result(f)) for m in task.models for f in m.path.glob("seed*/result.json"))
     finished = ((model, result) for model, result in results if result.status == "finished")
     ratios = [
         result.record["total_train_seconds"] / _assumed_seconds(task, model)

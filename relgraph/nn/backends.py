@@ -17,7 +17,6 @@ from relgraph.processor import has_amx, has_bf16
 
 MARGIN = 0.8
 """Another back end must promise at most this share of the masked form's time."""
-CHANNELS_PER_TASK = 48
 
 
 class Shape(NamedTuple):
@@ -75,7 +74,7 @@ def _kernel_time(shape: Shape, work: Work) -> float:
     packing = 70 * (shape.inputs + shape.outputs) * columns
     # Fewer channels than lanes are packed one by one.
     packing += 100 * shape.outputs * columns * (rows * work.pixels < lanes)
-    tasks = shape.nodes * -(-rows // CHANNELS_PER_TASK) if parallel_address() else 1
+    tasks = shape.nodes * -(-rows // kernel.TASK_CHANNELS) if parallel_address() else 1
     return (products + packing) * max(1, torch.get_num_threads() / tasks) + 4e6
 
 

@@ -18,6 +18,7 @@ INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compi
 """The name and float32 lanes of each that runs here, the fastest first. Empty if unbuilt."""
 CHOSEN = 0
 """Among them. Tests try the others."""
+TASK_CHANNELS: int = _compiled.TASK_CHANNELS if _compiled else 0
 
 # Summed over everything, outputs × (inputs ⋆ weights) is linear in each of the three. Its
 # derivative by the first is the layer, and by the others are the layer's gradients. So one

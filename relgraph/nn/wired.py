@@ -89,13 +89,16 @@ class WiredLayer(nn.Module):
     def _empty_stock(self) -> nn.Module:
         raise NotImplementedError
 
-    def _backend_for(self, inputs: Tensor, batch: int, pixels: int) -> str:
+    def backend_for(self, work: backends.Work) -> str:
+        if not self.kernel:  # A linear layer takes each position as an image.
+            work = work._replace(batch=work.batch * work.pixels, pixels=1)
+        return backends.choose(self.backend, self.shape, work)
+
+    def _backend_on(self, inputs: Tensor, batch: int, pixels: int) -> str:
         device = inputs.device.type
         is_cast = device == "cpu" and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if is_cast else inputs.dtype
-        return backends.choose(
-            self.backend, self.shape, backends.Work(batch, pixels, device, dtype)
-        )
+        return self.backend_for(backends.Work(batch, pixels, device, dtype))
 
     def _kernel_product(self, maps: Tensor, window: Window) -> Tensor:
         """In full precision, also under autocast."""
@@ -142,7 +145,7 @@ class WiredLinear(WiredLayer):
     def forward(self, features: Tensor) -> Tensor:
         backend = "masked"
         if not is_traced(features) and features.numel() and features.shape[-1] == self.inputs:
-            backend = self._backend_for(features, features.numel() // self.inputs, 1)
+            backend = self._backend_on(features, features.numel() // self.inputs, 1)
         if backend == "masked":
             return F.linear(features, self.weight, self.bias)
         rows = features.reshape(-1, self.inputs)
@@ -182,7 +185,7 @@ class WiredConv(WiredLayer):
         ):
             height, width = self.window.output_size(*maps.shape[2:])
             if min(height, width) > 0:
-                backend = self._backend_for(maps, len(maps), height * width)
+                backend = self._backend_on(maps, len(maps), height * width)
         if backend == "masked":
             return F.conv2d(maps, self.weight, self.bias, *self.window[1:])
         if backend == "kernel":

@@ -18,7 +18,7 @@ from relgraph.files import replacing, write_text
 from relgraph.graphs.types import reads_file
 from relgraph.runs.fit import Fit
 from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
-from relgraph.runs.records import Result, read_record, write_record
+from relgraph.runs.records import Result, read_record, read_result, write_record
 
 _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
@@ -181,7 +181,7 @@ class RunFolder:
         )
 
     def finished(self) -> Result | None:
-        return Result.read(self.result) if self.result.exists() else None
+        return read_result(self.result) if self.result.exists() else None
 
     def describe(self, run: RunSpec, data: dict[str, Any]) -> None:
         """Write the files that say what the run is."""

@@ -26,14 +26,14 @@ class Result:
     record: dict[str, Any] = field(repr=False)
     """All of `result.json`, which a paused run does not have yet."""
 
-    @classmethod
-    def of(cls, folder: Path, record: dict[str, Any]) -> "Result":
-        status, seed, top1_err, top5_err = (record[name] for name in _RESULT_FIELDS)
-        return cls(folder, status, seed, top1_err, top5_err, record)
 
-    @classmethod
-    def read(cls, path: Path) -> "Result":
-        return cls.of(path.parent, read_record(path, _RESULT_FIELDS))
+def as_result(folder: Path, record: dict[str, Any]) -> Result:
+    status, seed, top1_err, top5_err = (record[name] for name in _RESULT_FIELDS)
+    return Result(folder, status, seed, top1_err, top5_err, record)
+
+
+def read_result(path: Path) -> Result:
+    return as_result(path.parent, read_record(path, _RESULT_FIELDS))
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

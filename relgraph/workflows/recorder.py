@@ -17,14 +17,14 @@ from relgraph.engine.loop import Progress, Sink
 from relgraph.engine.runtime import hardware, versions
 from relgraph.engine.sinks import BestWeights, MetricsFile, TensorBoard
 from relgraph.errors import InputError
-from relgraph.nn.backends import Work, choose, shortfall
+from relgraph.nn.backends import Work, shortfall
 from relgraph.nn.kernel import instruction_set
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.describe import describe_fit, graph_measures
 from relgraph.runs.fit import Fit, fit_record
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, task_name
-from relgraph.runs.records import Result, write_record
+from relgraph.runs.records import Result, as_result, read_result, write_record
 
 
 class Recorder:
@@ -156,7 +156,7 @@ class Recorder:
         }
         if outcome["status"] == "paused":
             self.console.say(f"saved {self._position(progress)}; the same command goes on")
-            return Result.of(self.folder.path, record)
+            return as_result(self.folder.path, record)
         if outcome["status"] == "diverged":
             self.console.say(
                 f"diverged at step {outcome['diverged_step']}; try a lower OPTIM.BASE_LR, "
@@ -164,20 +164,16 @@ class Recorder:
             )
         write_record(self.folder.result, record)
         self.checkpoints.keep_latest(1)
-        return Result.read(self.folder.result)
+        return read_result(self.folder.result)
 
 
 def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
     """The back end on which each wired layer trains."""
     batch, chosen = learner.train.batch_size // ranks // learner.train.accumulate, {}
+    device, dtype = learner.device.type, learner.precision or torch.float32
     modules = dict(learner.model.named_modules())
     for layer in layers_of(fit.model):
         if isinstance(module := modules.get(layer.name), WiredLayer):
-            work = Work(
-                batch, layer.positions, learner.device.type, learner.precision or torch.float32
-            )
-            if not module.kernel:  # A linear layer takes each token as an image.
-                work = work._replace(batch=batch * layer.positions, pixels=1)
-            backend = choose(module.backend, module.shape, work)
+            backend = module.backend_for(Work(batch, layer.positions, device, dtype))
             chosen[layer.name] = f"kernel ({instruction_set()})" if backend == "kernel" else backend
     return chosen

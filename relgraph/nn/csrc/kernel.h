@@ -5,7 +5,8 @@
  * into such vectors, and every node then reaches its inputs through a list of offsets.
  *
  *   module.c   checks the arguments from Python
- *   passes.c   cuts a pass into chunks and tasks, whatever the processor
+ *   layout.c   cuts a pass into chunks and tasks, whatever the processor
+ *   passes.c   runs them
  *   pool.c     shares out the maps of a max pool
  *   loops.h    the inner loops, compiled once for each instruction set and precision
  */
@@ -19,6 +20,8 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 typedef ptrdiff_t Size;
+
+enum { TASK_CHANNELS = 48 }; /* The most that a thread takes of a node at a time. */
 
 /* One product in a node's sum. Offsets count numbers, in the packed source and in the weights. */
 typedef struct {

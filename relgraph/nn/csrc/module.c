@@ -194,5 +194,7 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernel", NULL, -1, 
 
 PyMODINIT_FUNC PyInit__kernel(void) {
     find_instruction_sets();
-    return PyModule_Create(&module);
+    PyObject *made = PyModule_Create(&module);
+    if (made && PyModule_AddIntMacro(made, TASK_CHANNELS) < 0) Py_CLEAR(made);
+    return made;
 }
