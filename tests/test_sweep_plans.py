@@ -202,3 +202,18 @@ def test_status_counts_every_state_and_ranks_by_the_mean(cli):
     assert "0 running, 2 pending" in text
     assert "out of memory" in text
     assert "holds no sweep" in cli("status", "elsewhere").refusal()
+
+
+@pytest.mark.parametrize(
+    ("path", "runs"),
+    [(".", 6), ("runs", 6), ("runs/more", 4), ("runs/digits-mlpnet", 2), ("runs/more/..", 6)],
+)
+def test_status_covers_every_out_dir_below_a_folder(cli, path, runs):
+    for out_dir, seeds in (("runs", "1"), ("runs/more", "1,2")):
+        plan = plan_of("digits/mlp", overrides=f"SWEEP.SEEDS {seeds} OUT_DIR {out_dir}")
+        Path(out_dir, "sweeps").mkdir(parents=True)
+        write_record(Path(out_dir, "sweeps/plan-0.json"), {"tasks": listing(plan)})
+        begun = plan.tasks[0].models[0].folder(1)
+        begun.path.mkdir(parents=True)
+        begun.manifest.touch()
+    assert cli("status", path, "--json").json_lines()[0]["runs"] == runs

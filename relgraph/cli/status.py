@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", metavar="DIR", help="the sweep's OUT_DIR")
+    parser.add_argument("dir", metavar="DIR", help="an OUT_DIR, or a folder above or in it")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 

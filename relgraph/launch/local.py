@@ -123,7 +123,7 @@ class LocalPool:
                         display.run_ended(work)
                     else:
                         queue.append((time.monotonic() + BUSY_WAIT_SECONDS, work))
-                display.tick()
+                display.tick(worker.work for worker in self.workers if worker.work)
             if signals.received:
                 display.say("saving the runs under way; the same command goes on")
                 self._let_save()

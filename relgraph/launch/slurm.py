@@ -146,7 +146,7 @@ class SlurmCluster:
             wake = time.monotonic() + pause
             while time.monotonic() < wake:
                 time.sleep(0.1)
-                display.tick()
+                display.tick(works[0] for works in left.values() if works)
                 if signals.received:
                     return
             pause = min(1.1 * pause, LAST_POLL_SECONDS)

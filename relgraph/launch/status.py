@@ -1,5 +1,7 @@
 """How far the runs in a folder are. The run folders are the only source of truth."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,6 +9,9 @@ from relgraph.errors import InputError
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import state_of
 from relgraph.runs.tasks import SWEEPS, planned_tasks, told_apart
+
+MAX_DEPTH = 5
+"""A run lies three folders below its `OUT_DIR`."""
 
 
 class RunStatus(NamedTuple):
@@ -40,22 +45,41 @@ def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
 
 
 def folder_status(path: Path) -> list[RunStatus]:
-    """All that sweeps planned in an `OUT_DIR`, or in a folder of it, and the other runs there."""
-    above = path.absolute().parent
-    out_dir = above if (above / SWEEPS).is_dir() and not (path / SWEEPS).is_dir() else path
-    runs = listed_runs(out_dir, planned_tasks(out_dir))
-    if out_dir != path:
-        runs = [run for run in runs if run.folder.parts[-3] == path.absolute().name]
-    known = {run.folder.parts[-3:] for run in runs}
-    for folder in (
-        found for depth in range(3) for found in path.absolute().glob("*/" * depth + "seed*")
-    ):
-        if folder.parts[-3:] not in known and RunFolder(folder).manifest.exists():
+    """All that sweeps planned in or below a folder, and the other runs there."""
+    found = list(_runs_and_plans(path, MAX_DEPTH))
+    runs = _of_one_task(path)
+    for out_dir in (folder.parent for folder in found if folder.name == SWEEPS):
+        place = f"{out_dir.relative_to(path).as_posix()}: " * (out_dir != path)
+        listed = listed_runs(out_dir, planned_tasks(out_dir))
+        runs += [run._replace(task=place + run.task) for run in listed] if place else listed
+    known = {run.folder for run in runs}
+    for folder in found:
+        if folder not in known and RunFolder(folder).manifest.exists():
             # Without a plan, nothing says that two models share a recipe.
-            task = "/".join(folder.parts[-3:-1])
+            task, model = folder.absolute().parts[-3:-1]
             runs.append(
-                RunStatus.read(folder, task, folder.parent.name.rpartition("-")[0], "graph")
+                RunStatus.read(folder, f"{task}/{model}", model.rpartition("-")[0], "graph")
             )
     if not runs:
         raise InputError(f"{path} holds no sweep and no run; give an OUT_DIR")
     return runs
+
+
+def _of_one_task(path: Path) -> list[RunStatus]:
+    """What was planned for this folder, if it is a task's in an `OUT_DIR`."""
+    out_dir, name = path.absolute().parent, path.absolute().name
+    return [
+        run._replace(folder=path.joinpath(*run.folder.parts[-2:]))
+        for run in listed_runs(out_dir, planned_tasks(out_dir))
+        if run.folder.parts[-3] == name
+    ]
+
+
+def _runs_and_plans(folder: Path, levels: int) -> Iterator[Path]:
+    """Runs are told by their names and not entered, as there may be millions."""
+    is_run = re.fullmatch(r"seed\d+", folder.name)
+    if is_run or folder.name == SWEEPS:
+        yield folder
+    if levels and not is_run:
+        for below in sorted(folder.glob("[!.]*/")):
+            yield from _runs_and_plans(below, levels - 1)

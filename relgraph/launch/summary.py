@@ -8,9 +8,11 @@ from typing import Any
 
 from relgraph.launch.status import RunStatus
 from relgraph.runs.describe import aligned
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.states import latest_progress
 
 STATES = ("done", "running", "pending", "pruned", "failed", "diverged")
-MAX_LEADERS, MAX_PROBLEMS = 5, 20
+MAX_LEADERS, MAX_LISTED = 5, 20
 
 
 def summarize(runs: list[RunStatus]) -> dict[str, Any]:
@@ -22,6 +24,11 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
     return {
         "runs": len(distinct),
         **{state: counts[state] for state in STATES},
+        "under_way": [
+            {"folder": str(run.folder), "progress": latest_progress(RunFolder(run.folder)).line}
+            for run in distinct
+            if run.state == "running"
+        ],
         "problems": [
             {"folder": str(run.folder), "state": run.state, "error": run.error}
             for run in distinct
@@ -97,7 +104,12 @@ def describe_status(summary: dict[str, Any]) -> str:
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )
-    problems = summary["problems"]
-    lines = ["{state}: {folder}: {error}".format(**p) for p in problems[:MAX_PROBLEMS]]
-    lines += [f"... and {len(problems) - len(lines):,} more"] * (len(problems) > MAX_PROBLEMS)
-    return "\n\n".join([*parts, "\n".join(lines)]).rstrip()
+    parts.append(_lines("running: {folder}: {progress}", summary["under_way"]))
+    parts.append(_lines("{state}: {folder}: {error}", summary["problems"]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _lines(form: str, runs: list[dict[str, str]]) -> str:
+    lines = [form.format(**run) for run in runs[:MAX_LISTED]]
+    lines += [f"... and {len(runs) - MAX_LISTED:,} more"] * (len(runs) > MAX_LISTED)
+    return "\n".join(lines)

@@ -7,7 +7,7 @@ from typing import Any
 
 from relgraph.config.catalog import Entry, read_catalog, warn_of_lost_overrides
 from relgraph.config.shipped import find_catalog
-from relgraph.config.sweep_schema import SweepAxes, SweepConfig
+from relgraph.config.sweep_schema import LaunchConfig, SweepAxes, SweepConfig
 from relgraph.config.sweeps import Task, load_sweep
 from relgraph.errors import InputError
 from relgraph.launch.estimates import describe_cost, describe_models, run_seconds
@@ -40,8 +40,9 @@ def sweep(
         return True
 
     check_writable(tasks[0].config.out_dir)
-    executor = _executor(config, tasks, detach)
+    cluster = _cluster(config.launch, tasks[0].config.out_dir, detach)
     plan = make_plan(tasks, config.sweep, catalogs, dry_run=False)
+    executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
     _announce(plan)
     planned = _record(plan)
     if retry:
@@ -82,11 +83,10 @@ def _catalogs(axes: SweepAxes, tasks: list[Task], overrides: list[Any]) -> list[
     return [entries(task.config.rgraph.message_type) if axes.graphs else None for task in tasks]
 
 
-def _executor(config: SweepConfig, tasks: list[Task], detach: bool) -> LocalPool | SlurmCluster:
-    if config.launch.executor == "slurm":
-        folder = Path(tasks[0].config.out_dir, SWEEPS, "slurm")
-        return SlurmCluster(config.launch, folder, detach=detach)
-    return LocalPool(local_slots(config.launch, [task.config for task in tasks]))
+def _cluster(launch: LaunchConfig, out_dir: str, detach: bool) -> SlurmCluster | None:
+    if launch.executor != "slurm":
+        return None
+    return SlurmCluster(launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
 
 
 def _announce(plan: Plan) -> None:

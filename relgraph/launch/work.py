@@ -10,7 +10,7 @@ from relgraph.errors import InputError
 from relgraph.runs.fit import Fit
 from relgraph.runs.folder import RunBusy, RunFolder
 from relgraph.runs.records import write_record
-from relgraph.runs.states import evaluations_in
+from relgraph.runs.states import evaluations_in, latest_progress
 
 
 class Work(NamedTuple):
@@ -26,6 +26,10 @@ class Work(NamedTuple):
         if self.folder.result.exists():
             return True
         return self.until_epoch is not None and last_epoch(self.folder) >= self.until_epoch
+
+    def share_done(self) -> float:
+        epochs = self.until_epoch or self.fit.given.optim.max_epoch
+        return min(1, latest_progress(self.folder).epochs / epochs)
 
 
 def last_epoch(folder: RunFolder) -> int:
