@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import relgraph
-from tests.helpers import metrics_of, tiny_words
+from tests.helpers import REPOSITORY, metrics_of, tiny_words
 
 
 def test_fit_shows_widths_budget_gap_and_costs(cli):
@@ -85,6 +85,30 @@ def test_fitting_imports_no_torch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "budget" in done.stdout
     assert "torch" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--help",
+        "train --cfg digits/mlp TRAIN.ACCUMULATE 5",
+        "sweep --cfg digits/mlp RGRAPH.DIM_LIST 8,8",
+        "time --cfg digits/mlp MATCH.TARGET 1",
+        "search --cfg digits/search --out g.csv RGRAPH.DIM_LIST 8,8",
+        "eval STORED OPTIM.BASE_LR 1",
+        "robustness STORED ROBUSTNESS.ADAPT all",
+        "predict nowhere STORED/log.txt",
+        "export nowhere --out m.pt2",
+    ],
+)
+def test_help_and_refusals_import_nothing_slow(words):
+    stored = str(REPOSITORY / "tests/stored_runs/v1/finished")
+    command = [sys.executable, "-X", "importtime", "-m", "relgraph"]
+    command += [word.replace("STORED", stored) for word in words.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == (0 if words == "--help" else 2)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"torch", "pandas", "scipy", "sklearn", "matplotlib", "networkx"}
 
 
 def test_every_public_name_resolves():

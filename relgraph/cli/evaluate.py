@@ -5,6 +5,8 @@ import json
 
 from relgraph.cli.options import accept_overrides, accept_run, output_path
 
+DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
+
 
 def define(parser: argparse.ArgumentParser) -> None:
     accept_run(parser)
@@ -20,14 +22,15 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.features and output_path(arguments.features, (".npz",))
 
     from relgraph.runs.describe import aligned
+    from relgraph.runs.stored import open_run, overridden
+
+    stored = open_run(arguments.run_dir)
+    config = overridden(stored.fit.given, arguments.overrides, DATA_KEYS)
+
     from relgraph.workflows.evaluate import evaluate_run
 
     evaluation = evaluate_run(
-        arguments.run_dir,
-        arguments.overrides,
-        weights=arguments.weights,
-        ema=arguments.ema,
-        features=bool(out),
+        stored, config, weights=arguments.weights, ema=arguments.ema, features=bool(out)
     )
     if out:
         evaluation.save(out)

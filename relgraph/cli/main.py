@@ -64,14 +64,18 @@ class _Unrepeated(logging.Filter):
         return is_new
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> Parser:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
         command.define(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    return run(parser, argv or ["--help"])
+    return run(make_parser(), argv or ["--help"])
 
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:

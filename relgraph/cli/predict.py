@@ -19,17 +19,20 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from relgraph.runs.stored import open_run
+
     if arguments.top < 1:
         raise InputError(f"--top must be at least 1, not {arguments.top}")
     files = [file for name in arguments.images for file in _files(Path(name).expanduser())]
+    stored = open_run(arguments.run_dir)
 
     import torch
 
     from relgraph.engine.runtime import pick_device
-    from relgraph.workflows.trained import load_run
+    from relgraph.workflows.trained import load_model
 
     device = pick_device("auto")
-    model = load_run(arguments.run_dir, weights=arguments.weights, ema=arguments.ema).to(device)
+    model = load_model(stored, arguments.weights, arguments.ema).to(device)
     for start in range(0, len(files), BATCH_SIZE):
         batch = files[start : start + BATCH_SIZE]
         with torch.no_grad():

@@ -20,9 +20,14 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from relgraph.runs.stored import finished_runs, open_run, overridden
+
+    finished = finished_runs(Path(arguments.path).expanduser())
+    overridden(open_run(finished[0].path).fit.given, arguments.overrides)
+
     from relgraph.workflows.robustness import score_robustness
 
-    for folder, studies in score_robustness(Path(arguments.path).expanduser(), arguments.overrides):
+    for folder, studies in score_robustness(finished, arguments.overrides):
         if arguments.json:
             columns = {name: error for study in studies for name, error in study.columns().items()}
             print(json.dumps({"folder": str(folder), **columns}), flush=True)

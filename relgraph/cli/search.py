@@ -15,11 +15,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.config.loading import load_config
     from relgraph.files import write_text
+    from relgraph.runs.fitter import Fitter
     from relgraph.runs.folder import check_writable
 
     out = output_path(arguments.out, (".csv",), overwrite=False)
     config = load_config(arguments.cfg, arguments.overrides)
     check_writable(str(out.parent))
+    Fitter(config)
 
     from relgraph.workflows.search import search
 

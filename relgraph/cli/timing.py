@@ -15,15 +15,17 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.config.loading import load_config
+    from relgraph.runs.fitter import fit
 
     config = load_config(arguments.cfg, arguments.overrides)
+    fitted = fit(config)
     trace = output_path(arguments.trace, (".json",)) if arguments.trace else None
 
     from relgraph.engine.runtime import hardware
     from relgraph.runs.describe import aligned
-    from relgraph.workflows.timing import time_config
+    from relgraph.workflows.timing import time_fit
 
-    device, times = time_config(config, trace)
+    device, times = time_fit(fitted, trace)
     machine, batch = hardware(device), config.train.batch_size // max(1, config.num_gpus)
     if arguments.json:
         print(json.dumps({"unit": "ms", "batch_size": batch, **times, "hardware": machine}))

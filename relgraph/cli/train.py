@@ -11,12 +11,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from relgraph.config.checks import check_batch_splits
     from relgraph.config.loading import load_config
     from relgraph.runs.fitter import fit
     from relgraph.runs.folder import check_writable
 
-    # All that can be refused without torch is, since importing it takes seconds.
     config = load_config(arguments.cfg, arguments.overrides)
+    check_batch_splits(config, max(1, config.num_gpus))
     check_writable(config.out_dir)
     fitted = fit(config)
 

@@ -59,6 +59,8 @@ class Key:
         if self.type == tuple[int, ...]:
             return tuple(self._integer(item) for item in _items(value))
         if self.type == tuple[str, ...]:
+            if isinstance(value, str) and plain_name(value) in self.rules.choices:
+                value = [value]  # Or a lone `none` would be an empty list.
             return tuple(self._string(item) for item in _items(value))
         converters: dict[Any, Callable[[str], Any]] = {
             bool: _boolean,

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from relgraph.report.columns import CONTROLS, FINISHED, GRAPH, STATUSES, label
+from relgraph.config.schema import CONTROLS
+from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
 from relgraph.report.families import MAX_GAP
 from relgraph.report.task import Task
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 
 BASELINE, GRAPH = "baseline", "graph"
-CONTROLS = ("shuffle", "mask", "unfitted")
 FINISHED = "finished"
 STATUSES = (FINISHED, "diverged", "pruned", "failed", "unfinished", "no result", "not started")
 """In the order in which one copy of a run is preferred to another."""

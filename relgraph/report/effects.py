@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from relgraph.report.columns import CONTROLS
+from relgraph.config.schema import CONTROLS
 from relgraph.report.results import Results, task_of
 from relgraph.report.stats.noise import ALPHA, seed_noise
 from relgraph.report.stats.regression import Effect, effect, holm

@@ -150,8 +150,8 @@ def _judge(fit: Fit, met: bool, nodes: int) -> None:
         raise InputError(too_narrow_text)
     if fit.method == "tight" and match.method == "stepwise":
         log.warning(
-            "%s: stepwise missed MATCH.TOLERANCE (%g), so the fit went on with tight",
-            *(graph_name(fit), match.tolerance),
+            "%s %s at %s: stepwise missed MATCH.TOLERANCE (%g), so the fit went on with tight",
+            *(graph_name(fit), fit.model.family, in_words(fit.budget.amounts), match.tolerance),
         )
 
 

@@ -1,5 +1,7 @@
 """A run as its folder records it. Opening one needs neither its data nor a new fit."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 from relgraph.arch.cost import layers_of, price
 from relgraph.arch.plan import Shape
 from relgraph.config.loading import load_config
+from relgraph.config.schema import Config
+from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Normalization
 from relgraph.errors import InputError
 from relgraph.graphs.graph import Graph
@@ -17,6 +21,8 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, differences
 from relgraph.runs.records import read_record
 from relgraph.runs.specs import DataSpec, model_spec, starting_spec
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,3 +73,26 @@ def open_run(path: str | Path) -> StoredRun:
         settings["data"],
         data["dtype"] == "uint8",
     )
+
+
+def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...] = ()) -> Config:
+    """The device that trained the run says nothing about this machine."""
+    config = load_config(stored, ["DEVICE", "auto", *overrides])
+    before = flatten(stored)
+    for name, value in flatten(config).items():
+        if value != before[name] and KEYS[name].rules.scientific and name not in allowed:
+            raise InputError(
+                f"{name} cannot change after training; evaluation takes "
+                + ", ".join(("DATA.ROOT", "DEVICE", "TEST.BATCH_SIZE", *allowed))
+            )
+    return config
+
+
+def finished_runs(path: Path) -> list[RunFolder]:
+    folders = RunFolder.all_below(path)
+    finished = [f for f in folders if (result := f.finished()) and result.status == "finished"]
+    if not finished:
+        raise InputError(f"{path} holds no finished run")
+    if len(finished) < len(folders):
+        log.warning("%d run(s) did not finish, and are left out", len(folders) - len(finished))
+    return finished

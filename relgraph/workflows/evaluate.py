@@ -1,7 +1,6 @@
 """Scores a saved run."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -11,9 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
-from relgraph.config.tree import KEYS, flatten
 from relgraph.data.batches import EvalBatches
 from relgraph.data.loading import Loader
 from relgraph.engine.evaluation import Scores, score_images
@@ -22,12 +19,10 @@ from relgraph.errors import InputError
 from relgraph.files import replacing
 from relgraph.runs.reading import read_dataset
 from relgraph.runs.specs import DataSpec
-from relgraph.runs.stored import StoredRun, open_run
+from relgraph.runs.stored import StoredRun
 from relgraph.workflows.trained import load_model
 
 log = logging.getLogger(__name__)
-
-_DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 
 
 @dataclass(frozen=True)
@@ -59,10 +54,9 @@ class Evaluation:
 
 
 def evaluate_run(
-    path: str, overrides: Sequence[str], *, weights: str | None, ema: bool, features: bool
+    run: StoredRun, config: Config, *, weights: str | None, ema: bool, features: bool
 ) -> Evaluation:
-    run = open_run(path)
-    config = overridden(run.fit.given, overrides, _DATA_KEYS)
+    """`config` is the run's, with overrides."""
     device, model = pick_device(config.device), load_model(run, weights or config.test.weights, ema)
     spec = _data_spec(run, config, model)
     model.to(device)
@@ -90,19 +84,6 @@ def _hold_against_result(run: StoredRun, scores: Scores) -> None:
     result = run.folder.finished()
     if result and result.top1_err is not None and abs(result.top1_err - scores.top1_err) > 1:
         log.warning("the run recorded %.2f%%; has its model's code changed?", result.top1_err)
-
-
-def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...]) -> Config:
-    """The device that trained the run says nothing about this machine."""
-    config = load_config(stored, ["DEVICE", "auto", *overrides])
-    before = flatten(stored)
-    for name, value in flatten(config).items():
-        if value != before[name] and KEYS[name].rules.scientific and name not in allowed:
-            raise InputError(
-                f"{name} cannot change after training; evaluation takes "
-                + ", ".join(("DATA.ROOT", "DEVICE", "TEST.BATCH_SIZE", *allowed))
-            )
-    return config
 
 
 @torch.no_grad()

@@ -25,8 +25,7 @@ from relgraph.errors import InputError, located, not_one_of
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.reading import read_dataset
 from relgraph.runs.robustness import Robustness
-from relgraph.runs.stored import StoredRun, open_run
-from relgraph.workflows.evaluate import overridden
+from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.workflows.job import DataCache
 from relgraph.workflows.trained import load_model
 
@@ -36,20 +35,14 @@ CPU = torch.device("cpu")
 
 
 def score_robustness(
-    path: Path, overrides: Sequence[str]
+    finished: Sequence[RunFolder], overrides: Sequence[str]
 ) -> Iterator[tuple[Path, list[Robustness]]]:
-    """Each finished run in or below the path. Scores that a run has already are kept."""
-    folders = RunFolder.all_below(path)
-    finished = [f for f in folders if (result := f.finished()) and result.status == "finished"]
-    if not finished:
-        raise InputError(f"{path} holds no finished run")
-    if len(finished) < len(folders):
-        log.warning("%d run(s) did not finish, and are not scored", len(folders) - len(finished))
+    """Scores that a run has already are kept."""
     cache = DataCache()
     for folder in finished:
         run = open_run(folder.path)
         with located(folder.path), folder.locked():
-            studies = _Scorer(run, overridden(run.fit.given, overrides, ()), cache).studies()
+            studies = _Scorer(run, overridden(run.fit.given, overrides), cache).studies()
         yield folder.path, studies
 
 
@@ -71,7 +64,7 @@ class _Scorer:
     def studies(self) -> list[Robustness]:
         model = load_model(self.run, "last", ema=False).to(self.device)
         studies = {}
-        for method in self.own.adapt or ["none"]:  # A lone `none` reads as an empty list.
+        for method in self.own.adapt or ["none"]:
             if can_adapt(model, method):
                 studies[method] = Robustness.open(
                     self.run.folder, self.own.name, self._protocol(method)

@@ -12,7 +12,6 @@ import torch
 
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.loading import load_config
-from relgraph.config.schema import Config
 from relgraph.data.batches import Batch
 from relgraph.data.loading import Loader
 from relgraph.engine.learner import Learner
@@ -29,11 +28,11 @@ Times = dict[str, float | None]
 TRACED_STEPS = 3
 
 
-def time_config(config: Config, trace: Path | None = None) -> tuple[torch.device, dict[str, Times]]:
+def time_fit(fit: Fit, trace: Path | None = None) -> tuple[torch.device, dict[str, Times]]:
     """Milliseconds for one rank's batch, by model and by phase."""
+    config = fit.given
     ranks, device = max(1, config.num_gpus), pick_device(config.device)
     check_batch_splits(config, ranks)
-    fit = fit_config(config)
     fits = {"model": fit, "dense_twin": _dense_twin(fit)}
     with borrowed_torch(device, config.cudnn.benchmark):
         subjects = {name: _Subject(fit, device, ranks) for name, fit in fits.items()}

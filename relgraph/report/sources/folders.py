@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from relgraph.config.schema import CONTROLS
 from relgraph.errors import InputError
-from relgraph.report.columns import BASELINE, CONTROLS, FINISHED, error_columns
+from relgraph.report.columns import BASELINE, FINISHED, error_columns
 from relgraph.report.sources.batch import Batch
 from relgraph.report.sources.naming import graph_names, task_columns
 from relgraph.report.sources.stored_model import StoredModel

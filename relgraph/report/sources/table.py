@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from relgraph.config.schema import CONTROLS
 from relgraph.errors import InputError, located, nearest, not_one_of
 from relgraph.report import columns
 from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH, error_columns
@@ -94,7 +95,7 @@ def _check_words(table: pd.DataFrame, column: str, known: tuple[str, ...]) -> No
 
 
 def _add_roles(table: pd.DataFrame) -> None:
-    _check_words(table, "role", (BASELINE, GRAPH, *columns.CONTROLS))
+    _check_words(table, "role", (BASELINE, GRAPH, *CONTROLS))
     implied = np.where(table["baseline"], BASELINE, GRAPH) if "baseline" in table else GRAPH
     table["role"] = table["role"].where(table["role"] != "", implied)
     if "baseline" in table:
