@@ -143,10 +143,15 @@ def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[Work]]:
 
 
 def _missing(task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[Work]:
-    """Seed by seed, so that an unfinished sweep has seen every graph."""
+    """Seed by seed, so that an unfinished sweep has seen every graph.
+
+    The last seed's longest runs go first, so that the workers end together.
+    """
     share = (epoch or task.config.optim.max_epoch) / task.config.optim.max_epoch
     seconds = dict(zip((m.path for m in task.models), run_seconds(task)[0], strict=True))
     for seed in task.seeds:
+        if seed == task.seeds[-1] != task.seeds[0]:
+            models = sorted(models, key=lambda model: -seconds[model.path])
         for model in models:
             work = Work(model.fit, seed, model.folder(seed), epoch, share * seconds[model.path])
             if not work.is_done():
