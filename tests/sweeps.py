@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import torch
+
+from relgraph.launch.work import Worker
 from tests.helpers import tiny_words
 from tests.processes import start
 
@@ -34,6 +37,25 @@ def results_in(out_dir):
     }
     names = ("top1_err", "test_loss", "train_loss", "graph", "train_seed", "epoch")
     return {folder: [record[name] for name in names] for folder, record in records.items()}
+
+
+class InProcess:
+    """The pool's job without its processes, for tests of what is run rather than how."""
+
+    def __init__(self, slots):
+        self.worker = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def run(self, works, display):
+        self.worker = self.worker or Worker(torch.get_num_threads())
+        for work in works:
+            self.worker.do(work)
+            display.run_ended(work)
 
 
 TWELVE_BY_TWO = ("--graphs", "ws16_12", "--seeds", 1, 2)

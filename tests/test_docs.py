@@ -7,6 +7,10 @@ from relgraph import analysis
 from tests.helpers import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+OTHER_PAGES = [
+    *sorted(REPOSITORY.glob("analysis/**/README.md")),
+    REPOSITORY / "notebooks/README.md",
+]
 
 
 def test_the_readmes_python_example_runs(capsys):
@@ -33,7 +37,9 @@ def test_every_public_name_is_documented():
     assert [name for name in analysis.__all__ if f"`{name}" not in page] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", PAGES + OTHER_PAGES, ids=lambda page: str(page.relative_to(REPOSITORY))
+)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page

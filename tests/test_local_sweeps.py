@@ -4,15 +4,13 @@ import signal
 from pathlib import Path
 
 import pytest
-import torch
 
 from relgraph import load_config, load_run, train
 from relgraph.launch import sweep as sweep_module
-from relgraph.launch.work import Worker
 from relgraph.workflows import job
 from tests.helpers import assert_same_weights, metrics_of
 from tests.processes import ENVIRONMENT, finish, posix_only, result_of, wait_for
-from tests.sweeps import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
+from tests.sweeps import TWELVE_BY_TWO, InProcess, results_in, start_sweep, sweep_words
 
 
 def count(pattern):
@@ -59,25 +57,6 @@ def test_a_dead_worker_fails_one_run_and_ctrl_c_saves_the_rest_without_orphans(w
     assert any(
         "the same command goes on" in log.read_text() for log in Path("runs").rglob("log.txt")
     )
-
-
-class InProcess:
-    """The pool's job without its processes, for tests of what is run rather than how."""
-
-    def __init__(self, slots):
-        self.worker = None
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def run(self, works, display):
-        self.worker = self.worker or Worker(torch.get_num_threads())
-        for work in works:
-            self.worker.do(work)
-            display.run_ended(work)
 
 
 @pytest.fixture
