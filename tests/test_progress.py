@@ -18,6 +18,7 @@ def test_progress_is_read_from_a_real_log_between_evaluations(cli, monkeypatch):
     pausing = {"OPTIM.MAX_EPOCH": 10, "TRAIN.EVAL_PERIOD": 10, "TRAIN.STOP_AFTER_EPOCHS": 2}
     folder = RunFolder(train(tiny_config(pausing | {"LOG_PERIOD": 1}))[0].folder)
     assert latest_progress(folder).epochs == 2
+    assert "paused: runs" in cli("status", "runs").out
     with folder.locked():
         assert "seed1: epoch  2/10  train loss" in cli("status", "runs").out
     log = folder.log.read_text()

@@ -37,6 +37,6 @@ def test_a_stored_sweep_is_reported_whole(cli, stored_sweep):
 
 def test_a_stored_sweep_goes_on_where_it_was_pruned(cli, stored_sweep):
     output = cli("sweep", "--cfg", "sweep.yaml", *SWEEP.split(), "LAUNCH.WORKERS", 1).out
-    assert "[2/2," in output
+    assert "2 left to train, 2 of them begun" in output
     assert "5 runs: 5 done" in output
     assert sum("resuming after epoch 1" in f.read_text() for f in Path().rglob("log.txt")) == 5

@@ -1,6 +1,7 @@
 """Using a run after training: eval, predict, export, and the formats that must stay readable."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -98,6 +99,7 @@ torch.save(torch.export.load("m.pt2").module()(torch.load("images.pt")), "logits
 def test_an_exported_model_gives_the_same_logits_without_relgraph(cli, run):
     assert cli("export", run.folder, "--ema", "--out", "m.pt2").status == 0
     described = json.loads(Path("m.pt2.json").read_text())
+    assert os.fsencode(Path(torch.__file__).parent) not in Path("m.pt2").read_bytes()
     pixels = torch.tensor(DIGITS.images[:5])
     torch.save((pixels - described["mean"][0]) / described["std"][0], "images.pt")
     finish(start("-c", WITHOUT_RELGRAPH))
@@ -109,6 +111,7 @@ def test_an_exported_model_gives_the_same_logits_without_relgraph(cli, run):
 def test_an_onnx_model_gives_the_same_logits(cli, run):
     onnxruntime = pytest.importorskip("onnxruntime")
     assert cli("export", run.folder, "--out", "m.onnx").status == 0
+    assert os.fsencode(Path(torch.__file__).parent) not in Path("m.onnx").read_bytes()
     session = onnxruntime.InferenceSession("m.onnx", providers=["CPUExecutionProvider"])
     for size in (1, 5):
         images = torch.randn(size, 1, 8, 8)

@@ -84,7 +84,7 @@ def test_a_task_warned_of_its_time_limit_saves_and_requeues_itself(slurm):
     process = start_sweep(*ON_SLURM, **ONE_LONG_RUN)
     wait_for_files("best.pt", 1, process)
     slurm("scancel", "--signal=USR2", *queue(slurm))
-    assert "1 runs: 1 done" in finish(process)
+    assert "1 run: 1 done" in finish(process)
     assert "Requeued job" in next(Path("runs").rglob("*_log.out")).read_text()
     assert_ends_as_a_local_run(requeues=1)
 

@@ -54,7 +54,7 @@ def test_overrides_may_follow_the_list_options(cli):
     words = "--cfg digits/mlp --cfg digits/cnn --budgets 50k 80k MATCH.METRIC params --seeds 4 5"
     words += " OPTIM.MAX_EPOCH=3 --controls mask RGRAPH.P 0.5 --dry-run"
     out = cli("sweep", *words.split()).out
-    assert "24 runs of 12 models in 4 task(s)" in out
+    assert "24 runs of 12 models in 4 tasks" in out
     assert "ws-16-0.25-0.5-1-mask" in out
 
 
@@ -89,7 +89,7 @@ def test_what_cannot_be_fitted_is_skipped_and_duplicates_run_once(cli, write):
     out = cli(
         "sweep", "--cfg", "digits/mlp", "--graphs", write("g.csv", HEADER + rows), "--dry-run"
     ).out
-    assert "2 runs of 2 models in 1 task(s); 2 skipped; 2 duplicate(s) run once" in out
+    assert "2 runs of 2 models in 1 task; 2 skipped; 2 duplicates run once" in out
     assert "g.csv, line 5: a sparsity of 0.01" in out
     assert "too few for 200 nodes" in out
 

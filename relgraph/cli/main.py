@@ -1,7 +1,6 @@
 """Parses the command line, and turns errors into one message and an exit status."""
 
 import argparse
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from relgraph.cli import (
     train,
 )
 from relgraph.errors import InputError, RankFailed
+from relgraph.notes import LOGGER, Notes
 from relgraph.plugins import import_plugins
 from relgraph.version import __version__
 
@@ -52,18 +52,6 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
-class _Unrepeated(logging.Filter):
-    """A sweep meets the same thing for every task, but saying it once is enough."""
-
-    def __init__(self) -> None:
-        self.said: set[str] = set()
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        is_new = record.getMessage() not in self.said
-        self.said.add(record.getMessage())
-        return is_new
-
-
 def make_parser() -> Parser:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
@@ -80,11 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     """Call the function that the parser's defaults name as `run`."""
-    notes = logging.StreamHandler()
-    notes.addFilter(_Unrepeated())
-    notes.setFormatter(logging.Formatter("note: %(message)s"))
-    logger = logging.getLogger("relgraph")
-    logger.addHandler(notes)
+    LOGGER.addHandler(notes := Notes())
     try:
         arguments, words = parser.parse_known_args(argv)
         stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
@@ -103,7 +87,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     finally:
-        logger.removeHandler(notes)
+        LOGGER.removeHandler(notes)
 
 
 def _fail(reason: object, status: int) -> int:

@@ -112,7 +112,8 @@ def _find_header(text: str) -> tuple[str, Row]:
     missing = [column for column in COLUMNS if column not in header.cells]
     if missing and "file" not in header.cells:
         raise InputError(
-            f"there is no column {missing[0]}; a catalogue's header names {', '.join(COLUMNS)}"
+            f"there is no column {missing[0]}; a catalogue's header names {', '.join(COLUMNS)}, "
+            "or file. To sweep the edges of one graph, give its file as RGRAPH.FILE instead"
         )
     if repeated := [column for column in _KNOWN_COLUMNS if header.cells.count(column) > 1]:
         raise InputError(f"line {header.line} names the column {repeated[0]} twice; keep one")

@@ -16,6 +16,7 @@ from relgraph.config.sweep_schema import LaunchConfig
 from relgraph.errors import InputError
 from relgraph.launch.progress import Display
 from relgraph.launch.work import Work, Worker, mark_failed
+from relgraph.notes import LOGGER, Notes, said_so_far
 from relgraph.processor import usable_cores
 from relgraph.workflows.children import bind_to_parent, cause_of_death
 from relgraph.workflows.signals import StopSignals
@@ -85,7 +86,7 @@ class _Process:
         if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(self.slot, theirs))
+            self.process = context.Process(target=_serve, args=(self.slot, theirs, said_so_far()))
             self.process.start()
             theirs.close()
         self.work = work
@@ -154,7 +155,8 @@ class LocalPool:
             process.join()
 
 
-def _serve(slot: Slot, pipe: Connection) -> None:
+def _serve(slot: Slot, pipe: Connection, said: set[str]) -> None:
+    LOGGER.addHandler(Notes(said))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # While idle, it waits for the parent's word.
     bind_to_parent(pipe)
     os.environ["OMP_NUM_THREADS"] = str(slot.threads)

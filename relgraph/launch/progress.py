@@ -23,6 +23,7 @@ class Display:
     def __init__(self, works: Sequence[Work]) -> None:
         self.count, self.ended = len(works), 0
         self.begun = {work.folder: work.share_done() for work in works}
+        self.resumed = sum(map(bool, self.begun.values()))
         self.seconds = sum(self._seconds(work, 1) for work in works)
         self.seconds_ended = 0.0
         self.under_way: dict[RunFolder, float] = {}

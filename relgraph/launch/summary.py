@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from relgraph.errors import counted
 from relgraph.launch.status import RunStatus
 from relgraph.runs.describe import aligned
 from relgraph.runs.folder import RunFolder
@@ -28,6 +29,12 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
             {"folder": str(run.folder), "progress": latest_progress(RunFolder(run.folder)).line}
             for run in distinct
             if run.state == "running"
+        ],
+        "paused": [
+            {"folder": str(run.folder), "progress": progress.line}
+            for run in distinct
+            if run.state == "pending"
+            and (progress := latest_progress(RunFolder(run.folder))).epochs
         ],
         "problems": [
             {"folder": str(run.folder), "state": run.state, "error": run.error}
@@ -98,13 +105,14 @@ def describe_status(summary: dict[str, Any]) -> str:
     counts = (
         f"{summary[s]:,} {s}" for s in STATES if summary[s] or s not in ("pruned", "diverged")
     )
-    parts = [f"{summary['runs']:,} runs: {', '.join(counts)}"]
+    parts = [f"{counted(summary['runs'], 'run')}: {', '.join(counts)}"]
     parts += [f"{task['task']}\n{_table(task['leaders'])}" for task in summary["tasks"]]
     if any(len(task["leaders"]) > 2 for task in summary["tasks"]):
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )
     parts.append(_lines("running: {folder}: {progress}", summary["under_way"]))
+    parts.append(_lines("paused: {folder}: {progress}", summary["paused"]))
     parts.append(_lines("{state}: {folder}: {error}", summary["problems"]))
     return "\n\n".join(filter(None, parts))
 

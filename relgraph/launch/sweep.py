@@ -9,7 +9,7 @@ from relgraph.config.catalog import Entry, read_catalog, warn_of_lost_overrides
 from relgraph.config.shipped import find_catalog
 from relgraph.config.sweep_schema import LaunchConfig, SweepAxes, SweepConfig
 from relgraph.config.sweeps import Task, load_sweep
-from relgraph.errors import InputError
+from relgraph.errors import InputError, counted
 from relgraph.launch.estimates import describe_cost, describe_models, run_seconds
 from relgraph.launch.halving import prune
 from relgraph.launch.local import LocalPool, local_slots
@@ -50,6 +50,8 @@ def sweep(
     with executor:
         for works in _rounds(plan, config.sweep):
             with Display(works) as display:
+                if len(works) < plan.run_count:
+                    display.say(f"{len(works):,} left to train, {display.resumed:,} of them begun")
                 executor.run(works, display)
             if detach:
                 break
@@ -96,9 +98,10 @@ def _announce(plan: Plan) -> None:
         print(f"skipped {reason}")
     models = sum(len(task.models) for task in plan.tasks)
     print(
-        f"{plan.run_count:,} runs of {models:,} models in {len(plan.tasks):,} task(s)"
+        f"{counted(plan.run_count, 'run')} of {counted(models, 'model')} "
+        + f"in {counted(len(plan.tasks), 'task')}"
         + f"; {len(plan.skipped):,} skipped" * bool(plan.skipped)
-        + f"; {plan.duplicates:,} duplicate(s) run once" * bool(plan.duplicates),
+        + f"; {counted(plan.duplicates, 'duplicate')} run once" * bool(plan.duplicates),
         flush=True,
     )
 

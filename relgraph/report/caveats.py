@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from relgraph.config.schema import CONTROLS
+from relgraph.errors import counted
 from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
 from relgraph.report.families import MAX_GAP
 from relgraph.report.task import Task
 
 MAX_EXAMPLES = 3
+FEW_IMAGES = 200
 
 _STATES = {
     "diverged": "diverged",
@@ -19,10 +21,6 @@ _STATES = {
     "no result": "listed without an error",
     "not started": "planned but not started",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * bool(number != 1)}"
 
 
 def caveats(task: Task) -> list[str]:
@@ -83,7 +81,12 @@ def _of_the_models(task: Task) -> Iterator[str]:
     if models.empty:
         return
     if task.baseline is None:
-        yield "No run of a baseline counts, so nothing is compared with a dense model."
+        yield (
+            "No run of a baseline counts. `relgraph sweep` trains one, and so does "
+            "`RGRAPH.ENABLED false`."
+        )
+    if 0 < (images := task.finished["test_images"].fillna(0).max()) < FEW_IMAGES:
+        yield f"There are only {images} test images, so one of them is {100 / images:.1f} points."
     if len(unplaced := task.graphs.index.difference(task.placed.index)):
         yield f"Clustering or path length is unknown for {_examples(unplaced)}."
     matched = models[models["role"] != "unfitted"]

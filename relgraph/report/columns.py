@@ -25,12 +25,13 @@ COLUMNS: dict[str, type] = {
     "epoch": int,
     "top1_err": float,
     "top5_err": float,
+    "test_images": int,
     "generator": str,
     "nodes": int,
     "sparsity": float,
     "p": float,
     "graph_seed": int,
-    "density": float,
+    "live_share": float,
     "clustering": float,
     "path_length": float,
     "first_width": int,
@@ -49,7 +50,7 @@ COLUMNS: dict[str, type] = {
     "folder": str,
 }
 OF_A_TASK = ["dataset", "family", "metric", "budget"]
-PLAIN_MEASURES = ("nodes", "sparsity", "p", "density", "first_width")
+PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
 """What can be plotted against without the graph's edges."""
 
 _LABELS = {

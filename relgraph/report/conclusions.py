@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from relgraph.report.caveats import counted
+from relgraph.errors import counted
 from relgraph.report.columns import FINISHED, label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
 from relgraph.report.families import leaders
@@ -13,7 +13,7 @@ from relgraph.report.task import SWEET_SPOT_LEVEL, Task
 
 _CONTROLS = {
     "shuffle": "shuffled copies",
-    "mask": "random masks of the same density",
+    "mask": "random masks with as many weights",
     "unfitted": "the same graphs at the starting widths",
 }
 
@@ -65,14 +65,15 @@ def verdict(task: Task) -> str:
         text += ", which is more than luck."
     elif facts["best_difference_interval"][0] > 0:
         text += ": it is worse, by more than noise."
+    elif facts["best_difference"] > 0:
+        text += ": it is worse, though noise could explain that."
     else:
         text += ", which noise could explain."
     if is_search and facts["held_out_gain_interval"]:
         gain, (low, high) = facts["held_out_gain"], facts["held_out_gain_interval"]
-        kind, low, high = ("gain", low, high) if gain >= 0 else ("loss", -high, -low)
         text += (
-            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a {kind} of "
-            f"{abs(gain):.2f} points (95% interval {low:.2f} to {high:.2f})."
+            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a gain of "
+            f"{gain:+.2f} points (95% interval {low:+.2f} to {high:+.2f})."
         )
     return text + _other_winners(task)
 

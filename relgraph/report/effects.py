@@ -9,12 +9,12 @@ from relgraph.report.results import Results, task_of
 from relgraph.report.stats.noise import ALPHA, seed_noise
 from relgraph.report.stats.regression import Effect, effect, holm
 
-HELD_FIXED = ("nothing", "first_width", "density")
+HELD_FIXED = ("nothing", "first_width", "live_share")
 ALL_GRAPHS = "all graphs"
 
 
 def effects_table(results: Results, task: str | None = None) -> pd.DataFrame:
-    """Each measure's effect on the graphs' errors: alone, and with width or density held fixed.
+    """Each measure's effect on the graphs' errors: alone, and with width or live share held fixed.
 
     Sparser graphs get wider layers, so a measure may seem to matter only because it goes with
     these. The p-values allow for the whole table.

@@ -73,7 +73,7 @@ def graph_table(results: Results, task: str | None = None) -> pd.DataFrame:
     The intervals hold for all graphs at once. `near_best` marks those that span the sweet spot.
     """
     chosen = task_of(results, task)
-    facts = list(dict.fromkeys([*results.measures, "density", "first_width"]))
+    facts = list(dict.fromkeys([*results.measures, "live_share", "first_width"]))
     graphs = chosen.graphs[["error", "deviation", "seeds"]].join(chosen.differences)
     return graphs.assign(near_best=chosen.near_best).join(chosen.graphs[facts])
 

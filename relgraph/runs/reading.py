@@ -13,6 +13,8 @@ from relgraph.runs.specs import DataSpec, check_classes, data_request, missing_d
 
 log = logging.getLogger(__name__)
 
+MAX_DROPPED_SHARE = 0.2
+
 
 def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
     """Find the data, or download it, and hold it against the config. No image file is decoded."""
@@ -43,6 +45,12 @@ def _check_enough_images(config: Config, dataset: Dataset) -> None:
         raise InputError(
             f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
             f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
+        )
+    if (dropped := len(used) % config.train.batch_size) > MAX_DROPPED_SHARE * len(used):
+        log.warning(
+            "each epoch leaves out %d of the %d training images, which fill no whole batch; "
+            "a lower TRAIN.BATCH_SIZE uses more",
+            *(dropped, len(used)),
         )
     if spare is not None and not len(spare):
         raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")

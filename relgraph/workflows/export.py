@@ -31,6 +31,9 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
         (example,),
         dynamic_shapes=({0: torch.export.Dim("batch")},),
     )
+    for node in program.graph.nodes:  # These hold this machine's paths.
+        for name in ("stack_trace", "from_node"):
+            node.meta.pop(name, None)
     with replacing(out) as file:
         file.write(_as_onnx(program) if is_onnx else _as_pt2(program))
     description = out.with_name(f"{out.name}.json")

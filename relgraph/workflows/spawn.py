@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from relgraph.errors import InputError, RankFailed
+from relgraph.notes import LOGGER, Notes, said_so_far
 from relgraph.plugins import import_plugins
 from relgraph.workflows.children import bind_to_parent, cause_of_death, exit_with_parent
 from relgraph.workflows.ranks import Place
@@ -40,9 +41,8 @@ def run_ranks(work: Work[T], count: int, answer: Ask) -> T:
             for rank in range(count):
                 ours, theirs = context.Pipe()
                 place = Place(rank, count, rank, Path(folder, "store").as_uri())
-                ranks[ours] = context.Process(
-                    target=_rank_main, args=(work, place, threads, theirs), name=f"rank {rank}"
-                )
+                given = work, place, threads, theirs, said_so_far()
+                ranks[ours] = context.Process(target=_rank_main, args=given, name=f"rank {rank}")
                 ranks[ours].start()
                 theirs.close()
             return cast(T, _supervise(ranks, answer, signals))
@@ -91,7 +91,10 @@ def _failure(kind: str, content: Any, process: BaseProcess) -> BaseException:
     return RankFailed(f"{process.name} {cause_of_death(process)}, so all ranks were ended")
 
 
-def _rank_main(work: Work[Any], place: Place, threads: int, pipe: Connection) -> None:
+def _rank_main(
+    work: Work[Any], place: Place, threads: int, pipe: Connection, said: set[str]
+) -> None:
+    LOGGER.addHandler(Notes(said))
     bind_to_parent(pipe)
     torch.set_num_threads(threads)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from relgraph.errors import InputError
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count, natural_order
 
+MAX_NAMED = 16
 SET_DIRECTION = "RGRAPH.DIRECTED (--directed, --undirected)"
 CATALOGUE = "this is a catalogue of graphs, not a graph; give it to --graphs"
 
@@ -33,12 +34,21 @@ class Listing:
 def from_matrix(kind: str, matrix: NDArray[Any], labels: Sequence[str] = ()) -> Listing:
     if matrix.dtype.kind not in "biuf":
         raise InputError(f"the matrix holds {matrix.dtype}, not real numbers")
+    order = sorted(range(len(labels)), key=lambda index: natural_order(labels[index]))
     if labels:
-        order = sorted(range(len(labels)), key=lambda index: natural_order(labels[index]))
         matrix = matrix[np.ix_(order, order)]
     sources, targets = np.nonzero(matrix)
     weights = matrix[sources, targets].astype(float)
-    return Listing(kind, len(matrix), sources, targets, weights, is_matrix=True)
+    notes = _numbering([labels[index] for index in order])
+    return Listing(kind, len(matrix), sources, targets, weights, is_matrix=True, notes=notes)
+
+
+def _numbering(names: list[str]) -> list[str]:
+    """Says which node each name became, unless the names are numbers themselves."""
+    if all(name.isdigit() for name in names):
+        return []
+    shown = names if len(names) <= MAX_NAMED else [*names[: MAX_NAMED - 2], "...", names[-1]]
+    return [f"nodes 0 to {len(names) - 1} are {', '.join(shown)}"]
 
 
 def from_named_edges(
@@ -57,6 +67,7 @@ def from_named_edges(
     names = sorted(seen, key=natural_order)
     numbers = np.argsort([seen[name] for name in names])[np.array(ends, dtype=np.int64)]
     listing = Listing(kind, len(names), numbers[::2], numbers[1::2], np.array(weights, dtype=float))
+    listing.notes += _numbering(names)
     are_ids = all(name.isascii() and name.isdigit() and len(name) < 19 for name in names)
     if are_ids and int(names[-1]) - int(names[0]) >= len(names):
         listing.notes.append("ids that never occur are no nodes")

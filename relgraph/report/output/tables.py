@@ -164,7 +164,7 @@ def best_graphs(results: Results, task: str) -> Iterator[Table]:
             "Minus baseline": _estimate(r["difference"], r["low"], r["high"]),
             "Clustering": _number(r["clustering"], ".3f"),
             "Path length": _number(r["path_length"], ".3f"),
-            "Density": _number(r["density"], ".3f"),
+            "Live share": _number(r["live_share"], ".3f"),
             "First width": _number(r["first_width"], ",.0f"),
         }
         for name, r in graphs[:MAX_GRAPHS].iterrows()
@@ -172,7 +172,7 @@ def best_graphs(results: Results, task: str) -> Iterator[Table]:
     caption = f"The best {len(rows)} of {len(graphs):,} graphs. " * (len(graphs) > len(rows))
     caption += "Means ± the deviation over seeds. The 95% intervals hold for all graphs at once"
     if len(graphs) > 1 and graphs["high"].notna().any():
-        caption += f"; {(graphs['high'] < 0).sum():,} of them lie wholly below the baseline"
+        caption += f", and lie wholly below the baseline for {(graphs['high'] < 0).sum() or 'none'}"
     return _table("graphs", f"{caption}.", rows)
 
 

@@ -107,6 +107,7 @@ class _Reader:
             **model.columns,
             **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
             "robustness": self._robustness(folder),
+            "test_images": result.get("test_images"),
             "train_seconds": result.get("total_train_seconds"),
             "machine": machine.format(**result["hardware"]) if "hardware" in result else "",
         }

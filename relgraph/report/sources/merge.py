@@ -13,7 +13,7 @@ from relgraph.runs.tasks import told_apart
 _SAME_ERROR = 1e-3
 # Tables round differently, and a spreadsheet rounds what it shows.
 _OF_A_MODEL = {"first_width": 0.0, "clustering": 0.011, "path_length": 0.011}
-_OF_A_MODEL |= {"nodes": 0.0, "density": 0.011}
+_OF_A_MODEL |= {"nodes": 0.0, "live_share": 0.011}
 
 
 def merge(batches: list[Batch]) -> Batch:
@@ -48,7 +48,7 @@ def _typed(runs: pd.DataFrame) -> pd.DataFrame:
             runs[name] = runs[name].astype("Int64" if type_of(name) is int else float)
     runs["baseline"] = runs["role"] == BASELINE
     implied = (runs["sparsity"] + 1 / runs["nodes"].astype(float)).mask(runs["baseline"], 1)
-    runs["density"] = runs["density"].fillna(implied.clip(upper=1))
+    runs["live_share"] = runs["live_share"].fillna(implied.clip(upper=1))
     return runs
 
 

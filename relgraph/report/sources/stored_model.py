@@ -75,7 +75,7 @@ def _costs(settings: Settings) -> dict[str, Any]:
 def _graph_columns(graphs: tuple[Graph, ...], config: dict[str, Any]) -> dict[str, Any]:
     """Measures are means over the blocks' graphs. A dense model is the complete graph."""
     if not graphs:
-        return {"density": 1.0, "clustering": 1.0, "path_length": 1.0}
+        return {"live_share": 1.0, "clustering": 1.0, "path_length": 1.0}
     generator, nodes = config["RGRAPH.MESSAGE_TYPE"], graphs[0].nodes
     heeded = GRAPH_TYPES.get(generator, GraphType(keys=ALL_NUMBERS)).keys
     keys = zip(GENERATOR_NUMBERS, ALL_NUMBERS, strict=True)
@@ -83,7 +83,7 @@ def _graph_columns(graphs: tuple[Graph, ...], config: dict[str, Any]) -> dict[st
         "generator": generator,
         **{column: config[f"RGRAPH.{key}"] for column, key in keys if key in heeded},
         "nodes": nodes,
-        "density": statistics.fmean(graph.adjacency.mean() for graph in graphs) + 1 / nodes,
+        "live_share": statistics.fmean(graph.adjacency.mean() for graph in graphs) + 1 / nodes,
         "clustering": statistics.fmean(map(clustering, graphs)),
         "path_length": statistics.fmean(map(path_length, graphs)),
     }

@@ -1,0 +1,34 @@
+"""A newcomer's own graph on a small folder of images: what is said along the way."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from relgraph import analysis
+from relgraph.report.caveats import caveats
+from relgraph.report.results import task_of
+from tests.processes import finish, start
+
+OWN = (
+    "--cfg digits/mlp TRAIN.DATASET folder DATA.ROOT photos RGRAPH.FILE mine.csv OPTIM.MAX_EPOCH 1 "
+    "TRAIN.BATCH_SIZE 24 LAUNCH.WORKERS 1 TENSORBOARD false"
+)
+
+
+@pytest.fixture(autouse=True)
+def _own_files(write):
+    write("mine.csv", "source,target\nV10,V2\nV2,LGN\nLGN,MT\nMT,V10\n")
+    for number, image in enumerate(np.random.default_rng(0).integers(256, size=(40, 4, 4, 3))):
+        Image.fromarray(image.astype("u1")).save(write(f"photos/{number % 2}/{number}.png", b""))
+
+
+def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
+    output = finish(start("-m", "relgraph", "sweep", *OWN.split()))
+    for note in ("0 to 3 are LGN, MT, V2, V10", "4 of its 40 images", "leaves out 12 of the 36"):
+        assert output.count(note) == 1, output
+    task = task_of(analysis.read_results("runs"), None)
+    assert "There are only 4 test images, so one of them is 25.0 points." in caveats(task)
+
+
+def test_a_graph_given_as_a_catalogue_gets_the_remedy(cli):
+    assert "as RGRAPH.FILE" in cli("sweep", "--cfg", "digits/mlp", "--graphs", "mine.csv").refusal()
