@@ -12,8 +12,8 @@ from relgraph.config.catalog import read_catalog
 from relgraph.config.shipped import find_catalog, shipped_configs
 from relgraph.config.sweep_schema import LaunchConfig
 from relgraph.config.sweeps import load_sweep
-from relgraph.launch import local
 from relgraph.launch.plan import listing, make_plan
+from relgraph.launch.slots import local_slots
 from relgraph.nn.audit import measure_cost
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
@@ -167,13 +167,11 @@ class TestControls:
 )
 def test_the_pool_is_sized_from_cores_or_gpus(monkeypatch, gpus, launch, overrides, slots):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(local, "usable_cores", lambda: 16)
+    monkeypatch.setattr("relgraph.launch.slots.usable_cores", lambda: 16)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    assert (
-        local.local_slots(LaunchConfig(**launch), [load_config("digits/mlp", overrides)]) == slots
-    )
+    assert local_slots(LaunchConfig(**launch), [load_config("digits/mlp", overrides)]) == slots
 
 
 def test_status_counts_every_state_and_ranks_by_the_mean(cli):

@@ -13,6 +13,7 @@ from typing import Any, Self
 from relgraph.config.sweep_schema import LaunchConfig
 from relgraph.errors import InputError
 from relgraph.launch.progress import Display
+from relgraph.launch.slots import MAX_GPU_THREADS
 from relgraph.launch.work import Work, mark_failed
 from relgraph.runs.records import read_record, write_record
 from relgraph.workflows.signals import StopSignals
@@ -20,7 +21,6 @@ from relgraph.workflows.signals import StopSignals
 COMMAND_TIMEOUT_SECONDS = 60
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.5, 30
 PACKED_SECONDS, MAX_PACKED_RUNS = 15 * 60, 200
-GPU_THREADS = 8
 DEFAULT_PARALLEL_TASKS = 256
 
 
@@ -123,7 +123,7 @@ class SlurmCluster:
         has_gpus = device.startswith("cuda") or (
             device == "auto" and "gpu" in _ask("sinfo", "--noheader", "--format=%G", *partition)
         )
-        threads = launch.threads or (GPU_THREADS if has_gpus else 1)
+        threads = launch.threads or (MAX_GPU_THREADS if has_gpus else 1)
         resources = {
             "job_name": "relgraph",
             "partition": launch.partition or None,

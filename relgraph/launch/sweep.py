@@ -12,9 +12,10 @@ from relgraph.config.sweeps import Task, load_sweep
 from relgraph.errors import InputError, counted
 from relgraph.launch.estimates import describe_cost, describe_models, run_seconds
 from relgraph.launch.halving import prune
-from relgraph.launch.local import LocalPool, local_slots
+from relgraph.launch.local import LocalPool
 from relgraph.launch.plan import Model, Plan, TaskPlan, listing, make_plan
 from relgraph.launch.progress import Display
+from relgraph.launch.slots import local_slots
 from relgraph.launch.slurm import SlurmCluster
 from relgraph.launch.status import listed_runs
 from relgraph.launch.summary import describe_status, summarize
