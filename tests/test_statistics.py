@@ -12,8 +12,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from relgraph import InputError, analysis
-from relgraph.report.conclusions import headline, verdict
-from relgraph.report.results import tasks_of
+from relgraph.report.conclusions import findings, headline, verdict
+from relgraph.report.results import task_of, tasks_of
 from relgraph.report.stats.noise import seed_noise, seeds_needed, spread_between
 from relgraph.report.stats.regression import effect, holm
 from relgraph.report.stats.selection import dunnett_critical, held_out
@@ -230,6 +230,9 @@ def test_graphs_against_their_controls():
     assert (table.loc["shuffle", "low"] * table.loc["shuffle", "high"] < 0).all()
     assert table.loc[("mask", "all graphs"), "difference"] == pytest.approx(-1, abs=0.1)
     assert len(analysis.graph_table(results)) == 6
+    masks, shuffles = findings(results, task_of(results, None))[-2:]
+    assert masks.endswith("clearly better: 6; clearly worse: 0.")
+    assert shuffles.endswith("which noise could explain.")
 
 
 def test_larger_samples_find_the_sweet_spot_better():

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from relgraph.errors import counted
 from relgraph.report.columns import FINISHED, label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
@@ -146,8 +148,16 @@ def _controls(results: Results, task: Task) -> Iterator[str]:
             judgement = "which is more than noise"
         yield (
             f"Against {_CONTROLS[control]}, {subject} is {abs(row['difference']):.2f} points "
-            f"{side}, {judgement}."
+            f"{side}, {judgement}.{_single_graphs(rows[1:])}"
         )
+
+
+def _single_graphs(rows: pd.DataFrame) -> str:
+    """An average over few graphs can hide clear differences."""
+    better, worse = (rows["high"] < 0).sum(), (rows["low"] > 0).sum()
+    if not better + worse:
+        return ""
+    return f" Of the {len(rows):,} graphs, clearly better: {better:,}; clearly worse: {worse:,}."
 
 
 def family_conclusions(results: Results) -> Iterator[str]:

@@ -38,7 +38,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
         mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
     figure.colorbar(mesh, label=f"mean {error_label(results.error)}")
     if len(graphs) <= style.MANY_MARKS:
-        axes.scatter(x, y, 11, "white", edgecolors="black", linewidths=0.5, label="a graph")
+        axes.scatter(x, y, 11, "white", edgecolors="black", lw=0.5, zorder=3, label="a graph")
     if chosen.best is not None and chosen.best.name == graphs.index[0]:
         star: style.Look = {"marker": "*", "edgecolors": "black", "linewidths": 0.7, "zorder": 4}
         axes.scatter(x[0], y[0], 130, "white", label="best", **star)
