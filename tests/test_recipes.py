@@ -120,6 +120,18 @@ def test_a_gpu_learns_and_resumes_in_mixed_precision(gpu, precision):
     assert max(result.top1_err, result.record["ema_top1_err"]) < 5
 
 
+@pytest.mark.parametrize("wired", [False, True])
+def test_channels_last_is_ignored_where_torch_would_corrupt_the_heap(caplog, wired):
+    narrow = "RGRAPH.DIM_FIRST 6 RGRAPH.DIM_LIST 6,10,21 RGRAPH.GROUP_NUM 4 RGRAPH.SPARSITY 0.5"
+    settings = f"{narrow} RGRAPH.ENABLED {wired} TRAIN.AUTO_MATCH no OPTIM.MAX_EPOCH 1 DEVICE cpu"
+    plain, asked = (
+        train(load_config("digits/resnet", f"{settings} TRAIN.CHANNELS_LAST {on} OUT_DIR {on}"))[0]
+        for on in (False, True)
+    )
+    assert asked.record["test_loss"] == plain.record["test_loss"]
+    assert "corrupts memory with it in stage2.block1.sum.shortcut.layer" in caplog.text
+
+
 def test_channels_last_changes_only_the_rounding_and_is_noted_on_resuming():
     settings = "DEVICE cpu OPTIM.MAX_EPOCH 2 TRAIN.BATCH_SIZE 700 OPTIM.BASE_LR 0.01"
     train(load_config("digits/cnn", f"{settings} TRAIN.STOP_AFTER_EPOCHS 1"))

@@ -15,6 +15,7 @@ from relgraph.engine.objectives import CrossEntropy, Forward, Objective
 from relgraph.engine.optimizers import make_optimizer, restore_optimizer
 from relgraph.engine.runtime import reduced_precision, seed_torch
 from relgraph.engine.world import ALONE, World
+from relgraph.nn.memory_format import allows_channels_last
 
 
 class Learner:
@@ -30,7 +31,8 @@ class Learner:
         self.model, self.optim, self.train = model, optim, train
         self.objective = objective or CrossEntropy(train.label_smoothing)
         self.device = next(model.parameters()).device
-        if train.channels_last:
+        self.channels_last = train.channels_last and allows_channels_last(model, self.device)
+        if self.channels_last:
             model.to(memory_format=torch.channels_last)
         self.ema = MovingAverage(model, optim.ema_decay) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
@@ -64,7 +66,7 @@ class Learner:
         return loss
 
     def loss(self, batch: Batch) -> Tensor:
-        if self.train.channels_last:
+        if self.channels_last:
             batch = batch._replace(images=batch.images.to(memory_format=torch.channels_last))
         with torch.autocast(self.device.type, self.precision) if self.precision else nullcontext():
             return self.objective(self._forward, batch)

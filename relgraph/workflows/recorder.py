@@ -113,8 +113,10 @@ class Recorder:
 
     def _environment(self) -> dict[str, Any]:
         """What can change a result's rounding, or its batch-norm groups, but not its identity."""
-        train = self.config.train
-        kernels = {"channels_last": train.channels_last, "compile": train.compile}
+        kernels = {
+            "channels_last": self.learner.channels_last,
+            "compile": self.config.train.compile,
+        }
         return {**self.hardware, **kernels, "backends": self._backends_in_words(), **versions()}
 
     @staticmethod
