@@ -24,7 +24,8 @@ def _own_files(write):
 
 def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
     output = finish(start("-m", "relgraph", "sweep", *OWN.split()))
-    for note in ("0 to 3 are LGN, MT, V2, V10", "4 of its 40 images", "leaves out 12 of the 36"):
+    order = "nodes 0 to 3 are 'LGN', 'MT', 'V2', 'V10'"
+    for note in (order, "4 of its 40 images", "leaves out 12 of the 36"):
         assert output.count(note) == 1, output
     task = task_of(analysis.read_results("runs"), None)
     assert "There are only 4 test images, so one of them is 25.0 points." in caveats(task)

@@ -47,7 +47,9 @@ def _numbering(names: list[str]) -> list[str]:
     """Says which node each name became, unless the names are numbers themselves."""
     if all(name.isdigit() for name in names):
         return []
-    shown = names if len(names) <= MAX_NAMED else [*names[: MAX_NAMED - 2], "...", names[-1]]
+    shown = list(map(repr, names))
+    if len(shown) > MAX_NAMED:
+        shown[MAX_NAMED - 2 : -1] = ["..."]
     return [f"nodes 0 to {len(names) - 1} are {', '.join(shown)}"]
 
 
