@@ -267,3 +267,9 @@ def test_a_run_on_a_networkx_graph_can_be_repeated_from_its_config():
 def test_names_that_may_be_one_are_pointed_out(write, caplog):
     assert read_graph(write("g", "source,target\nV1,V2\nv1,V4")).nodes == 4
     assert "'V1' and 'v1' are taken as different nodes" in caplog.text
+
+
+@pytest.mark.parametrize("header", ["target,weight", "Strength,neuron"])
+def test_a_column_of_weights_never_stands_in_for_a_missing_end(write, header):
+    with pytest.raises(InputError, match="which two columns hold the nodes"):
+        read_graph(write("g.csv", f"{header}\n10,1\n20,2\n30,3\n40,5\n"))

@@ -74,7 +74,8 @@ def choose_columns(header: list[str], body: list[Row], *, trust_order: bool) -> 
         names = [column_name(cell) for cell in header] if width > 2 else []
         other = [i for i, name in enumerate(names) if re.fullmatch(f"{_NO_WEIGHT}|{WEIGHT}", name)]
         ends = [column for column in range(width) if column not in other]
-        if len(ends) < 2:
+        is_weight_an_end = any(re.fullmatch(WEIGHT, column_name(c)) and c != "w" for c in header)
+        if len(ends) < 2 or (width == 2 and is_weight_an_end):
             raise InputError(f"cannot tell which two columns hold the nodes; {NAME_THE_COLUMNS}")
         columns = Columns(ends[0], ends[1], _find(header, WEIGHT) if width > 2 else None)
         if len(ends) > 2 and not trust_order:
