@@ -1,5 +1,6 @@
 import re
 
+import pandas as pd
 import pytest
 
 import relgraph
@@ -28,6 +29,16 @@ def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
     assert cli("fit", "--cfg", "cifar10/mlp_best").out in (
         REPOSITORY / "docs/fitting.md"
     ).read_text("utf-8")
+
+
+@pytest.mark.parametrize("study", ["headline", "families"])
+def test_a_studys_table_is_that_of_its_results(study):
+    folder = REPOSITORY / "analysis/cifar10"
+    errors = pd.read_csv(folder / study / "results.csv").groupby(["task", "graph"])["top1_err"]
+    for _, seeds in errors:
+        assert f"{seeds.mean():.2f} ± {seeds.std():.2f}" in (folder / "README.md").read_text(
+            "utf-8"
+        )
 
 
 def test_every_public_name_is_documented():

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     out = output_path(arguments.out, (".csv",), overwrite=False)
     config = load_config(arguments.cfg, arguments.overrides)
     check_writable(str(out.parent))
-    Fitter(config)
+    Fitter(config)  # Refuses an impossible model or budget.
 
     from relgraph.workflows.search import search
 
