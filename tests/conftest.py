@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from relgraph.arch.cost import layers_of
@@ -20,6 +21,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+# Compiled kernels outlast each test's empty home.
+os.environ.setdefault("TRITON_HOME", str(Path.home()))
 
 
 LONGEST = (
@@ -58,6 +63,13 @@ def gpu(request):
         stop = pytest.fail if request.config.getoption("--require-gpu") else pytest.skip
         stop("torch finds no CUDA or MPS device")
     return device
+
+
+@pytest.fixture
+def cuda(gpu):
+    if gpu.type != "cuda":
+        pytest.skip("needs CUDA")
+    return gpu
 
 
 @pytest.fixture(autouse=True)

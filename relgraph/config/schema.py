@@ -18,7 +18,7 @@ from relgraph.graphs.types import GRAPH_TYPES
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15
 MAX_SEED = 2**32 - 1
-BACKENDS = ("auto", "kernel", "gather", "masked")
+BACKENDS = ("auto", "kernel", "triton", "gather", "masked")
 CONTROLS = ("mask", "shuffle", "unfitted")
 
 
@@ -190,6 +190,11 @@ class TrainConfig:
     )
     channels_last: bool = key(False, "Keep feature maps channels-last.", scientific=False)
     compile: bool = key(False, "Train through `torch.compile`.", scientific=False)
+    cuda_graphs: bool = key(False, "Replay each step as one CUDA graph.", scientific=False)
+    tf32: bool | None = key(
+        None, "Use TF32 for fp32 products on CUDA. `auto` is torch's choice: in convolutions only."
+    )
+    deterministic: bool = key(False, "Use deterministic algorithms only.", scientific=False)
     weights: str = key("", "Start from the weights of this run folder or file.", path="file")
     partial_weights: bool = key(False, "Skip those of them that do not fit, such as the head.")
     stop_after_epochs: int = key(

@@ -31,10 +31,11 @@ class SweepAxes:
 class LaunchConfig:
     executor: str = key("local", "Where runs train.", choices=("local", "slurm"))
     workers: int = key(
-        0, "The most runs, or Slurm tasks, at once. 0: all cores or GPUs; 256 tasks."
+        0, "The most workers, or Slurm tasks, at once. 0: all cores or GPUs; 256 tasks."
     )
     threads: int = key(0, "Cores for each rank. 0: one, or with a GPU up to 8.", high=4096)
-    runs_per_gpu: int = key(1, "Local: runs that share a GPU.", low=1, high=256)
+    runs_per_gpu: int = key(1, "Local: workers that share a GPU.", low=1, high=256)
+    streams: int = key(1, "Local: runs that a worker trains at once.", low=1, high=16)
     partition: str = key("", "Slurm: the partition.")
     time_limit: int = key(240, "Slurm: minutes after which a task is requeued.", low=3)
     mem_per_gpu: int = key(0, "Slurm: gigabytes for each rank. 0 is the cluster's default.")

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import torch
 
-from relgraph.nn import kernel
+from relgraph.nn import kernel, tiled
 from relgraph.nn.gathered import Padding
+from relgraph.nn.tf32 import has_tf32
 from relgraph.nn.threads import parallel_address
+from relgraph.nn.tracing import run_while_compiling
 from relgraph.processor import has_amx, has_bf16
 
 MARGIN = 0.8
@@ -40,6 +42,8 @@ class Work(NamedTuple):
 def choose(asked: str, shape: Shape, work: Work) -> str:
     """The kernel runs on CPUs only, and only where it was built; `gather` stands in for it."""
     has_kernel = work.device == "cpu" and bool(kernel.INSTRUCTION_SETS)
+    if asked == "triton":
+        return asked if _has_triton(work.device) and work.dtype != torch.float64 else "masked"
     if asked != "auto":
         return "gather" if asked == "kernel" and not has_kernel else asked
     if work.device != "cpu" or shape.connections == shape.inputs * shape.outputs:
@@ -57,7 +61,16 @@ def shortfall(asked: str, device: str) -> str | None:
         )
     if device != "cpu" and asked == "kernel":
         return f"the kernel runs on CPUs only, so wired layers use gather on {device}"
+    if asked == "triton" and not _has_triton(device):
+        return "Triton needs its package, and a CUDA GPU from Ampere on, so wired layers are masked"
     return None
+
+
+@run_while_compiling
+def _has_triton(device: str) -> bool:
+    if not tiled.IS_INSTALLED or device != "cuda":
+        return tiled.IS_INSTALLED and tiled.IS_INTERPRETED and device == "cpu"
+    return has_tf32()
 
 
 def _masked_time(shape: Shape, work: Work) -> float:

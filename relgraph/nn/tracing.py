@@ -1,7 +1,12 @@
-"""Tells when only stock operators will do."""
+"""Tells when only stock operators will do, and keeps work out of a compiler's graph."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -13,3 +18,9 @@ def is_traced(tensor: Tensor) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def run_while_compiling(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from torch import Tensor, nn
 
 from relgraph.errors import InputError
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn import backends, gathered, kernel
+from relgraph.nn import backends, gathered, kernel, tiled
 from relgraph.nn.layout import Blocks, Window, places_of, scattered
-from relgraph.nn.tracing import is_traced
+from relgraph.nn.tiles import tiles_of
+from relgraph.nn.tracing import is_traced, run_while_compiling
 
 
 class WiredLayer(nn.Module):
@@ -74,7 +74,7 @@ class WiredLayer(nn.Module):
         elif self.connections is not None:
             dense = scattered(self.live, self.connections, self.dense_size, 1)
         else:
-            (places,) = self._cached("masked", self._mask_indices)
+            (places,) = self._indices_for("masked")
             dense = scattered(self.live, places, self.outputs, self.inputs)
         return dense.reshape(self.outputs, self.inputs, *self.kernel)
 
@@ -95,10 +95,8 @@ class WiredLayer(nn.Module):
         return backends.choose(self.backend, self.shape, work)
 
     def _backend_on(self, inputs: Tensor, batch: int, pixels: int) -> str:
-        device = inputs.device.type
-        is_cast = device == "cpu" and torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if is_cast else inputs.dtype
-        return self.backend_for(backends.Work(batch, pixels, device, dtype))
+        work = backends.Work(batch, pixels, inputs.device.type, _product_type(inputs))
+        return self.backend_for(work)
 
     def _kernel_product(self, maps: Tensor, window: Window) -> Tensor:
         """In full precision, also under autocast."""
@@ -108,27 +106,27 @@ class WiredLayer(nn.Module):
         )
         return result.to(self.live.dtype)
 
-    def _mask_indices(self) -> tuple[Tensor, ...]:
-        mask = self.blocks.per_output(self.blocks.reads(self.inputs), self.outputs)
-        return (places_of(mask, len(self.live)),)
-
-    def _gather_indices(self) -> gathered.Indices:
-        sizes = self.inputs, self.outputs, len(self.live)
-        made = self._cached(
-            "gather", lambda: gathered.Indices.of(self.blocks, self.shape.padding, *sizes)
-        )
-        return gathered.Indices(*made)
-
-    def _cached(self, backend: str, make: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    def _indices_for(self, backend: str) -> tuple[Tensor, ...]:
         """Indices can outweigh the weights, so only a back end that needs them makes them."""
-        device = self.live.device
-        if backend in self._indices and self._indices[backend][0].device == device:
-            return self._indices[backend]
-        if torch.compiler.is_compiling() or is_traced(self.live):
-            return tuple(indices.to(device) for indices in make())
-        with torch.inference_mode(False):
-            self._indices[backend] = tuple(indices.to(device) for indices in make())
-        return self._indices[backend]
+        if not is_traced(self.live):
+            _keep_indices(self, backend)
+        return self._indices[backend] if self._has_indices(backend) else self._new_indices(backend)
+
+    def _has_indices(self, backend: str) -> bool:
+        return backend in self._indices and self._indices[backend][0].device == self.live.device
+
+    def _new_indices(self, backend: str) -> tuple[Tensor, ...]:
+        blocks, sizes = self.blocks, (self.inputs, self.outputs)
+        made: list[Tensor] = []
+        if backend == "masked":
+            mask = blocks.per_output(blocks.reads(self.inputs), self.outputs)
+            made += [places_of(mask, len(self.live))]
+        elif backend == "gather":
+            made += gathered.Indices.of(blocks, self.shape.padding, *sizes, len(self.live))
+        else:
+            forth, back = tiles_of(blocks, *sizes, tiled.tile_rows(self.shape.taps))
+            made += [*forth, *back]
+        return tuple(indices.to(self.live.device) for indices in made)
 
     def extra_repr(self) -> str:
         share = self.live.numel() / self.dense_size
@@ -151,10 +149,14 @@ class WiredLinear(WiredLayer):
         rows = features.reshape(-1, self.inputs)
         if backend == "kernel":
             result = self._kernel_product(rows[:, :, None, None], Window())
+        elif backend == "triton":
+            tiles = self._indices_for(backend)
+            result = tiled.linear(rows.to(_product_type(rows)), self.live, tiles, self.outputs)
         else:
-            result = gathered.linear(rows, self.live, self._gather_indices(), self.shape.padding)
+            indices = gathered.Indices(*self._indices_for(backend))
+            result = gathered.linear(rows, self.live, indices, self.shape.padding)
         result = result.view(*features.shape[:-1], self.outputs)
-        return result if self.bias is None else result + self.bias
+        return result if self.bias is None else result + self.bias.to(result.dtype)
 
     def _empty_stock(self) -> nn.Linear:
         return nn.Linear(self.inputs, self.outputs)
@@ -190,10 +192,13 @@ class WiredConv(WiredLayer):
             return F.conv2d(maps, self.weight, self.bias, *self.window[1:])
         if backend == "kernel":
             result = self._kernel_product(maps, self.window)
+        elif backend == "triton":
+            maps, tiles = maps.to(_product_type(maps)), self._indices_for(backend)
+            result = tiled.convolve(maps, self.live, tiles, self.outputs, self.window)
         else:
-            indices = self._gather_indices()
+            indices = gathered.Indices(*self._indices_for(backend))
             result = gathered.convolve(maps, self.live, indices, self.shape.padding, self.window)
-        return result if self.bias is None else result + self.bias[:, None, None]
+        return result if self.bias is None else result + self.bias.to(result.dtype)[:, None, None]
 
     def _empty_stock(self) -> nn.Conv2d:
         return nn.Conv2d(self.inputs, self.outputs, *self.window)
@@ -209,6 +214,7 @@ class MaskedConv(WiredLayer):
         sizes = stock.in_channels, stock.out_channels, stock.kernel_size
         super().__init__(*sizes, wiring, bias=False, backend="masked")
         self._template = [copy.deepcopy(stock).to("meta")]  # A list hides it from the module.
+        self.in_channels, self.out_channels = sizes[:2]
 
     def forward(self, maps: Tensor) -> Tensor:
         result: Tensor = self._template[0]._conv_forward(maps, self.weight, self.bias)
@@ -216,6 +222,21 @@ class MaskedConv(WiredLayer):
 
     def _empty_stock(self) -> nn.Module:
         return copy.deepcopy(self._template[0])
+
+
+@run_while_compiling
+def _keep_indices(layer: WiredLayer, backend: str) -> None:
+    """Inside a compiled graph, they would be made anew at every step."""
+    if not layer._has_indices(backend):
+        with torch.inference_mode(False):
+            layer._indices[backend] = layer._new_indices(backend)
+
+
+def _product_type(inputs: Tensor) -> torch.dtype:
+    device = inputs.device.type
+    is_cast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+    is_cast = is_cast and inputs.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if is_cast else inputs.dtype
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:
