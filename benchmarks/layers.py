@@ -68,5 +68,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with borrowed_torch(torch.device("cpu"), cudnn_benchmark=False):
+    with borrowed_torch(torch.device("cpu"), relgraph.load_config("digits/mlp")):
         main()

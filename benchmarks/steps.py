@@ -61,6 +61,18 @@ CASES = {
 }
 
 
+def resident_batches(fit, images, labels, device):
+    channels = fit.data.image.channels
+    return TrainBatches(
+        Resident(images, device),
+        labels,
+        fit.config.train.batch_size,
+        Augmentation(flip=True, pad=plain.PAD),
+        Normalize(Normalization((125.0,) * channels, (63.0,) * channels)).to(device),
+        device,
+    )
+
+
 class Contender:
     """The state of one process."""
 
@@ -83,19 +95,11 @@ class Contender:
 
     @classmethod
     def own_steps(cls, fit, images, labels):
-        config, channels = fit.config, fit.data.image.channels
+        config, batches = fit.config, resident_batches(fit, images, labels, cls.device)
         learner = Learner(relgraph.build_model(fit).to(cls.device), config.optim, config.train)
-        batches = TrainBatches(
-            Resident(images, cls.device),
-            labels,
-            config.train.batch_size,
-            Augmentation(flip=True, pad=plain.PAD),
-            Normalize(Normalization((125.0,) * channels, (63.0,) * channels)).to(cls.device),
-            cls.device,
-        )
-        with borrowed_torch(cls.device, config.cudnn.benchmark):
+        with borrowed_torch(cls.device, config):
             for epoch in itertools.count():
-                for batch in batches.epoch(1, epoch):
+                for batch in batches.raw_epoch(1, epoch):
                     yield learner.step(batch, rate=0.01, seed=0)
 
     @classmethod

@@ -15,6 +15,10 @@ class RankFailed(RuntimeError):
     """One process of a distributed run failed. The message holds its error."""
 
 
+class DeviceFailed(RuntimeError):
+    """A GPU cannot be used any more, by this process at least."""
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Say where the bad input was found: a file, a line, a key."""

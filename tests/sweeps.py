@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from relgraph.launch.work import Worker
+from relgraph.launch.work import Outcome
+from relgraph.launch.worker import Worker
 from tests.helpers import tiny_words
 from tests.processes import start
 
@@ -36,14 +37,14 @@ def results_in(out_dir):
         for file in Path(out_dir).glob("*/*/*/result.json")
     }
     names = ("top1_err", "test_loss", "train_loss", "graph", "train_seed", "epoch")
-    return {folder: [record[name] for name in names] for folder, record in records.items()}
+    return {folder: [record.get(name) for name in names] for folder, record in records.items()}
 
 
 class InProcess:
     """The pool's job without its processes, for tests of what is run rather than how."""
 
     def __init__(self, slots):
-        self.worker = None
+        self.worker = Worker(torch.get_num_threads(), slots[0].streams)
 
     def __enter__(self):
         return self
@@ -52,10 +53,21 @@ class InProcess:
         pass
 
     def run(self, works, display):
-        self.worker = self.worker or Worker(torch.get_num_threads())
-        for work in works:
-            self.worker.do(work)
-            display.run_ended(work)
+        def take():
+            return None if not queue or queue[0].alone else queue.pop(0)
+
+        def report(work, outcome):
+            if outcome is Outcome.CROWDED:
+                queue.append(work._replace(alone=True))
+            else:
+                display.run_ended(work)
+
+        queue = list(works)
+        while queue:
+            if self.worker.stream_count == 1:
+                report(queue[0], self.worker.do(queue.pop(0)))
+            else:
+                self.worker.interleave(queue.pop(0), take, report)
 
 
 TWELVE_BY_TWO = ("--graphs", "ws16_12", "--seeds", 1, 2)

@@ -134,7 +134,7 @@ def test_denormals_are_flushed_on_every_thread_while_training():
     torch.set_num_threads(3)
     try:
         assert survivors() == len(tiny)
-        with borrowed_torch(torch.device("cpu"), cudnn_benchmark=False):
+        with borrowed_torch(torch.device("cpu"), tiny_config()):
             assert survivors() == 0
         assert survivors() == len(tiny)
     finally:

@@ -81,7 +81,8 @@ def test_a_mixed_label_says_how_much_of_each_image_is_there(alphas):
     labels, rng, kinds = torch.arange(4), np.random.default_rng(0), set()
     images = F.one_hot(labels).float()[:, :, None, None].expand(4, 4, 9, 7)
     for _ in range(20):
-        mixed, targets = Mixing(*alphas, 4).apply(images, labels, rng)
+        mixing = Mixing(*alphas, 4, (9, 7))
+        mixed, targets = mixing.apply(images, labels, torch.tensor(mixing.draw(rng)))
         torch.testing.assert_close(mixed.mean(dim=(2, 3)), targets)
         if targets.max() < 1:
             kinds.add("cutmix" if mixed.max() == 1 else "mixup")

@@ -171,7 +171,8 @@ def test_the_pool_is_sized_from_cores_or_gpus(monkeypatch, gpus, launch, overrid
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    assert local_slots(LaunchConfig(**launch), [load_config("digits/mlp", overrides)]) == slots
+    dealt = local_slots(LaunchConfig(**launch), [load_config("digits/mlp", overrides)])
+    assert [(slot.threads, slot.gpus) for slot in dealt] == slots
 
 
 def test_status_counts_every_state_and_ranks_by_the_mean(cli):

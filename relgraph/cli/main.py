@@ -21,7 +21,8 @@ from relgraph.cli import (
     timing,
     train,
 )
-from relgraph.errors import InputError, RankFailed
+from relgraph.device_errors import explain
+from relgraph.errors import DeviceFailed, InputError, RankFailed
 from relgraph.notes import LOGGER, Notes
 from relgraph.plugins import import_plugins
 from relgraph.version import __version__
@@ -82,8 +83,12 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     except BrokenPipeError:  # As after `| head`. Python would complain once more on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except (OSError, RankFailed) as error:
+    except (OSError, RankFailed, DeviceFailed) as error:
         return _fail(error, FAILED)
+    except (MemoryError, RuntimeError) as error:
+        if reason := explain(error):
+            return _fail(reason, FAILED)
+        raise
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     finally:

@@ -1,6 +1,6 @@
 """The batches that training and evaluation see."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,16 @@ class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
     """A class for each image; after mixing, a row of probabilities."""
+
+
+class RawBatch(NamedTuple):
+    """Pixels and draws. The step makes the batch, so that its CUDA graph holds that work too."""
+
+    tensors: dict[str, Tensor]
+    prepare: Callable[..., Batch]
+
+    def prepared(self) -> Batch:
+        return self.prepare(**self.tensors)
 
 
 EVERYTHING = slice(None)
@@ -42,33 +52,45 @@ class TrainBatches:
         return len(self.labels) // self.batch_size
 
     def epoch(self, seed: int, epoch: int, first_step: int = 0) -> Iterator[Batch]:
-        batches = self._batches(keyed_generator(seed, "epoch", epoch), len(self), first_step)
-        for step, batch in enumerate(batches, first_step):
-            if self.mixing:
-                batch = Batch(*self.mixing.apply(*batch, keyed_generator(seed, "mix", epoch, step)))
-            yield batch
+        return map(RawBatch.prepared, self.raw_epoch(seed, epoch, first_step))
+
+    def raw_epoch(self, seed: int, epoch: int, first_step: int = 0) -> Iterator[RawBatch]:
+        tables = {}
+        if self.mixing:
+            rngs = (keyed_generator(seed, "mix", epoch, n) for n in range(first_step, len(self)))
+            tables["mix"] = np.array([self.mixing.draw(rng) for rng in rngs], dtype=np.float32)
+        return self._raw(keyed_generator(seed, "epoch", epoch), len(self), first_step, tables)
 
     def sample(self, seed: int, epoch: int, images: int) -> Iterator[Batch]:
         """Batches that hold at least so many images, or one epoch's; for precise batch norm."""
         steps = min(len(self), -(-images // self.batch_size))
-        return self._batches(keyed_generator(seed, "sample", epoch), steps, 0)
+        raw = self._raw(keyed_generator(seed, "sample", epoch), steps, 0, {})
+        return map(RawBatch.prepared, raw)
 
-    def _batches(self, rng: np.random.Generator, steps: int, first_step: int) -> Iterator[Batch]:
+    def _raw(
+        self, rng: np.random.Generator, steps: int, first_step: int, tables: dict[str, NDArray[Any]]
+    ) -> Iterator[RawBatch]:
+        """`tables` have a row for each step that is due."""
+
         def due(table: NDArray[Any]) -> NDArray[Any]:
-            return table[first_step:, self.share]
-
-        def on_device(table: NDArray[Any]) -> Tensor:
-            return torch.from_numpy(np.ascontiguousarray(due(table))).to(self.device)
+            return np.ascontiguousarray(table[first_step:, self.share])
 
         # Everything is drawn and sent to the device at once, so that a step waits for nothing.
         size = (steps, self.batch_size)
         order = rng.permutation(len(self.labels))[: steps * self.batch_size].reshape(size)
-        draws = {name: on_device(v) for name, v in self.augmentation.draw(rng, *size).items()}
+        draws = {"labels": self.labels[order], **self.augmentation.draw(rng, *size)}
+        tables = tables | {name: due(table) for name, table in draws.items()}
+        rows = {name: torch.from_numpy(t).to(self.device).unbind() for name, t in tables.items()}
         crop_seeds = due(rng.integers(2**63, size=size)) if self.augmentation.resized_crop else None
-        labels = on_device(self.labels[order])
         for step, pixels in enumerate(self.pixels.batches(due(order), crop_seeds)):
-            chosen = {name: values[step] for name, values in draws.items()}
-            yield Batch(self.augmentation.apply(pixels, self.normalize, **chosen), labels[step])
+            chosen = {name: values[step] for name, values in rows.items()}
+            yield RawBatch({"pixels": pixels, **chosen}, self._prepare)
+
+    def _prepare(
+        self, pixels: Tensor, labels: Tensor, mix: Tensor | None = None, **draws: Tensor
+    ) -> Batch:
+        batch = Batch(self.augmentation.apply(pixels, self.normalize, **draws), labels)
+        return Batch(*self.mixing.apply(*batch, mix)) if self.mixing and mix is not None else batch
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Loader:
         normalization = SOURCES[spec.name].normalization
         if normalization is None or len(normalization.mean) != spec.image.channels:
             normalization = _measure(_sample(pixels, used.images, view_of(spec)))
-        mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes)
+        mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
         batches = TrainBatches(
             pixels,
             used.labels,

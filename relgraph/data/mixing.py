@@ -9,29 +9,33 @@ from torch import Tensor
 
 
 class Mixing(NamedTuple):
+    """Both blend a box of each image with its neighbour in the shuffled batch."""
+
     mixup_alpha: float
     cutmix_alpha: float
     classes: int
+    size: tuple[int, int]
 
-    def apply(
-        self, images: Tensor, labels: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Blend each image, and its label, with its neighbour in the shuffled batch."""
-        others = images.roll(1, dims=0)
+    def draw(self, rng: np.random.Generator) -> list[float]:
+        """The box's top, bottom, left and right, and the neighbour's share in it and in all."""
+        height, width = self.size
         if self.cutmix_alpha and (not self.mixup_alpha or rng.random() < 0.5):
             side_share = math.sqrt(rng.beta(self.cutmix_alpha, self.cutmix_alpha))
-            rows, columns = (_span(side, side_share, rng) for side in images.shape[2:])
-            mixed = images.clone()
-            mixed[..., rows, columns] = others[..., rows, columns]
-            share = images[..., rows, columns].numel() / images.numel()
-        else:
-            share = rng.beta(self.mixup_alpha, self.mixup_alpha)
-            mixed = images.lerp(others, share)
+            (top, bottom), (left, right) = (_span(side, side_share, rng) for side in self.size)
+            return [top, bottom, left, right, 1, (bottom - top) * (right - left) / (height * width)]
+        share = rng.beta(self.mixup_alpha, self.mixup_alpha)
+        return [0, height, 0, width, share, share]
+
+    def apply(self, images: Tensor, labels: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
+        top, bottom, left, right, share_in_box, share = drawn
+        rows, columns = (torch.arange(side, device=images.device) for side in self.size)
+        box = ((top <= rows) & (rows < bottom))[:, None] & (left <= columns) & (columns < right)
         one_hot = (labels[:, None] == torch.arange(self.classes, device=labels.device)).float()
+        mixed = images.lerp(images.roll(1, dims=0), box * share_in_box)
         return mixed, one_hot.lerp(one_hot.roll(1, dims=0), share)
 
 
-def _span(side: int, share: float, rng: np.random.Generator) -> slice:
+def _span(side: int, share: float, rng: np.random.Generator) -> tuple[int, int]:
     """About a random centre, cut off at the image's edges."""
     centre, reach = rng.uniform(0, side), share * side / 2
-    return slice(max(0, round(centre - reach)), round(centre + reach))
+    return max(0, round(centre - reach)), min(side, round(centre + reach))

@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.config.schema import OptimConfig, RobustnessConfig, TrainConfig
 from relgraph.data.batches import TrainBatches
-from relgraph.engine.brief import train_briefly
+from relgraph.engine.brief import brief_loop
 from relgraph.engine.learner import Learner
 from relgraph.engine.objectives import entropy
 from relgraph.engine.precise_bn import update_norm_statistics
@@ -38,7 +38,7 @@ def adapted(
     if method == "entropy":
         optim = OptimConfig("adamw", config.epochs, config.lr, "exp", gamma=1, weight_decay=0)
         learner = Learner(_NormsOnly(model), optim, TrainConfig(), objective=entropy)
-        train_briefly(learner, images, config.seed)
+        brief_loop(learner, images, config.seed).run()
     update_norm_statistics(model, images.epoch(config.seed, epoch=0))
     return model
 

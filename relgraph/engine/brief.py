@@ -11,15 +11,14 @@ from relgraph.engine.world import ALONE
 LOG_STEPS = 10
 
 
-def train_briefly(
+def brief_loop(
     learner: Learner,
     batches: TrainBatches,
     seed: int,
     evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
     sinks: Sequence[Sink] = (),
-) -> None:
-    """Raises `Diverged` if the loss stops being finite."""
-    Loop(
+) -> Loop:
+    return Loop(
         learner=learner,
         batches=batches,
         seed=seed,
@@ -31,4 +30,4 @@ def train_briefly(
         sinks=sinks,
         progress=Progress(),
         world=ALONE,
-    ).run()
+    )

@@ -1,4 +1,4 @@
-"""Scores a model on held-out images, always in full precision."""
+"""Scores a model on held-out images, never in mixed precision."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.data.batches import Batch
+from relgraph.engine.cuda_graphs import CudaGraphs
 from relgraph.engine.world import ALONE, World
 
 
@@ -26,10 +27,19 @@ class Scores(NamedTuple):
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, batches: Iterable[Batch], world: World = ALONE) -> Scores:
+def evaluate(
+    model: nn.Module,
+    batches: Iterable[Batch],
+    world: World = ALONE,
+    graphs: CudaGraphs | None = None,
+) -> Scores:
     """Over the images of all ranks, of which some may have none."""
+
+    def score(images: Tensor, labels: Tensor) -> Tensor:
+        return score_images(model(images), labels)
+
     model.eval()
-    rows = [score_images(model(batch.images), batch.labels) for batch in batches]
+    rows = [graphs.call(model, score, **b._asdict()) if graphs else score(*b) for b in batches]
     own = torch.cat(rows).cpu() if rows else torch.zeros(0, 4)
     return Scores.of(world.sum(own.double().sum(dim=0)))
 

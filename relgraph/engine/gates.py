@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from relgraph.config.schema import Config
-from relgraph.data.batches import Batch
+from relgraph.data.batches import Batch, RawBatch
 from relgraph.engine.learner import Learner
 from relgraph.engine.runtime import seed_torch
 from relgraph.graphs.wiring import channel_owners
@@ -83,7 +83,7 @@ class GateLearner(Learner):
         self.warmup_steps = round(config.search.warmup * steps)
         self.gate_optimizer = torch.optim.Adam([gates.scores], config.search.lr)
 
-    def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
+    def step(self, batch: Batch | RawBatch, rate: float, seed: int) -> Tensor:
         share = max(0, self.steps_done - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
         gates, temperature = self.gates, FINAL_TEMPERATURE**share
         seed_torch(keyed_seed(seed, "gates"), self.device)

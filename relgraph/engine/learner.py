@@ -1,7 +1,10 @@
 """A model with all that changes it: optimiser, precision, gradient exchange and averaging."""
 
+import logging
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,13 +12,16 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from relgraph.config.schema import OptimConfig, TrainConfig
-from relgraph.data.batches import Batch
+from relgraph.data.batches import Batch, RawBatch
+from relgraph.engine.cuda_graphs import CudaGraphs, Scalar
 from relgraph.engine.ema import MovingAverage
 from relgraph.engine.objectives import CrossEntropy, Forward, Objective
 from relgraph.engine.optimizers import make_optimizer, restore_optimizer
 from relgraph.engine.runtime import reduced_precision, seed_torch
 from relgraph.engine.world import ALONE, World
 from relgraph.nn.memory_format import allows_channels_last
+
+log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -34,7 +40,11 @@ class Learner:
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
         if self.channels_last:
             model.to(memory_format=torch.channels_last)
-        self.ema = MovingAverage(model, optim.ema_decay) if optim.ema_decay else None
+        can_replay = _can_replay(self.device, optim, world, is_asked=train.cuda_graphs)
+        self.graphs = CudaGraphs() if train.cuda_graphs and can_replay else None
+        # With graphs or without, so that both give the same bits.
+        self._rate, weight = (Scalar(self.device if can_replay else None) for _ in range(2))
+        self.ema = MovingAverage(model, optim.ema_decay, weight) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.optimizer = make_optimizer(model, optim)
@@ -48,17 +58,30 @@ class Learner:
         wrapped = model if self._ddp is None else self._ddp
         self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped
 
-    def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
+    def step(self, batch: Batch | RawBatch, rate: float, seed: int) -> Tensor:
         """Learn from one batch. The loss stays on the device, so the host need not wait."""
+        raw = batch if isinstance(batch, RawBatch) else RawBatch(batch._asdict(), Batch)
         if not self._is_settled:
-            self._settle_buckets(batch)
+            self._settle_buckets(raw.prepared())
         seed_torch(seed, self.device)
-        loss = self._compute_gradients(batch)
+        self._rate.set(rate)
+        if self.ema:
+            self.ema.count_update()
+        update = partial(self._update, raw.prepare)
+        if self.graphs:
+            return self.graphs.call(raw.prepare.__qualname__, update, **raw.tensors)
+        return update(**raw.tensors)
+
+    def _update(self, prepare: Callable[..., Batch], **tensors: Tensor) -> Tensor:
+        """All that a step does on the device. Under a graph, Python runs this only at first."""
+        loss = self._compute_gradients(prepare(**tensors))
         if self.optim.clip_grad_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.optim.clip_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = self._rate.value
+            if self.graphs:  # AdamW wants this in a capture, and warns of it outside one.
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if self.ema:
@@ -78,7 +101,7 @@ class Learner:
         for piece in map(Batch, batch.images.chunk(count), batch.labels.chunk(count)):
             is_last = len(losses) + 1 == count
             with nullcontext() if self._ddp is None or is_last else self._ddp.no_sync():
-                loss = self.loss(piece) / count
+                loss = self.loss(piece) / count if count > 1 else self.loss(piece)
                 self.scaler.scale(loss).backward()
             losses.append(loss.detach())
         return sum(losses[1:], losses[0])
@@ -112,6 +135,8 @@ class Learner:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.graphs:  # The optimiser's state moves.
+            self.graphs.clear()
         self.model.load_state_dict(state["model"])
         restore_optimizer(self.optimizer, self.model, state["optimizer"])
         if state["scaler"]:  # Empty if the run began on hardware that needs none.
@@ -119,3 +144,15 @@ class Learner:
         if self.ema:
             self.ema.model.load_state_dict(state["ema"])
             self.ema.updates = state["ema_updates"]
+
+
+def _can_replay(device: torch.device, optim: OptimConfig, world: World, is_asked: bool) -> bool:
+    obstacles = {
+        f"on {device.type}": device.type != "cuda",
+        "with several ranks": world.size > 1,
+        "with OPTIM.DAMPENING": optim.dampening and optim.optimizer == "sgd",
+    }
+    obstacle = next((words for words, is_there in obstacles.items() if is_there), None)
+    if obstacle and is_asked:
+        log.warning("TRAIN.CUDA_GRAPHS is ignored %s", obstacle)
+    return obstacle is None

@@ -14,6 +14,7 @@ from relgraph.config.schema import OptimConfig
 from relgraph.data.batches import TrainBatches
 from relgraph.engine.learner import Learner
 from relgraph.engine.schedule import learning_rate
+from relgraph.engine.streams import Turns, run_to_end
 from relgraph.engine.world import World
 from relgraph.seeding import keyed_seed
 
@@ -90,13 +91,19 @@ class Loop:
     _last_saved: float = field(init=False, default_factory=time.monotonic)
 
     def run(self) -> bool:
-        """Train to the last epoch, or save and pause. Returns whether the run is complete."""
+        """Train to the last epoch, or save and pause. Returns whether the run is complete.
+
+        Raises `Diverged` if the loss stops being finite.
+        """
+        return run_to_end(self.turns())
+
+    def turns(self) -> Turns[bool]:
         for sink in self.sinks:
             sink.on_start(self.progress)
         if not self.progress.history:
             self._close_epoch({"epoch": 0, "train_seconds": 0.0, "train_loss": None, "lr": None})
         while (epoch := self.progress.epochs_done) < self.optim.max_epoch:
-            if self._must_pause() or not self._train(epoch):
+            if self._must_pause() or not (yield from self._train(epoch)):
                 self._save()
                 return False
             self._close_epoch(
@@ -111,18 +118,20 @@ class Loop:
                 self._save()
         return True
 
-    def _train(self, epoch: int) -> bool:
+    def _train(self, epoch: int) -> Turns[bool]:
         """Take the epoch's remaining steps. Returns False if it paused."""
         self.learner.model.train()
         first_step, steps = len(self.progress.losses), len(self.batches)
         started = time.perf_counter() - self.progress.seconds
         unread: list[Tensor] = []
-        for step, batch in enumerate(self.batches.epoch(self.seed, epoch, first_step), first_step):
+        batches = self.batches.raw_epoch(self.seed, epoch, first_step)
+        for step, batch in enumerate(batches, first_step):
             rate = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
             seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
             unread.append(self.learner.step(batch, rate, seed))
             pause = self._must_pause()
             if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
+                yield
                 self._read_losses(unread)
                 self.progress.seconds = time.perf_counter() - started
                 for sink in self.sinks:

@@ -1,5 +1,6 @@
 """The device that a run uses, and a record of it."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from relgraph.config.schema import Config
 from relgraph.engine.lean import flushed_denormals, retained_memory
 from relgraph.errors import InputError
+from relgraph.nn.tf32 import allow_tf32, uses_tf32
 from relgraph.processor import has_bf16, processor_name
 from relgraph.version import __version__
 
@@ -47,29 +50,57 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
+def default_generator(device: torch.device) -> torch.Generator:
+    """The one that modules such as dropout draw from, on CUDA or a CPU."""
+    if device.type != "cuda":
+        return torch.default_generator
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.default_generators[index]
+
+
 def seed_torch(seed: int, device: torch.device) -> None:
-    """Modules such as dropout draw from torch's own generator, so each step keys that anew."""
-    if device.type == "cuda":
-        index = torch.cuda.current_device() if device.index is None else device.index
-        torch.cuda.default_generators[index].manual_seed(seed)
-    elif device.type == "mps":
+    if device.type == "mps":
         torch.mps.manual_seed(seed)
     else:
-        torch.default_generator.manual_seed(seed)
+        default_generator(device).manual_seed(seed)
 
 
 @contextmanager
-def borrowed_torch(device: torch.device, cudnn_benchmark: bool) -> Iterator[None]:
+def borrowed_torch(device: torch.device, config: Config) -> Iterator[None]:
     """Set torch up for training, then give its generators and settings back as they were."""
+    with borrowed_device(device), torch_settings(config):
+        yield
+
+
+@contextmanager
+def borrowed_device(device: torch.device) -> Iterator[None]:
+    """The part that all runs in a process can share."""
     is_gpu = device.type in ("cuda", "mps")
     with ExitStack() as undo:
-        undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-        torch.backends.cudnn.benchmark = cudnn_benchmark
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
         kind = device.type if is_gpu else "cpu"
         undo.enter_context(torch.random.fork_rng([device] * is_gpu, device_type=kind))
         if device.type == "cpu":
             undo.enter_context(flushed_denormals())
             undo.enter_context(retained_memory())
+        yield
+
+
+@contextmanager
+def torch_settings(config: Config) -> Iterator[None]:
+    """The keys that are global switches in torch."""
+    cudnn, train = torch.backends.cudnn, config.train
+    with ExitStack() as undo:
+        undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = config.cudnn.benchmark and not train.deterministic
+        if train.tf32 is not None:
+            undo.callback(allow_tf32, uses_tf32("conv"), uses_tf32("matmul"))
+            allow_tf32(train.tf32, train.tf32)
+        if train.deterministic and not torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # torch 2.9 insists.
+            undo.callback(torch.use_deterministic_algorithms, False)
+            torch.use_deterministic_algorithms(True)
         yield
 
 

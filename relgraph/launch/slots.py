@@ -19,6 +19,7 @@ class Slot(NamedTuple):
     """For each of its ranks."""
     gpus: str | None
     """Its `CUDA_VISIBLE_DEVICES`."""
+    streams: int = 1
 
 
 def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
@@ -27,9 +28,11 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
         raise InputError(f"the configs use {' and '.join(devices)}; set one DEVICE for all")
     widest = max(configs, key=lambda config: config.num_gpus)
     ranks, gpus = max(1, widest.num_gpus), _gpus(widest)
+    if launch.streams > 1 and (ranks > 1 or gpus == [""]):
+        raise InputError("LAUNCH.STREAMS needs NUM_GPUS 1, and CUDA or a CPU; set it to 1")
     if gpus is None:
         threads = launch.threads or 1
-        return [Slot(threads, None)] * (
+        return [Slot(threads, None, launch.streams)] * (
             launch.workers or max(1, usable_cores() // (threads * ranks))
         )
     groups = [",".join(gpus[at : at + ranks]) for at in range(0, len(gpus) - ranks + 1, ranks)]
@@ -37,7 +40,7 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
     threads = launch.threads or max(
         1, min(MAX_GPU_THREADS, usable_cores() // (len(shares) * ranks))
     )
-    return [Slot(threads, share or None) for share in shares]
+    return [Slot(threads, share or None, launch.streams) for share in shares]
 
 
 def _gpus(config: Config) -> list[str] | None:

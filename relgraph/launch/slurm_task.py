@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import submitit
 
-from relgraph.errors import RankFailed
-from relgraph.launch.work import Work, Worker
+from relgraph.errors import DeviceFailed, RankFailed
+from relgraph.launch.work import Work
 from relgraph.workflows.signals import StopSignals
 
 
@@ -22,16 +22,22 @@ class SlurmTask:
     threads: int
 
     def __call__(self) -> None:
+        from relgraph.launch.worker import Worker
+
         try:
             with StopSignals() as signals:
                 worker = Worker(self.threads)
                 for work in self.works:
-                    if not work.is_done():
+                    if not (work.is_done() or work.folder.failure.exists()):
                         worker.do(work)
                     if signals.received:
                         break
                     if work.fit.given.num_gpus > 1 and work.folder.failure.exists():
                         raise RankFailed(f"see {work.folder.failure}")  # srun ends the other ranks.
+        except DeviceFailed:
+            if work is self.works[-1]:
+                raise
+            signal.raise_signal(signal.SIGUSR2)  # A fresh process does the rest.
         except SystemExit as stop:
             if stop.code == 128 + signal.SIGUSR2 or _is_preempted():
                 signal.raise_signal(signal.SIGUSR2)

@@ -1,16 +1,18 @@
-"""One run of a sweep, as a worker on any machine does it."""
+"""One run of a sweep, as it is handed to a worker."""
 
-import math
-import traceback
-from dataclasses import replace
+import enum
 from typing import NamedTuple
 
-from relgraph.config.tree import updated
-from relgraph.errors import InputError
 from relgraph.runs.fit import Fit
-from relgraph.runs.folder import RunBusy, RunFolder
+from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
 from relgraph.runs.states import evaluations_in, latest_progress
+
+
+class Outcome(enum.Enum):
+    ENDED = "its folder says how"
+    BUSY = "another process holds its folder"
+    CROWDED = "it ran out of memory beside other runs"
 
 
 class Work(NamedTuple):
@@ -21,6 +23,8 @@ class Work(NamedTuple):
     """Where successive halving pauses it."""
     seconds: float
     """An estimate."""
+    alone: bool = False
+    """Whether it must have its worker to itself."""
 
     def is_done(self) -> bool:
         if self.folder.result.exists():
@@ -41,44 +45,3 @@ def mark_failed(folder: RunFolder, error: str, details: str = "") -> None:
     folder.path.mkdir(parents=True, exist_ok=True)
     if not folder.failure.exists():
         write_record(folder.failure, {"error": error, "details": details})
-
-
-class Worker:
-    """Does one run after another, and loads their data once."""
-
-    def __init__(self, threads: int) -> None:
-        import torch
-
-        from relgraph.plugins import import_plugins
-        from relgraph.workflows.job import DataCache
-
-        import_plugins()
-        torch.set_num_threads(threads)
-        self.cache = DataCache()
-
-    def do(self, work: Work) -> bool:
-        """An error stops only this run, and is left in its folder. False if the run is busy."""
-        from relgraph.workflows.train import train_fit
-
-        until = work.until_epoch or math.inf
-        try:
-            train_fit(_as_one_run(work), lambda record: record["epoch"] >= until, self.cache)
-        except RunBusy:
-            return False
-        except Exception as error:
-            is_plain = isinstance(error, InputError | OSError)
-            summary = str(error) if is_plain else f"{type(error).__name__}: {error}"
-            mark_failed(work.folder, summary, traceback.format_exc())
-        return True
-
-
-def _as_one_run(work: Work) -> Fit:
-    config = work.fit.given
-    values = {
-        "RGRAPH.SEED_TRAIN_START": work.seed,
-        "RGRAPH.SEED_TRAIN_END": work.seed + 1,
-        "LOG_DEST": "file",
-        "DEVICE": config.device.partition(":")[0],  # A worker sees only its own GPUs.
-        "TRAIN.EVAL_PERIOD": math.gcd(config.train.eval_period, work.until_epoch or 0),
-    }
-    return replace(work.fit, given=updated(config, values))

@@ -14,7 +14,7 @@ from relgraph.config.schema import Config
 from relgraph.data.batches import EvalBatches
 from relgraph.data.loading import Loader
 from relgraph.engine.evaluation import Scores, score_images
-from relgraph.engine.runtime import pick_device
+from relgraph.engine.runtime import borrowed_torch, pick_device
 from relgraph.errors import InputError
 from relgraph.files import replacing
 from relgraph.runs.reading import read_dataset
@@ -70,7 +70,8 @@ def evaluate_run(
     if dataset.digest != run.data_digest:
         log.warning("the images in %s are not those that the run had", dataset.origin)
     batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
-    logits, seen = _outputs(model, batches, features)
+    with borrowed_torch(device, config):
+        logits, seen = _outputs(model, batches, features)
     files = dataset.test.images.tolist() if dataset.test.on_disk else []
     labels = torch.from_numpy(dataset.test.labels)
     is_as_trained = (spec, dataset.digest) == (run.fit.data, run.data_digest)

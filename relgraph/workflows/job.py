@@ -10,9 +10,11 @@ import torch
 
 from relgraph.data.loading import Data, Loader
 from relgraph.datasets.sources import SOURCES
+from relgraph.device_errors import memory_used_by
 from relgraph.engine.initial_weights import InitialWeights, read_initial_weights
 from relgraph.engine.runtime import borrowed_torch
 from relgraph.engine.sinks import Callback
+from relgraph.engine.streams import Turns, run_to_end
 from relgraph.engine.world import World
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
@@ -81,9 +83,10 @@ class Job:
         for run in self.runs:
             world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
 
-    def _data(self) -> Data:
+    def _data(self, run: RunSpec) -> Data:
         loader = Loader(self.config, self.fit.data, self.device, self.world.share)
-        return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
+        with memory_used_by(run.path):
+            return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
 
     def train(self, callback: Callback | None) -> list[Result]:
         self._say(describe_fit(self.fit))
@@ -110,23 +113,28 @@ class Job:
         return result
 
     def _train(self, run: RunSpec, callback: Callback | None) -> Result:
-        data = self._data()
-        with ExitStack() as stack:
-            signals = stack.enter_context(StopSignals())
-            stack.enter_context(borrowed_torch(self.device, self.config.cudnn.benchmark))
-            self.world.on_main(lambda: stack.enter_context(RunFolder(run.path).locked()))
-
-            def out_of_time() -> bool:
-                return bool(signals.received) or time.monotonic() > self.deadline
-
-            # Another process may have finished it while this one loaded the data.
-            result = self._finished(run) or Run(
-                run, self.dataset, data, self.weights, self.teacher, self.world
-            ).train(callback, out_of_time)
+        self._data(run)  # While a signal still ends the job at once.
+        with StopSignals() as signals, borrowed_torch(self.device, self.config):
+            result = run_to_end(self.turns(run, callback, lambda: bool(signals.received)))
             # A signal to any one rank ends the job on all.
             numbers = self.world.gather(torch.tensor([signals.received or 0]))
             signals.received = signals.received or int(numbers.max())
         return result
+
+    def turns(
+        self, run: RunSpec, callback: Callback | None, must_stop: Callable[[], bool]
+    ) -> Turns[Result]:
+        """The caller sets torch up, and minds the signals."""
+        data = self._data(run)
+        with ExitStack() as stack, memory_used_by(run.path):
+            self.world.on_main(lambda: stack.enter_context(RunFolder(run.path).locked()))
+            # Another process may have finished it while this one loaded the data.
+            if result := self._finished(run):
+                return result
+            training = Run(run, self.dataset, data, self.weights, self.teacher, self.world).train(
+                callback, lambda: must_stop() or time.monotonic() > self.deadline
+            )
+            return (yield from training)
 
     def _say(self, text: str) -> None:
         if self.world.is_main and self.config.log_dest == "stdout":

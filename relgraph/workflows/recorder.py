@@ -19,6 +19,7 @@ from relgraph.engine.sinks import BestWeights, MetricsFile, TensorBoard
 from relgraph.errors import InputError
 from relgraph.nn.backends import Work, shortfall
 from relgraph.nn.kernel import instruction_set
+from relgraph.nn.tf32 import tf32_operators
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.describe import describe_fit, graph_measures
 from relgraph.runs.fit import Fit, fit_record
@@ -49,8 +50,7 @@ class Recorder:
         self.console = Console(
             self.folder.log, name, config.optim.max_epoch, len(data.train), quiet
         )
-        precision = str(learner.precision or "float32").removeprefix("torch.")
-        self.hardware: dict[str, Any] = hardware(learner.device, ranks) | {"precision": precision}
+        self.hardware = hardware(learner.device, ranks) | _numerics(learner)
         self.backends = _backends(learner, spec.fit, ranks)
         self.notes: list[str] = []
 
@@ -88,6 +88,8 @@ class Recorder:
 
     def _introduction(self) -> str:
         machine = "{device} ({device_name}), {precision}".format(**self.hardware)
+        if self.learner.graphs:
+            machine += ", CUDA graphs"
         ranks = f", {self.hardware['ranks']} ranks" * (self.hardware["ranks"] > 1)
         layers = f"; wired layers: {self._backends_in_words()}" * bool(self.backends)
         return (
@@ -105,7 +107,7 @@ class Recorder:
         self.notes = list(state["notes"])
         before, now = state["environment"], self._environment()
         changes = [
-            f"{key} {before.get(key)} -> {v}" for key, v in now.items() if before.get(key) != v
+            f"{key} {before[key]} -> {v}" for key, v in now.items() if before.get(key, v) != v
         ]
         if changes:
             self.notes.append(f"resumed {position} with a change: {', '.join(changes)}")
@@ -167,6 +169,18 @@ class Recorder:
         write_record(self.folder.result, record)
         self.checkpoints.keep_latest(1)
         return read_result(self.folder.result)
+
+
+def _numerics(learner: Learner) -> dict[str, Any]:
+    """What is really used, which need not be what the keys ask for."""
+    tf32 = tf32_operators(learner.model, learner.device)
+    precision = str(learner.precision or ("tf32" if tf32 else "float32"))
+    return {
+        "precision": precision.removeprefix("torch."),
+        "tf32": tf32,
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "cuda_graphs": learner.graphs is not None,
+    }
 
 
 def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:

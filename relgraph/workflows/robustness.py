@@ -71,7 +71,7 @@ class _Scorer:
                 )
             else:
                 log.warning("a %s has no norms that %s adapts", self.config.model.type, method)
-        with borrowed_torch(self.device, self.config.cudnn.benchmark):
+        with borrowed_torch(self.device, self.config):
             for cell in itertools.product(self.corruptions, self.severities):
                 due = {method: study for method, study in studies.items() if not study.has(*cell)}
                 if due:

@@ -15,6 +15,7 @@ from relgraph.engine.loop import Diverged, Loop, Periods, Progress, Sink, evalua
 from relgraph.engine.objectives import Distillation
 from relgraph.engine.precise_bn import update_norm_statistics
 from relgraph.engine.sinks import Callback, CallbackSink
+from relgraph.engine.streams import Turns
 from relgraph.engine.world import World
 from relgraph.nn.build import build_model
 from relgraph.runs.identity import RunSpec
@@ -52,7 +53,7 @@ class Run:
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
 
-    def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Result:
+    def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
         progress, train = self._resume(), self.config.train
         last_epoch = progress.epochs_done + (train.stop_after_epochs or float("inf"))
         user = CallbackSink(callback, self.spec.seed)
@@ -64,7 +65,9 @@ class Run:
             sinks = [*self.recorder.sinks(), user] if self.world.is_main else []
             for sink in sinks:
                 stack.callback(sink.close)
-            outcome = self._outcome(self._loop(progress, sinks, wants_pause))
+            if self.learner.graphs:
+                stack.callback(self.learner.graphs.clear)
+            outcome = yield from self._outcome(self._loop(progress, sinks, wants_pause))
         return self.world.on_main(lambda: self.recorder.conclude(outcome, progress))
 
     def _resume(self) -> Progress:
@@ -98,9 +101,9 @@ class Run:
         )
 
     @staticmethod
-    def _outcome(loop: Loop) -> dict[str, Any]:
+    def _outcome(loop: Loop) -> Turns[dict[str, Any]]:
         try:
-            status = "finished" if loop.run() else "paused"
+            status = "finished" if (yield from loop.turns()) else "paused"
         except Diverged as diverged:
             return {
                 "status": "diverged",
@@ -124,7 +127,7 @@ class Run:
             update_norm_statistics(model, sample, self.world)
         else:
             self.world.copy_main_statistics(model)
-        test = evaluate(model, self.data.test, self.world)
+        test = evaluate(model, self.data.test, self.world, self.learner.graphs)
         record = {
             f"{prefix}top1_err": test.top1_err,
             f"{prefix}top5_err": test.top5_err,
@@ -132,7 +135,7 @@ class Run:
             "test_images": test.images,
         }
         if self.data.validation:
-            validation = evaluate(model, self.data.validation, self.world)
+            validation = evaluate(model, self.data.validation, self.world, self.learner.graphs)
             record |= {
                 f"{prefix}val_top1_err": validation.top1_err,
                 f"{prefix}val_top5_err": validation.top5_err,

@@ -12,7 +12,7 @@ from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.data.loading import Loader
 from relgraph.datasets.dataset import Dataset, choose_share
-from relgraph.engine.brief import train_briefly
+from relgraph.engine.brief import brief_loop
 from relgraph.engine.evaluation import evaluate
 from relgraph.engine.gates import GateLearner, Gates
 from relgraph.engine.loop import Diverged, Progress, Sink
@@ -44,7 +44,7 @@ def search(config: Config) -> Graph:
     # The widths are those that any graph of this density is fitted to.
     fit, device = fit_config(config, chance), pick_device(config.device)
     gates = Gates(nodes, edges, device)
-    with borrowed_torch(device, config.cudnn.benchmark):
+    with borrowed_torch(device, config):
         _learn(fit, gates, keyed_seed(rgraph.seed_graph, "search"), device)
     scores = gates.symmetric(gates.scores.detach()).cpu().numpy()
     return strongest_connected(scores, edges, rgraph.name or f"learned-{rgraph.seed_graph}")
@@ -64,7 +64,8 @@ def _checked(config: Config) -> Config:
     for name in (name for name, is_set in unsupported.items() if is_set):
         raise InputError(f"a search learns one undirected graph, alone and anew; unset {name}")
     check_batch_splits(config, 1)
-    return updated(config, {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False})
+    plain = {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False, "TRAIN.CUDA_GRAPHS": False}
+    return updated(config, plain)
 
 
 def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
@@ -83,9 +84,9 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
     learner = GateLearner(model, config, gates, gate_batches, steps)
     sinks = [_Printer(gates)] * (config.log_dest == "stdout")
     try:
-        train_briefly(
+        brief_loop(
             learner, data.train, seed, lambda _: evaluate(model, data.test)._asdict(), sinks
-        )
+        ).run()
     except Diverged as error:
         raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from relgraph.device_errors import explain
 from relgraph.errors import InputError, RankFailed
 from relgraph.notes import LOGGER, Notes, said_so_far
 from relgraph.plugins import import_plugins
@@ -107,6 +108,6 @@ def _rank_main(
         pipe.send(("done", work(place, ask)))
     except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
         pipe.send(("refused", error))
-    except Exception:
-        pipe.send(("failed", traceback.format_exc().rstrip()))
+    except Exception as error:
+        pipe.send(("failed", explain(error) or traceback.format_exc().rstrip()))
     exit_with_parent()  # Leaving earlier would give the other ranks an error of their own.

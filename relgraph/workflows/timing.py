@@ -34,7 +34,7 @@ def time_fit(fit: Fit, trace: Path | None = None) -> tuple[torch.device, dict[st
     ranks, device = max(1, config.num_gpus), pick_device(config.device)
     check_batch_splits(config, ranks)
     fits = {"model": fit, "dense_twin": _dense_twin(fit)}
-    with borrowed_torch(device, config.cudnn.benchmark):
+    with borrowed_torch(device, config):
         subjects = {name: _Subject(fit, device, ranks) for name, fit in fits.items()}
         # Taking turns spreads any drift of the machine over both.
         rounds = [

@@ -1,11 +1,13 @@
 """The main job: train a fitted model with each seed of its config."""
 
+from collections.abc import Callable
 from functools import partial
 
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.engine.runtime import pick_device
 from relgraph.engine.sinks import Callback
+from relgraph.engine.streams import Turns
 from relgraph.engine.world import ALONE
 from relgraph.runs.fit import Fit
 from relgraph.runs.fitter import fit as fit_config
@@ -38,6 +40,16 @@ def train_fit(fit: Fit, callback: Callback | None, cache: DataCache) -> list[Res
         answer = callback or (lambda record: False)
         return run_ranks(partial(_train_as_rank, fit), config.num_gpus, answer)
     return Job(fit, ALONE, pick_device(config.device), cache).train(callback)
+
+
+def train_in_turns(
+    fit: Fit, callback: Callback, cache: DataCache, must_stop: Callable[[], bool]
+) -> Turns[Result]:
+    """The one seed of a run that shares its process. See `Job.turns`."""
+    check_batch_splits(fit.given, 1)
+    job = Job(fit, ALONE, pick_device(fit.given.device), cache)
+    (run,) = job.runs
+    return (yield from job.turns(run, callback, must_stop))
 
 
 def _train_as_rank(fit: Fit, place: ranks.Place, callback: Callback | None) -> list[Result]:
