@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu test-slow lint docs notebooks
+.PHONY: run test test-gpu gpu-check test-slow lint docs notebooks
 
 run: $(INSTALLED)
 	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
@@ -14,6 +14,10 @@ test: $(INSTALLED)
 # Fails, rather than skips, where there is no GPU.
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -m gpu --require-gpu
+
+# Installs nothing, so that it works without a network: it takes .venv, or else $(PYTHON).
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py
 
 test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow
