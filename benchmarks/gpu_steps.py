@@ -17,9 +17,9 @@ import torch
 from steps import resident_batches
 
 import relgraph
-from relgraph.engine.brief import LOG_STEPS, brief_loop
-from relgraph.engine.learner import Learner
-from relgraph.engine.runtime import device_name, pick_device, synchronize, torch_settings
+from relgraph.training.learner import Learner
+from relgraph.training.runtime import device_name, pick_device, synchronize, torch_settings
+from relgraph.training.unsaved import LOG_STEPS, brief_loop
 
 BF16, GRAPHS = "TRAIN.MIXED_PRECISION bf16", "TRAIN.CUDA_GRAPHS true"
 LAST = "TRAIN.CHANNELS_LAST true"

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 import relgraph
-from relgraph.engine.runtime import borrowed_torch
 from relgraph.graphs.wiring import Wiring
 from relgraph.nn.backends import Work, choose
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import WiredConv, WiredLinear
+from relgraph.training.runtime import borrowed_torch
 
 BACKENDS = ("masked", "kernel", "gather")
 GRAPHS = [(16, 0.125), (64, 0.125), (64, 0.3), (16, 0.6)]

@@ -22,13 +22,13 @@ import plain
 import torch
 
 import relgraph
-from relgraph.data.augment import Augmentation, Normalize
-from relgraph.data.batches import Batch, TrainBatches
-from relgraph.data.pixels import Resident
 from relgraph.datasets.dataset import Normalization
-from relgraph.engine.learner import Learner
-from relgraph.engine.runtime import borrowed_torch, device_name, pick_device, synchronize
+from relgraph.loaders.augment import Augmentation, Normalize
+from relgraph.loaders.batches import Batch, TrainBatches
+from relgraph.loaders.pixels import Resident
 from relgraph.nn.wired import WiredLayer
+from relgraph.training.learner import Learner
+from relgraph.training.runtime import borrowed_torch, device_name, pick_device, synchronize
 
 DENSITIES = (0.125, 0.25, 0.5, 0.75, 1)
 WORKERS = (0, 1, 2, 4)

@@ -10,54 +10,54 @@ from typing import TYPE_CHECKING, Any
 from relgraph.version import __version__
 
 if TYPE_CHECKING:
+    from relgraph.common.errors import InputError as InputError
     from relgraph.config.loading import load_config as load_config
     from relgraph.config.schema import Config as Config
-    from relgraph.errors import InputError as InputError
+    from relgraph.fitting.config_graphs import make_graph as make_graph
+    from relgraph.fitting.fitted import Fit as Fit
+    from relgraph.fitting.fitter import fit as fit
     from relgraph.graphs.drawing import draw_graph as draw_graph
     from relgraph.graphs.files import read_graph as read_graph
     from relgraph.graphs.graph import Graph as Graph
     from relgraph.graphs.measures import measure_graph as measure_graph
     from relgraph.graphs.wsflex import ws_flex as ws_flex
+    from relgraph.inference.trained import TrainedModel as TrainedModel
+    from relgraph.inference.trained import load_run as load_run
+    from relgraph.methods.graph_search.learning_graphs import search as search
     from relgraph.nn.build import build_model as build_model
+    from relgraph.nn.match import Match as Match
+    from relgraph.nn.match import match as match
     from relgraph.nn.rewiring import wire as wire
     from relgraph.registry import register_dataset as register_dataset
     from relgraph.registry import register_family as register_family
     from relgraph.registry import register_generator as register_generator
     from relgraph.registry import register_model as register_model
-    from relgraph.runs.fit import Fit as Fit
-    from relgraph.runs.fitter import fit as fit
-    from relgraph.runs.graphs import make_graph as make_graph
     from relgraph.runs.records import Result as Result
-    from relgraph.workflows.match import Match as Match
-    from relgraph.workflows.match import match as match
-    from relgraph.workflows.search import search as search
-    from relgraph.workflows.train import train as train
-    from relgraph.workflows.trained import TrainedModel as TrainedModel
-    from relgraph.workflows.trained import load_run as load_run
+    from relgraph.trainer import train as train
 
 _HOMES = {
     "Config": "config.schema",
-    "Fit": "runs.fit",
+    "Fit": "fitting.fitted",
     "Graph": "graphs.graph",
-    "InputError": "errors",
-    "Match": "workflows.match",
+    "InputError": "common.errors",
+    "Match": "nn.match",
     "Result": "runs.records",
-    "TrainedModel": "workflows.trained",
+    "TrainedModel": "inference.trained",
     "build_model": "nn.build",
     "draw_graph": "graphs.drawing",
-    "fit": "runs.fitter",
+    "fit": "fitting.fitter",
     "load_config": "config.loading",
-    "load_run": "workflows.trained",
-    "make_graph": "runs.graphs",
-    "match": "workflows.match",
+    "load_run": "inference.trained",
+    "make_graph": "fitting.config_graphs",
+    "match": "nn.match",
     "measure_graph": "graphs.measures",
     "read_graph": "graphs.files",
     "register_dataset": "registry",
     "register_family": "registry",
     "register_generator": "registry",
     "register_model": "registry",
-    "search": "workflows.search",
-    "train": "workflows.train",
+    "search": "methods.graph_search.learning_graphs",
+    "train": "trainer",
     "wire": "nn.rewiring",
     "ws_flex": "graphs.wsflex",
 }

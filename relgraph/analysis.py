@@ -2,14 +2,14 @@
 
 from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
 from relgraph.report.effects import controls_table, effects_table
-from relgraph.report.families import family_table
+from relgraph.report.family_ranking import family_table
 from relgraph.report.output.writing import write_report
-from relgraph.report.plots.agreement import (
+from relgraph.report.plots.comparisons import plot_budgets, plot_controls, plot_distributions
+from relgraph.report.plots.correlations import (
     plot_epoch_correlations,
     plot_sample_agreement,
     plot_task_correlations,
 )
-from relgraph.report.plots.comparisons import plot_budgets, plot_controls, plot_distributions
 from relgraph.report.plots.learning import plot_learning_curves
 from relgraph.report.plots.structure import plot_best_graphs, plot_measures, plot_sweet_spot
 from relgraph.report.rankings import graph_table, seeds_table, summary_table

@@ -1,7 +1,7 @@
 """The parts from which a model family is written; see `relgraph.register_family`."""
 
-from relgraph.arch.parts import Slot, normed, pooled_head, stages
-from relgraph.arch.plan import (
+from relgraph.models.families.parts import Slot, normed, pooled_head, stages
+from relgraph.models.nodes import (
     Activation,
     AveragePool,
     Conv,
@@ -15,7 +15,7 @@ from relgraph.arch.plan import (
     Residual,
     chain,
 )
-from relgraph.arch.spec import ModelSpec
+from relgraph.models.spec import ModelSpec
 
 __all__ = [
     "Activation",

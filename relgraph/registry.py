@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from relgraph.arch.cost import layers_of
-from relgraph.arch.families import FAMILIES, Factory, Family, Select
-from relgraph.arch.plan import Node
-from relgraph.arch.spec import ModelSpec
+from relgraph.common.errors import InputError
 from relgraph.config.keys import plain_name
 from relgraph.datasets.sources import SOURCES, array_source
-from relgraph.errors import InputError
 from relgraph.graphs.graph import GraphLike
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
+from relgraph.models.cost import layers_of
+from relgraph.models.families import FAMILIES, Factory, Family, Select
+from relgraph.models.nodes import Node
+from relgraph.models.spec import ModelSpec
 
 T = TypeVar("T")
 

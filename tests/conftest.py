@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from relgraph.arch.cost import layers_of
-from relgraph.arch.families import FAMILIES
 from relgraph.cli.main import main
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.types import GRAPH_TYPES
+from relgraph.models.cost import layers_of
+from relgraph.models.families import FAMILIES
 from tests.helpers import REPOSITORY, Outcome
 
 settings.register_profile(
@@ -56,7 +56,7 @@ def shared():
 
 @pytest.fixture
 def gpu(request):
-    from relgraph.engine.runtime import pick_device
+    from relgraph.training.runtime import pick_device
 
     device = pick_device("auto")
     if device.type == "cpu":
@@ -116,7 +116,7 @@ def write():
 @pytest.fixture(scope="session")
 def undisturbed_sweep(tmp_path_factory):
     from tests.processes import finish
-    from tests.sweeps import TWELVE_BY_TWO, results_in, start_sweep
+    from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep
 
     out_dir = tmp_path_factory.mktemp("undisturbed")
     finish(start_sweep(*TWELVE_BY_TWO, OUT_DIR=out_dir))

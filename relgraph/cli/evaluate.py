@@ -21,13 +21,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     out = arguments.features and output_path(arguments.features, (".npz",))
 
-    from relgraph.runs.describe import aligned
+    from relgraph.fitting.describe import aligned
     from relgraph.runs.stored import open_run, overridden
 
     stored = open_run(arguments.run_dir)
     config = overridden(stored.fit.given, arguments.overrides, DATA_KEYS)
 
-    from relgraph.workflows.evaluate import evaluate_run
+    from relgraph.inference.evaluating import evaluate_run
 
     evaluation = evaluate_run(
         stored, config, weights=arguments.weights, ema=arguments.ema, features=bool(out)

@@ -17,8 +17,8 @@ def run(arguments: argparse.Namespace) -> None:
     out = output_path(arguments.out, (".pt2", ".onnx"))
     stored = open_run(arguments.run_dir)
 
-    from relgraph.workflows.export import export_model
-    from relgraph.workflows.trained import load_model
+    from relgraph.inference.exporting import export_model
+    from relgraph.inference.trained import load_model
 
     model = load_model(stored, arguments.weights, arguments.ema)
     description = export_model(model.network, stored, out)

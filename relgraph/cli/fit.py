@@ -6,11 +6,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from relgraph.cli.options import accept_config
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 if TYPE_CHECKING:
-    from relgraph.runs.fit import Fit
-    from relgraph.runs.fitter import Fitter
+    from relgraph.fitting.fitted import Fit
+    from relgraph.fitting.fitter import Fitter
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +25,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.config.loading import load_config
-    from relgraph.runs.describe import describe_fit, describe_layers
-    from relgraph.runs.fit import fit_record
-    from relgraph.runs.fitter import Fitter
+    from relgraph.fitting.describe import describe_fit, describe_layers
+    from relgraph.fitting.fitted import fit_record
+    from relgraph.fitting.fitter import Fitter
 
     if arguments.layers and (arguments.graphs or arguments.json):
         raise InputError("--layers is a table for one graph; leave out --graphs and --json")
@@ -53,9 +53,9 @@ def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_jso
     """A graph that cannot be fitted keeps its line, and stops no other."""
     from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
     from relgraph.config.shipped import find_catalog
-    from relgraph.runs.budget import in_words
-    from relgraph.runs.describe import aligned, gaps_in_words
-    from relgraph.runs.fit import fit_record, graph_name
+    from relgraph.fitting.budget import in_words
+    from relgraph.fitting.describe import aligned, gaps_in_words
+    from relgraph.fitting.fitted import fit_record, graph_name
 
     entries = read_catalog(find_catalog(catalog), fitter.config.rgraph.message_type)
     warn_of_lost_overrides(entries, overrides)

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from relgraph.cli.options import accept_overrides, output_path
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 if TYPE_CHECKING:
     from relgraph.graphs.graph import Graph
@@ -55,7 +55,7 @@ def _accept_graph(parser: argparse.ArgumentParser) -> None:
 
 def _graph(arguments: argparse.Namespace) -> "Graph":
     from relgraph.config.loading import load_config
-    from relgraph.runs.graphs import make_graph
+    from relgraph.fitting.config_graphs import make_graph
 
     words = list(arguments.overrides)
     if not (words or arguments.cfg):
@@ -76,7 +76,7 @@ def sample(arguments: argparse.Namespace) -> None:
     """Make a catalogue of WS-flex graphs, spread evenly over clustering and path length."""
     from tqdm import tqdm
 
-    from relgraph.files import write_text
+    from relgraph.common.files import write_text
     from relgraph.graphs.sampling import Sample, sample_graphs
 
     out = arguments.out and output_path(arguments.out, overwrite=False)
@@ -105,8 +105,8 @@ def sample(arguments: argparse.Namespace) -> None:
 
 def measure(arguments: argparse.Namespace) -> None:
     """Print a graph's measures."""
+    from relgraph.fitting.describe import aligned
     from relgraph.graphs.measures import measure_graph
-    from relgraph.runs.describe import aligned
 
     measures = measure_graph(_graph(arguments), curvature=arguments.curvature)
     if arguments.json:

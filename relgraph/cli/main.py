@@ -18,13 +18,13 @@ from relgraph.cli import (
     search,
     status,
     sweep,
-    timing,
+    time,
     train,
 )
-from relgraph.device_errors import explain
-from relgraph.errors import DeviceFailed, InputError, RankFailed
-from relgraph.notes import LOGGER, Notes
-from relgraph.plugins import import_plugins
+from relgraph.common.device_errors import explain
+from relgraph.common.errors import DeviceFailed, InputError, RankFailed
+from relgraph.common.notes import LOGGER, Notes
+from relgraph.common.plugins import import_plugins
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -39,7 +39,7 @@ COMMANDS = {
     "search": search,
     "predict": predict,
     "export": export,
-    "time": timing,
+    "time": time,
     "graphs": graphs,
     "configs": configs,
 }

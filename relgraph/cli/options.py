@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 
 class _Once(argparse.Action):

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from relgraph.cli.options import accept_run
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 BATCH_SIZE = 64
 
@@ -28,8 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from relgraph.engine.runtime import pick_device
-    from relgraph.workflows.trained import load_model
+    from relgraph.inference.trained import load_model
+    from relgraph.training.runtime import pick_device
 
     device = pick_device("auto")
     model = load_model(stored, arguments.weights, arguments.ema).to(device)
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _files(path: Path) -> list[str]:
-    from relgraph.datasets.folders import image_files
+    from relgraph.datasets.class_folders import image_files
 
     files = image_files(path).tolist() if path.is_dir() else [str(path)] * path.exists()
     if not files:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from relgraph.cli.options import accept_overrides
 
 if TYPE_CHECKING:
-    from relgraph.runs.robustness import Robustness
+    from relgraph.runs.robustness_errors import Robustness
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     finished = finished_runs(Path(arguments.path).expanduser())
     overridden(open_run(finished[0].path).fit.given, arguments.overrides)
 
-    from relgraph.workflows.robustness import score_robustness
+    from relgraph.methods.robustness.scoring import score_robustness
 
     for folder, studies in score_robustness(finished, arguments.overrides):
         if arguments.json:
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _table(study: "Robustness") -> str:
-    from relgraph.runs.describe import aligned
+    from relgraph.fitting.describe import aligned
 
     def percent(error: float | None) -> str:
         return "diverged" if error is None else f"{error:.2f}%"

@@ -13,9 +13,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from relgraph.common.files import write_text
     from relgraph.config.loading import load_config
-    from relgraph.files import write_text
-    from relgraph.runs.fitter import Fitter
+    from relgraph.fitting.fitter import Fitter
     from relgraph.runs.folder import check_writable
 
     out = output_path(arguments.out, (".csv",), overwrite=False)
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_writable(str(out.parent))
     Fitter(config)  # Refuses an impossible model or budget.
 
-    from relgraph.workflows.search import search
+    from relgraph.methods.graph_search.learning_graphs import search
 
     graph = search(config)
     write_text(out, "source,target\n" + "".join(f"{a},{b}\n" for a, b in graph.edges))

@@ -12,8 +12,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from relgraph.launch.status import folder_status
-    from relgraph.launch.summary import describe_status, summarize
+    from relgraph.sweeps.run_status import folder_status
+    from relgraph.sweeps.summary import describe_status, summarize
 
     summary = summarize(folder_status(Path(arguments.dir).expanduser()))
     print(json.dumps(summary) if arguments.json else describe_status(summary))

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from relgraph.cli.options import accept_overrides
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 ALL_CONTROLS = ["mask", "shuffle", "unfitted"]
 
@@ -32,7 +32,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from relgraph.launch.sweep import sweep
+    from relgraph.sweeps.running import sweep
 
     lists = {
         "SWEEP.BUDGETS": arguments.budgets,

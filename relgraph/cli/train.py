@@ -13,7 +13,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from relgraph.config.checks import check_batch_splits
     from relgraph.config.loading import load_config
-    from relgraph.runs.fitter import fit
+    from relgraph.fitting.fitter import fit
     from relgraph.runs.folder import check_writable
 
     config = load_config(arguments.cfg, arguments.overrides)
@@ -21,6 +21,6 @@ def run(arguments: argparse.Namespace) -> int:
     check_writable(config.out_dir)
     fitted = fit(config)
 
-    from relgraph.workflows.train import train
+    from relgraph.trainer import train
 
     return int(any(result.status == "diverged" for result in train(fitted)))

@@ -8,12 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relgraph.config.settings import from_words
-from relgraph.config.tree import KEYS
-from relgraph.errors import InputError, located, nearest
-from relgraph.files import check_file, read_text
-from relgraph.graphs.types import GRAPH_TYPES, reads_file
-from relgraph.tables import (
+from relgraph.common.delimited import (
     COMMENT_MARKS,
     Row,
     column_names,
@@ -21,6 +16,11 @@ from relgraph.tables import (
     split_rows,
     with_decimal_point,
 )
+from relgraph.common.errors import InputError, located, nearest
+from relgraph.common.files import check_file, read_text
+from relgraph.config.settings import from_words
+from relgraph.config.tree import KEYS
+from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
 log = logging.getLogger(__name__)
 

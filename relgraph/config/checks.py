@@ -4,7 +4,8 @@ import logging
 import re
 from itertools import pairwise
 
-from relgraph.config.layers import GENERATOR_KEYS, GRAPH_KEYS, Layer
+from relgraph.common.errors import InputError
+from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Layer
 from relgraph.config.schema import (
     Config,
     DistillConfig,
@@ -13,7 +14,6 @@ from relgraph.config.schema import (
     OptimConfig,
     RobustnessConfig,
 )
-from relgraph.errors import InputError
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from relgraph.errors import InputError, not_one_of
+from relgraph.common.errors import InputError, not_one_of
 
 T = TypeVar("T")
 

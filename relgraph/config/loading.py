@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, warn_of_idle_graph_keys
-from relgraph.config.layers import GRAPH_KEYS, Layer, laid_over
+from relgraph.config.precedence import GRAPH_KEYS, Layer, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
 from relgraph.config.shipped import find_config
 from relgraph.config.tree import KEYS, SWEEP_KEYS, flatten, updated
-from relgraph.errors import InputError, located, nearest
 
 GRID = "SWEEP.GRID."
 _KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS

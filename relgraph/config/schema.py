@@ -6,14 +6,14 @@ identities (see `runs.identity`), so a released default never changes.
 
 from dataclasses import dataclass
 
-from relgraph.arch.families import FAMILIES
-from relgraph.arch.resnet import BRANCHES
 from relgraph.config.keys import key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.graph import MAX_NODES
 from relgraph.graphs.types import GRAPH_TYPES
+from relgraph.models.families import FAMILIES
+from relgraph.models.families.resnet import BRANCHES
 
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from relgraph.errors import InputError, located
-from relgraph.files import read_text
+from relgraph.common.errors import InputError, located
+from relgraph.common.files import read_text
 
 MAX_MEGABYTES = 1
 MAX_NESTING = 3

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from relgraph.errors import InputError, nearest
+from relgraph.common.errors import InputError, nearest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = _PACKAGE / "configs"

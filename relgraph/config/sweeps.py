@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from relgraph.common.errors import InputError, located
 from relgraph.config.catalog import COLUMNS
-from relgraph.config.layers import GRAPH_KEYS, Layer
 from relgraph.config.loading import GRID, config_of, file_layers, override_layer
+from relgraph.config.precedence import GRAPH_KEYS, Layer
 from relgraph.config.schema import Config
 from relgraph.config.shipped import find_config, short_name
 from relgraph.config.sweep_schema import SweepAxes, SweepConfig
 from relgraph.config.tree import KEYS, SWEEP_KEYS, updated
-from relgraph.errors import InputError, located
 
 log = logging.getLogger(__name__)
 

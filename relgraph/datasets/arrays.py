@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from relgraph.common.errors import InputError, located
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     DataNotFound,
@@ -20,7 +21,6 @@ from relgraph.datasets.dataset import (
     from_arrays,
     split_off,
 )
-from relgraph.errors import InputError, located
 
 log = logging.getLogger(__name__)
 

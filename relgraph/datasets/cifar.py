@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from relgraph.common.errors import InputError
+from relgraph.datasets.class_folders import has_splits, read_class_folders
 from relgraph.datasets.dataset import (
     DataNotFound,
     Dataset,
@@ -15,9 +17,7 @@ from relgraph.datasets.dataset import (
     Split,
     from_arrays,
 )
-from relgraph.datasets.folders import has_splits, read_class_folders
 from relgraph.datasets.places import named_folders
-from relgraph.errors import InputError
 
 NORMALIZATION = Normalization(mean=(125.3, 123.0, 113.9), std=(63.0, 62.1, 66.7))
 _SIDE = 32

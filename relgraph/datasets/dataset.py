@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relgraph.errors import InputError
-from relgraph.seeding import keyed_generator
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_generator
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 _MODES = {1: "L", 3: "RGB"}
 

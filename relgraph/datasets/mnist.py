@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common.errors import InputError
 from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, from_arrays
 from relgraph.datasets.places import named_folders
-from relgraph.errors import InputError
 
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 # What operating systems leave beside the data, apart from names that start with a dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}

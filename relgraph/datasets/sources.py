@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from relgraph.datasets import cifar
 from relgraph.datasets.arrays import array_dataset, array_facts, read_npz
+from relgraph.datasets.class_folders import inspect_class_folders, read_class_folders, read_imagenet
 from relgraph.datasets.dataset import Facts, Normalization, Request, Source
 from relgraph.datasets.digits import read_digits
-from relgraph.datasets.folders import inspect_class_folders, read_class_folders, read_imagenet
 from relgraph.datasets.mnist import read_fashion_mnist, read_mnist
 
 IMAGENET_NORMALIZATION = Normalization(

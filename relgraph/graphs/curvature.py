@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import distances
 

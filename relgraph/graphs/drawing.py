@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.graphs.graph import MAX_NODES, Graph, GraphLike, as_graph
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.wiring import Wiring
@@ -21,7 +21,7 @@ MAX_LABELLED_NODES = 32
 
 def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     """The graph on a ring, and the live weights of a layer with `width` inputs and outputs."""
-    from relgraph.figures import Picture
+    from relgraph.common.figures import Picture
 
     graph = as_graph(graph)
     width = graph.nodes * max(1, 128 // graph.nodes) if width is None else width

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_generator
 from relgraph.graphs.graph import Graph, as_graph
 from relgraph.graphs.transforms import shuffled
-from relgraph.seeding import keyed_generator
 
 
 def erdos_renyi(nodes: int, sparsity: float, seed: int) -> Graph:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 MAX_NODES = 4096
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_generator
 from relgraph.graphs.graph import check_node_count
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.wsflex import ws_flex
-from relgraph.seeding import keyed_generator
 
 GRID = 135
 BATCH = 500

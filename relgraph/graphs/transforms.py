@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common.seeding import keyed_generator
 from relgraph.graphs.graph import Graph, is_connected
-from relgraph.seeding import keyed_generator
 
 MIXING_ROUNDS = 30
 MAX_EXTRA_ROUNDS = 100

@@ -6,7 +6,7 @@ import random
 import numpy as np
 from numpy.typing import NDArray
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph, check_node_count, is_connected
 
 MAX_TRIES = 100

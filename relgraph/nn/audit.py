@@ -5,13 +5,13 @@ import warnings
 import torch
 from torch import nn
 
-from relgraph.arch.cost import Cost
-from relgraph.arch.families import Factory, plan_of
-from relgraph.arch.plan import Shape
-from relgraph.errors import InputError, nearest
+from relgraph.common.errors import InputError, nearest
+from relgraph.fitting.fitted import Fit
+from relgraph.models.cost import Cost
+from relgraph.models.families import Factory, plan_of
+from relgraph.models.nodes import Shape
 from relgraph.nn.build import build_model
 from relgraph.nn.wired import WiredLayer
-from relgraph.runs.fit import Fit
 
 _COUNTED = ("conv", "linear")
 # Operators with multiply-adds that the definition of FLOPs does not cover.

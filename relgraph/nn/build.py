@@ -10,21 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relgraph.arch import plan
-from relgraph.arch.cost import layers_of, wiring_of
-from relgraph.arch.families import Factory, plan_of
-from relgraph.arch.spec import ModelSpec
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.config.schema import NormConfig
-from relgraph.errors import InputError
+from relgraph.fitting.fitted import Fit, mask_seed
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn import blocks
+from relgraph.models import nodes
+from relgraph.models.cost import layers_of, wiring_of
+from relgraph.models.families import Factory, plan_of
+from relgraph.models.spec import ModelSpec
+from relgraph.nn import containers
+from relgraph.nn.backends.max_pool import MaxPool
 from relgraph.nn.factories import dense_model, wire_fresh
 from relgraph.nn.layout import Window
-from relgraph.nn.pooling import MaxPool
 from relgraph.nn.wired import WiredConv, WiredLayer, WiredLinear
-from relgraph.runs.fit import Fit, mask_seed
-from relgraph.seeding import keyed_generator, keyed_seed
 
 LINEAR_DEVIATION = 0.01
 MAX_DENSE_WEIGHTS = 2_000_000_000
@@ -80,36 +80,36 @@ class _Builder:
         self.wirings, self.norm, self.rng, self.mask_seed = wirings, norm, rng, mask_seed
         self.backend, self.positions = backend, itertools.count()
 
-    def module(self, node: plan.Node) -> nn.Module:
+    def module(self, node: nodes.Node) -> nn.Module:
         match node:
-            case plan.Chain(steps):
+            case nodes.Chain(steps):
                 return nn.Sequential(OrderedDict((name, self.module(step)) for name, step in steps))
-            case plan.Conv():
+            case nodes.Conv():
                 return self._conv(node)
-            case plan.Linear():
+            case nodes.Linear():
                 return self._linear(node)
-            case plan.Norm():
+            case nodes.Norm():
                 return self._norm(node)
-            case plan.Activation(kind):
+            case nodes.Activation(kind):
                 return ACTIVATIONS[kind]()
-            case plan.Dropout(rate):
+            case nodes.Dropout(rate):
                 return nn.Dropout(rate)
-            case plan.Residual(branch, shortcut, drop):
-                return blocks.Residual(
+            case nodes.Residual(branch, shortcut, drop):
+                return containers.Residual(
                     self.module(branch), self.module(shortcut) if shortcut else nn.Identity(), drop
                 )
-            case plan.Gate(branch):
-                return blocks.Gate(self.module(branch))
-            case plan.MaxPool(kernel, stride, padding):
+            case nodes.Gate(branch):
+                return containers.Gate(self.module(branch))
+            case nodes.MaxPool(kernel, stride, padding):
                 return MaxPool(kernel, stride, padding)
-            case plan.AveragePool():
+            case nodes.AveragePool():
                 return nn.AdaptiveAvgPool2d(1)
-            case plan.Flatten():
+            case nodes.Flatten():
                 return nn.Flatten()
             case _:
                 assert_never(node)
 
-    def _conv(self, conv: plan.Conv) -> nn.Module:
+    def _conv(self, conv: nodes.Conv) -> nn.Module:
         window = Window(*((n, n) for n in (conv.kernel, conv.stride, conv.kernel // 2)))
         layer: nn.Conv2d | WiredConv
         if conv.block is None:
@@ -122,7 +122,7 @@ class _Builder:
             live_share = len(layer.live) / (conv.inputs * conv.outputs)
         return self._initialised(layer, math.sqrt(2 / (conv.kernel**2 * conv.outputs * live_share)))
 
-    def _linear(self, linear: plan.Linear) -> nn.Module:
+    def _linear(self, linear: nodes.Linear) -> nn.Module:
         layer: nn.Linear | WiredLinear
         if linear.block is None:
             layer = nn.Linear(linear.inputs, linear.outputs, linear.bias)
@@ -131,7 +131,7 @@ class _Builder:
             layer = WiredLinear(linear.inputs, linear.outputs, wiring, linear.bias, self.backend)
         return self._initialised(layer, LINEAR_DEVIATION)
 
-    def _norm(self, norm: plan.Norm) -> nn.Module:
+    def _norm(self, norm: nodes.Norm) -> nn.Module:
         kind = nn.BatchNorm1d if norm.flat else nn.BatchNorm2d
         module = kind(norm.channels, eps=self.norm.eps, momentum=self.norm.mom)
         if norm.ends_branch and self.norm.zero_init_final_gamma:

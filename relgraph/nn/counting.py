@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from relgraph.arch.layers import Layer
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
+from relgraph.models.layers import Layer
 from relgraph.nn.operators import Example, Operators, count_flops
 from relgraph.nn.rewiring import Stock, channels_of
 

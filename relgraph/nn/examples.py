@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 HEADS = 4
 PATCHES = 4

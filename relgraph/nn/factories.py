@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from relgraph.arch.cost import wiring_of
-from relgraph.arch.families import Factory
-from relgraph.arch.layers import Layer
-from relgraph.arch.spec import ModelSpec
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_seed
 from relgraph.graphs.wiring import Wiring
+from relgraph.models.cost import wiring_of
+from relgraph.models.families import Factory
+from relgraph.models.layers import Layer
+from relgraph.models.spec import ModelSpec
 from relgraph.nn.counting import traced_layers
 from relgraph.nn.operators import Example
 from relgraph.nn.rewiring import Stock, replace, survey, wired_like
-from relgraph.seeding import keyed_seed
 
 
 def made(

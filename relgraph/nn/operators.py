@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 Shapes = list[list[int] | None]
 Operators = Mapping[str, int | Callable[[Shapes, Shapes], int]]

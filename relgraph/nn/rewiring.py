@@ -10,11 +10,11 @@ import torch
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
-from relgraph.arch.families import Select
+from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.schema import BACKENDS
-from relgraph.errors import InputError, not_one_of
 from relgraph.graphs.graph import GraphLike, as_graph
 from relgraph.graphs.wiring import Wiring
+from relgraph.models.families import Select
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
 

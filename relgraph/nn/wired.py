@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn import backends, gathered, kernel, tiled
+from relgraph.nn import backends
+from relgraph.nn.backends import cpu, gather, triton
+from relgraph.nn.backends.tiles import tiles_of
 from relgraph.nn.layout import Blocks, Window, places_of, scattered
-from relgraph.nn.tiles import tiles_of
 from relgraph.nn.tracing import is_traced, run_while_compiling
 
 
@@ -42,7 +43,7 @@ class WiredLayer(nn.Module):
         self.live = nn.Parameter(torch.zeros(wiring.count(inputs, outputs), *kernel))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.blocks = Blocks.of(wiring, inputs, outputs)
-        padding = gathered.Padding.of(self.blocks, gathered.GROUP_MULTIPLE if kernel else 1)
+        padding = gather.Padding.of(self.blocks, gather.GROUP_MULTIPLE if kernel else 1)
         sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
         self.shape = backends.Shape(*sizes, padding)
         self._indices: dict[str, tuple[Tensor, ...]] = {}
@@ -101,7 +102,7 @@ class WiredLayer(nn.Module):
     def _kernel_product(self, maps: Tensor, window: Window) -> Tensor:
         """In full precision, also under autocast."""
         dtype = torch.promote_types(self.live.dtype, torch.float32)
-        result = kernel.convolve(
+        result = cpu.convolve(
             maps.to(dtype), self.live.to(dtype), self.blocks, self.outputs, window
         )
         return result.to(self.live.dtype)
@@ -122,9 +123,9 @@ class WiredLayer(nn.Module):
             mask = blocks.per_output(blocks.reads(self.inputs), self.outputs)
             made += [places_of(mask, len(self.live))]
         elif backend == "gather":
-            made += gathered.Indices.of(blocks, self.shape.padding, *sizes, len(self.live))
+            made += gather.Indices.of(blocks, self.shape.padding, *sizes, len(self.live))
         else:
-            forth, back = tiles_of(blocks, *sizes, tiled.tile_rows(self.shape.taps))
+            forth, back = tiles_of(blocks, *sizes, triton.tile_rows(self.shape.taps))
             made += [*forth, *back]
         return tuple(indices.to(self.live.device) for indices in made)
 
@@ -151,10 +152,10 @@ class WiredLinear(WiredLayer):
             result = self._kernel_product(rows[:, :, None, None], Window())
         elif backend == "triton":
             tiles = self._indices_for(backend)
-            result = tiled.linear(rows.to(_product_type(rows)), self.live, tiles, self.outputs)
+            result = triton.linear(rows.to(_product_type(rows)), self.live, tiles, self.outputs)
         else:
-            indices = gathered.Indices(*self._indices_for(backend))
-            result = gathered.linear(rows, self.live, indices, self.shape.padding)
+            indices = gather.Indices(*self._indices_for(backend))
+            result = gather.linear(rows, self.live, indices, self.shape.padding)
         result = result.view(*features.shape[:-1], self.outputs)
         return result if self.bias is None else result + self.bias.to(result.dtype)
 
@@ -194,10 +195,10 @@ class WiredConv(WiredLayer):
             result = self._kernel_product(maps, self.window)
         elif backend == "triton":
             maps, tiles = maps.to(_product_type(maps)), self._indices_for(backend)
-            result = tiled.convolve(maps, self.live, tiles, self.outputs, self.window)
+            result = triton.convolve(maps, self.live, tiles, self.outputs, self.window)
         else:
-            indices = gathered.Indices(*self._indices_for(backend))
-            result = gathered.convolve(maps, self.live, indices, self.shape.padding, self.window)
+            indices = gather.Indices(*self._indices_for(backend))
+            result = gather.convolve(maps, self.live, indices, self.shape.padding, self.window)
         return result if self.bias is None else result + self.bias.to(result.dtype)[:, None, None]
 
     def _empty_stock(self) -> nn.Conv2d:

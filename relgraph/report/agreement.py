@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from relgraph.report.columns import PLANE
-from relgraph.report.measures import SAME_MEASURE
+from relgraph.report.graph_measures import SAME_MEASURE
 from relgraph.report.results import Results, tasks_of
 from relgraph.report.stats.selection import Floats
 from relgraph.report.stats.sweet_spot import Box, as_good_as_best, bin_edges, binned_means

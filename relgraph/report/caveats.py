@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
+from relgraph.common.errors import counted
 from relgraph.config.schema import CONTROLS
-from relgraph.errors import counted
 from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
-from relgraph.report.families import MAX_GAP
+from relgraph.report.family_ranking import MAX_GAP
 from relgraph.report.task import Task
 
 MAX_EXAMPLES = 3

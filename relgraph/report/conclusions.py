@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from relgraph.errors import counted
+from relgraph.common.errors import counted
 from relgraph.report.columns import FINISHED, label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
-from relgraph.report.families import leaders
+from relgraph.report.family_ranking import leaders
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, tasks_of
 from relgraph.report.stats.noise import ALPHA, seeds_needed

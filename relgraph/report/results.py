@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from relgraph.errors import InputError, not_one_of
+from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, error_columns
-from relgraph.report.measures import KnownGraphs, with_measures
+from relgraph.report.graph_measures import KnownGraphs, with_measures
 from relgraph.report.sources.finding import Source, read_sources
 from relgraph.report.sources.merge import merge
 from relgraph.report.task import Task

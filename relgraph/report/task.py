@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from relgraph.report.columns import BASELINE, FINISHED, GRAPH, PLANE, error_columns
-from relgraph.report.measures import KnownGraphs
+from relgraph.report.graph_measures import KnownGraphs
 from relgraph.report.stats.bootstrap import Intervals, bootstrap
 from relgraph.report.stats.noise import Noise, Spread, seed_noise, spread_between
 from relgraph.report.stats.selection import HeldOut, against_baseline, held_out, ranked

@@ -12,11 +12,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from relgraph.common.errors import InputError
+from relgraph.common.files import replacing, write_text
 from relgraph.config.tree import dump, updated
-from relgraph.errors import InputError
-from relgraph.files import replacing, write_text
+from relgraph.fitting.fitted import Fit
 from relgraph.graphs.types import reads_file
-from relgraph.runs.fit import Fit
 from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
 from relgraph.runs.records import Result, read_record, read_result, write_record
 

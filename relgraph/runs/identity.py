@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from relgraph.arch.families import FAMILIES
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
-from relgraph.runs.fit import Fit, control_of, graph_name, mask_seed
+from relgraph.fitting.fitted import Fit, control_of, graph_name, mask_seed
+from relgraph.models.families import FAMILIES
 
 DIGEST_LENGTH = 12
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from relgraph.errors import InputError
-from relgraph.files import read_text, write_text
+from relgraph.common.errors import InputError
+from relgraph.common.files import read_text, write_text
 
 FORMAT_VERSION = 1
 MAX_MEGABYTES = 256

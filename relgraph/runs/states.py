@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import read_record
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from relgraph.arch.cost import layers_of, price
-from relgraph.arch.plan import Shape
+from relgraph.common.errors import InputError
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Normalization
-from relgraph.errors import InputError
+from relgraph.fitting.budget import Budget
+from relgraph.fitting.fitted import Fit
+from relgraph.fitting.specs import DataSpec, model_spec, starting_spec
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
-from relgraph.runs.budget import Budget
-from relgraph.runs.fit import Fit
+from relgraph.models.cost import layers_of, price
+from relgraph.models.nodes import Shape
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, differences
 from relgraph.runs.records import read_record
-from relgraph.runs.specs import DataSpec, model_spec, starting_spec
 
 log = logging.getLogger(__name__)
 

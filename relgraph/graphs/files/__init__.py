@@ -4,11 +4,11 @@ import logging
 import re
 from pathlib import Path
 
-from relgraph.errors import InputError, located, not_one_of
-from relgraph.files import check_file, read_text
+from relgraph.common.errors import InputError, located, not_one_of
+from relgraph.common.files import check_file, read_text
 from relgraph.graphs.files import formats
-from relgraph.graphs.files.listing import Listing, to_graph
-from relgraph.graphs.files.table import parse_table
+from relgraph.graphs.files.layouts import parse_table
+from relgraph.graphs.files.raw_edges import Listing, to_graph
 from relgraph.graphs.graph import Graph
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 
-from relgraph.errors import InputError
-from relgraph.graphs.files.columns import (
+from relgraph.common.delimited import COMMENT_MARKS, Row, as_number
+from relgraph.common.errors import InputError
+from relgraph.graphs.files.header import (
     NAME_THE_COLUMNS,
     Columns,
     choose_columns,
@@ -15,8 +16,7 @@ from relgraph.graphs.files.columns import (
     find_columns,
     has_header,
 )
-from relgraph.graphs.files.listing import Listing, from_named_edges
-from relgraph.tables import COMMENT_MARKS, Row, as_number
+from relgraph.graphs.files.raw_edges import Listing, from_named_edges
 
 
 def parse_edge_list(head: list[Row], rest: Iterator[Row], *, trust_order: bool) -> Listing:

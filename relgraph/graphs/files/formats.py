@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from relgraph.errors import InputError
-from relgraph.graphs.files.columns import WEIGHT
-from relgraph.graphs.files.listing import CATALOGUE, Listing, from_matrix, from_named_edges
-from relgraph.graphs.files.table import parse_table
+from relgraph.common.errors import InputError
+from relgraph.graphs.files.header import WEIGHT
+from relgraph.graphs.files.layouts import parse_table
+from relgraph.graphs.files.raw_edges import CATALOGUE, Listing, from_matrix, from_named_edges
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count
 
 

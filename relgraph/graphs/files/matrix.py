@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from relgraph.errors import InputError
-from relgraph.graphs.files.listing import Listing, from_matrix
+from relgraph.common.delimited import Row, as_number, column_name, counts_up
+from relgraph.common.errors import InputError
+from relgraph.graphs.files.raw_edges import Listing, from_matrix
 from relgraph.graphs.graph import check_node_count
-from relgraph.tables import Row, as_number, column_name, counts_up
 
 SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
 

@@ -11,7 +11,7 @@ from relgraph.report.caveats import caveats
 from relgraph.report.output import tables
 from relgraph.report.output.markup import Table
 from relgraph.report.output.pictures import Image, rendered
-from relgraph.report.plots import agreement, comparisons, learning, structure
+from relgraph.report.plots import comparisons, correlations, learning, structure
 from relgraph.report.plots.style import MAX_SHOWN, NothingToPlot
 from relgraph.report.results import Results, tasks_of
 from relgraph.report.task import Task
@@ -26,9 +26,9 @@ _FIGURES: dict[Callable[..., Figure], str] = {
     comparisons.plot_controls: "Graphs against their controls. Left of 0, the graph is better.",
     comparisons.plot_budgets: "Error against budget. Bars are one deviation over the seeds.",
     comparisons.plot_distributions: "Distributions of the graphs' mean errors (EDFs).",
-    agreement.plot_task_correlations: "Pearson correlation between tasks, over shared graphs.",
-    agreement.plot_epoch_correlations: "Pearson correlation of each epoch's errors with the last.",
-    agreement.plot_sample_agreement: (
+    correlations.plot_task_correlations: "Pearson correlation between tasks, over shared graphs.",
+    correlations.plot_epoch_correlations: "Pearson correlation of each epoch's errors with the last.",
+    correlations.plot_sample_agreement: (
         "How well a random sample of the graphs finds the sweet spot of all, and the heat map of "
         "the other graphs. Medians of 100 samples."
     ),
@@ -75,9 +75,9 @@ def compose(results: Results) -> Document:
             "agreement",
             "What carries over",
             [
-                *figures(agreement.plot_task_correlations),
+                *figures(correlations.plot_task_correlations),
                 *tables.correlations(results),
-                *figures(agreement.plot_epoch_correlations, agreement.plot_sample_agreement),
+                *figures(correlations.plot_epoch_correlations, correlations.plot_sample_agreement),
             ],
         ),
     ]

@@ -9,7 +9,7 @@ from relgraph.report.agreement import task_correlations
 from relgraph.report.columns import label, with_prefix
 from relgraph.report.conclusions import budget_in_words
 from relgraph.report.effects import controls_table, effects_table
-from relgraph.report.families import SAME_COST, fair_errors, family_table
+from relgraph.report.family_ranking import SAME_COST, fair_errors, family_table
 from relgraph.report.output.markup import Table
 from relgraph.report.rankings import graph_table, seeds_table, summary_table
 from relgraph.report.results import Results

@@ -11,8 +11,8 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from relgraph.errors import InputError
-from relgraph.files import replacing
+from relgraph.common.errors import InputError
+from relgraph.common.files import replacing
 from relgraph.report.caveats import caveats
 from relgraph.report.columns import type_of
 from relgraph.report.conclusions import verdict

@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from relgraph.report.columns import label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table
-from relgraph.report.families import fair_errors, family_table
+from relgraph.report.family_ranking import fair_errors, family_table
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of, tasks_of

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
-from relgraph.errors import InputError, not_one_of
+from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.drawing import draw_ring
 from relgraph.report.columns import PLAIN_MEASURES, PLANE, label
-from relgraph.report.measures import graphs_of
+from relgraph.report.graph_measures import graphs_of
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of

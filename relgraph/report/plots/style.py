@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from relgraph.errors import InputError
-from relgraph.figures import Picture
+from relgraph.common.errors import InputError
+from relgraph.common.figures import Picture
 from relgraph.report.columns import label
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.

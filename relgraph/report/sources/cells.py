@@ -8,10 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from relgraph.errors import InputError, located
-from relgraph.files import read_text
-from relgraph.report.columns import COLUMNS, PREFIXES, is_error, type_of
-from relgraph.tables import (
+from relgraph.common.delimited import (
     COMMENT_MARKS,
     as_number,
     column_name,
@@ -19,6 +16,9 @@ from relgraph.tables import (
     find_header,
     split_rows,
 )
+from relgraph.common.errors import InputError, located
+from relgraph.common.files import read_text
+from relgraph.report.columns import COLUMNS, PREFIXES, is_error, type_of
 
 MAX_MEGABYTES = 128
 ALIASES = {"seed": "train_seed", "name": "graph", "top_1_err": "top1_err", "top_5_err": "top5_err"}

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from relgraph.errors import InputError
-from relgraph.report.sources.arrays import read_arrays, results_file
-from relgraph.report.sources.batch import Batch
-from relgraph.report.sources.folders import read_folders
+from relgraph.common.errors import InputError
+from relgraph.report.sources.final_results import read_arrays, results_file
+from relgraph.report.sources.part import Batch
+from relgraph.report.sources.run_folders import read_folders
 from relgraph.report.sources.table import read_frame, read_report, read_table
 from relgraph.runs.tasks import SWEEPS
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 from relgraph.graphs.graph import natural_order
 from relgraph.report import columns
 from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, error_columns, type_of
-from relgraph.report.sources.batch import Batch
+from relgraph.report.sources.part import Batch
 from relgraph.runs.tasks import told_apart
 
 _SAME_ERROR = 1e-3

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from relgraph.errors import InputError
-from relgraph.files import read_text
+from relgraph.common.errors import InputError
+from relgraph.common.files import read_text
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from relgraph.common.errors import InputError, located, nearest, not_one_of
 from relgraph.config.schema import CONTROLS
-from relgraph.errors import InputError, located, nearest, not_one_of
 from relgraph.report import columns
 from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH, error_columns
-from relgraph.report.sources.batch import Batch, generated_name
 from relgraph.report.sources.cells import frame_cells, read_cells
+from relgraph.report.sources.part import Batch, generated_name
 from relgraph.runs.identity import digest_of
 
 _RUN = ["task", *columns.OF_A_TASK, "task_key", "graph", "train_seed"]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from relgraph.errors import InputError
+from relgraph.common.errors import InputError
 
 ALPHA = 0.05
 POWER = 0.8

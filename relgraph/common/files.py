@@ -1,0 +1,78 @@
+"""Reading text as people save it, and writing files that are whole or absent."""
+
+import codecs
+import gzip
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from relgraph.common.errors import InputError
+
+MEGABYTE = 2**20
+
+
+def check_file(path: Path, max_megabytes: int) -> None:
+    """Refuse what is missing, a folder, or too large to be what the caller expects."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give a file")
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if size > max_megabytes * MEGABYTE:
+        raise InputError(f"{path} has {size / MEGABYTE:,.0f} MB; the limit is {max_megabytes} MB")
+
+
+def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+    check_file(path, max_megabytes)
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if gzipped_too and raw.startswith(b"\x1f\x8b"):
+        raw = _unpacked(path, max_megabytes)
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file; save it as plain text in UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _unpacked(path: Path, max_megabytes: int) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            raw = file.read(max_megabytes * MEGABYTE + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if len(raw) > max_megabytes * MEGABYTE:
+        raise InputError(f"{path} unpacks to more than the limit of {max_megabytes} MB")
+    return raw
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write, flush, rename: a crash or a full disk leaves the old file as it was."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

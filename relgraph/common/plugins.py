@@ -1,0 +1,28 @@
+"""Lets the command line use what a user's own module registers."""
+
+import importlib
+import os
+import runpy
+from functools import cache
+from pathlib import Path
+
+from relgraph.common.errors import InputError
+
+VARIABLE = "RELGRAPH_PLUGINS"
+
+
+def import_plugins() -> None:
+    """A variable names them, not a config key: opening someone's config must run no code."""
+    for name in filter(None, os.environ.get(VARIABLE, "").split(",")):
+        _import(name.strip())
+
+
+@cache
+def _import(name: str) -> None:
+    if name.endswith(".py") and Path(name).expanduser().is_file():
+        runpy.run_path(str(Path(name).expanduser()))
+        return
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{VARIABLE} names {name}, which cannot be imported ({error})") from None

@@ -1,0 +1,63 @@
+"""How a later file or override meets an earlier one.
+
+It replaces the keys that it names. Where it gives the budget or the graph in another way than
+before, the earlier way is cleared, so that no left-over value is read with a new meaning.
+"""
+
+from typing import Any
+
+from relgraph.common.errors import InputError
+from relgraph.config.tree import KEYS
+from relgraph.graphs.types import reads_file
+
+Layer = dict[str, Any]
+
+GENERATOR_KEYS = {"RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.COMMUNITIES"}
+GRAPH_KEYS = GENERATOR_KEYS | {
+    f"RGRAPH.{name}"
+    for name in (
+        "MESSAGE_TYPE",
+        "SEED_GRAPH",
+        "KEEP_GRAPH",
+        "DIRECTED",
+        "SHUFFLE",
+        "CONTROL",
+        "FILE",
+    )
+}
+
+
+def laid_over(values: Layer, layer: Layer) -> Layer:
+    return values | _budget_cleared(values, layer) | _graph_cleared(values, layer) | layer
+
+
+def _value(values: Layer, name: str) -> Any:
+    return values.get(name, KEYS[name].default)
+
+
+def _budget_cleared(values: Layer, layer: Layer) -> Layer:
+    metric, new_metric = (_value(v, "MATCH.METRIC") for v in (values, values | layer))
+    if layer.get("MATCH.BASELINE") or layer.get("MATCH.TARGET") == 0:
+        return {"MATCH.TARGET": 0, "MATCH.TARGET_PARAMS": 0}
+    cleared: Layer = {} if new_metric == "both" else {"MATCH.TARGET_PARAMS": 0}
+    if layer.get("MATCH.TARGET"):
+        return cleared | {"MATCH.BASELINE": ""}
+    if values.get("MATCH.TARGET") and (metric == "params") != (new_metric == "params"):
+        raise InputError(
+            f"MATCH.TARGET {values['MATCH.TARGET']:,} was given for MATCH.METRIC {metric}; for "
+            f"{new_metric}, set MATCH.TARGET too (0 takes it from the dense twin)"
+        )
+    return cleared
+
+
+def _graph_cleared(values: Layer, layer: Layer) -> Layer:
+    cleared: Layer = {}
+    if layer.keys() & GRAPH_KEYS:
+        cleared["RGRAPH.NAME"] = ""
+    if layer.get("RGRAPH.FILE") and not reads_file(_value(values, "RGRAPH.MESSAGE_TYPE")):
+        cleared["RGRAPH.MESSAGE_TYPE"] = "file"
+    if "RGRAPH.MESSAGE_TYPE" in layer and not reads_file(layer["RGRAPH.MESSAGE_TYPE"]):
+        cleared["RGRAPH.FILE"] = ""
+    if layer.keys() & {"RGRAPH.ENABLED", "MODEL.BLOCK"}:
+        cleared["RESNET.TRANS_FUN"] = None
+    return cleared

@@ -1,0 +1,126 @@
+"""A model fitted to its budget."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from relgraph.config.schema import Config
+from relgraph.config.tree import updated
+from relgraph.fitting.budget import Budget
+from relgraph.fitting.specs import DataSpec
+from relgraph.graphs.graph import Graph
+from relgraph.models.cost import Cost
+from relgraph.models.spec import ModelSpec
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """The outcome of `fit`: all that is needed to build and train one model.
+
+    Its properties, `graphs` and `method` are public; the other fields may change.
+    """
+
+    given: Config
+    data: DataSpec
+    start: ModelSpec
+    model: ModelSpec
+    budget: Budget
+    cost: Cost
+    graphs: tuple[Graph, ...]
+    """Empty for a dense model; one for each block under `KEEP_GRAPH: false`; otherwise one."""
+    method: str
+    """The search that gave the widths: `stepwise`, `tight`, `tilt` or `none`."""
+
+    @property
+    def dim_list(self) -> tuple[int, ...]:
+        return self.model.widths
+
+    @property
+    def dim_first(self) -> int:
+        return self.model.stem
+
+    @property
+    def flops(self) -> int:
+        return self.cost.flops
+
+    @property
+    def params(self) -> int:
+        return self.cost.params
+
+    @property
+    def dense_flops(self) -> int:
+        """FLOPs with the dead weights counted too."""
+        return self.cost.dense_flops
+
+    @property
+    def target(self) -> int:
+        """The budget; in FLOPs where both metrics are matched."""
+        return next(iter(self.budget.amounts.values()))
+
+    @property
+    def gap(self) -> float:
+        """The cost's signed distance from `target`, relative to it."""
+        return next(iter(gaps(self).values()))
+
+    @cached_property
+    def config(self) -> Config:
+        """The config with the fitted widths, which remembers the starting widths and the budget."""
+        both = len(self.budget.amounts) > 1
+        values = {
+            "RGRAPH.ENABLED": bool(self.graphs),
+            "RGRAPH.DIM_LIST": self.dim_list,
+            "RGRAPH.DIM_FIRST": self.dim_first,
+            "MATCH.TARGET": self.target,
+            "MATCH.TARGET_PARAMS": self.budget.amounts["params"] if both else 0,
+            "MATCH.BASELINE": "",
+            "FITTED.FROM_DIM_LIST": self.start.widths,
+            "FITTED.FROM_DIM_FIRST": self.start.stem,
+            "FITTED.TO_DIM_LIST": self.dim_list,
+            "FITTED.TO_DIM_FIRST": self.dim_first,
+        }
+        return updated(self.given, values)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Fit {self.model.family} {list(self.dim_list)}: {self.flops:,} FLOPs, "
+            f"{self.params:,} parameters, gap {self.gap:+.3%}>"
+        )
+
+
+def gaps(fit: Fit) -> dict[str, float]:
+    """The gap in each metric that has a budget."""
+    amounts = fit.budget.amounts.items()
+    return {metric: (getattr(fit.cost, metric) - amount) / amount for metric, amount in amounts}
+
+
+def graph_name(fit: Fit) -> str:
+    return fit.graphs[0].name if fit.graphs else "dense"
+
+
+def control_of(fit: Fit) -> str | None:
+    control = fit.given.rgraph.control
+    return control if fit.graphs and control != "none" else None
+
+
+def mask_seed(fit: Fit) -> int | None:
+    """The seed of the random masks that stand in for the graph's, if they do."""
+    return fit.given.rgraph.seed_graph if control_of(fit) == "mask" else None
+
+
+def fit_record(fit: Fit) -> dict[str, Any]:
+    """The fields that `fit --json` and a run's result share."""
+    record = {
+        "graph": graph_name(fit),
+        "dim_list": list(fit.dim_list),
+        "dim_first": fit.dim_first,
+        **fit.cost._asdict(),
+        "metric": fit.given.match.metric,
+        "method": fit.method,
+        "target": fit.target,
+        "gap": fit.gap,
+    }
+    if control := control_of(fit):
+        record |= {"control": control, "control_of": graph_name(fit).removesuffix(f"-{control}")}
+    if len(fit.budget.amounts) > 1:
+        record |= {"target_params": fit.budget.amounts["params"], "gap_params": gaps(fit)["params"]}
+    return record

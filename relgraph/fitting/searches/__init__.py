@@ -1,0 +1,60 @@
+"""Chooses among the searches, and judges what they find."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.searches.nearby import best_nearby
+from relgraph.fitting.searches.stepwise import Stalled, stepwise
+from relgraph.fitting.searches.tilt import tilted
+
+TIGHT_RADIUS = 3
+MAX_TIGHT_MOVES = 8
+
+
+class Found(NamedTuple):
+    """The best that a search could do; `met` says whether that is good enough."""
+
+    widths: Widths
+    method: str
+    met: bool
+
+
+def search(
+    problem: Problem,
+    start: Widths,
+    *,
+    method: str,
+    tolerance: float,
+    rounds: int,
+    depths: Sequence[float],
+) -> Found:
+    """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`."""
+    if not any(problem.gaps(start)):
+        return Found(start, method, met=True)
+    try:
+        widths, stalled = stepwise(problem, start, rounds), False
+    except Stalled as stall:
+        widths, stalled = stall.widths, True
+
+    if len(problem.budgets) > 1:
+        if len(set(depths)) > 1:
+            widths = tilted(problem, widths, depths)
+        return _tighten(problem, widths, "tilt", tolerance, sided=False)
+    if method == "stepwise" and (stalled or problem.miss(widths) <= tolerance):
+        return Found(widths, "stepwise", met=not stalled)
+    return _tighten(problem, widths, "tight", tolerance, sided=True)
+
+
+def _tighten(
+    problem: Problem, widths: Widths, method: str, tolerance: float, *, sided: bool
+) -> Found:
+    """Search around the widths, and again around the result while that misses the tolerance."""
+    met = False
+    for _ in range(MAX_TIGHT_MOVES):
+        best = best_nearby(problem, widths, TIGHT_RADIUS, sided=sided) or widths
+        met = problem.miss(best) <= tolerance and (not sided or problem.on_wanted_side(best))
+        settled, widths = best == widths, best
+        if met or settled:
+            break
+    return Found(widths, method, met)

@@ -1,0 +1,140 @@
+"""Settles what a config leaves to the data set or the family."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from relgraph.common.errors import InputError
+from relgraph.config.schema import Config
+from relgraph.config.tree import KEYS, flatten
+from relgraph.datasets.class_folders import has_splits
+from relgraph.datasets.dataset import DataNotFound, Facts, Request
+from relgraph.datasets.sources import SOURCES
+from relgraph.models.families import FAMILIES
+from relgraph.models.nodes import Shape
+from relgraph.models.spec import EfficientNetSpec, ModelSpec
+
+log = logging.getLogger(__name__)
+
+MAX_SMALL_SIZE = 64
+DEFAULT_DATA_ROOT = "~/.cache/relgraph"
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """The data as the model sees it."""
+
+    name: str
+    image: Shape
+    classes: int
+    augment: str
+
+
+def data_request(config: Config) -> Request:
+    root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
+    return Request(root, config.test.split, config.data.holdout, config.data.split_seed)
+
+
+def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> InputError:
+    root = data_request(config).root
+    is_archive = (".tar", ".tgz", ".gz", ".xz", ".zip")
+    archives = [p for p in (root, *root.glob("*")) if p.suffix in is_archive and p.is_file()]
+    if archives:
+        detail += f" If {archives[0]} holds the data, unpack it first."
+    return InputError(
+        f"found no {config.train.dataset} data in {root}. "
+        f"Set DATA.ROOT to a folder that holds {looked_for}.{detail}"
+    )
+
+
+def data_spec(config: Config) -> DataSpec:
+    name, size = config.train.dataset, config.train.im_size
+    facts = _facts(config)
+    classes = config.model.num_classes or facts.classes
+    # Subsets of ImageNet are common, so its classes are checked when it is read.
+    if name != "imagenet":
+        check_classes(classes, facts.classes or classes, name)
+    channels = config.data.channels or facts.channels
+    if facts.channels not in (0, channels) and not {channels, facts.channels} <= {1, 3, 4}:
+        raise InputError(
+            f"DATA.CHANNELS is {channels}, but {name} has {facts.channels}; "
+            "only grey (1) and colour (3) convert into each other"
+        )
+    image = Shape(channels, size or facts.height, size or facts.width)
+    augment = SOURCES[name].augment if config.data.augment == "auto" else config.data.augment
+    if augment == "auto":
+        augment = "imagenet" if is_large(image) else "flip_crop"
+    if augment != "none" and min(image.height, image.width) == 1:
+        raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
+    return DataSpec(name, image, classes, augment)
+
+
+def check_classes(configured: int, found: int, data: str) -> None:
+    if configured != found:
+        raise InputError(
+            f"MODEL.NUM_CLASSES is {configured}, but {data} has {found} classes; set it to {found}"
+        )
+
+
+def is_large(image: Shape) -> bool:
+    return max(image.height, image.width) > MAX_SMALL_SIZE
+
+
+def _facts(config: Config) -> Facts:
+    source = SOURCES[config.train.dataset]
+    if source.inspect is None:
+        return source.facts
+    root = data_request(config).root.resolve()
+    is_inside = Path(config.out_dir).resolve().is_relative_to(root)
+    if config.train.dataset == "folder" and is_inside and not has_splits(root):
+        raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
+    channels = config.data.channels or source.facts.channels
+    if channels and config.train.im_size and config.model.num_classes:
+        return Facts(0, 0, 0, 0)  # The config says it all, so a model can be priced without data.
+    try:
+        return source.inspect(data_request(config))
+    except DataNotFound as error:
+        raise missing_data(config, error) from None
+
+
+def model_spec(config: Config, data: DataSpec) -> ModelSpec:
+    """The model at the widths in `RGRAPH.DIM_LIST` and `RGRAPH.DIM_FIRST`."""
+    model, rgraph, family = config.model, config.rgraph, FAMILIES[config.model.type]
+    large = is_large(data.image) if model.form == "auto" else model.form == "large"
+    usual_block = "bottleneck" if large and model.depth >= 50 else "basic"
+    return ModelSpec(
+        family=model.type,
+        image=data.image,
+        classes=data.classes,
+        widths=rgraph.dim_list,
+        stem=rgraph.dim_first or (family.large_stem if large else family.small_stem),
+        wired=bool(rgraph.enabled),
+        large=large,
+        layers=model.layers,
+        depth=model.depth,
+        block=usual_block if model.block == "auto" else model.block,
+        pool_stem=rgraph.stem_mode == "downsample",
+        efficient_net=EfficientNetSpec(
+            **{name: value for name, value in vars(config.efficient_net).items() if value != ()}
+        ),
+    )
+
+
+def starting_spec(config: Config, data: DataSpec) -> ModelSpec:
+    """The model before fitting. A run's config remembers this beside its fitted widths."""
+    spec, fitted = model_spec(config, data), config.fitted
+    if config.train.auto_match and fitted.from_dim_list:
+        if spec.widths == fitted.to_dim_list:
+            spec = replace(spec, widths=fitted.from_dim_list)
+        if spec.stem == fitted.to_dim_first:
+            spec = replace(spec, stem=fitted.from_dim_first or spec.stem)
+    return spec
+
+
+def warn_of_idle_keys(config: Config) -> None:
+    """Name the keys that are set for another family than this one."""
+    own = FAMILIES[config.model.type].keys
+    foreign = tuple(key for family in FAMILIES.values() for key in family.keys if key not in own)
+    for name, value in flatten(config).items():
+        if name.startswith(foreign) and value not in (KEYS[name].default, "basic"):
+            log.warning("%s has no effect on MODEL.TYPE %s", name, config.model.type)

@@ -1,0 +1,114 @@
+"""Scores a saved run."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relgraph.common.errors import InputError
+from relgraph.common.files import replacing
+from relgraph.config.schema import Config
+from relgraph.fitting.specs import DataSpec
+from relgraph.inference.trained import load_model
+from relgraph.loaders.batches import EvalBatches
+from relgraph.loaders.loader import Loader
+from relgraph.loaders.reading import read_dataset
+from relgraph.runs.stored import StoredRun
+from relgraph.training.evaluation import Scores, score_images
+from relgraph.training.runtime import borrowed_torch, pick_device
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    classes: tuple[str, ...]
+    labels: Tensor
+    logits: Tensor
+    features: Tensor | None
+    """What the classifier was given."""
+    files: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        """The scores over all images, and for each class that has any."""
+        rows = score_images(self.logits, self.labels).double()
+        by_class = rows.new_zeros(len(self.classes), rows.shape[1]).index_add_(0, self.labels, rows)
+        per_class = {
+            name: Scores.of(totals)._asdict()
+            for name, totals in zip(self.classes, by_class, strict=True)
+            if totals[-1]
+        }
+        return {**Scores.of(rows.sum(dim=0))._asdict(), "per_class": per_class}
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {
+            name: v for name, v in vars(self).items() if v is not None and len(v)
+        }
+        with replacing(path) as file:
+            np.savez(file, **arrays)
+
+
+def evaluate_run(
+    run: StoredRun, config: Config, *, weights: str | None, ema: bool, features: bool
+) -> Evaluation:
+    """`config` is the run's, with overrides."""
+    device, model = pick_device(config.device), load_model(run, weights or config.test.weights, ema)
+    spec = _data_spec(run, config, model)
+    model.to(device)
+    dataset = read_dataset(config, spec, for_training=False)
+    if dataset.classes != run.classes:
+        theirs, ours = next(p for p in zip_longest(dataset.classes, run.classes) if p[0] != p[1])
+        raise InputError(
+            f"{dataset.origin} has other classes than the run: {theirs or 'none'} where the run "
+            f"has {ours or 'none'}"
+        )
+    if dataset.digest != run.data_digest:
+        log.warning("the images in %s are not those that the run had", dataset.origin)
+    batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
+    with borrowed_torch(device, config):
+        logits, seen = _outputs(model, batches, features)
+    files = dataset.test.images.tolist() if dataset.test.on_disk else []
+    labels = torch.from_numpy(dataset.test.labels)
+    is_as_trained = (spec, dataset.digest) == (run.fit.data, run.data_digest)
+    if is_as_trained and not (ema or weights or config.test.weights):
+        _hold_against_result(run, Scores.of(score_images(logits, labels).sum(dim=0)))
+    return Evaluation(run.classes, labels, logits, seen, files)
+
+
+def _hold_against_result(run: StoredRun, scores: Scores) -> None:
+    """A run's identity cannot see an edit to the code of a user's own model."""
+    result = run.folder.finished()
+    if result and result.top1_err is not None and abs(result.top1_err - scores.top1_err) > 1:
+        log.warning("the run recorded %.2f%%; has its model's code changed?", result.top1_err)
+
+
+@torch.no_grad()
+def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
+    image, size = run.fit.data.image, config.train.im_size
+    if size:
+        image = image._replace(height=size, width=size)
+    try:
+        if image != run.fit.data.image:
+            model(torch.zeros(1, *image))
+    except RuntimeError:
+        raise InputError(
+            f"this {config.model.type} cannot take images of {size} pixels; drop TRAIN.IM_SIZE"
+        ) from None
+    return replace(run.fit.data, name=config.train.dataset, image=image)
+
+
+@torch.no_grad()
+def _outputs(
+    model: nn.Module, batches: EvalBatches, features: bool
+) -> tuple[Tensor, Tensor | None]:
+    seen: list[Tensor] = []
+    if features:
+        *_, classifier = (m for m in model.modules() if list(m.parameters(recurse=False)))
+        classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu()))
+    logits = torch.cat([model(batch.images).cpu() for batch in batches])
+    return logits, torch.cat(seen) if seen else None

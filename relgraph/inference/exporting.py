@@ -1,0 +1,75 @@
+"""Writes a trained model in torch's own operators, for use without relgraph."""
+
+import copy
+import importlib.util
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from relgraph.common.errors import InputError
+from relgraph.common.files import replacing, write_text
+from relgraph.datasets.crops import IMAGENET_ZOOM
+from relgraph.loaders.loader import view_of
+from relgraph.nn.wired import WiredLayer
+from relgraph.runs.stored import StoredRun
+
+
+def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
+    """`out` ends in `.pt2` or `.onnx`. Returns the file beside it that describes the input."""
+    is_onnx = out.suffix.lower() == ".onnx"
+    if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+        raise InputError("ONNX export needs the onnx extra: pip install onnx onnxscript")
+    example = torch.zeros(2, *run.fit.data.image)
+    program = torch.export.export(
+        _with_stock_layers(network).eval(),
+        (example,),
+        dynamic_shapes=({0: torch.export.Dim("batch")},),
+    )
+    for node in program.graph.nodes:  # These hold this machine's paths.
+        for name in ("stack_trace", "from_node"):
+            node.meta.pop(name, None)
+    with replacing(out) as file:
+        file.write(_as_onnx(program) if is_onnx else _as_pt2(program))
+    description = out.with_name(f"{out.name}.json")
+    write_text(description, json.dumps(_description(run), indent=2) + "\n")
+    return description
+
+
+def _with_stock_layers(network: nn.Module) -> nn.Module:
+    network = copy.deepcopy(network)
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, WiredLayer):
+            network.set_submodule(name, layer.as_stock())
+    return network
+
+
+def _as_pt2(program: torch.export.ExportedProgram) -> bytes:
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    return buffer.getvalue()
+
+
+def _as_onnx(program: torch.export.ExportedProgram) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # They concern torch's internals.
+        onnx: Any = torch.onnx.export(
+            program, input_names=["images"], output_names=["logits"], dynamo=True, verbose=False
+        )
+    return bytes(onnx.model_proto.SerializeToString())
+
+
+def _description(run: StoredRun) -> dict[str, Any]:
+    image = run.fit.data.image
+    zoom = IMAGENET_ZOOM if view_of(run.fit.data).zoomed else 1
+    return {
+        "classes": run.classes,
+        "image_shape": image,
+        "resize_short_side": round(min(image.height, image.width) * zoom),
+        **run.normalization._asdict(),
+    }

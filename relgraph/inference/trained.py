@@ -1,0 +1,94 @@
+"""A run's trained model, ready for use."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from relgraph.common.errors import InputError
+from relgraph.datasets.images import as_seen
+from relgraph.loaders.augment import Normalize
+from relgraph.loaders.loader import view_of
+from relgraph.nn.build import build_model
+from relgraph.runs.stored import StoredRun, open_run
+from relgraph.training.checkpoints import Checkpoints
+
+log = logging.getLogger(__name__)
+
+
+class TrainedModel(nn.Module):
+    """Takes a batch of preprocessed images and gives logits, one for each of `classes`."""
+
+    def __init__(self, network: nn.Module, run: StoredRun) -> None:
+        super().__init__()
+        self.network = network
+        self.classes = run.classes
+        self.config = run.fit.given
+        self.image_shape: tuple[int, int, int] = run.fit.data.image
+        channels, height, width = self.image_shape
+        self._takes_pictures = run.trained_on_bytes and channels in (1, 3) and height == width
+        self._normalization, self._view = run.normalization, view_of(run.fit.data)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network(images)
+        return logits
+
+    def preprocess(self, image: str | os.PathLike[str] | Image.Image | NDArray[Any]) -> Tensor:
+        """One image as evaluation saw it: a file, a picture, or raw values of `image_shape`."""
+        shape = self._view.shape
+        if isinstance(image, np.ndarray):
+            if image.squeeze().shape != tuple(side for side in shape if side > 1):
+                raise InputError(f"expected an array of shape {tuple(shape)}, not {image.shape}")
+            pixels = self._view.of_all(image.reshape(1, *shape))[0]
+        elif not self._takes_pictures:
+            raise InputError(
+                f"this run was trained on arrays of shape {tuple(shape)} that are not plain "
+                "pictures; give `load_run(...).preprocess` such an array, in the same units"
+            )
+        elif isinstance(image, Image.Image):
+            pixels = self._view.of(as_seen(image, shape.channels))
+        else:
+            pixels = self._view.of(os.fspath(image))
+        normalized: Tensor = Normalize(self._normalization)(torch.tensor(pixels))
+        return normalized
+
+
+def load_run(path: str | Path, *, weights: str | Path = "last", ema: bool = False) -> TrainedModel:
+    """The model of the run in or below `path`, on the CPU and in evaluation mode.
+
+    `weights` is `last`, `best` or one of the run's checkpoint files; `ema` takes its average.
+    """
+    return load_model(open_run(path), weights, ema)
+
+
+def load_model(run: StoredRun, weights: str | Path | None, ema: bool) -> TrainedModel:
+    path = _checkpoint_path(run, str(weights or "last"))
+    state = Checkpoints(run.folder, run.identity).read(path)
+    if ema and "ema" not in state:
+        raise InputError(f"{run.folder.path} kept no averaged weights; they need OPTIM.EMA_DECAY")
+    result = run.folder.finished()
+    if result is None or result.status != "finished":
+        status = result.status if result else "is unfinished"
+        log.warning("%s %s; these are the weights of %s", run.folder.path, status, path.name)
+    network = build_model(run.fit)
+    network.load_state_dict(state["ema" if ema else "model"])
+    return TrainedModel(network, run).eval()
+
+
+def _checkpoint_path(run: StoredRun, weights: str) -> Path:
+    if weights.lower() == "last":
+        if not run.folder.step_checkpoints():
+            raise InputError(
+                f"{run.folder.path} has no checkpoint: it has only begun, or diverged early"
+            )
+        return run.folder.step_checkpoints()[-1]
+    path = run.folder.best_checkpoint if weights.lower() == "best" else Path(weights).expanduser()
+    if not path.is_file():
+        raise InputError(f"there is no checkpoint {path}; use last, best or a file")
+    return path

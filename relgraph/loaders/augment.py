@@ -1,0 +1,83 @@
+"""Normalises and augments a whole batch at once, each image by draws of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from relgraph.datasets.dataset import Normalization
+from relgraph.models.nodes import Shape
+
+PAD_SHARE = 1 / 8
+LIGHTING_DEVIATION = 0.1
+# The principal components of ImageNet's colours (Krizhevsky et al., 2012), one in each column.
+_EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
+_EIGENVECTORS = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
+)
+
+
+class Normalize(torch.nn.Module):
+    """Turns raw pixels into a model's input. It never changes the tensor that it is given."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, normalization: Normalization) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(normalization.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(normalization.std).view(-1, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+
+
+class Augmentation(NamedTuple):
+    flip: bool = False
+    pad: int = 0
+    lighting: bool = False
+    resized_crop: bool = False
+    """Done picture by picture, before the batch is stacked."""
+
+    @classmethod
+    def named(cls, name: str, image: Shape) -> "Augmentation":
+        pad = max(1, int(min(image.height, image.width) * PAD_SHARE))
+        return {
+            "none": cls(),
+            "crop": cls(pad=pad),
+            "flip_crop": cls(flip=True, pad=pad),
+            "imagenet": cls(flip=True, lighting=image.channels == 3, resized_crop=True),
+        }[name]
+
+    def draw(self, rng: np.random.Generator, *size: int) -> dict[str, NDArray[np.generic]]:
+        """The random choices for `size` images, named as the arguments of `apply` are."""
+        draws: dict[str, NDArray[np.generic]] = {}
+        if self.flip:
+            draws["flips"] = rng.random(size) < 0.5
+        if self.pad:
+            draws["corners"] = rng.integers(2 * self.pad + 1, size=(*size, 2))
+        if self.lighting:
+            strengths = rng.normal(0, LIGHTING_DEVIATION, (*size, 3)) * _EIGENVALUES
+            draws["tints"] = (255 * strengths @ _EIGENVECTORS.T).astype(np.float32)
+        return draws
+
+    def apply(
+        self,
+        pixels: Tensor,
+        normalize: Normalize,
+        flips: Tensor | None = None,
+        corners: Tensor | None = None,
+        tints: Tensor | None = None,
+    ) -> Tensor:
+        if flips is not None:
+            chosen = torch.arange(len(flips), device=flips.device) + len(flips) * flips
+            pixels = torch.cat([pixels, pixels.flip(-1)]).index_select(0, chosen)
+        images: Tensor = normalize(pixels if tints is None else pixels + tints[:, :, None, None])
+        if corners is None:
+            return images
+        count, _, height, width = images.shape
+        windows = F.pad(images, [self.pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        return windows[torch.arange(count, device=images.device), :, corners[:, 0], corners[:, 1]]

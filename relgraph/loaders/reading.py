@@ -1,0 +1,77 @@
+"""Reads a config's data set, and holds it against the config."""
+
+import logging
+
+import numpy as np
+
+from relgraph.common.errors import InputError
+from relgraph.config.schema import Config
+from relgraph.datasets.dataset import DataNotFound, Dataset, Split, choose_share
+from relgraph.datasets.sources import SOURCES
+from relgraph.fitting.specs import DataSpec, check_classes, data_request, missing_data
+from relgraph.loaders.download import download
+
+log = logging.getLogger(__name__)
+
+MAX_DROPPED_SHARE = 0.2
+
+
+def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
+    """Find the data, or download it, and hold it against the config. No image file is decoded."""
+    dataset = _read_or_download(config)
+    if spec.name == "digits" and config.data.root:
+        log.warning("DATA.ROOT has no effect on digits; TRAIN.DATASET says what the folder holds")
+    if for_training:
+        check_classes(spec.classes, len(dataset.classes), dataset.origin)
+        _check_enough_images(config, dataset)
+    images = dataset.train.images
+    needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image
+    if needs_cutting and not dataset.train.on_disk:
+        are_pictures = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
+        if not (are_pictures and spec.image.height == spec.image.width):
+            raise InputError(
+                f"{dataset.origin} holds {images.dtype} arrays of shape {images.shape[1:]}, and "
+                "only grey or colour bytes can be cut to squares; leave TRAIN.IM_SIZE, "
+                "DATA.CHANNELS and DATA.AUGMENT unset"
+            )
+    if dataset.train.on_disk and spec.image.channels not in (1, 3):
+        raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
+    return dataset
+
+
+def _check_enough_images(config: Config, dataset: Dataset) -> None:
+    used, spare = portions(config, dataset.train)
+    if len(used) < config.train.batch_size:
+        raise InputError(
+            f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
+            f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
+        )
+    if (dropped := len(used) % config.train.batch_size) > MAX_DROPPED_SHARE * len(used):
+        log.warning(
+            "each epoch leaves out %d of the %d training images, which fill no whole batch; "
+            "a lower TRAIN.BATCH_SIZE uses more",
+            *(dropped, len(used)),
+        )
+    if spare is not None and not len(spare):
+        raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")
+
+
+def _read_or_download(config: Config) -> Dataset:
+    source, request = SOURCES[config.train.dataset], data_request(config)
+    try:
+        return source.read(request)
+    except DataNotFound as missing:
+        if not (source.torchvision_name and config.data.download):
+            raise missing_data(config, missing) from None
+        log.warning("found no %s in %s; downloading it", config.train.dataset, request.root)
+        if failure := download(source.torchvision_name, request.root):
+            raise missing_data(config, missing, f" Downloading it failed: {failure}.") from None
+    return source.read(request)
+
+
+def portions(config: Config, train: Split) -> tuple[Split, Split | None]:
+    """The images to train on, and the rest if they serve for validation."""
+    if config.train.portion == 1:
+        return train, None
+    spare = choose_share(train.labels, 1 - config.train.portion, config.data.split_seed)
+    return train[~spare], train[spare] if config.train.validate else None

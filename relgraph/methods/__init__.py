@@ -1,0 +1,1 @@
+"""Optional methods, a folder each. No package below knows them."""

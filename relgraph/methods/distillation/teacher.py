@@ -1,0 +1,56 @@
+"""A saved run as a frozen teacher."""
+
+import logging
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from relgraph.common.errors import InputError, located
+from relgraph.datasets.dataset import Dataset, Normalization
+from relgraph.fitting.fitted import Fit
+from relgraph.inference.trained import load_model
+from relgraph.loaders.augment import Normalize
+from relgraph.runs.stored import StoredRun, open_run
+
+log = logging.getLogger(__name__)
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def open_teacher(fit: Fit, dataset: Dataset) -> StoredRun | None:
+    """The config's teacher, held against the student's data."""
+    if not fit.given.distill.teacher:
+        return None
+    with located("DISTILL.TEACHER"):
+        run = open_run(fit.given.distill.teacher)
+        if run.classes != dataset.classes:
+            raise InputError(f"{run.folder.path} has other classes than {dataset.origin}")
+        theirs, ours = run.fit.data.image, fit.data.image
+        are_pictures = run.trained_on_bytes and {theirs.channels, ours.channels} <= {1, 3}
+        if theirs != ours and not are_pictures:
+            raise InputError(f"it takes arrays of {tuple(theirs)}, and this run has {tuple(ours)}")
+    if run.data_digest != dataset.digest:
+        log.warning("the teacher had other images; make sure that none is held out here")
+    return run
+
+
+class Teacher(nn.Module):
+    """Takes the student's images, and sees them in its own size, colours and normalisation."""
+
+    def __init__(self, run: StoredRun, student: Normalization) -> None:
+        super().__init__()
+        self.model = load_model(run, "last", ema=False).requires_grad_(False)
+        self.students, self.own = Normalize(student), Normalize(run.normalization)
+        self.luma = nn.Buffer(torch.tensor(_LUMA).view(3, 1, 1))
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        channels, *size = self.model.image_shape
+        pixels = images * self.students.std + self.students.mean
+        if channels < pixels.shape[1]:
+            pixels = (pixels * self.luma).sum(dim=1, keepdim=True)
+        if size != list(pixels.shape[2:]):
+            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        logits: Tensor = self.model(self.own(pixels.expand(-1, channels, -1, -1).contiguous()))
+        return logits

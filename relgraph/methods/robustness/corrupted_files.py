@@ -1,0 +1,87 @@
+"""Corrupted test sets laid out as CIFAR-10-C or ImageNet-C (Hendrycks and Dietterich, 2019)."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from relgraph.common.errors import InputError
+from relgraph.datasets.class_folders import image_files, list_split
+from relgraph.datasets.dataset import Split, evenly_spaced
+from relgraph.datasets.places import entries, subfolders
+
+SEVERITIES = 5
+LABELS = "labels.npy"
+MAX_DEPTH = 3
+SAMPLED_IMAGES = 200
+
+
+def find_corruptions(root: Path) -> dict[str, Path]:
+    """By name: `<name>.npy` beside `labels.npy`, or folders `<name>/<severity>/<class>/`."""
+    if not root.is_dir():
+        raise InputError(f"ROBUSTNESS.ROOT {root} is no folder; unpack the data, and name that")
+    found: dict[str, Path] = {}
+    folders = [root]
+    for _ in range(MAX_DEPTH):
+        below: list[Path] = []
+        for folder in folders:
+            if (folder / LABELS).is_file():
+                names = (entry.name for entry in entries(folder) if entry.name != LABELS)
+                paths = [folder / name for name in names if name.endswith(".npy")]
+            elif any((folder / str(level)).is_dir() for level in range(1, SEVERITIES + 1)):
+                paths = [folder]
+            else:
+                paths, below = [], below + subfolders(folder)
+            for path in paths:
+                if found.setdefault(path.stem, path) != path:
+                    raise InputError(f"both {found[path.stem]} and {path} exist; name one's folder")
+        folders = below
+    if not found:
+        raise InputError(
+            f"{root} holds neither <corruption>.npy beside {LABELS}, nor folders "
+            "<corruption>/<severity>/<class>"
+        )
+    return dict(sorted(found.items()))
+
+
+def fingerprint(paths: list[Path]) -> str:
+    """Tells one corrupted set from another by a sample, wherever it lies."""
+    digest = hashlib.sha256()
+    for path in paths:
+        if path.is_dir():
+            for classes in map(subfolders, subfolders(path)):
+                for file in (file for folder in classes[:2] for file in image_files(folder)[:2]):
+                    digest.update(Path(file).read_bytes())
+        else:
+            digest.update(evenly_spaced(_load(path), SAMPLED_IMAGES).tobytes())
+            digest.update(_load(path.with_name(LABELS)).tobytes())
+    return digest.hexdigest()[:12]
+
+
+def read_corrupted(path: Path, severity: int, classes: tuple[str, ...]) -> Split:
+    if path.is_dir():
+        if not (path / str(severity)).is_dir():
+            raise InputError(f"{path} has no severity {severity}; set ROBUSTNESS.SEVERITIES")
+        return list_split(path / str(severity), classes)
+    images, labels = _load(path), _load(path.with_name(LABELS))
+    count = len(images) // SEVERITIES
+    is_stack = images.ndim == 4 and images.shape[3] in (1, 3) and images.dtype == np.uint8
+    if not (is_stack and count and len(images) % SEVERITIES == 0):
+        raise InputError(
+            f"{path} holds {images.dtype} of shape {images.shape}; expected five severities of "
+            "images, one after another, as bytes of height x width x channels"
+        )
+    if labels.shape not in ((count,), (len(images),)) or labels.dtype.kind not in "iu":
+        raise InputError(f"{LABELS} has shape {labels.shape}, but {path} {len(images):,} images")
+    if labels.min() < 0 or labels.max() != len(classes) - 1:
+        raise InputError(f"{LABELS} goes up to {labels.max()}; the run has {len(classes)} classes")
+    part = slice((severity - 1) * count, severity * count)
+    labels = labels if len(labels) == count else labels[part]
+    return Split(np.ascontiguousarray(images[part].transpose(0, 3, 1, 2)), labels.astype(np.int64))
+
+
+def _load(path: Path) -> np.ndarray:
+    try:
+        return np.atleast_1d(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, EOFError):
+        raise InputError(f"{path} is damaged, or no plain NumPy array") from None

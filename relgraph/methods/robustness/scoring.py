@@ -1,0 +1,135 @@
+"""Scores saved runs on corrupted images, with and without adapting to them."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from relgraph.common.errors import InputError, located, not_one_of
+from relgraph.config.schema import Config
+from relgraph.inference.trained import load_model
+from relgraph.loaders.augment import Augmentation, Normalize
+from relgraph.loaders.batches import EvalBatches, TrainBatches
+from relgraph.loaders.loader import Loader
+from relgraph.loaders.reading import read_dataset
+from relgraph.methods.robustness.adaptation import adapted, can_adapt
+from relgraph.methods.robustness.corrupted_files import (
+    find_corruptions,
+    fingerprint,
+    read_corrupted,
+)
+from relgraph.methods.robustness.corruptions import STRENGTHS, Corrupted
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.robustness_errors import Robustness
+from relgraph.runs.stored import StoredRun, open_run, overridden
+from relgraph.training.evaluation import evaluate
+from relgraph.training.job import DataCache
+from relgraph.training.loop import Diverged
+from relgraph.training.runtime import borrowed_torch, pick_device
+
+log = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
+
+
+def score_robustness(
+    finished: Sequence[RunFolder], overrides: Sequence[str]
+) -> Iterator[tuple[Path, list[Robustness]]]:
+    """Scores that a run has already are kept."""
+    cache = DataCache()
+    for folder in finished:
+        run = open_run(folder.path)
+        with located(folder.path), folder.locked():
+            studies = _Scorer(run, overridden(run.fit.given, overrides), cache).studies()
+        yield folder.path, studies
+
+
+class _Scorer:
+    def __init__(self, run: StoredRun, config: Config, cache: DataCache) -> None:
+        self.run, self.config, self.cache, self.own = run, config, cache, config.robustness
+        self.device = pick_device(config.device)
+        self.files = find_corruptions(Path(self.own.root)) if self.own.root else {}
+        if self.files and not run.trained_on_bytes:
+            raise InputError("it was not trained on pictures; unset ROBUSTNESS.ROOT")
+        is_picture = min(run.fit.data.image[1:]) > 1
+        known = list(self.files or (STRENGTHS if is_picture else ["noise"]))
+        for name in (name for name in self.own.corruptions if name not in known):
+            raise InputError(f"ROBUSTNESS.CORRUPTIONS: {not_one_of(name, known)}")
+        self.corruptions = sorted(set(self.own.corruptions or known))
+        self.severities = sorted(set(self.own.severities))
+        self.source = self.own.root and fingerprint([self.files[c] for c in self.corruptions])
+
+    def studies(self) -> list[Robustness]:
+        model = load_model(self.run, "last", ema=False).to(self.device)
+        studies = {}
+        for method in self.own.adapt or ["none"]:
+            if can_adapt(model, method):
+                studies[method] = Robustness.open(
+                    self.run.folder, self.own.name, self._protocol(method)
+                )
+            else:
+                log.warning("a %s has no norms that %s adapts", self.config.model.type, method)
+        with borrowed_torch(self.device, self.config):
+            for cell in itertools.product(self.corruptions, self.severities):
+                due = {method: study for method, study in studies.items() if not study.has(*cell)}
+                if due:
+                    batches = self._batches(*cell)
+                    for method, study in due.items():
+                        study.add(*cell, self._error(model, method, batches))
+        return list(studies.values())
+
+    def _protocol(self, method: str) -> dict[str, Any]:
+        own = self.own
+        protocol = {
+            "ROBUSTNESS.ROOT": self.source,
+            "ROBUSTNESS.CORRUPTIONS": self.corruptions,
+            "ROBUSTNESS.SEVERITIES": self.severities,
+            "ROBUSTNESS.ADAPT": method,
+            "ROBUSTNESS.SEED": own.seed,
+        }
+        if method != "none":
+            protocol["ROBUSTNESS.BATCH_SIZE"] = own.batch_size
+        if method == "entropy":
+            protocol |= {"ROBUSTNESS.LR": own.lr, "ROBUSTNESS.EPOCHS": own.epochs}
+        return protocol
+
+    def _batches(self, corruption: str, severity: int) -> EvalBatches:
+        run, spec = self.run, self.run.fit.data
+        if self.files:
+            split = read_corrupted(self.files[corruption], severity, run.classes)
+            # ImageNet-C's files are central crops already.
+            spec = replace(spec, augment="none") if split.on_disk else spec
+            return Loader(self.config, spec, self.device).eval_batches(split, run.normalization)
+        key = replace(run.fit, given=self.config)
+        dataset = self.cache.get(
+            "dataset", key, lambda: read_dataset(self.config, spec, for_training=False)
+        )
+        if dataset.digest != run.data_digest:
+            raise InputError(f"the images in {dataset.origin} are not those that the run had")
+        loader = Loader(self.config, spec, CPU)
+        clean = self.cache.get(
+            "clean", key, lambda: loader.eval_batches(dataset.test, run.normalization)
+        )
+        pixels = Corrupted(
+            clean.pixels, corruption, severity, run.normalization.std, self.own.seed, self.device
+        )
+        normalize = Normalize(run.normalization).to(self.device)
+        return replace(clean, pixels=pixels, normalize=normalize, device=self.device)
+
+    def _error(self, model: nn.Module, method: str, batches: EvalBatches) -> float | None:
+        no_labels = np.zeros_like(batches.labels)
+        size = min(self.own.batch_size, len(no_labels))
+        images = TrainBatches(
+            batches.pixels, no_labels, size, Augmentation(), batches.normalize, self.device
+        )
+        try:
+            scores = evaluate(adapted(model, method, images, self.own), batches)
+        except Diverged:
+            return None
+        return scores.top1_err if np.isfinite(scores.test_loss) else None

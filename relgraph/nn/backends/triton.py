@@ -1,0 +1,157 @@
+"""The Triton back end: a wired layer as a gathering matrix product for each of its tiles."""
+
+import importlib.util
+import math
+import os
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from relgraph.nn.backends.products import INPUTS, OUTPUTS, WEIGHTS, allocate, differentiable
+from relgraph.nn.backends.tf32 import uses_tf32
+from relgraph.nn.backends.tiles import SOURCE_MULTIPLE, Tiles
+from relgraph.nn.layout import Window
+
+IS_INSTALLED = importlib.util.find_spec("triton") is not None
+IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+PROGRAMS = 1024
+"""A weight gradient's columns are shared out until about so many programs have work."""
+MIN_STEPS = 8
+TRANSPOSED_BLOCK = 64
+
+
+class Axis(NamedTuple):
+    """Target `t` reads, at tap `k`, source `(t * stride + offset + k * step) / divisor`."""
+
+    targets: int
+    sources: int
+    taps: int
+    stride: int
+    offset: int
+    step: int
+    divisor: int
+
+
+class Launch(NamedTuple):
+    SOURCES: int
+    COLUMNS: int
+    num_warps: int
+    num_stages: int
+    SWAP: bool = False
+
+
+def tile_rows(taps: int) -> int:
+    return 64 if taps > 1 else 32
+
+
+def _launch(wanted: int, dtype: torch.dtype, columns: int, rows: int) -> Launch:
+    """By a rule and not by racing, as the blocks decide a result's last bits."""
+    if dtype == torch.float32:
+        return Launch(64, 32, 4, 3) if wanted == WEIGHTS else Launch(32, 64, 4, 3)
+    if wanted == WEIGHTS:
+        return Launch(128, 64, 8, 3, True) if columns > 1024 else Launch(64, 64, 4, 3)
+    return Launch(32, 128, 4, 5) if columns > 1024 else Launch(64, 64, 4, 3)
+
+
+def linear(rows: Tensor, live: Tensor, tiles: tuple[Tensor, ...], outputs: int) -> Tensor:
+    layer = *tiles, Window().numbers(), "nchw", uses_tf32("matmul")
+    shape = len(rows), outputs, 1, 1
+    return _product(OUTPUTS, rows[:, :, None, None], live, shape, *layer).flatten(1)
+
+
+def convolve(
+    maps: Tensor, live: Tensor, tiles: tuple[Tensor, ...], outputs: int, window: Window
+) -> Tensor:
+    """The result is channels-last if the maps are."""
+    is_channels_last = not maps.is_contiguous() and maps.stride(1) == 1
+    size, batch = window.output_size(*maps.shape[2:]), len(maps)
+    order, shape = ("hwcn", (*size, outputs)) if is_channels_last else ("chwn", (outputs, *size))
+    maps = maps.permute(0, 2, 3, 1) if is_channels_last else maps
+    given = _transposed(maps.flatten(1)).view(*maps.shape[1:], batch)
+    layer = *tiles, window.numbers(), order, uses_tf32("conv")
+    result = _product(OUTPUTS, given, live, (*shape, batch), *layer)
+    result = _transposed(result.view(-1, batch)).view(batch, *shape)
+    return result.permute(0, 3, 1, 2) if is_channels_last else result
+
+
+def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
+    from relgraph.nn.backends import triton_kernels as kernels
+
+    *tables, window, order, tf32 = layer
+    three = [a, b]
+    three.insert(wanted, allocate(wanted, a, b, shape))
+    outputs, inputs = (maps.permute(*map(order.index, "nchw")) for maps in three[:WEIGHTS])
+    is_back, live = wanted == INPUTS, three[WEIGHTS]
+    read, written = (outputs, inputs) if is_back else (inputs, outputs)
+    tiles = Tiles(*(tables[4:] if is_back else tables[:4]))
+    (count, rows, width), taps = tiles.places.shape, window[0] * window[1]
+    columns = written.numel() // written.shape[1]
+    launch = _launch(wanted, a.dtype, columns, rows)
+    down, across = (
+        _axis(written.shape[2 + axis], read.shape[2 + axis], *window[axis::2], is_back=is_back)
+        for axis in range(2)
+    )
+    maps = read, _strides(read), written, _strides(written)
+    options = {"DOWN": down, "ACROSS": across, "ROWS": rows, **launch._asdict()}
+    options["PRECISION"] = "tf32" if tf32 else "ieee"
+    blocks, sizes = math.ceil(columns / launch.COLUMNS), (count, width, len(read))
+    with torch.cuda.device_of(a):
+        if wanted != WEIGHTS:
+            size, block = tiles.places.numel(), 4 * SOURCE_MULTIPLE
+            packed = a.new_empty(taps, size)
+            kernels.pack[size // block,](live, tiles.places, packed, size, taps, block)
+            kernels.multiply[count * blocks,](*maps, packed, *tiles[:3], *sizes, **options)
+            return three[wanted]
+        programs = count * taps * width // launch.SOURCES
+        steps = min(
+            blocks,
+            max(MIN_STEPS, math.ceil(blocks * programs / PROGRAMS)),
+        )
+        shares = math.ceil(blocks / steps)
+        sums = live if shares == 1 else live.new_empty(shares, *shape)
+        kernels.correlate[programs, shares](
+            *maps, sums, *tiles, *sizes, len(live), steps, **options
+        )
+    return live if shares == 1 else torch.sum(sums, dim=0, out=live)
+
+
+def _axis(
+    targets: int, sources: int, taps: int, stride: int, padding: int, step: int, *, is_back: bool
+) -> tuple[int, ...]:
+    slide = (1, padding, -step, stride) if is_back else (stride, -padding, step, 1)
+    return tuple(Axis(targets, sources, taps, *slide))
+
+
+def _strides(maps: Tensor) -> tuple[int, ...]:
+    """Of an image, a channel and a pixel."""
+    return *maps.stride()[:2], maps.stride(3)
+
+
+_product = differentiable(
+    "tiled",
+    ", ".join(f"Tensor {way}_{name}" for way in ("forth", "back") for name in Tiles._fields)
+    + ", int[] window, str order, bool tf32",
+    _compute,
+)
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    """A compiler can fuse the plain form into the layers around; torch alone runs it slowly."""
+    return matrix.T.contiguous() if torch.compiler.is_compiling() else _Transpose.apply(matrix)
+
+
+class _Transpose(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor) -> Tensor:
+        from relgraph.nn.backends import triton_kernels as kernels
+
+        result = matrix.new_empty(matrix.shape[::-1])
+        blocks = math.prod(math.ceil(size / TRANSPOSED_BLOCK) for size in matrix.shape)
+        with torch.cuda.device_of(matrix):
+            kernels.transpose[blocks,](matrix.contiguous(), result, *matrix.shape, TRANSPOSED_BLOCK)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *given: Any) -> Tensor:
+        return _transposed(given[0])

@@ -1,0 +1,179 @@
+"""Reads run folders, and the plans that say which runs a sweep still lacks."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from relgraph.common.errors import InputError
+from relgraph.config.schema import CONTROLS
+from relgraph.report.columns import BASELINE, FINISHED, error_columns
+from relgraph.report.sources.naming import graph_names, task_columns
+from relgraph.report.sources.part import Batch
+from relgraph.report.sources.stored_model import StoredModel
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import digest_of
+from relgraph.runs.robustness_errors import Robustness
+from relgraph.runs.states import evaluations_in, state_of
+from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_tasks
+
+_STATUSES = {"done": FINISHED, "running": "unfinished", "pending": "unfinished"}
+_FITTING_KEYS = (*SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
+
+
+def read_folders(folders: list[Path], out_dirs: list[Path], within: list[Path]) -> Batch:
+    """Of what was planned in the `out_dirs`, only the runs `within` the given paths count."""
+    reader = _Reader()
+    for out_dir in out_dirs:
+        reader.add_plans(out_dir, within)
+    for folder in folders:
+        reader.add_unplanned(folder)
+    return reader.batch()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.tasks: dict[str, Settings] = {}
+        self.members: dict[str, dict[Path, None]] = defaultdict(dict)
+        """A baseline's folder can serve several tasks."""
+        self.runs: dict[Path, dict[str, Any]] = {}
+        self.curves: dict[Path, list[dict[str, float]]] = {}
+        self.models: dict[object, StoredModel] = {}
+        self.notes: list[str] = []
+
+    def add_plans(self, out_dir: Path, within: list[Path]) -> None:
+        try:
+            tasks = planned_tasks(out_dir)
+        except InputError as error:
+            tasks = []
+            self.notes.append(
+                f"Runs that have not started are unknown, as a plan is lost: {error}."
+            )
+        for task in tasks:
+            for model, graph, role in task["models"]:
+                for seed in task["seeds"]:
+                    path = out_dir / model / f"seed{seed}"
+                    if any(path.is_relative_to(root) for root in within):
+                        planned = {"graph": graph, "role": role, "train_seed": seed}
+                        planned["digest"] = model.rpartition("-")[2]
+                        self.runs[path] = planned | (self.runs.get(path) or self._read(path))
+                        self._join(task["settings"], path)
+
+    def add_unplanned(self, path: Path) -> None:
+        if path not in self.runs and "model" in (run := self._read(path)):
+            self.runs[path] = run
+            self._join(run["model"].task_settings, path)
+
+    def _join(self, settings: Settings, path: Path) -> None:
+        key = digest_of(sorted(settings.items()))
+        self.tasks[key] = settings
+        self.members[key][path] = None
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        folder = RunFolder(path)
+        state, record = state_of(folder)
+        place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        run = {"status": _STATUSES.get(state, state), "folder": place, "place": place}
+        if not (folder.manifest.exists() or folder.result.exists()):
+            return run | ({"status": "not started", "folder": ""} if state == "pending" else {})
+        if state == "failed" and folder.result.exists():
+            self.notes.append(f"A run cannot be read, and is not counted: {record['error']}.")
+        try:
+            return run | self._recorded(folder, record)
+        except InputError as error:
+            self.notes.append(f"A run cannot be read, and is not counted: {error}.")
+            return run | {"status": "failed"}
+
+    def _recorded(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
+        manifest = folder.read_manifest()
+        digest = digest_of(manifest["settings"])
+        if (key := (folder.path.parent, digest)) not in self.models:
+            self.models[key] = StoredModel.read(folder, manifest["settings"], result.get("task"))
+        model = self.models[key]
+        try:
+            evaluations = evaluations_in(folder)
+        except InputError as error:
+            evaluations = []
+            self.notes.append(f"A learning curve is left out: {error}.")
+        self.curves[folder.path] = [_errors(evaluation) for evaluation in evaluations]
+        machine = "{device_name}, {precision}, {ranks} rank(s)"
+        return {
+            "model": model,
+            "digest": digest,
+            "graph": model.name,
+            "role": model.role,
+            "train_seed": manifest["train_seed"],
+            **model.columns,
+            **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
+            "robustness": self._robustness(folder),
+            "test_images": result.get("test_images"),
+            "train_seconds": result.get("total_train_seconds"),
+            "machine": machine.format(**result["hardware"]) if "hardware" in result else "",
+        }
+
+    def _robustness(self, folder: RunFolder) -> list[Robustness]:
+        try:
+            return Robustness.all_in(folder)
+        except InputError as error:
+            self.notes.append(f"A run's errors on corrupted images are left out: {error}.")
+            return []
+
+    def _add_robustness(self, rows: list[dict[str, Any]]) -> None:
+        """A column means one thing: studies of one name count only with its commonest settings."""
+        by_column = defaultdict(list)
+        for row in rows:
+            for study in row.pop("robustness", ()):
+                by_column[row["dataset"], study.mean_column].append((row, study))
+        for (_, column), studies in by_column.items():
+            ((usual, count),) = Counter(digest_of(s.protocol) for _, s in studies).most_common(1)
+            for row, study in studies:
+                row |= study.columns() if digest_of(study.protocol) == usual else {}
+            if others := len(studies) - count:
+                self.notes.append(f"{column} is left out for {others} run(s) with other settings.")
+
+    def _adopt_baselines(self) -> None:
+        """How widths are searched for does not bear on a dense model that is at the budget."""
+        alike = defaultdict(list)
+        for key, settings in self.tasks.items():
+            core = sorted(item for item in settings.items() if item[0] not in _FITTING_KEYS)
+            alike[digest_of(core)].append(key)
+        for keys in alike.values():
+            dense = {
+                key: {p: None for p in self.members[key] if self.runs[p]["role"] == BASELINE}
+                for key in keys
+            }
+            donors, lacking = [k for k in keys if dense[k]], [k for k in keys if not dense[k]]
+            if len(donors) == 1 and lacking:
+                for key in lacking:
+                    self.members[key] |= dense[donors[0]]
+                if self.members[donors[0]] == dense[donors[0]]:
+                    del self.members[donors[0]], self.tasks[donors[0]]
+
+    def batch(self) -> Batch:
+        self._adopt_baselines()
+        given_names = {m.task_settings["TASK"]: m.task_name for m in self.models.values()}
+        tasks = task_columns(self.tasks, given_names)
+        rows: list[tuple[Path, dict[str, Any]]] = [
+            (path, self.runs[path] | tasks[key] | {"task_key": key})
+            for key, paths in self.members.items()
+            for path in paths
+        ]
+        self._add_robustness([row for _, row in rows])
+        graphs = {}
+        for (_, row), name in zip(rows, graph_names([row for _, row in rows]), strict=True):
+            row["graph"] = name
+            if row["role"] in CONTROLS:
+                row["control_of"] = "".join(name.rsplit(f"-{row['role']}", 1))
+            if model := row.pop("model", None):
+                graphs[name] = model.graphs
+        curves = pd.DataFrame(
+            {"run": number} | evaluation
+            for number, (path, _) in enumerate(rows)
+            for evaluation in self.curves.get(path, ())
+        )
+        return Batch(pd.DataFrame(row for _, row in rows), curves, graphs, self.notes)
+
+
+def _errors(record: dict[str, Any]) -> dict[str, float]:
+    return {name: record[name] for name in ("epoch", *error_columns(record)) if name in record}

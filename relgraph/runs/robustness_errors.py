@@ -1,0 +1,79 @@
+"""A run's errors on corrupted images, as its folder keeps them."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relgraph.common.delimited import column_name
+from relgraph.common.errors import InputError
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import differences
+from relgraph.runs.records import read_record, write_record
+
+
+@dataclass
+class Robustness:
+    """One study with one way to adapt. It is saved after each score, so it can be continued."""
+
+    path: Path
+    protocol: dict[str, Any]
+    """All that decides the errors, besides the run."""
+    errors: dict[str, dict[str, float | None]]
+    """Top-1, by corruption and severity. None where the adaptation diverged."""
+
+    @classmethod
+    def open(cls, folder: RunFolder, name: str, protocol: dict[str, Any]) -> "Robustness":
+        adapt = protocol["ROBUSTNESS.ADAPT"]
+        path = folder.robustness / (column_name(name) + f"_{adapt}" * (adapt != "none") + ".json")
+        if not path.exists():
+            return cls(path, protocol, {})
+        stored = cls.read(path)
+        if different := differences(stored.protocol, protocol):
+            raise InputError(
+                f"{path} holds another study ({different}); set another ROBUSTNESS.NAME, or "
+                "delete that file"
+            )
+        return stored
+
+    @classmethod
+    def read(cls, path: Path) -> "Robustness":
+        record = read_record(path, ("protocol", "errors"))
+        return cls(path, record["protocol"], record["errors"])
+
+    @classmethod
+    def all_in(cls, folder: RunFolder) -> list["Robustness"]:
+        return [cls.read(path) for path in sorted(folder.robustness.glob("[!.]*.json"))]
+
+    def has(self, corruption: str, severity: int) -> bool:
+        return str(severity) in self.errors.get(corruption, {})
+
+    def add(self, corruption: str, severity: int, error: float | None) -> None:
+        self.errors.setdefault(corruption, {})[str(severity)] = error
+        self.path.parent.mkdir(exist_ok=True)
+        write_record(self.path, {"protocol": self.protocol, "errors": self.errors})
+
+    @property
+    def mean_column(self) -> str:
+        return f"{self.path.stem}_err"
+
+    def columns(self) -> dict[str, float | None]:
+        """The mean, each corruption's mean, and each error. A mean needs all of its parts."""
+        means: dict[str, float | None] = {}
+        cells: dict[str, float | None] = {}
+        for corruption in self.protocol["ROBUSTNESS.CORRUPTIONS"]:
+            stem, errors = (
+                f"{self.path.stem}_{column_name(corruption)}",
+                self.errors.get(corruption, {}),
+            )
+            own = {
+                f"{stem}_{s}_err": errors.get(str(s))
+                for s in self.protocol["ROBUSTNESS.SEVERITIES"]
+            }
+            means[f"{stem}_err"], cells = _mean(own), cells | own
+        return {self.mean_column: _mean(means), **means, **cells}
+
+
+def _mean(errors: dict[str, float | None]) -> float | None:
+    known = [error for error in errors.values() if error is not None]
+    return statistics.fmean(known) if len(known) == len(errors) else None

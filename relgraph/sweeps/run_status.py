@@ -1,0 +1,85 @@
+"""How far the runs in a folder are. The run folders are the only source of truth."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relgraph.common.errors import InputError
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.states import state_of
+from relgraph.runs.tasks import SWEEPS, planned_tasks, told_apart
+
+MAX_DEPTH = 5
+"""A run lies three folders below its `OUT_DIR`."""
+
+
+class RunStatus(NamedTuple):
+    folder: Path
+    task: str
+    """Differs wherever the data, model, recipe or budget does."""
+    graph: str
+    role: str
+    state: str
+    top1_err: float | None
+    val_top1_err: float | None
+    error: str
+
+    @classmethod
+    def read(cls, folder: Path, task: str, graph: str, role: str) -> "RunStatus":
+        state, record = state_of(RunFolder(folder))
+        errors = record.get("top1_err"), record.get("val_top1_err")
+        return cls(folder, task, graph, role, state, *errors, record.get("error", ""))
+
+
+def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
+    """Those of plans' listings. Where sweeps overlap, the last one's names count."""
+    labels = told_apart({task["key"]: (task["label"], task["settings"]) for task in tasks})
+    runs = {
+        (f"{path}/seed{seed}", labels[task["key"]]): (graph, role)
+        for task in tasks
+        for path, graph, role in task["models"]
+        for seed in task["seeds"]
+    }
+    return [RunStatus.read(out_dir / path, task, *model) for (path, task), model in runs.items()]
+
+
+def folder_status(path: Path) -> list[RunStatus]:
+    """All that sweeps planned in or below a folder, and the other runs there."""
+    found = list(_runs_and_plans(path, MAX_DEPTH))
+    runs = _of_one_task(path)
+    for out_dir in (folder.parent for folder in found if folder.name == SWEEPS):
+        place = f"{out_dir.relative_to(path).as_posix()}: " * (out_dir != path)
+        listed = listed_runs(out_dir, planned_tasks(out_dir))
+        runs += [run._replace(task=place + run.task) for run in listed] if place else listed
+    known = {run.folder for run in runs}
+    for folder in found:
+        if folder not in known and RunFolder(folder).manifest.exists():
+            # Without a plan, nothing says that two models share a recipe.
+            task, model = folder.absolute().parts[-3:-1]
+            runs.append(
+                RunStatus.read(folder, f"{task}/{model}", model.rpartition("-")[0], "graph")
+            )
+    if not runs:
+        raise InputError(f"{path} holds no sweep and no run; give an OUT_DIR")
+    return runs
+
+
+def _of_one_task(path: Path) -> list[RunStatus]:
+    """What was planned for this folder, if it is a task's in an `OUT_DIR`."""
+    out_dir, name = path.absolute().parent, path.absolute().name
+    return [
+        run._replace(folder=path.joinpath(*run.folder.parts[-2:]))
+        for run in listed_runs(out_dir, planned_tasks(out_dir))
+        if run.folder.parts[-3] == name
+    ]
+
+
+def _runs_and_plans(folder: Path, levels: int) -> Iterator[Path]:
+    """Runs are told by their names and not entered, as there may be millions."""
+    is_run = re.fullmatch(r"seed\d+", folder.name)
+    if is_run or folder.name == SWEEPS:
+        yield folder
+    if levels and not is_run:
+        for below in sorted(folder.glob("[!.]*/")):
+            yield from _runs_and_plans(below, levels - 1)

@@ -1,0 +1,106 @@
+"""A process that does the runs of a sweep, on any machine."""
+
+import math
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from relgraph.common.device_errors import explain, is_device_error, is_out_of_memory
+from relgraph.common.errors import DeviceFailed, InputError
+from relgraph.common.plugins import import_plugins
+from relgraph.config.tree import updated
+from relgraph.fitting.fitted import Fit
+from relgraph.runs.folder import RunBusy
+from relgraph.sweeps.work import Outcome, Work, mark_failed
+from relgraph.trainer import train_fit, train_in_turns
+from relgraph.training.job import DataCache
+from relgraph.training.runtime import borrowed_device, pick_device, torch_settings
+from relgraph.training.signals import StopSignals
+from relgraph.training.sinks import Callback
+from relgraph.training.streams import Stream, Turns
+
+
+class Worker:
+    """Loads the runs' data once. An error stops only its run, and is left in that folder.
+
+    But after `DeviceFailed`, the process is of no more use.
+    """
+
+    def __init__(self, threads: int, streams: int = 1) -> None:
+        import_plugins()
+        torch.set_num_threads(threads)
+        self.cache, self.stream_count = DataCache(), streams
+        self._streams: list[Stream] = []
+
+    def do(self, work: Work) -> Outcome:
+        try:
+            train_fit(_as_one_run(work), _pause_of(work), self.cache)
+        except Exception as error:
+            return _outcome_of(error, work, is_alone=True)
+        return Outcome.ENDED
+
+    def interleave(
+        self, first: Work, take: Callable[[], Work | None], report: Callable[[Work, Outcome], None]
+    ) -> None:
+        """Train a run on each stream, in turns, until none is left and `take` has no other."""
+        device = pick_device(_as_one_run(first).given.device)
+        self._streams = self._streams or [Stream(device) for _ in range(self.stream_count)]
+        under_way: dict[Stream, tuple[Work, Turns[object]]] = {}
+        with StopSignals() as signals, borrowed_device(device):
+
+            def begin(work: Work) -> None:
+                stream = next(stream for stream in self._streams if stream not in under_way)
+                given = _as_one_run(work), _pause_of(work), self.cache
+                under_way[stream] = work, train_in_turns(*given, lambda: bool(signals.received))
+
+            begin(first)
+            while under_way:
+                for stream, (work, turns) in list(under_way.items()):
+                    if outcome := _take_turn(work, turns, stream):
+                        del under_way[stream]
+                        if not signals.received:
+                            report(work, outcome)
+                has_room = len(under_way) < self.stream_count and not signals.received
+                if has_room and (another := take()):
+                    begin(another)
+
+
+def _take_turn(work: Work, turns: Turns[object], stream: Stream) -> Outcome | None:
+    try:
+        with stream.current(), torch_settings(work.fit.given):
+            return next(turns, Outcome.ENDED)
+    except Exception as error:
+        return _outcome_of(error, work, work.alone)
+
+
+def _outcome_of(error: Exception, work: Work, is_alone: bool) -> Outcome:
+    """In company, a run is not blamed for its device."""
+    if isinstance(error, RunBusy):
+        return Outcome.BUSY
+    if is_out_of_memory(error) and not is_alone:
+        return Outcome.CROWDED
+    is_plain = isinstance(error, InputError | OSError)
+    summary = explain(error) or (str(error) if is_plain else f"{type(error).__name__}: {error}")
+    if is_alone or not is_device_error(error):
+        mark_failed(work.folder, summary, traceback.format_exc())
+    if is_device_error(error):
+        raise DeviceFailed(summary) from error
+    return Outcome.ENDED
+
+
+def _pause_of(work: Work) -> Callback:
+    return lambda record: record["epoch"] >= (work.until_epoch or math.inf)
+
+
+def _as_one_run(work: Work) -> Fit:
+    config = work.fit.given
+    values = {
+        "RGRAPH.SEED_TRAIN_START": work.seed,
+        "RGRAPH.SEED_TRAIN_END": work.seed + 1,
+        "LOG_DEST": "file",
+        "DEVICE": config.device.partition(":")[0],  # A worker sees only its own GPUs.
+        "TRAIN.EVAL_PERIOD": math.gcd(config.train.eval_period, work.until_epoch or 0),
+    }
+    return replace(work.fit, given=updated(config, values))

@@ -1,0 +1,1 @@
+"""One run: its loop, learner, checkpoints and records."""

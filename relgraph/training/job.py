@@ -1,0 +1,141 @@
+"""The runs of one fitted model, one seed after another."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import torch
+
+from relgraph.common.device_errors import memory_used_by
+from relgraph.datasets.sources import SOURCES
+from relgraph.fitting.describe import describe_fit, describe_results
+from relgraph.fitting.fitted import Fit
+from relgraph.loaders.loader import Data, Loader
+from relgraph.loaders.reading import read_dataset
+from relgraph.methods.distillation.digest import teacher_digest
+from relgraph.methods.distillation.teacher import open_teacher
+from relgraph.nn.audit import audit
+from relgraph.nn.build import build_model
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import RunSpec
+from relgraph.runs.records import Result
+from relgraph.training.distributed.world import World
+from relgraph.training.initial_weights import InitialWeights, read_initial_weights
+from relgraph.training.run import Run
+from relgraph.training.runtime import borrowed_torch
+from relgraph.training.signals import StopSignals
+from relgraph.training.sinks import Callback
+from relgraph.training.streams import Turns, run_to_end
+
+T = TypeVar("T")
+
+
+def initial_weights_of(fit: Fit) -> InitialWeights | None:
+    train = fit.given.train
+    if not train.weights:
+        return None
+    return read_initial_weights(train.weights, build_model(fit), partial=train.partial_weights)
+
+
+class DataCache:
+    """Keeps the latest data, so that a worker which trains many models loads it once."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[object, Any]] = {}
+
+    def get(self, kind: str, fit: Fit, load: Callable[[], T]) -> T:
+        config, train = fit.given, fit.given.train
+        batches = (
+            train.batch_size,
+            train.portion,
+            train.validate,
+            train.mixup_alpha,
+            train.cutmix_alpha,
+        )
+        key = (fit.data, config.data, config.data_loader, config.test, config.device, batches)
+        if kind not in self._latest or self._latest[kind][0] != key:
+            self._latest.pop(kind, None)  # Free it before the next is loaded.
+            self._latest[kind] = key, load()
+        return cast(T, self._latest[kind][1])
+
+
+class Job:
+    """What the seeds share. Making it checks all input, before anything is written."""
+
+    def __init__(self, fit: Fit, world: World, device: torch.device, cache: DataCache) -> None:
+        self.fit, self.world, self.device, self.cache = fit, world, device, cache
+        self.config = config = fit.config
+        self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
+        if world.size > 1 and SOURCES[fit.data.name].torchvision_name:
+            world.on_main(lambda: read_dataset(config, fit.data).origin)  # Only one may download.
+        self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
+        self.weights = world.on_main(lambda: initial_weights_of(fit))
+        seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
+        digests = (
+            self.dataset.digest,
+            self.weights.digest if self.weights else "",
+            teacher_digest(config),
+        )
+        self.teacher = open_teacher(fit, self.dataset)
+        self.runs = [RunSpec(fit, seed, *digests) for seed in seeds]
+        for run in self.runs:
+            world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
+
+    def _data(self, run: RunSpec) -> Data:
+        loader = Loader(self.config, self.fit.data, self.device, self.world.share)
+        with memory_used_by(run.path):
+            return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
+
+    def train(self, callback: Callback | None) -> list[Result]:
+        self._say(describe_fit(self.fit))
+        if self.config.online_flops and self.world.is_main:
+            self._say(audit(self.fit))
+        results = []
+        for run in self.runs:
+            results.append(self._finished(run) or self._train(run, callback))
+            if self.world.any(time.monotonic() > self.deadline):
+                break
+        waiting = len(self.runs) - len(results)
+        self._say(
+            f"\n{describe_results(results)}" + f"\n{waiting} seed(s) not begun" * bool(waiting)
+        )
+        self._say(f"runs are in {results[0].folder.parent}")
+        return results
+
+    def _finished(self, run: RunSpec) -> Result | None:
+        result = self.world.on_main(RunFolder(run.path).finished)
+        if result:
+            ranks = result.record["hardware"]["ranks"]
+            other = f", on {ranks} rank(s)" * (ranks != self.world.size)
+            self._say(f"\nseed {run.seed} has {result.status} already{other}: {result.folder}")
+        return result
+
+    def _train(self, run: RunSpec, callback: Callback | None) -> Result:
+        self._data(run)  # While a signal still ends the job at once.
+        with StopSignals() as signals, borrowed_torch(self.device, self.config):
+            result = run_to_end(self.turns(run, callback, lambda: bool(signals.received)))
+            # A signal to any one rank ends the job on all.
+            numbers = self.world.gather(torch.tensor([signals.received or 0]))
+            signals.received = signals.received or int(numbers.max())
+        return result
+
+    def turns(
+        self, run: RunSpec, callback: Callback | None, must_stop: Callable[[], bool]
+    ) -> Turns[Result]:
+        """The caller sets torch up, and minds the signals."""
+        data = self._data(run)
+        with ExitStack() as stack, memory_used_by(run.path):
+            self.world.on_main(lambda: stack.enter_context(RunFolder(run.path).locked()))
+            # Another process may have finished it while this one loaded the data.
+            if result := self._finished(run):
+                return result
+            training = Run(run, self.dataset, data, self.weights, self.teacher, self.world).train(
+                callback, lambda: must_stop() or time.monotonic() > self.deadline
+            )
+            return (yield from training)
+
+    def _say(self, text: str) -> None:
+        if self.world.is_main and self.config.log_dest == "stdout":
+            print(text, flush=True)

@@ -1,0 +1,158 @@
+"""A model with all that changes it: optimiser, precision, gradient exchange and averaging."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from relgraph.config.schema import OptimConfig, TrainConfig
+from relgraph.loaders.batches import Batch, RawBatch
+from relgraph.nn.memory_format import allows_channels_last
+from relgraph.training.cuda_graphs import CudaGraphs, Scalar
+from relgraph.training.distributed.world import ALONE, World
+from relgraph.training.ema import MovingAverage
+from relgraph.training.objectives import CrossEntropy, Forward, Objective
+from relgraph.training.optimizers import make_optimizer, restore_optimizer
+from relgraph.training.runtime import reduced_precision, seed_torch
+
+log = logging.getLogger(__name__)
+
+
+class Learner:
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: OptimConfig,
+        train: TrainConfig,
+        world: World = ALONE,
+        objective: Objective | None = None,
+    ) -> None:
+        """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
+        self.model, self.optim, self.train = model, optim, train
+        self.objective = objective or CrossEntropy(train.label_smoothing)
+        self.device = next(model.parameters()).device
+        self.channels_last = train.channels_last and allows_channels_last(model, self.device)
+        if self.channels_last:
+            model.to(memory_format=torch.channels_last)
+        can_replay = _can_replay(self.device, optim, world, is_asked=train.cuda_graphs)
+        self.graphs = CudaGraphs() if train.cuda_graphs and can_replay else None
+        # With graphs or without, so that both give the same bits.
+        self._rate, weight = (Scalar(self.device if can_replay else None) for _ in range(2))
+        self.ema = MovingAverage(model, optim.ema_decay, weight) if optim.ema_decay else None
+        self.precision = reduced_precision(train.mixed_precision, self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
+        self.optimizer = make_optimizer(model, optim)
+
+        self._ddp = None
+        if world.size > 1:
+            # Later versions rename this argument, but torch 2.9 knows no other.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._ddp = DistributedDataParallel(model, broadcast_buffers=False)
+        self._is_settled = self._ddp is None
+        wrapped = model if self._ddp is None else self._ddp
+        self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped
+
+    def step(self, batch: Batch | RawBatch, rate: float, seed: int) -> Tensor:
+        """Learn from one batch. The loss stays on the device, so the host need not wait."""
+        raw = batch if isinstance(batch, RawBatch) else RawBatch(batch._asdict(), Batch)
+        if not self._is_settled:
+            self._settle_buckets(raw.prepared())
+        seed_torch(seed, self.device)
+        self._rate.set(rate)
+        if self.ema:
+            self.ema.count_update()
+        update = partial(self._update, raw.prepare)
+        if self.graphs:
+            return self.graphs.call(raw.prepare.__qualname__, update, **raw.tensors)
+        return update(**raw.tensors)
+
+    def _update(self, prepare: Callable[..., Batch], **tensors: Tensor) -> Tensor:
+        """All that a step does on the device. Under a graph, Python runs this only at first."""
+        loss = self._compute_gradients(prepare(**tensors))
+        if self.optim.clip_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.optim.clip_grad_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._rate.value
+            if self.graphs:  # AdamW wants this in a capture, and warns of it outside one.
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        if self.ema:
+            self.ema.update()
+        return loss
+
+    def loss(self, batch: Batch) -> Tensor:
+        if self.channels_last:
+            batch = batch._replace(images=batch.images.to(memory_format=torch.channels_last))
+        with torch.autocast(self.device.type, self.precision) if self.precision else nullcontext():
+            return self.objective(self._forward, batch)
+
+    def _compute_gradients(self, batch: Batch) -> Tensor:
+        self.optimizer.zero_grad()
+        count = self.train.accumulate
+        losses: list[Tensor] = []
+        for piece in map(Batch, batch.images.chunk(count), batch.labels.chunk(count)):
+            is_last = len(losses) + 1 == count
+            with nullcontext() if self._ddp is None or is_last else self._ddp.no_sync():
+                loss = self.loss(piece) / count if count > 1 else self.loss(piece)
+                self.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
+
+    def _settle_buckets(self, batch: Batch) -> None:
+        """DDP regroups its gradients after one pass, which changes how ranks' sums are rounded.
+
+        A pass that is thrown away makes the first step after resuming like any other.
+        """
+        before = [buffer.clone() for buffer in self.model.buffers()]
+        self._compute_gradients(batch)
+        for buffer, values in zip(self.model.buffers(), before, strict=True):
+            buffer.copy_(values)
+        self._is_settled = True
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([p.isfinite().all() for p in self.model.parameters()]).all().cpu())
+
+    def weights(self) -> dict[str, Any]:
+        averaged = {"ema": self.ema.model.state_dict()} if self.ema else {}
+        return {"model": self.model.state_dict(), **averaged}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The optimiser's state goes by parameter name, without the settings of its kernels."""
+        state, named = self.optimizer.state, self.model.named_parameters()
+        return {
+            **self.weights(),
+            "optimizer": {name: state[p] for name, p in named if p in state},
+            "scaler": self.scaler.state_dict(),
+            "ema_updates": self.ema.updates if self.ema else 0,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.graphs:  # The optimiser's state moves.
+            self.graphs.clear()
+        self.model.load_state_dict(state["model"])
+        restore_optimizer(self.optimizer, self.model, state["optimizer"])
+        if state["scaler"]:  # Empty if the run began on hardware that needs none.
+            self.scaler.load_state_dict(state["scaler"])
+        if self.ema:
+            self.ema.model.load_state_dict(state["ema"])
+            self.ema.updates = state["ema_updates"]
+
+
+def _can_replay(device: torch.device, optim: OptimConfig, world: World, is_asked: bool) -> bool:
+    obstacles = {
+        f"on {device.type}": device.type != "cuda",
+        "with several ranks": world.size > 1,
+        "with OPTIM.DAMPENING": optim.dampening and optim.optimizer == "sgd",
+    }
+    obstacle = next((words for words, is_there in obstacles.items() if is_there), None)
+    if obstacle and is_asked:
+        log.warning("TRAIN.CUDA_GRAPHS is ignored %s", obstacle)
+    return obstacle is None

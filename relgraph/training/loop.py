@@ -1,0 +1,183 @@
+"""The one training loop. It knows nothing of files; sinks and a `save` function do."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relgraph.common.seeding import keyed_seed
+from relgraph.config.schema import OptimConfig
+from relgraph.loaders.batches import TrainBatches
+from relgraph.training.distributed.world import World
+from relgraph.training.learner import Learner
+from relgraph.training.schedule import learning_rate
+from relgraph.training.streams import Turns, run_to_end
+
+Record = dict[str, Any]
+"""What one epoch leaves: its training figures, and scores if it was evaluated."""
+
+
+@dataclass
+class Progress:
+    """How far a run has come. With the learner's state, this is all that resuming needs."""
+
+    history: list[Record] = field(default_factory=list)
+    """A record for each finished epoch, from epoch 0, which is before training."""
+    losses: list[float] = field(default_factory=list)
+    """One for each step of the epoch under way."""
+    seconds: float = 0.0
+    """The time that those steps took."""
+
+    @property
+    def epochs_done(self) -> int:
+        return max(0, len(self.history) - 1)
+
+    def steps_done(self, steps_per_epoch: int) -> int:
+        return self.epochs_done * steps_per_epoch + len(self.losses)
+
+
+class Sink:
+    """Receives a run's progress. Subclasses override what concerns them."""
+
+    def on_start(self, progress: Progress) -> None:
+        """Called first, also on resuming: whatever lies beyond `progress` did not happen."""
+
+    def on_steps(self, progress: Progress) -> None:
+        pass
+
+    def on_epoch(self, progress: Progress) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Diverged(Exception):
+    def __init__(self, step: int) -> None:
+        super().__init__(f"the loss is not finite at step {step}")
+        self.step = step
+
+
+@dataclass(frozen=True)
+class Periods:
+    log_steps: int
+    eval_epochs: int
+    save_epochs: int
+    save_seconds: float
+
+
+@dataclass
+class Loop:
+    """Every rank runs it in step with the others."""
+
+    learner: Learner
+    batches: TrainBatches
+    seed: int
+    optim: OptimConfig
+    periods: Periods
+    evaluate: Callable[[int], dict[str, float]]
+    """Scores the learner after so many epochs."""
+    save: Callable[[Progress], None]
+    wants_pause: Callable[[Progress], bool]
+    """Asked at every step boundary. One rank's wish is enough."""
+    sinks: Sequence[Sink]
+    progress: Progress
+    world: World
+    _last_saved: float = field(init=False, default_factory=time.monotonic)
+
+    def run(self) -> bool:
+        """Train to the last epoch, or save and pause. Returns whether the run is complete.
+
+        Raises `Diverged` if the loss stops being finite.
+        """
+        return run_to_end(self.turns())
+
+    def turns(self) -> Turns[bool]:
+        for sink in self.sinks:
+            sink.on_start(self.progress)
+        if not self.progress.history:
+            self._close_epoch({"epoch": 0, "train_seconds": 0.0, "train_loss": None, "lr": None})
+        while (epoch := self.progress.epochs_done) < self.optim.max_epoch:
+            if self._must_pause() or not (yield from self._train(epoch)):
+                self._save()
+                return False
+            self._close_epoch(
+                {
+                    "epoch": epoch + 1,
+                    "train_seconds": self.progress.seconds,
+                    "train_loss": statistics.fmean(self.progress.losses),
+                    "lr": learning_rate(self.optim, epoch),
+                }
+            )
+            if self._is_due(epoch + 1, self.periods.save_epochs):
+                self._save()
+        return True
+
+    def _train(self, epoch: int) -> Turns[bool]:
+        """Take the epoch's remaining steps. Returns False if it paused."""
+        self.learner.model.train()
+        first_step, steps = len(self.progress.losses), len(self.batches)
+        started = time.perf_counter() - self.progress.seconds
+        unread: list[Tensor] = []
+        batches = self.batches.raw_epoch(self.seed, epoch, first_step)
+        for step, batch in enumerate(batches, first_step):
+            rate = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
+            seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
+            unread.append(self.learner.step(batch, rate, seed))
+            pause = self._must_pause()
+            if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
+                yield
+                self._read_losses(unread)
+                self.progress.seconds = time.perf_counter() - started
+                for sink in self.sinks:
+                    sink.on_steps(self.progress)
+                if pause:
+                    return False
+                if self.world.any(time.monotonic() - self._last_saved > self.periods.save_seconds):
+                    self._save()
+        return True
+
+    def _read_losses(self, unread: list[Tensor]) -> None:
+        """The only point in an epoch at which the host waits for the device."""
+        for loss in (self.world.sum(torch.stack(unread).cpu()) / self.world.size).tolist():
+            if not math.isfinite(loss):
+                raise Diverged(self._steps_done() + 1)
+            self.progress.losses.append(loss)
+        unread.clear()
+
+    def _close_epoch(self, record: Record) -> None:
+        if self._is_due(record["epoch"], self.periods.eval_epochs):
+            scores = self.evaluate(record["epoch"])
+            if not all(map(math.isfinite, scores.values())):
+                raise Diverged(self._steps_done())
+            record |= scores
+        self.progress.history.append({**record, "time": time.time()})
+        self.progress.losses, self.progress.seconds = [], 0.0
+        for sink in self.sinks:
+            sink.on_epoch(self.progress)
+
+    def _save(self) -> None:
+        if not self.learner.is_finite():  # Such weights must not displace a good checkpoint.
+            raise Diverged(self._steps_done())
+        self.save(self.progress)
+        self._last_saved = time.monotonic()
+
+    def _must_pause(self) -> bool:
+        return self.world.any(self.wants_pause(self.progress))
+
+    def _steps_done(self) -> int:
+        return self.progress.steps_done(len(self.batches))
+
+    def _is_due(self, epoch: int, period: int) -> bool:
+        return epoch % period == 0 or epoch == self.optim.max_epoch
+
+
+def evaluations(history: Sequence[Record]) -> list[Record]:
+    """The records that hold scores, as `metrics.jsonl` has them."""
+    scored = (record for record in history if "top1_err" in record)
+    return [{name: v for name, v in record.items() if name != "time"} for record in scored]

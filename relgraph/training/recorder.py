@@ -1,0 +1,195 @@
+"""All that a run reads from its folder and writes to it. Only the main rank calls on this."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from relgraph.common.errors import InputError
+from relgraph.datasets.dataset import Dataset
+from relgraph.fitting.describe import describe_fit, graph_measures
+from relgraph.fitting.fitted import Fit, fit_record
+from relgraph.loaders.loader import Data
+from relgraph.models.cost import layers_of
+from relgraph.nn.backends import Work, shortfall
+from relgraph.nn.backends.cpu import instruction_set
+from relgraph.nn.backends.tf32 import tf32_operators
+from relgraph.nn.wired import WiredLayer
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import RunSpec, task_name
+from relgraph.runs.records import Result, as_result, read_result, write_record
+from relgraph.training.checkpoints import Checkpoints
+from relgraph.training.console import Console
+from relgraph.training.initial_weights import InitialWeights
+from relgraph.training.learner import Learner
+from relgraph.training.loop import Progress, Sink
+from relgraph.training.runtime import hardware, versions
+from relgraph.training.sinks import BestWeights, MetricsFile, TensorBoard
+
+
+class Recorder:
+    def __init__(
+        self,
+        spec: RunSpec,
+        dataset: Dataset,
+        data: Data,
+        weights: InitialWeights | None,
+        learner: Learner,
+        ranks: int,
+    ) -> None:
+        self.spec, self.dataset, self.data = spec, dataset, data
+        self.weights, self.learner = weights, learner
+        self.config = config = spec.fit.config
+        self.folder = RunFolder(spec.path)
+        self.checkpoints = Checkpoints(self.folder, spec.identity)
+        self.best = BestWeights(
+            self.checkpoints, learner, "val_top1_err" if data.validation else "top1_err"
+        )
+        name, quiet = f"seed {spec.seed}", config.log_dest == "file"
+        self.console = Console(
+            self.folder.log, name, config.optim.max_epoch, len(data.train), quiet
+        )
+        self.hardware = hardware(learner.device, ranks) | _numerics(learner)
+        self.backends = _backends(learner, spec.fit, ranks)
+        self.notes: list[str] = []
+
+    def begin(self) -> dict[str, Any] | None:
+        """Describe the run, in its folder and to the user. Returns the state to resume from."""
+        if self.folder.step_checkpoints() and not self.config.train.auto_resume:
+            raise InputError(
+                f"{self.folder.path} holds an unfinished run and TRAIN.AUTO_RESUME is false; "
+                "set it true to go on, or delete the folder to start over"
+            )
+        state = self.checkpoints.latest()
+        data_record = {
+            "origin": self.dataset.origin,
+            "dtype": "uint8"
+            if self.dataset.train.on_disk
+            else str(self.dataset.train.images.dtype),
+            "classes": self.dataset.classes,
+            **self.data.normalization._asdict(),
+        }
+        self.folder.describe(self.spec, data_record)
+        self.console.say(describe_fit(self.spec.fit), aloud=False)
+        self.console.say(self._introduction())
+        if self.backends and (
+            note := shortfall(self.config.rgraph.backend, self.hardware["device"])
+        ):
+            self.console.say(f"note: {note}")
+        if state:
+            self._note_resumption(state)
+        elif self.weights:
+            skipped = "".join(f"\n  skipped {layer}" for layer in self.weights.skipped)
+            self.console.say(f"starting from the weights in {self.weights.path}{skipped}")
+        elif not self.console.quiet and (neighbour := self.folder.neighbour(self.spec)):
+            self.console.say(neighbour)
+        return state
+
+    def _introduction(self) -> str:
+        machine = "{device} ({device_name}), {precision}".format(**self.hardware)
+        if self.learner.graphs:
+            machine += ", CUDA graphs"
+        ranks = f", {self.hardware['ranks']} ranks" * (self.hardware["ranks"] > 1)
+        layers = f"; wired layers: {self._backends_in_words()}" * bool(self.backends)
+        return (
+            f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
+            f"{len(self.data.train.labels):,} training and {len(self.dataset.test):,} held-out "
+            f"images from {self.dataset.origin}; augmentation: {self.spec.fit.data.augment}"
+        )
+
+    def _backends_in_words(self) -> str:
+        return ", ".join(f"{n} {name}" for name, n in Counter(self.backends.values()).items())
+
+    def _note_resumption(self, state: dict[str, Any]) -> None:
+        position = self._position(Progress(**state["progress"]))
+        self.console.say(f"resuming {position}")
+        self.notes = list(state["notes"])
+        before, now = state["environment"], self._environment()
+        changes = [
+            f"{key} {before[key]} -> {v}" for key, v in now.items() if before.get(key, v) != v
+        ]
+        if changes:
+            self.notes.append(f"resumed {position} with a change: {', '.join(changes)}")
+            self.console.say(f"note: {self.notes[-1]}")
+
+    def _environment(self) -> dict[str, Any]:
+        """What can change a result's rounding, or its batch-norm groups, but not its identity."""
+        kernels = {
+            "channels_last": self.learner.channels_last,
+            "compile": self.config.train.compile,
+        }
+        return {**self.hardware, **kernels, "backends": self._backends_in_words(), **versions()}
+
+    @staticmethod
+    def _position(progress: Progress) -> str:
+        steps = f" and {len(progress.losses)} step(s)" if progress.losses else ""
+        return f"after epoch {progress.epochs_done}{steps}"
+
+    def sinks(self) -> list[Sink]:
+        sinks = [MetricsFile(self.folder.metrics), self.best, self.console]
+        if self.config.tensorboard:
+            costs = {"flops": self.spec.fit.flops, "params": self.spec.fit.params}
+            sinks.append(TensorBoard(self.folder.tensorboard, costs))
+        return sinks
+
+    def save(self, progress: Progress) -> None:
+        state = {
+            **self.learner.state_dict(),
+            "progress": asdict(progress),
+            "environment": self._environment(),
+            "notes": self.notes,
+        }
+        self.checkpoints.save(progress.steps_done(len(self.data.train)), state)
+
+    def conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
+        fit, best = self.spec.fit, self.best.record
+        record = {
+            **outcome,
+            "task": task_name(fit),
+            "train_seed": self.spec.seed,
+            **fit_record(fit),
+            **graph_measures(fit),
+            "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
+            "best": best and {"chosen_by": self.best.measure, **best},
+            "initial_weights": self.weights and self.weights.record(),
+            "notes": self.notes,
+            "versions": versions(),
+            "hardware": self.hardware,
+            "backends": self.backends,
+        }
+        if outcome["status"] == "paused":
+            self.console.say(f"saved {self._position(progress)}; the same command goes on")
+            return as_result(self.folder.path, record)
+        if outcome["status"] == "diverged":
+            self.console.say(
+                f"diverged at step {outcome['diverged_step']}; try a lower OPTIM.BASE_LR, "
+                "OPTIM.WARMUP_EPOCHS or OPTIM.CLIP_GRAD_NORM"
+            )
+        write_record(self.folder.result, record)
+        self.checkpoints.keep_latest(1)
+        return read_result(self.folder.result)
+
+
+def _numerics(learner: Learner) -> dict[str, Any]:
+    """What is really used, which need not be what the keys ask for."""
+    tf32 = tf32_operators(learner.model, learner.device)
+    precision = str(learner.precision or ("tf32" if tf32 else "float32"))
+    return {
+        "precision": precision.removeprefix("torch."),
+        "tf32": tf32,
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "cuda_graphs": learner.graphs is not None,
+    }
+
+
+def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
+    """The back end on which each wired layer trains."""
+    batch, chosen = learner.train.batch_size // ranks // learner.train.accumulate, {}
+    device, dtype = learner.device.type, learner.precision or torch.float32
+    modules = dict(learner.model.named_modules())
+    for layer in layers_of(fit.model):
+        if isinstance(module := modules.get(layer.name), WiredLayer):
+            backend = module.backend_for(Work(batch, layer.positions, device, dtype))
+            chosen[layer.name] = f"kernel ({instruction_set()})" if backend == "kernel" else backend
+    return chosen

@@ -1,0 +1,144 @@
+"""Assembles the engine for one run."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import nn
+
+from relgraph.datasets.dataset import Dataset
+from relgraph.loaders.loader import Data
+from relgraph.methods.distillation.teacher import Teacher
+from relgraph.nn.build import build_model
+from relgraph.runs.identity import RunSpec
+from relgraph.runs.records import Result
+from relgraph.runs.stored import StoredRun
+from relgraph.training.distributed.world import World
+from relgraph.training.evaluation import evaluate
+from relgraph.training.initial_weights import InitialWeights
+from relgraph.training.learner import Learner
+from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
+from relgraph.training.objectives import Distillation
+from relgraph.training.precise_bn import update_norm_statistics
+from relgraph.training.recorder import Recorder
+from relgraph.training.sinks import Callback, CallbackSink
+from relgraph.training.streams import Turns
+
+
+class Run:
+    """One seed of a fitted model, on every rank, in a folder that the caller has locked."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        dataset: Dataset,
+        data: Data,
+        weights: InitialWeights | None,
+        teacher: StoredRun | None,
+        world: World,
+    ) -> None:
+        self.spec, self.data, self.world = spec, data, world
+        self.config = config = spec.fit.config
+        model = build_model(spec.fit, spec.seed)
+        if weights:
+            model.load_state_dict(weights.state, strict=False)
+        device, objective = data.train.device, None
+        if teacher:
+            softness = (
+                config.distill.temperature,
+                config.distill.weight,
+                config.train.label_smoothing,
+            )
+            objective = Distillation(Teacher(teacher, data.normalization).to(device), *softness)
+        self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
+        self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
+
+    def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
+        progress, train = self._resume(), self.config.train
+        last_epoch = progress.epochs_done + (train.stop_after_epochs or float("inf"))
+        user = CallbackSink(callback, self.spec.seed)
+
+        def wants_pause(progress: Progress) -> bool:
+            return user.wants_pause or progress.epochs_done >= last_epoch or out_of_time()
+
+        with ExitStack() as stack:
+            sinks = [*self.recorder.sinks(), user] if self.world.is_main else []
+            for sink in sinks:
+                stack.callback(sink.close)
+            if self.learner.graphs:
+                stack.callback(self.learner.graphs.clear)
+            outcome = yield from self._outcome(self._loop(progress, sinks, wants_pause))
+        return self.world.on_main(lambda: self.recorder.conclude(outcome, progress))
+
+    def _resume(self) -> Progress:
+        state = self.world.on_main(self.recorder.begin)
+        if state is None:
+            return Progress()
+        self.learner.load_state_dict(state)
+        return Progress(**state["progress"])
+
+    def _loop(
+        self, progress: Progress, sinks: list[Sink], wants_pause: Callable[[Progress], bool]
+    ) -> Loop:
+        train = self.config.train
+        return Loop(
+            learner=self.learner,
+            batches=self.data.train,
+            seed=self.spec.seed,
+            optim=self.config.optim,
+            periods=Periods(
+                log_steps=self.config.log_period,
+                eval_epochs=train.eval_period,
+                save_epochs=train.checkpoint_period,
+                save_seconds=60 * train.checkpoint_minutes,
+            ),
+            evaluate=self._evaluate,
+            save=lambda progress: self.world.on_main(lambda: self.recorder.save(progress)),
+            wants_pause=wants_pause,
+            sinks=sinks,
+            progress=progress,
+            world=self.world,
+        )
+
+    @staticmethod
+    def _outcome(loop: Loop) -> Turns[dict[str, Any]]:
+        try:
+            status = "finished" if (yield from loop.turns()) else "paused"
+        except Diverged as diverged:
+            return {
+                "status": "diverged",
+                "diverged_step": diverged.step,
+                "epoch": loop.progress.epochs_done,
+                **dict.fromkeys(("top1_err", "top5_err", "test_loss")),
+            }
+        return {"status": status, **evaluations(loop.progress.history)[-1]}
+
+    def _evaluate(self, epoch: int) -> dict[str, float]:
+        record = self._scores(self.learner.model, epoch, prefix="")
+        if self.learner.ema:
+            record |= self._scores(self.learner.ema.model, epoch, prefix="ema_")
+        return record
+
+    def _scores(self, model: nn.Module, epoch: int, prefix: str) -> dict[str, float]:
+        """Each model gets norm statistics of its own first."""
+        bn = self.config.bn
+        if bn.use_precise_stats:
+            sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
+            update_norm_statistics(model, sample, self.world)
+        else:
+            self.world.copy_main_statistics(model)
+        test = evaluate(model, self.data.test, self.world, self.learner.graphs)
+        record = {
+            f"{prefix}top1_err": test.top1_err,
+            f"{prefix}top5_err": test.top5_err,
+            f"{prefix}test_loss": test.test_loss,
+            "test_images": test.images,
+        }
+        if self.data.validation:
+            validation = evaluate(model, self.data.validation, self.world, self.learner.graphs)
+            record |= {
+                f"{prefix}val_top1_err": validation.top1_err,
+                f"{prefix}val_top5_err": validation.top5_err,
+                f"{prefix}val_loss": validation.test_loss,
+            }
+        return record

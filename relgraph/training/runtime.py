@@ -1,0 +1,129 @@
+"""The device that a run uses, and a record of it."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from relgraph.common.errors import InputError
+from relgraph.common.processor import has_bf16, processor_name
+from relgraph.config.schema import Config
+from relgraph.nn.backends.tf32 import allow_tf32, uses_tf32
+from relgraph.training.cpu_settings import flushed_denormals, retained_memory
+from relgraph.version import __version__
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto` takes CUDA, then MPS, then the CPU. A device that is named must exist."""
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name.lower() == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    device = torch.device(name.lower())
+    if (device.index or 0) >= counts[device.type]:
+        raise InputError(
+            f"DEVICE is {name}, but torch finds {counts[device.type]} {device.type} device(s) "
+            "here; set DEVICE auto"
+        )
+    return device
+
+
+def reduced_precision(setting: str, device: torch.device) -> torch.dtype | None:
+    """The type that `TRAIN.MIXED_PRECISION` means on this device; None is full precision."""
+    if setting != "true":
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setting)
+    if device.type == "cpu":  # Emulated bf16 is far slower than fp32.
+        return torch.bfloat16 if has_bf16() else None
+    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if is_native else torch.float16
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type in ("cuda", "mps"):
+        torch.accelerator.synchronize(device)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    """The one that modules such as dropout draw from, on CUDA or a CPU."""
+    if device.type != "cuda":
+        return torch.default_generator
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.default_generators[index]
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    if device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        default_generator(device).manual_seed(seed)
+
+
+@contextmanager
+def borrowed_torch(device: torch.device, config: Config) -> Iterator[None]:
+    """Set torch up for training, then give its generators and settings back as they were."""
+    with borrowed_device(device), torch_settings(config):
+        yield
+
+
+@contextmanager
+def borrowed_device(device: torch.device) -> Iterator[None]:
+    """The part that all runs in a process can share."""
+    is_gpu = device.type in ("cuda", "mps")
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+        kind = device.type if is_gpu else "cpu"
+        undo.enter_context(torch.random.fork_rng([device] * is_gpu, device_type=kind))
+        if device.type == "cpu":
+            undo.enter_context(flushed_denormals())
+            undo.enter_context(retained_memory())
+        yield
+
+
+@contextmanager
+def torch_settings(config: Config) -> Iterator[None]:
+    """The keys that are global switches in torch."""
+    cudnn, train = torch.backends.cudnn, config.train
+    with ExitStack() as undo:
+        undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = config.cudnn.benchmark and not train.deterministic
+        if train.tf32 is not None:
+            undo.callback(allow_tf32, uses_tf32("conv"), uses_tf32("matmul"))
+            allow_tf32(train.tf32, train.tf32)
+        if train.deterministic and not torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # torch 2.9 insists.
+            undo.callback(torch.use_deterministic_algorithms, False)
+            torch.use_deterministic_algorithms(True)
+        yield
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return processor_name()
+
+
+def hardware(device: torch.device, ranks: int = 1) -> dict[str, Any]:
+    return {
+        "device": device.type,
+        "device_name": device_name(device),
+        "ranks": ranks,
+        "threads": torch.get_num_threads(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def versions() -> dict[str, str]:
+    return {
+        "relgraph": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }

@@ -1,0 +1,114 @@
+"""Sinks that keep a run's metrics and its best weights, or hand them to the user."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from relgraph.common.files import write_text
+from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
+from relgraph.training.learner import Learner
+from relgraph.training.loop import Progress, Record, Sink, evaluations
+
+log = logging.getLogger(__name__)
+
+Callback = Callable[[Record], object]
+
+
+class MetricsFile(Sink):
+    """A JSON line for each evaluation."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_start(self, progress: Progress) -> None:
+        write_text(self.path, self._lines(progress.history))
+
+    def on_epoch(self, progress: Progress) -> None:
+        with self.path.open("a") as file:
+            file.write(self._lines(progress.history[-1:]))
+
+    @staticmethod
+    def _lines(history: Sequence[Record]) -> str:
+        return "".join(json.dumps(record) + "\n" for record in evaluations(history))
+
+
+class TensorBoard(Sink):
+    """A train and an eval writer, whose steps are epochs."""
+
+    TAGS: Mapping[str, Mapping[str, str]] = {
+        "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
+        "eval": {
+            "test_loss": "loss",
+            **{
+                f"{prefix}top{k}_err": f"{prefix}top{k}_err"
+                for prefix in ("", "ema_", "val_", "ema_val_")
+                for k in (1, 5)
+            },
+        },
+    }
+
+    def __init__(self, folder: Path, constants: Mapping[str, float]) -> None:
+        """`constants`, such as FLOPs, go beside every epoch's figures."""
+        from torch.utils.tensorboard import SummaryWriter
+
+        # The history is written anew on resuming. Marking the lost epochs with `purge_step`
+        # would hide them from TensorBoard, but not from other readers of its files.
+        for stale in folder.glob("*/events.out.tfevents.*"):
+            stale.unlink()
+        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.TAGS}
+        self.constants = constants
+
+    def on_start(self, progress: Progress) -> None:
+        self._write(progress.history)
+
+    def on_epoch(self, progress: Progress) -> None:
+        self._write(progress.history[-1:])
+
+    def close(self) -> None:
+        for writer in self.writers.values():
+            writer.close()
+
+    def _write(self, history: Sequence[Record]) -> None:
+        for name, writer in self.writers.items():
+            for record in history:
+                scalars = {tag: record[f] for f, tag in self.TAGS[name].items() if f in record}
+                if scalars.get("loss") is not None:
+                    for tag, value in {**scalars, **self.constants}.items():
+                        writer.add_scalar(tag, value, record["epoch"], walltime=record["time"])
+            writer.flush()
+
+
+class BestWeights(Sink):
+    """Saves the weights of the evaluation with the lowest `measure`."""
+
+    def __init__(self, checkpoints: Checkpoints, learner: Learner, measure: str) -> None:
+        self.checkpoints, self.learner, self.measure = checkpoints, learner, measure
+        self.record: Record | None = None
+
+    def on_start(self, progress: Progress) -> None:
+        path = self.checkpoints.folder.best_checkpoint
+        if progress.history and path.exists():
+            try:
+                self.record = self.checkpoints.read(path)["record"]
+            except DamagedCheckpoint as error:
+                log.warning("%s; the best is now chosen among the remaining epochs", error)
+
+    def on_epoch(self, progress: Progress) -> None:
+        for record in evaluations(progress.history[-1:]):
+            if self.record is None or record[self.measure] < self.record[self.measure]:
+                self.record = record
+                self.checkpoints.save_best({**self.learner.weights(), "record": record})
+
+
+class CallbackSink(Sink):
+    """Hands each new evaluation to a function, which may ask for a pause."""
+
+    def __init__(self, callback: Callback | None, seed: int) -> None:
+        self.callback, self.seed = callback, seed
+        self.wants_pause = False
+
+    def on_epoch(self, progress: Progress) -> None:
+        for record in evaluations(progress.history[-1:]):
+            if self.callback and self.callback({**record, "train_seed": self.seed}):
+                self.wants_pause = True

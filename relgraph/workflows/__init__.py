@@ -1,1 +1,0 @@
-"""Jobs that assemble the engine."""

@@ -1,0 +1,256 @@
+"""Every back end against torch's own layers with a dense weight and a mask."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+import relgraph
+from relgraph.graphs.wiring import Wiring
+from relgraph.nn.backends import Work, choose, cpu
+from relgraph.nn.backends.max_pool import MaxPool
+from relgraph.nn.layout import Window
+from relgraph.nn.wired import WiredConv, WiredLinear
+from tests.helpers import fit, graphs
+
+WIRING = Wiring(relgraph.ws_flex(8, 0.3, 0.5))
+KERNELS = [f"kernel {number}" for number in range(len(cpu.INSTRUCTION_SETS))]
+needs_kernel = pytest.mark.skipif(not KERNELS, reason="the CPU kernel was not built")
+
+
+@pytest.fixture(params=["masked", "gather", *KERNELS])
+def backend(request, monkeypatch):
+    """Each instruction set that this processor runs is a back end of its own."""
+    name, _, number = request.param.partition(" ")
+    monkeypatch.setattr(cpu, "CHOSEN", int(number or 0))
+    return name
+
+
+@st.composite
+def windows(draw):
+    def pair(low, high):
+        return draw(st.tuples(st.integers(low, high), st.integers(low, high)))
+
+    window = Window(pair(1, 4), pair(1, 3), pair(0, 3), pair(1, 2))
+    sizes = zip(window.kernel, window.dilation, window.padding, pair(0, 9), strict=True)
+    return window, [max(1, d * (k - 1) + 1 - 2 * p) + spare for k, d, p, spare in sizes]
+
+
+def assert_agrees(layer, wiring, shape, dtype=torch.float64):
+    """In outputs and all gradients."""
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*size):
+        return torch.randn(*size, dtype=dtype, generator=generator)
+
+    layer.to(dtype)
+    layer.live.data, layer.bias.data = random(layer.live.shape), random(layer.outputs)
+    mask = torch.from_numpy(wiring.mask(layer.inputs, layer.outputs))
+    dense = torch.zeros(*mask.shape, *layer.kernel, dtype=dtype)
+    dense[mask] = layer.live.detach()
+    inputs, bias = random(shape).requires_grad_(), layer.bias
+    if layer.kernel:
+        expected = F.conv2d(inputs, dense.requires_grad_(), bias, *layer.window[1:])
+    else:
+        expected = F.linear(inputs, dense.requires_grad_(), bias)
+    actual, direction = layer(inputs), random(expected.shape)
+    ours = torch.autograd.grad(actual, (inputs, layer.live, bias), direction)
+    by_input, by_weight, by_bias = torch.autograd.grad(expected, (inputs, dense, bias), direction)
+    for got, wanted in zip(
+        (actual, *ours), (expected, by_input, by_weight[mask], by_bias), strict=True
+    ):
+        rounding = (
+            100 * torch.finfo(dtype).eps * max(1, np.abs(wanted.detach().numpy()).max(initial=0))
+        )
+        torch.testing.assert_close(got, wanted, rtol=0, atol=rounding)
+
+
+PRECISIONS = st.sampled_from([torch.float64, torch.float64, torch.float32])
+WIDTHS = st.integers(1, 70)
+
+
+@given(graphs(), WIDTHS, WIDTHS, windows(), st.integers(1, 19), PRECISIONS)
+def test_a_convolution_agrees_with_the_masked_form(
+    backend, graph, inputs, outputs, sliding, batch, dtype
+):
+    (window, size), wiring = sliding, Wiring(graph)
+    layer = WiredConv(inputs, outputs, window, wiring, bias=True, backend=backend)
+    assert_agrees(layer, wiring, (batch, inputs, *size), dtype)
+
+
+@given(graphs(), WIDTHS, st.integers(1, 250), st.lists(st.integers(0, 37), max_size=2), PRECISIONS)
+def test_a_linear_layer_agrees_with_the_masked_form(backend, graph, inputs, outputs, batch, dtype):
+    wiring = Wiring(graph)
+    layer = WiredLinear(inputs, outputs, wiring, bias=True, backend=backend)
+    assert_agrees(layer, wiring, (*batch, inputs), dtype)
+
+
+@pytest.mark.parametrize(
+    ("window", "shape"),
+    [
+        (Window((3, 3), (1, 1), (1, 1)), (19, 11, 47, 31)),
+        (Window((3, 3), (2, 2), (1, 1)), (9, 11, 95, 50)),
+        (Window((1, 1), (2, 3)), (3, 11, 90, 91)),
+        (Window((2, 5), (3, 1), (9, 2), (2, 1)), (5, 11, 20, 700)),
+        (Window((3, 3), (1, 1), (1, 1)), (301, 11, 5, 5)),
+        (Window(), (9001, 11, 1, 1)),
+    ],
+)
+def test_batches_of_many_chunks_agree(backend, window, shape):
+    assert_agrees(WiredConv(11, 21, window, WIRING, bias=True, backend=backend), WIRING, shape)
+
+
+@given(
+    st.integers(1, 4), st.integers(1, 3), st.integers(0, 2), st.integers(4, 9), WIDTHS, PRECISIONS
+)
+def test_max_pooling_is_torchs_with_ties_and_nan(
+    backend, side, stride, padding, height, width, dtype
+):
+    sizes, generator = (side, stride, min(padding, side // 2)), torch.Generator().manual_seed(0)
+    values = torch.tensor([-torch.inf, 0, 0, 1, 1, 2, 3, 4, torch.nan], dtype=dtype)
+    maps = values[torch.randint(9, (2, 3, height, width + 3), generator=generator)].requires_grad_()
+    ours, theirs = MaxPool(*sizes)(maps), F.max_pool2d(maps, *sizes)
+    direction = torch.randn(theirs.shape, dtype=dtype, generator=generator)
+    ours, theirs = ((y, *torch.autograd.grad(y, maps, direction)) for y in (ours, theirs))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+
+
+def test_second_derivatives_and_torchs_transforms_work(backend):
+    layer = WiredConv(9, 10, Window((2, 2), (2, 1)), WIRING, backend=backend).double()
+    live = torch.randn_like(layer.live, requires_grad=True)
+    maps = torch.randn(2, 9, 3, 3, dtype=torch.float64, requires_grad=True)
+
+    def apply(live, maps):
+        return torch.func.functional_call(layer, {"live": live}, maps)
+
+    assert torch.autograd.gradgradcheck(apply, (live, maps), fast_mode=True)
+    assert torch.autograd.gradcheck(apply, (live, maps), fast_mode=True, check_forward_ad=True)
+    each = torch.func.vmap(apply, (None, 0))(live, maps[:, None])
+    torch.testing.assert_close(each[:, 0], apply(live, maps))
+
+
+def test_a_model_exports_to_stock_operators_and_compiles_whole(backend):
+    model = relgraph.build_model(fit("digits/cnn", ["RGRAPH.BACKEND", backend])).eval()
+    images = torch.randn(3, 1, 8, 8)
+    program = torch.export.export(model, (images,))
+    assert "relgraph." not in program.graph_module.code
+    torch.compiler.reset()
+    compiled = torch.compile(model.stage1, backend="aot_eager", fullgraph=True)
+    maps = model.stem(images).detach()
+    live = model.stage1.block1.layer.live
+    ours, plain = (torch.autograd.grad(f(maps).sum(), live) for f in (compiled, model.stage1))
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(program.module()(images), model(images))
+
+
+def test_other_layouts_precisions_and_modes(backend):
+    layer = WiredConv(12, 17, Window((3, 3), padding=(1, 1)), WIRING, backend=backend)
+    torch.nn.init.normal_(layer.live, std=0.1)
+    maps = torch.randn(5, 12, 6, 6)
+    with torch.inference_mode():
+        first = layer(maps)
+    expected = F.conv2d(maps, layer.weight, padding=1)
+    torch.testing.assert_close(first, expected.detach())
+    torch.testing.assert_close(layer(maps.to(memory_format=torch.channels_last)), expected)
+    torch.testing.assert_close(layer(maps[0]), expected[0])
+    with torch.autocast("cpu", torch.bfloat16):
+        reduced = layer(maps.bfloat16())
+    torch.testing.assert_close(reduced.float(), expected, rtol=0.02, atol=0.02)
+    reduced.sum().backward()
+    assert layer.live.grad.dtype == torch.float32
+    with pytest.raises(RuntimeError, match="channels"):
+        layer(maps[:, :11])
+
+
+@needs_kernel
+def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
+    layer = WiredConv(40, 50, Window((3, 3), (2, 2), (1, 1)), WIRING, backend="kernel")
+    torch.nn.init.normal_(layer.live)
+    maps, before, results = (
+        torch.randn(20, 40, 30, 30, requires_grad=True),
+        torch.get_num_threads(),
+        [],
+    )
+    try:
+        for threads in (1, 2, 5):
+            torch.set_num_threads(threads)
+            outputs = layer(maps)
+            results.append((outputs, *torch.autograd.grad(outputs, (maps, layer.live), outputs)))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"weights": np.zeros(13, "f")}, "one weight for each"),
+        ({"weights": np.zeros(14)}, "all be float32"),
+        ({"inputs": np.zeros((2, 5, 3, 3), "f")}, "exactly the channels"),
+        ({"inputs": np.zeros((3, 4, 3, 3), "f")}, "same number"),
+        ({"inputs": np.zeros((2, 4, 3, 6), "f")[..., ::2]}, "contiguous"),
+        ({"outputs": np.zeros((2, 5, 2, 3), "f")}, "does not follow"),
+        ({"window": [1, 1, 0, 1, 0, 0, 1, 1]}, "does not follow"),
+        ({"input_starts": np.array([0, 9, 4])}, "exactly the channels"),
+        ({"input_starts": np.array([0, 2, 4], "i")}, "int64"),
+        ({"output_starts": np.array([0, 5])}, "a start for each node"),
+        ({"edges": np.array([[0, 0], [0, 2], [1, 1]])}, "sorted pairs"),
+        ({"edges": np.array([[0, 1], [0, 0], [1, 1]])}, "sorted pairs"),
+        ({"instruction_set": 3}, "no such"),
+    ],
+    ids=str,
+)
+def test_the_kernel_refuses_arrays_that_do_not_fit(change, complaint):
+    def run(**given):
+        *arrays, window, instruction_set = given.values()
+        cpu._compiled.run(cpu.OUTPUTS, tuple(arrays), window, instruction_set, 1, 0)
+        return arrays[0]
+
+    good = {
+        "outputs": np.zeros((2, 5, 3, 3), "f"),
+        "inputs": np.ones((2, 4, 3, 3), "f"),
+        "weights": np.ones(14, "f"),
+        "input_starts": np.array([0, 2, 4]),
+        "output_starts": np.array([0, 2, 5]),
+        "edges": np.array([[0, 0], [0, 1], [1, 1]]),
+        "window": [1, 1, 1, 1, 0, 0, 1, 1],
+        "instruction_set": 0,
+    }
+    with pytest.raises(ValueError, match=complaint):
+        run(**good | change)
+    assert not good["outputs"].any()
+    assert run(**good)[0, :, 0, 0].tolist() == [4, 4, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("asked", "width", "density", "device", "is_built", "chosen"),
+    [
+        ("auto", 1500, 0.125, "cpu", True, "kernel"),
+        ("auto", 1500, 0.125, "cpu", False, "gather"),
+        ("auto", 1500, 0.125, "cuda", True, "masked"),
+        ("auto", 1500, 1, "cpu", True, "masked"),
+        ("auto", 64, 0.125, "cpu", True, "masked"),
+        ("kernel", 64, 1, "cpu", True, "kernel"),
+        ("kernel", 64, 1, "cpu", False, "gather"),
+        ("kernel", 64, 1, "cuda", True, "gather"),
+    ],
+)
+def test_the_rule(monkeypatch, asked, width, density, device, is_built, chosen):
+    monkeypatch.setattr(cpu, "INSTRUCTION_SETS", [("avx2", 8)] * is_built)
+    monkeypatch.setattr("relgraph.nn.backends._dense_speedup", lambda dtype: 1)
+    layer = WiredLinear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
+    assert choose(asked, layer.shape, Work(128, 1, device, torch.float32)) == chosen
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["digits/mlp", "digits/resnet"])
+def test_gather_on_a_gpu_gives_the_masked_logits(gpu, name):
+    images = torch.randn(16, 1, 8, 8, device=gpu)
+    masked, gather = (
+        relgraph.build_model(fit(name, ["RGRAPH.BACKEND", backend])).to(gpu)(images)
+        for backend in ("masked", "gather")
+    )
+    torch.testing.assert_close(gather, masked, rtol=1e-2, atol=1e-3)

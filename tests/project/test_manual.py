@@ -1,0 +1,69 @@
+"""Runs the manual's examples page by page, on small stand-ins for the files that they name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import relgraph
+from relgraph.sweeps import running
+from tests.helpers import tiny_config
+from tests.project.test_docs import PAGES
+from tests.sweeping import InProcess
+
+pytestmark = pytest.mark.slow
+
+
+def examples(page):
+    """Each `relgraph` command and Python block, in order. Other tests cover ranks and plugins."""
+    for language, text in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
+        lines = text.replace("\\\n", "").splitlines() if language == "sh" else []
+        yield from (x for x in lines if x.startswith("relgraph ") and "NUM_GPUS" not in x)
+        yield from [text] * (language == "python")
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
+    images = rng.integers(256, size=(150, 32, 32, 3), dtype=np.uint8)
+    for number, image in enumerate(images):
+        folder = root / "data" / ("train" if number < 130 else "test") / str(number % 10)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    for name, target in (("photos", "data"), ("elsewhere", "data"), ("more_photos", "data/test/0")):
+        (root / name).symlink_to(target)
+    Image.fromarray(images[0]).save(root / "photo.jpg")
+    np.savez(root / "other.npz", x=images, y=np.arange(150) % 3)
+    (root / "my_graph.csv").write_text("source,target\na,b\nb,c\nc,d\nd,a\n")
+    (root / "my.yaml").write_text("_BASE_: digits/mlp\n")
+    small = {"RGRAPH.DIM_LIST": [16] * 3, "RGRAPH.DIM_FIRST": 16, "OPTIM.MAX_EPOCH": 1}
+    paths = {"DATA.ROOT": root / "data", "OUT_DIR": root / "RUN_DIR"}
+    (result,) = relgraph.train(relgraph.load_config("cifar10/cnn", small | paths))
+    for file in list(result.folder.iterdir()):
+        file.rename(root / "RUN_DIR" / file.name)
+    return root
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.stem)
+def test_every_example_runs(page, files, cli, monkeypatch, registry, request):
+    monkeypatch.setattr(running, "LocalPool", InProcess)
+    shutil.copytree(files, ".", symlinks=True, dirs_exist_ok=True)
+    if page.stem == "graph2nn":
+        theirs = request.getfixturevalue("shared") / "reference/graph2nn"
+        for name in ("catalogs/graphs_n64_3942.npy", "connectomes/cat.txt"):
+            shutil.copy(theirs / name, Path(name).name)
+    for seed in range(5) if page.stem == "analysis" else ():
+        validated = {"TRAIN.PORTION": 0.5, "TRAIN.VALIDATE": True, "RGRAPH.SEED_GRAPH": seed}
+        relgraph.train(tiny_config(validated | {"OUT_DIR": "runs" if seed else "other_runs"}))
+    for example in examples(page):
+        if not example.startswith("relgraph "):
+            exec(example, {"relgraph": relgraph})
+            continue
+        _, command, *words = shlex.split(example, comments=True)
+        shortened = ["OPTIM.MAX_EPOCH=1"] * (command in ("train", "sweep", "search"))
+        outcome = cli(command, *shortened, *words, *["--dry-run"] * ("slurm" in words))
+        assert outcome.status == 0, (example, outcome.err)

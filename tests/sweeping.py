@@ -1,0 +1,73 @@
+"""The sweep of 12 graphs and 2 seeds that local and Slurm tests both must arrive at."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from relgraph.sweeps.work import Outcome
+from relgraph.sweeps.worker import Worker
+from tests.helpers import tiny_words
+from tests.processes import start
+
+RECIPE = {
+    "OPTIM.MAX_EPOCH": 3,
+    "TRAIN.BATCH_SIZE": 128,
+    "MATCH.TOLERANCE": 0.05,
+    "TENSORBOARD": False,
+}
+
+
+def sweep_words(*words, **overrides):
+    return [
+        "sweep",
+        *tiny_words(RECIPE | {k.replace("__", "."): v for k, v in overrides.items()}),
+        *words,
+    ]
+
+
+def start_sweep(*words, **overrides):
+    return start("-m", "relgraph", *sweep_words(*words, **overrides))
+
+
+def results_in(out_dir):
+    """By folder, without what depends on the clock."""
+    records = {
+        file.parent.relative_to(out_dir).as_posix(): json.loads(file.read_text())
+        for file in Path(out_dir).glob("*/*/*/result.json")
+    }
+    names = ("top1_err", "test_loss", "train_loss", "graph", "train_seed", "epoch")
+    return {folder: [record.get(name) for name in names] for folder, record in records.items()}
+
+
+class InProcess:
+    """The pool's job without its processes, for tests of what is run rather than how."""
+
+    def __init__(self, slots):
+        self.worker = Worker(torch.get_num_threads(), slots[0].streams)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def run(self, works, display):
+        def take():
+            return None if not queue or queue[0].alone else queue.pop(0)
+
+        def report(work, outcome):
+            if outcome is Outcome.CROWDED:
+                queue.append(work._replace(alone=True))
+            else:
+                display.run_ended(work)
+
+        queue = list(works)
+        while queue:
+            if self.worker.stream_count == 1:
+                report(queue[0], self.worker.do(queue.pop(0)))
+            else:
+                self.worker.interleave(queue.pop(0), take, report)
+
+
+TWELVE_BY_TWO = ("--graphs", "ws16_12", "--seeds", 1, 2)

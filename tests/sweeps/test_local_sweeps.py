@@ -1,0 +1,154 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from relgraph import load_config, load_run, train
+from relgraph.sweeps import running as sweep_module
+from relgraph.training import job
+from tests.helpers import assert_same_weights, metrics_of
+from tests.processes import ENVIRONMENT, finish, posix_only, result_of, wait_for
+from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, start_sweep, sweep_words
+
+
+def count(pattern):
+    return len(list(Path("runs").glob(f"*/*/*/{pattern}")))
+
+
+@posix_only
+def test_a_sweep_killed_twice_gives_each_result_once_and_as_if_undisturbed(undisturbed_sweep):
+    for results, kill in ((4, os.kill), (11, os.killpg)):
+        process = start_sweep(*TWELVE_BY_TWO)
+        wait_for(lambda n=results: count("result.json") >= n, lambda p=process: p.poll() is None)
+        kill(process.pid, signal.SIGKILL)
+        finish(process, -signal.SIGKILL)
+        assert count("result.json") < 26
+    kept = {file: file.stat().st_mtime_ns for file in Path("runs").rglob("result.json")}
+
+    # Two at once, as from two machines that share the folder.
+    for process in [start_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=1) for _ in range(2)]:
+        assert "26 runs: 26 done" in finish(process)
+    assert results_in("runs") == undisturbed_sweep
+    assert all(file.stat().st_mtime_ns == time for file, time in kept.items())
+    assert all(log.read_text().count("epoch 3/3") <= 2 for log in Path("runs").rglob("log.txt"))
+
+
+@posix_only
+def test_a_dead_worker_fails_one_run_and_ctrl_c_saves_the_rest_without_orphans(write):
+    write(
+        "crash.py",
+        "import os, relgraph.training.run as run\n"
+        "train = run.Run.train\n"
+        "run.Run.train = lambda r, *a: train(r, *a) if r.spec.fit.graphs else os.abort()",
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(ENVIRONMENT, "RELGRAPH_PLUGINS", "crash.py")
+        process = start_sweep(OPTIM__MAX_EPOCH=10_000, LAUNCH__WORKERS=2)
+    wait_for(
+        lambda: count("failure.json") and count("checkpoints/step*"), lambda: process.poll() is None
+    )
+    os.killpg(process.pid, signal.SIGINT)
+    output = finish(process, 130)
+    assert "failed: its process was killed by SIGABRT" in output
+    assert "Traceback" not in output
+    assert count("failure.json") == 1
+    assert any(
+        "the same command goes on" in log.read_text() for log in Path("runs").rglob("log.txt")
+    )
+
+
+@pytest.fixture
+def sweep(cli, monkeypatch):
+    monkeypatch.setattr(sweep_module, "LocalPool", InProcess)
+    return lambda *words, **overrides: cli(*sweep_words(*words, **overrides))
+
+
+def test_more_seeds_do_only_what_is_missing_and_data_is_loaded_once(sweep, cli, monkeypatch):
+    reads, read = [], job.read_dataset
+    monkeypatch.setattr(job, "read_dataset", lambda *given: reads.append(1) or read(*given))
+    assert "[2/2," in sweep("--seeds", 1).out
+    assert len(reads) == 1
+    assert "[4/4," in sweep("--seeds", 1, 2, 3).out
+    assert "ETA" not in sweep("--seeds", 3, 2).out
+    assert "6 runs: 6 done" in cli("status", "runs").out
+    assert "going by the finished runs" in sweep("--seeds", 4, "--dry-run").out
+
+
+def test_a_renamed_graph_is_not_trained_again(sweep, write):
+    sweep()
+    named = write("g.csv", "name,nodes,sparsity,p,graph_seed\nmine,16,0.25,0.2,1")
+    assert "ETA" not in sweep("--graphs", named).out
+    assert count("result.json") == 2
+
+
+def test_status_tells_recipes_apart_and_ranks_on_validation(sweep, cli):
+    for epochs in (1, 2):
+        sweep(OPTIM__MAX_EPOCH=epochs, TRAIN__PORTION=0.5, TRAIN__VALIDATE=True)
+    (summary,) = cli("status", "runs/digits-mlpnet", "--json").json_lines()
+    assert [t["task"] for t in summary["tasks"]] == [
+        f"digits/mlp OPTIM.MAX_EPOCH={n}" for n in (1, 2)
+    ]
+    for first, second in (task["leaders"] for task in summary["tasks"]):
+        assert first["val_top1_err"] <= second["val_top1_err"]
+
+
+def test_controls_are_labelled_and_repeat_from_their_configs(sweep):
+    assert sweep("--controls").status == 0
+    folders = {
+        result_of(f.parent).get("control"): f.parent for f in Path("runs").rglob("result.json")
+    }
+    assert (count("result.json"), folders.keys()) == (5, {None, "mask", "shuffle", "unfitted"})
+    for control in ("mask", "shuffle", "unfitted"):
+        assert result_of(folders[control])["control_of"] == "ws-16-0.25-0.2-1"
+        (again,) = train(load_config(folders[control], "OUT_DIR again"))
+        assert_same_weights(again.folder, folders[control])
+        assert len(load_run(folders[control]).classes) == 10
+
+
+def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, monkeypatch):
+    grid = ("SWEEP.GRID.OPTIM.BASE_LR", "0.1,1e9")
+    train_run = job.Run.train
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            job.Run, "train", lambda r, *a: train_run(r, *a) if r.spec.fit.graphs else 1 / 0
+        )
+        outcome = sweep(*grid)
+    assert outcome.status == 1
+    assert "1 done, 0 running, 0 pending, 2 failed, 1 diverged" in outcome.out
+    assert "ZeroDivisionError: division by zero" in outcome.out
+
+    outcome = sweep(*grid)
+    assert (outcome.status, "[2/2," in outcome.out, count("failure.json")) == (1, True, 0)
+    assert "2 done, 0 running, 0 pending, 0 failed, 2 diverged" in outcome.out
+    assert "[2/2," in sweep(*grid, "--retry").out
+
+
+def test_halving_continues_the_best_and_the_pruned_can_go_on_later(sweep, write):
+    rows = "".join(f"16,{sparsity},0.2,1\n" for sparsity in (0.15, 0.25, 0.4, 0.6, 0.8))
+    graphs = ("--graphs", write("g.csv", f"nodes,sparsity,p,graph_seed\n{rows}"))
+    words = (*graphs, "--controls", "unfitted", "TRAIN.EVAL_PERIOD", 3)
+    assert (
+        "3 done, 0 running, 0 pending, 8 pruned"
+        in sweep(*words, "--halving", 1, 2, SWEEP__HALVING_KEEP=0.4).out
+    )
+
+    def error_after_one_epoch(folder):
+        return metrics_of(folder)[1]["top1_err"]
+
+    folders = [f for f in Path("runs").glob("*/ws*/seed1") if "unfitted" not in f.parent.name]
+    pruned = {
+        f: json.loads((f / "pruned.json").read_text())
+        for f in folders
+        if (f / "pruned.json").exists()
+    }
+    first_out = [folder for folder, mark in pruned.items() if mark["epoch"] == 1]
+    assert [len(metrics_of(folder)) for folder in first_out] == [2, 2, 2]
+    kept = set(folders) - set(first_out)
+    assert max(map(error_after_one_epoch, kept)) <= min(map(error_after_one_epoch, first_out))
+
+    assert "11 runs: 11 done" in sweep(*words).out
+    assert count("pruned.json") == 0
+    sweep(*words, OUT_DIR="straight")
+    assert results_in("runs") == results_in("straight")

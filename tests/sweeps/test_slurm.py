@@ -1,0 +1,122 @@
+"""Against a real Slurm of two nodes, which scripts/local_slurm.sh starts on this machine."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from relgraph.sweeps.slurm import packed
+from relgraph.sweeps.work import Work
+from tests import processes
+from tests.helpers import REPOSITORY, assert_same_weights, metrics_of
+from tests.processes import finish, only_run, result_of, wait_for
+from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep
+
+ON_SLURM = ("--executor", "slurm")
+ONE_LONG_RUN = {"RGRAPH__ENABLED": False, "OPTIM__MAX_EPOCH": 12, "TRAIN__BATCH_SIZE": 8}
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Runs a Slurm command against the private cluster."""
+    if not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))):
+        pytest.skip("needs Debian's slurmctld, slurmd, slurm-client and munge")
+    if os.geteuid() != 0:
+        pytest.skip("a private Slurm needs root")
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setitem(processes.ENVIRONMENT, "SLURM_CONF", f"{folder}/slurm.conf")
+        cluster = subprocess.Popen([REPOSITORY / "scripts/local_slurm.sh", folder])
+        try:
+            wait_for(Path(folder, "ready").exists, lambda: cluster.poll() is None)
+            yield lambda *words: subprocess.check_output(
+                words, env=processes.ENVIRONMENT, text=True
+            )
+        finally:
+            cluster.terminate()
+            cluster.wait()
+
+
+def queue(slurm):
+    return slurm("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split()
+
+
+def wait_for_files(pattern, count, process):
+    wait_for(
+        lambda: len(list(Path("runs").rglob(pattern))) >= count, lambda: process.poll() is None
+    )
+
+
+def test_a_sweep_killed_twice_equals_an_undisturbed_local_one(slurm, undisturbed_sweep):
+    words = (*TWELVE_BY_TWO, *ON_SLURM, "LAUNCH.RUNS_PER_TASK", 9)
+    process = start_sweep(*words)
+    wait_for_files("result.json", 3, process)
+    process.kill()
+    slurm("scancel", "--name=relgraph", "--signal=KILL")
+    wait_for(lambda: not queue(slurm), lambda: True)
+    # Three tasks under a cap of two make two arrays.
+    assert "3 Slurm task(s) in job 1, " in finish(process, -signal.SIGKILL)
+
+    process = start_sweep(*words)
+    assert any("Slurm task(s)" in line for line in process.stdout)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    submissions = set(Path("runs").rglob("job-*.json"))
+
+    assert "26 runs: 26 done" in finish(start_sweep(*words))
+    assert set(Path("runs").rglob("job-*.json")) == submissions
+    assert results_in("runs") == undisturbed_sweep
+
+
+def assert_ends_as_a_local_run(requeues, **settings):
+    folder = only_run()
+    assert (folder / "log.txt").read_text().count("resuming after") == requeues
+    assert [line["epoch"] for line in metrics_of(folder)] == list(range(13))
+    finish(start_sweep(**ONE_LONG_RUN, **settings, OUT_DIR="local"))
+    assert_same_weights(folder, only_run("local"))
+
+
+@pytest.mark.slow
+def test_a_task_warned_of_its_time_limit_saves_and_requeues_itself(slurm):
+    process = start_sweep(*ON_SLURM, **ONE_LONG_RUN)
+    wait_for_files("best.pt", 1, process)
+    slurm("scancel", "--signal=USR2", *queue(slurm))
+    assert "1 run: 1 done" in finish(process)
+    assert "Requeued job" in next(Path("runs").rglob("*_log.out")).read_text()
+    assert_ends_as_a_local_run(requeues=1)
+
+
+@pytest.mark.slow
+def test_a_task_on_two_nodes_survives_preemption_and_a_time_out(slurm):
+    process = start_sweep(*ON_SLURM, **ONE_LONG_RUN, NUM_GPUS=2, LAUNCH__GPUS_PER_NODE=1)
+    wait_for_files("best.pt", 1, process)
+    slurm("srun", "--partition=urgent", "--nodes=2", "true")
+    log = only_run() / "log.txt"
+    wait_for(lambda: "resuming" in log.read_text(), lambda: process.poll() is None)
+    slurm("scancel", "--signal=USR2", *queue(slurm))
+    finish(process)
+    assert result_of(only_run())["hardware"]["ranks"] == 2
+    assert_ends_as_a_local_run(requeues=2, NUM_GPUS=2)
+
+
+@pytest.mark.slow
+def test_ctrl_c_cancels_the_jobs_and_they_save(slurm):
+    process = start_sweep(*ON_SLURM, **ONE_LONG_RUN | {"OPTIM__MAX_EPOCH": 1000})
+    wait_for_files("best.pt", 1, process)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    wait_for(lambda: not queue(slurm), lambda: True)
+    assert "the same command goes on" in (only_run() / "log.txt").read_text()
+
+
+def test_slurms_refusal_is_passed_on(slurm):
+    assert "nvalid partition" in finish(start_sweep(*ON_SLURM, LAUNCH__PARTITION="nowhere"), 2)
+
+
+def test_short_runs_are_packed_and_long_ones_are_not():
+    works = [Work(None, 1, None, None, seconds) for seconds in (400, 400, 400, 5000, 1)]
+    assert [len(pack) for pack in packed(works, 0)] == [3, 1, 1]
+    assert [len(pack) for pack in packed(works, 2)] == [2, 2, 1]

@@ -1,0 +1,166 @@
+"""Real processes that talk through gloo on this machine."""
+
+import os
+import re
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from relgraph import InputError, load_config, train
+from relgraph.common.errors import RankFailed
+from relgraph.config.schema import OptimConfig, TrainConfig
+from relgraph.loaders.batches import Batch
+from relgraph.training.distributed import ranks
+from relgraph.training.distributed.spawn import run_ranks
+from relgraph.training.evaluation import evaluate
+from relgraph.training.learner import Learner
+from relgraph.training.precise_bn import update_norm_statistics
+from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed
+from tests.processes import finish, only_run, posix_only, result_of, start
+
+BATCH = Batch(torch.linspace(-9, 9, 48).view(16, 3).sin(), torch.arange(16) % 3)
+
+
+def learn_and_measure(world):
+    """Two steps, pooled statistics, and an evaluation in which one rank has no image."""
+    torch.manual_seed(0)
+    own = Batch(*(tensor[world.share] for tensor in BATCH))
+    learner = Learner(nn.Linear(3, 3), OptimConfig(), TrainConfig(accumulate=2), world)
+    for _ in range(2):
+        learner.step(own, 0.5, 0)
+    norm = nn.BatchNorm1d(3)
+    update_norm_statistics(norm, [own], world)
+    one_image = [Batch(*(tensor[:1] for tensor in BATCH))] * world.is_main
+    scores = evaluate(learner.model, one_image, world)
+    return torch.cat(
+        [learner.model.weight.flatten(), norm.running_var, torch.tensor(scores)]
+    ).tolist()
+
+
+def learn_then_fail(place, ask):
+    with ranks.joined(place, load_config({"DEVICE": "cpu"})) as (world, _):
+        ask(learn_and_measure(world))
+        if world.rank == 1:
+            raise ZeroDivisionError("a fault on one rank")
+        world.any(False)
+
+
+def vanish(place, ask):
+    with ranks.joined(place, load_config({"DEVICE": "cpu"})) as (world, _):
+        if world.rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        world.any(False)
+
+
+def test_two_ranks_compute_what_one_does_and_ones_error_ends_both():
+    answers = []
+    with pytest.raises(RankFailed, match=r"(?s)rank 1 failed.*a fault on one rank"):
+        run_ranks(learn_then_fail, 2, answers.append)
+    alone = learn_and_measure(ranks.World())
+    assert answers
+    assert all(answer == pytest.approx(alone, abs=1e-6) for answer in answers)
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_killed_rank_ends_all():
+    with pytest.raises(RankFailed, match="rank 1 was killed by SIGKILL"):
+        run_ranks(vanish, 2, print)
+
+
+@pytest.fixture
+def eleven_images():
+    images = np.random.default_rng(0).integers(256, size=(59, 8, 8))
+    labels = np.arange(59) % 3
+    np.savez(
+        "d.npz", x_train=images[11:], y_train=labels[11:], x_test=images[:11], y_test=labels[:11]
+    )
+    data = {"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz", "TRAIN.BATCH_SIZE": 12}
+    return data | {"OPTIM.MAX_EPOCH": 3, "TEST.BATCH_SIZE": 5, "MATCH.TOLERANCE": 0.1}
+
+
+def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cli):
+    two = eleven_images | {"NUM_GPUS": 2, "BN.USE_PRECISE_STATS": False}
+    (paused,) = train(tiny_config(two), lambda record: record["epoch"] == 2)
+    assert (paused.status, paused.record["test_images"]) == ("paused", 11)
+    (alone,) = cli("eval", paused.folder, "--json").json_lines()
+    for name in ("top1_err", "test_loss"):
+        assert alone[name] == pytest.approx(paused.record[name], rel=1e-5)
+
+    (result,) = train(tiny_config(two | {"NUM_GPUS": 1}))
+    assert "ranks 2 -> 1" in result.record["notes"][0]
+    assert [line["epoch"] for line in metrics_of(result.folder)] == [0, 1, 2, 3]
+    assert (result.folder / "log.txt").read_text().count("epoch 1/3") == 1
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@posix_only
+@pytest.mark.slow
+def test_two_torchrun_agents_train_one_run(eleven_images):
+    meeting = ("--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
+    job = ("-m", "relgraph.fit_and_train", *tiny_words(eleven_images))
+    agents = [
+        start("-m", "torch.distributed.run", *meeting, f"--node-rank={n}", *job) for n in (0, 1)
+    ]
+    outputs = [finish(agent) for agent in agents]
+    assert ["epoch 3/3" in output for output in outputs] == [True, False]
+    result = result_of(only_run())
+    assert (result["hardware"]["ranks"], result["test_images"]) == (2, 11)
+
+
+@posix_only
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "name"), [(2, "SIGINT"), (3, "SIGUSR2"), (2, "SIGKILL")])
+def test_interrupted_ranks_leave_no_orphan_and_end_with_the_same_bits(count, name):
+    settings = {"NUM_GPUS": count, "OPTIM.MAX_EPOCH": 6, "TRAIN.BATCH_SIZE": 24}
+    command = ("-m", "relgraph", "train", *tiny_words(settings | {"TRAIN.CHECKPOINT_PERIOD": 1}))
+    process, number = start(*command), getattr(signal, name)
+    assert any(line.startswith("epoch 2/") for line in process.stdout)
+    (os.killpg if name == "SIGINT" else os.kill)(process.pid, number)
+    output = finish(process, -number if name == "SIGKILL" else 128 + number)
+    assert not list(Path().rglob("result.json"))
+    assert name == "SIGKILL" or re.search(r"saved after epoch \d", output)
+    assert "resuming" in finish(start(*command))
+    finish(start(*command, "OUT_DIR", "calm"))
+    assert_same_weights(only_run(), only_run("calm"))
+    assert untimed(only_run()) == untimed(only_run("calm"))
+
+
+class TestPlaces:
+    SRUN = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}  # noqa: RUF012
+
+    @pytest.fixture
+    def srun(self, monkeypatch):
+        for name, value in (self.SRUN | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"}).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+
+    def test_slurms_tasks_are_joined_only_on_request(self, srun):
+        assert ranks.launched_place(1) is None
+        assert ranks.launched_place(4) == (3, 4, 1, "tcp://127.0.0.1:1")
+        with pytest.raises(InputError, match="set it to 4"):
+            ranks.launched_place(2)
+
+    def test_more_gpus_than_exist_are_refused_with_the_override(self, monkeypatch):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+        with pytest.raises(InputError, match="set NUM_GPUS 2"):
+            train(load_config("digits/mlp", "NUM_GPUS 8"))
+
+
+@pytest.mark.gpu
+def test_two_gpus_learn_digits(gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    (result,) = train(load_config("digits/cnn", "NUM_GPUS 2"))
+    assert (result.record["test_images"], result.top1_err < 5) == (355, True)

@@ -1,0 +1,280 @@
+"""However a run is interrupted, it ends as one that was left alone."""
+
+import errno
+import multiprocessing
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from relgraph import InputError, train
+from relgraph.runs.folder import RunFolder
+from relgraph.training.learner import Learner
+from tests.helpers import (
+    assert_same_weights,
+    last_checkpoint,
+    metrics_of,
+    tensorboard_scalars,
+    tiny_config,
+    tiny_words,
+    untimed,
+)
+from tests.processes import finish, only_run, posix_only, result_of, start, wait_for
+
+pytestmark = posix_only
+
+# Everything that has a state or draws random numbers.
+RECIPE = {
+    "OPTIM.MAX_EPOCH": 4,
+    "OPTIM.EMA_DECAY": 0.9,
+    "OPTIM.LR_PER_STEP": True,
+    "TRAIN.BATCH_SIZE": 64,
+    "TRAIN.MIXUP_ALPHA": 0.2,
+    "TRAIN.CHECKPOINT_PERIOD": 1,
+    "DATA.AUGMENT": "crop",
+    "LOG_PERIOD": 3,
+}
+STEPS_PER_EPOCH = 22
+
+
+def config(**more):
+    return tiny_config(RECIPE | {name.replace("__", "."): v for name, v in more.items()})
+
+
+def assert_same_run(folder, calm):
+    assert_same_weights(folder, calm)
+    ours, theirs = last_checkpoint(folder), last_checkpoint(calm)
+    for part in ("ema", "optimizer"):
+        torch.testing.assert_close(ours[part], theirs[part], rtol=0, atol=0)
+    assert untimed(folder) == untimed(calm)
+    assert result_of(folder)["best"]["epoch"] == result_of(calm)["best"]["epoch"]
+    for writer in ("train", "eval"):
+        events = [tensorboard_scalars(f / "tensorboard" / writer) for f in (folder, calm)]
+        assert events[0]["loss"] == events[1]["loss"]
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """A server that has torch imported forks each process, which saves seconds on every one."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        [__name__, "torch._dynamo", "torch.utils.tensorboard", "sklearn.datasets"]
+    )
+    return context
+
+
+def train_in_process(settings, signal_at=None, number=signal.SIGKILL):
+    """`signal_at` is ("step", n) or ("write", n): the n-th of those signals this process."""
+    torch.set_num_threads(1)
+    kind, count = signal_at or ("step", -1)
+    owner, name = (Learner, "step") if kind == "step" else (os, "fsync")
+    original, calls = getattr(owner, name), iter(range(1, 10**9))
+
+    def signalling(*arguments):
+        if next(calls) == count:
+            if kind == "write":  # Leave the file half written.
+                os.ftruncate(arguments[0], os.fstat(arguments[0]).st_size // 2)
+            os.kill(os.getpid(), number)
+        return original(*arguments)
+
+    setattr(owner, name, signalling)
+    train(config(LOG_DEST="file", **settings), wait_at_the_end if kind == "clock" else None)
+
+
+def wait_at_the_end(evaluation):
+    """So that a kill which comes late still finds the run unfinished."""
+    if evaluation["epoch"] == RECIPE["OPTIM.MAX_EPOCH"]:
+        time.sleep(180)
+
+
+def run_to_exit(processes, settings, *how):
+    process = processes.Process(target=train_in_process, args=(settings, *how))
+    process.start()
+    process.join(180)
+    return process.exitcode
+
+
+@pytest.fixture(scope="module")
+def calm(processes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calm")
+    assert run_to_exit(processes, {"OUT_DIR": folder}) == 0
+    return only_run(folder)
+
+
+@pytest.mark.parametrize(
+    "moment", [*range(4), *(pytest.param(m, marks=pytest.mark.slow) for m in range(4, 50))]
+)
+def test_a_killed_run_ends_with_the_same_bits(processes, calm, tmp_path, moment):
+    """Even moments fall inside the writing of a file, odd ones anywhere by the clock."""
+    rng = random.Random(moment)
+    settings = {"OUT_DIR": tmp_path, "TRAIN__CHECKPOINT_MINUTES": 0 if moment % 4 < 2 else 15}
+    if moment % 2 == 0:
+        writes = 40 if settings["TRAIN__CHECKPOINT_MINUTES"] == 0 else 10
+        status = run_to_exit(processes, settings, ("write", rng.randint(1, writes)))
+    else:
+        process = processes.Process(target=train_in_process, args=(settings, ("clock", -1)))
+        process.start()
+        lines = rng.randint(1, 3)
+        files = lambda: tmp_path.rglob("metrics.jsonl")  # noqa: E731
+        wait_for(lambda: any(f.read_text().count("\n") >= lines for f in files()), process.is_alive)
+        time.sleep(rng.uniform(0, 0.06))
+        process.kill()
+        process.join()
+        status = process.exitcode
+    assert status == -signal.SIGKILL
+    assert not list(tmp_path.rglob("result.json"))
+    assert run_to_exit(processes, settings) == 0
+    assert_same_run(only_run(tmp_path), calm)
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_each_stop_signal_saves_at_its_step(processes, calm, tmp_path):
+    settings, done = {"OUT_DIR": tmp_path}, 0
+    for name, steps in (("SIGTERM", 7), ("SIGUSR2", 15), ("SIGINT", 30)):
+        number = getattr(signal, name)
+        status = run_to_exit(processes, settings, ("step", steps), number)
+        assert status == 128 + number or name == "SIGINT"
+        done += steps
+        assert RunFolder(only_run(tmp_path)).step_checkpoints()[-1].name == f"step-{done:09d}.pt"
+    assert run_to_exit(processes, settings) == 0
+    assert_same_run(only_run(tmp_path), calm)
+
+
+def test_ctrl_c_reaches_loader_workers_too_and_the_command_still_saves():
+    streaming = {"OPTIM.MAX_EPOCH": 1000, "DATA.CACHE_MB": 0, "TRAIN.DATASET": "folder"}
+    from tests.datasets.test_own_data import fill
+
+    fill("photos/train", 40)
+    fill("photos/val", 1)
+    own = {"DATA.ROOT": "photos", "TRAIN.IM_SIZE": 8, "TRAIN.BATCH_SIZE": 4, "MATCH.TOLERANCE": 1}
+    process = start("-m", "relgraph", "train", *tiny_words(streaming | own))
+    assert any(line.startswith("epoch    1/") for line in process.stdout)
+    time.sleep(0.15)
+    os.killpg(process.pid, signal.SIGINT)
+    output = finish(process, 130)
+    assert "the same command goes on" in output
+    assert "Traceback" not in output
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"OPTIM__OPTIMIZER": "adamw", "BN__USE_PRECISE_STATS": False}]
+)
+def test_a_run_in_chunks_keeps_its_schedule(more):
+    for epochs, status in ((1, "paused"), (3, "paused"), (4, "finished")):
+        (result,) = train(config(TRAIN__STOP_AFTER_EPOCHS=1 if epochs == 1 else 2, **more))
+        assert (result.record["epoch"], result.status) == (epochs, status)
+        assert (result.folder / "result.json").exists() == (status == "finished")
+    assert_same_run(result.folder, train(config(OUT_DIR="calm", **more))[0].folder)
+
+
+def test_a_time_limit_pauses_the_run_and_begins_no_further_seed(capsys):
+    (result,) = train(config(TRAIN__STOP_AFTER_MINUTES=1e-9, RGRAPH__SEED_TRAIN_END=4))
+    assert result.status == "paused"
+    assert "2 seed(s) not begun" in capsys.readouterr().out
+
+
+def test_a_callback_sees_each_evaluation_once_and_may_pause_the_run():
+    seen = []
+
+    def callback(record):
+        seen.append(record)
+        return record["epoch"] == 2
+
+    assert [train(config(), callback)[0].status for _ in range(2)] == ["paused", "finished"]
+    assert seen == [line | {"train_seed": 1} for line in metrics_of(only_run())]
+
+
+class TestDamage:
+    @pytest.fixture
+    def paused(self):
+        return RunFolder(train(config(TRAIN__STOP_AFTER_EPOCHS=2))[0].folder)
+
+    @pytest.mark.parametrize(
+        "damage", [lambda b: b[: len(b) // 2], lambda b: b[:9000] + b"xx" + b[9002:]]
+    )
+    def test_a_damaged_checkpoint_gives_way_to_the_one_before(self, paused, caplog, damage):
+        newest = paused.step_checkpoints()[-1]
+        newest.write_bytes(damage(newest.read_bytes()))
+        train(config())
+        assert f"going back to step-{STEPS_PER_EPOCH:09d}.pt" in caplog.text
+        assert_same_run(paused.path, train(config(OUT_DIR="calm"))[0].folder)
+
+    def test_with_no_sound_checkpoint_nothing_is_overwritten(self, paused):
+        for file in paused.step_checkpoints():
+            file.write_bytes(b"")
+        with pytest.raises(InputError, match=r"is damaged.*to start over"):
+            train(config())
+        assert len(metrics_of(paused.path)) == 3
+
+    def test_a_full_disk_is_named_and_spares_the_checkpoints(self, paused, cli, monkeypatch):
+        before = {file: file.read_bytes() for file in paused.step_checkpoints()}
+        fsync = os.fsync
+
+        def failing_for_large_files(descriptor):
+            if os.fstat(descriptor).st_size > 50_000:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            fsync(descriptor)
+
+        monkeypatch.setattr(os, "fsync", failing_for_large_files)
+        outcome = cli("train", *tiny_words(RECIPE))
+        assert outcome.status == 1
+        assert "No space left on device" in outcome.err
+        assert ".pt" in outcome.err
+        assert {file: file.read_bytes() for file in paused.step_checkpoints()} == before
+
+    def test_a_checkpoint_runs_no_code(self, paused):
+        class Touch:
+            def __reduce__(self):
+                return open, ("ran", "w")
+
+        torch.save({"format_version": 1, "model": Touch()}, paused.step_checkpoints()[-1])
+        with pytest.raises(InputError, match="more than tensors"):
+            train(config())
+        assert not Path("ran").exists()
+
+    def test_weights_that_are_not_finite_are_never_saved(self, paused, monkeypatch):
+        step, before = Learner.step, paused.step_checkpoints()
+
+        def poisoning(learner, *arguments):
+            loss = step(learner, *arguments)
+            next(learner.model.parameters()).data.fill_(torch.nan)
+            return loss
+
+        monkeypatch.setattr(Learner, "step", poisoning)
+        (result,) = train(config(LOG_PERIOD=1, TRAIN__CHECKPOINT_MINUTES=0))
+        assert (result.status, result.record["diverged_step"]) == ("diverged", 45)
+        assert paused.step_checkpoints() == before[-1:]
+
+    def test_a_folder_of_other_settings_is_left_alone_and_the_keys_are_named(self, paused, capsys):
+        longer = train(config(OPTIM__MAX_EPOCH=5, TRAIN__STOP_AFTER_EPOCHS=1))[0].folder
+        assert "OPTIM.MAX_EPOCH is 4 there and 5 here" in capsys.readouterr().out
+        longer.rename("aside")
+        paused.path.rename(longer)
+        with pytest.raises(
+            InputError, match=r"another run \(OPTIM.MAX_EPOCH is 4 there and 5 here"
+        ):
+            train(config(OPTIM__MAX_EPOCH=5))
+
+    def test_another_runs_checkpoint_is_refused(self, paused):
+        other = train(config(RGRAPH__SEED_TRAIN_START=0, RGRAPH__SEED_TRAIN_END=1))[0].folder
+        RunFolder(other).step_checkpoints()[-1].rename(paused.checkpoints / "step-000000050.pt")
+        with pytest.raises(InputError, match="belongs to another run"):
+            train(config())
+
+
+def test_two_processes_cannot_run_one_folder_but_a_dead_owner_blocks_nothing(processes, tmp_path):
+    settings = {"OUT_DIR": tmp_path}
+    owner = processes.Process(target=train_in_process, args=(settings, ("step", 1), signal.SIGSTOP))
+    owner.start()
+    try:
+        wait_for(lambda: list(tmp_path.rglob("best.pt")), owner.is_alive)
+        with pytest.raises(InputError, match="another process is running"):
+            train(config(**settings))
+    finally:
+        owner.kill()
+        owner.join()
+    assert train(config(**settings))[0].status == "finished"
