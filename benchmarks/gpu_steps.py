@@ -19,7 +19,7 @@ from steps import resident_batches
 import relgraph
 from relgraph.training.learner import Learner
 from relgraph.training.runtime import device_name, pick_device, synchronize, torch_settings
-from relgraph.training.unsaved import LOG_STEPS, brief_loop
+from relgraph.training.unsaved import LOG_STEPS, unsaved_loop
 
 BF16, GRAPHS = "TRAIN.MIXED_PRECISION bf16", "TRAIN.CUDA_GRAPHS true"
 LAST = "TRAIN.CHANNELS_LAST true"
@@ -50,7 +50,7 @@ def own_turns(fit, data, device):
     """Takes LOG_STEPS steps each time that it is advanced."""
     config = fit.config
     learner = Learner(relgraph.build_model(fit).to(device), config.optim, config.train)
-    turns = brief_loop(learner, resident_batches(fit, *data, device), seed=1).turns()
+    turns = unsaved_loop(learner, resident_batches(fit, *data, device), seed=1).turns()
     while True:
         with torch_settings(config):
             next(turns)

@@ -2,7 +2,7 @@
 
 python benchmarks/layers.py
 
-The constants in `relgraph/nn/backends.py` were fitted to such times.
+The constants in `relgraph/nn/backends/` were fitted to such times.
 """
 
 import itertools
@@ -14,10 +14,11 @@ import torch
 
 import relgraph
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn.backends import Work, choose
+from relgraph.nn.backends import choose
+from relgraph.nn.backends.base import Workload
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import WiredConv, WiredLinear
-from relgraph.training.runtime import borrowed_torch
+from relgraph.training.runtime import training_setup
 
 BACKENDS = ("masked", "kernel", "gather")
 GRAPHS = [(16, 0.125), (64, 0.125), (64, 0.3), (16, 0.6)]
@@ -55,7 +56,7 @@ def main():
         seconds = fastest(
             layer, torch.randn(batch, width, *[side, side] * bool(kernel), requires_grad=True)
         )
-        chosen = choose("auto", layer.shape, Work(batch, side**2, "cpu", torch.float32))
+        chosen = choose("auto", layer.shape, Workload(batch, side**2, "cpu", torch.float32))
         ratios.append(
             (seconds[chosen] / seconds["masked"], seconds[chosen] / min(seconds.values()))
         )
@@ -68,5 +69,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with borrowed_torch(torch.device("cpu"), relgraph.load_config("digits/mlp")):
+    with training_setup(torch.device("cpu"), relgraph.load_config("digits/mlp")):
         main()

@@ -36,8 +36,8 @@ def masked_model(fit):
     model = relgraph.build_model(fit)
     for name, layer in list(model.named_modules()):
         if isinstance(layer, WiredLayer):
-            stock = layer.as_stock()
-            model.set_submodule(name, prune.custom_from_mask(stock, "weight", stock.weight != 0))
+            dense = layer.to_dense()
+            model.set_submodule(name, prune.custom_from_mask(dense, "weight", dense.weight != 0))
     return model
 
 

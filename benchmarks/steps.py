@@ -28,7 +28,7 @@ from relgraph.loaders.batches import Batch, TrainBatches
 from relgraph.loaders.pixels import Resident
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
-from relgraph.training.runtime import borrowed_torch, device_name, pick_device, synchronize
+from relgraph.training.runtime import device_name, pick_device, synchronize, training_setup
 
 DENSITIES = (0.125, 0.25, 0.5, 0.75, 1)
 WORKERS = (0, 1, 2, 4)
@@ -97,10 +97,10 @@ class Contender:
     def own_steps(cls, fit, images, labels):
         config, batches = fit.config, resident_batches(fit, images, labels, cls.device)
         learner = Learner(relgraph.build_model(fit).to(cls.device), config.optim, config.train)
-        with borrowed_torch(cls.device, config):
+        with training_setup(cls.device, config):
             for epoch in itertools.count():
                 for batch in batches.raw_epoch(1, epoch):
-                    yield learner.step(batch, rate=0.01, seed=0)
+                    yield learner.step(batch, lr=0.01, seed=0)
 
     @classmethod
     def turn(cls, steps):
@@ -184,7 +184,7 @@ def short_steps(density, overrides):
         for layer in layers:
             layer.backend = backend
         started = time.perf_counter()
-        learner.step(batch, rate=0.01, seed=0)
+        learner.step(batch, lr=0.01, seed=0)
         synchronize(device)
         seconds[backend].append(time.perf_counter() - started)
     return np.median(np.divide(*seconds.values()))

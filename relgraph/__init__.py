@@ -7,6 +7,8 @@ modules are not. Each is imported when it is first used, so that what needs no t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from relgraph.common.moved import keep_former_paths
+from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.version import __version__
 
 if TYPE_CHECKING:
@@ -63,6 +65,12 @@ _HOMES = {
 }
 __all__ = ["__version__"]
 __all__ += list(_HOMES)
+
+TORCH_HOOKS.update(
+    spec_layers=lambda *given: import_module("relgraph.nn.factories").spec_layers(*given),
+    torchvision_cost=lambda *given: import_module("relgraph.nn.audit").torchvision_cost(*given),
+)
+keep_former_paths()
 
 
 def __dir__() -> list[str]:

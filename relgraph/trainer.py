@@ -7,6 +7,7 @@ from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import fit as fit_config
+from relgraph.methods.distillation.teacher import distillation
 from relgraph.runs.folder import check_writable
 from relgraph.runs.records import Result
 from relgraph.training.distributed import ranks
@@ -39,7 +40,7 @@ def train_fit(fit: Fit, callback: Callback | None, cache: DataCache) -> list[Res
         ranks.check_local_ranks(config, config.num_gpus)
         answer = callback or (lambda record: False)
         return run_ranks(partial(_train_as_rank, fit), config.num_gpus, answer)
-    return Job(fit, ALONE, pick_device(config.device), cache).train(callback)
+    return Job(fit, ALONE, pick_device(config.device), cache, distillation).train(callback)
 
 
 def train_in_turns(
@@ -47,11 +48,11 @@ def train_in_turns(
 ) -> Turns[Result]:
     """The one seed of a run that shares its process. See `Job.turns`."""
     check_batch_splits(fit.given, 1)
-    job = Job(fit, ALONE, pick_device(fit.given.device), cache)
+    job = Job(fit, ALONE, pick_device(fit.given.device), cache, distillation)
     (run,) = job.runs
     return (yield from job.turns(run, callback, must_stop))
 
 
 def _train_as_rank(fit: Fit, place: ranks.Place, callback: Callback | None) -> list[Result]:
     with ranks.joined(place, fit.given) as (world, device):
-        return Job(fit, world, device, DataCache()).train(callback)
+        return Job(fit, world, device, DataCache(), distillation).train(callback)

@@ -33,10 +33,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from relgraph.analysis import read_results, write_report
     from relgraph.report import conclusions
     from relgraph.report.caveats import caveats
-    from relgraph.report.results import tasks_of
+    from relgraph.report.output.writing import write_report
+    from relgraph.report.results import read_results, tasks_of
 
     results = read_results(
         *arguments.paths, error=arguments.error, measures=arguments.measure, tasks=arguments.task

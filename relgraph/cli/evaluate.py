@@ -4,6 +4,7 @@ import argparse
 import json
 
 from relgraph.cli.options import accept_overrides, accept_run, output_path
+from relgraph.runs.scores import LOSS, SCORING
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 
@@ -21,7 +22,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     out = arguments.features and output_path(arguments.features, (".npz",))
 
-    from relgraph.fitting.describe import aligned
+    from relgraph.common.text import aligned
     from relgraph.runs.stored import open_run, overridden
 
     stored = open_run(arguments.run_dir)
@@ -39,14 +40,9 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(summary))
         return
     shown = [*(summary["per_class"].items() if arguments.per_class else ()), ("all", summary)]
+    scores, examples = SCORING.scores, SCORING.examples
     rows = [
-        (
-            name,
-            s["images"],
-            f"{s['top1_err']:.2f}%",
-            f"{s['top5_err']:.2f}%",
-            f"{s['test_loss']:.4f}",
-        )
-        for name, s in shown
+        (name, own[examples], *(s.show(own[s.name]) for s in scores), f"{own[LOSS]:.4f}")
+        for name, own in shown
     ]
-    print(aligned([("class", "images", "top-1 error", "top-5 error", "loss"), *rows]))
+    print(aligned([("class", examples, *(score.label for score in scores), "loss"), *rows]))

@@ -51,10 +51,11 @@ def _audited(fit: "Fit") -> "Fit":
 
 def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_json: bool) -> None:
     """A graph that cannot be fitted keeps its line, and stops no other."""
+    from relgraph.common.text import aligned
     from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
     from relgraph.config.shipped import find_catalog
     from relgraph.fitting.budget import in_words
-    from relgraph.fitting.describe import aligned, gaps_in_words
+    from relgraph.fitting.describe import gaps_in_words
     from relgraph.fitting.fitted import fit_record, graph_name
 
     entries = read_catalog(find_catalog(catalog), fitter.config.rgraph.message_type)

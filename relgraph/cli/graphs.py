@@ -105,7 +105,7 @@ def sample(arguments: argparse.Namespace) -> None:
 
 def measure(arguments: argparse.Namespace) -> None:
     """Print a graph's measures."""
-    from relgraph.fitting.describe import aligned
+    from relgraph.common.text import aligned
     from relgraph.graphs.measures import measure_graph
 
     measures = measure_graph(_graph(arguments), curvature=arguments.curvature)

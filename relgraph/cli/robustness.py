@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _table(study: "Robustness") -> str:
-    from relgraph.fitting.describe import aligned
+    from relgraph.common.text import aligned
 
     def percent(error: float | None) -> str:
         return "diverged" if error is None else f"{error:.2f}%"

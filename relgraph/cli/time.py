@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     fitted = fit(config)
     trace = output_path(arguments.trace, (".json",)) if arguments.trace else None
 
-    from relgraph.fitting.describe import aligned
+    from relgraph.common.text import aligned
     from relgraph.inference.timing import time_fit
     from relgraph.training.runtime import hardware
 

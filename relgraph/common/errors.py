@@ -42,7 +42,3 @@ def not_one_of(word: str, known: Iterable[str]) -> str:
     hint = f"; did you mean {guess}?" if guess else ""
     listed = ", ".join(names[:MAX_LISTED]) + ", ..." * (len(names) > MAX_LISTED)
     return f"{word!r} is not one of {listed}{hint}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * bool(number != 1)}"

@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 
 from relgraph.common.errors import InputError
-from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Layer
+from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Values
 from relgraph.config.schema import (
     Config,
     DistillConfig,
@@ -47,7 +47,7 @@ def check_config(config: Config) -> None:
         raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
 
 
-def warn_of_idle_graph_keys(config: Config, since_enabled: set[str], overrides: Layer) -> None:
+def warn_of_idle_graph_keys(config: Config, since_enabled: set[str], overrides: Values) -> None:
     """A file may well hold idle keys, but whoever sets one on top of it expects an effect."""
     rgraph = config.rgraph
     if not rgraph.enabled:

@@ -38,11 +38,23 @@ class Rules:
     """Whether 4.1G is a number."""
     scientific: bool = True
     """Whether the key can change a result, and so belongs to a run's identity."""
+    settled: bool = False
+    """Whether it does so only through the model, graphs, budget or weights, which stand for it."""
+    data: bool = False
+    """Whether it can change the batches, so that loaded data is shared only where it is equal."""
 
 
 def key(default: T, doc: str, **rules: Any) -> T:
     """Declare a field of a config section."""
     return dataclasses.field(default=default, metadata={"rules": Rules(doc, **rules)})
+
+
+def settled_key(default: T, doc: str, **rules: Any) -> T:
+    return key(default, doc, settled=True, **rules)
+
+
+def data_key(default: T, doc: str, **rules: Any) -> T:
+    return key(default, doc, data=True, **rules)
 
 
 @dataclass(frozen=True)

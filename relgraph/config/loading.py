@@ -8,7 +8,7 @@ from typing import Any
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, warn_of_idle_graph_keys
-from relgraph.config.precedence import GRAPH_KEYS, Layer, laid_over
+from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
 from relgraph.config.shipped import find_config
@@ -29,7 +29,7 @@ def load_config(
     such as a yacs `CfgNode`, or another `Config`. `overrides` is a mapping, as in
     `{"OPTIM.MAX_EPOCH": 3}`, or the words of a command line.
     """
-    layers: Iterable[Layer]
+    layers: Iterable[Values]
     if isinstance(source, Config):
         layers = [{name: v for name, v in flatten(source).items() if v != KEYS[name].default}]
     elif isinstance(source, Mapping):
@@ -39,8 +39,8 @@ def load_config(
     return config_of(layers, override_layer(overrides))
 
 
-def config_of(layers: Iterable[Layer], last: Layer) -> Config:
-    values: Layer = {}
+def config_of(layers: Iterable[Values], last: Values) -> Config:
+    values: Values = {}
     since_enabled: set[str] = set()
     for layer in (*layers, last):
         values = laid_over(values, layer)
@@ -58,7 +58,7 @@ def config_of(layers: Iterable[Layer], last: Layer) -> Config:
     return config
 
 
-def override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
+def override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Values:
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     settings = from_mapping(overrides) if isinstance(overrides, Mapping) else from_words(overrides)
@@ -66,13 +66,13 @@ def override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Layer:
     return _layer({setting.name.upper(): setting for setting in settings}.values(), Path())
 
 
-def file_layers(path: Path, including: tuple[Path, ...] = ()) -> Iterator[Layer]:
+def file_layers(path: Path, including: tuple[Path, ...] = ()) -> Iterator[Values]:
     if path.resolve() in including:
         raise InputError(f"{path} is its own _BASE_; break the circle")
     return _layers(from_yaml(path), path.parent, (*including, path.resolve()))
 
 
-def _layers(settings: list[Setting], folder: Path, including: tuple[Path, ...]) -> Iterator[Layer]:
+def _layers(settings: list[Setting], folder: Path, including: tuple[Path, ...]) -> Iterator[Values]:
     bases = [setting for setting in settings if setting.name.upper() == "_BASE_"]
     for base in bases:
         for reference in base.value if isinstance(base.value, list) else [base.value]:
@@ -82,9 +82,9 @@ def _layers(settings: list[Setting], folder: Path, including: tuple[Path, ...]) 
     yield _layer((setting for setting in settings if setting not in bases), folder)
 
 
-def _layer(settings: Iterable[Setting], folder: Path) -> Layer:
+def _layer(settings: Iterable[Setting], folder: Path) -> Values:
     """The checked values of one file or command line, whose paths start at `folder`."""
-    layer: Layer = {}
+    layer: Values = {}
     for typed_name, typed_value, place in settings:
         name = typed_name.strip().upper()
         if name in _SECTIONS and typed_value in ("", None):

@@ -10,7 +10,7 @@ from relgraph.common.errors import InputError
 from relgraph.config.tree import KEYS
 from relgraph.graphs.types import reads_file
 
-Layer = dict[str, Any]
+Values = dict[str, Any]
 
 GENERATOR_KEYS = {"RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.COMMUNITIES"}
 GRAPH_KEYS = GENERATOR_KEYS | {
@@ -27,19 +27,19 @@ GRAPH_KEYS = GENERATOR_KEYS | {
 }
 
 
-def laid_over(values: Layer, layer: Layer) -> Layer:
+def laid_over(values: Values, layer: Values) -> Values:
     return values | _budget_cleared(values, layer) | _graph_cleared(values, layer) | layer
 
 
-def _value(values: Layer, name: str) -> Any:
+def _value(values: Values, name: str) -> Any:
     return values.get(name, KEYS[name].default)
 
 
-def _budget_cleared(values: Layer, layer: Layer) -> Layer:
+def _budget_cleared(values: Values, layer: Values) -> Values:
     metric, new_metric = (_value(v, "MATCH.METRIC") for v in (values, values | layer))
     if layer.get("MATCH.BASELINE") or layer.get("MATCH.TARGET") == 0:
         return {"MATCH.TARGET": 0, "MATCH.TARGET_PARAMS": 0}
-    cleared: Layer = {} if new_metric == "both" else {"MATCH.TARGET_PARAMS": 0}
+    cleared: Values = {} if new_metric == "both" else {"MATCH.TARGET_PARAMS": 0}
     if layer.get("MATCH.TARGET"):
         return cleared | {"MATCH.BASELINE": ""}
     if values.get("MATCH.TARGET") and (metric == "params") != (new_metric == "params"):
@@ -50,8 +50,8 @@ def _budget_cleared(values: Layer, layer: Layer) -> Layer:
     return cleared
 
 
-def _graph_cleared(values: Layer, layer: Layer) -> Layer:
-    cleared: Layer = {}
+def _graph_cleared(values: Values, layer: Values) -> Values:
+    cleared: Values = {}
     if layer.keys() & GRAPH_KEYS:
         cleared["RGRAPH.NAME"] = ""
     if layer.get("RGRAPH.FILE") and not reads_file(_value(values, "RGRAPH.MESSAGE_TYPE")):

@@ -6,12 +6,13 @@ identities (see `runs.identity`), so a released default never changes.
 
 from dataclasses import dataclass
 
-from relgraph.config.keys import key
+from relgraph.config.keys import data_key, key, settled_key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.graph import MAX_NODES
 from relgraph.graphs.types import GRAPH_TYPES
+from relgraph.models.cost import BUDGET_METRICS
 from relgraph.models.families import FAMILIES
 from relgraph.models.families.resnet import BRANCHES
 
@@ -24,74 +25,76 @@ CONTROLS = ("mask", "shuffle", "unfitted")
 
 @dataclass(frozen=True)
 class ModelConfig:
-    type: str = key("mlpnet", "The model family.", choices=FAMILIES.keys())
-    layers: int = key(
+    type: str = settled_key("mlpnet", "The model family.", choices=FAMILIES.keys())
+    layers: int = settled_key(
         3, "Wired layers of an MLP or a CNN; a Transformer's blocks.", low=1, high=1000
     )
-    depth: int = key(0, "Depth of a ResNet.", high=2000)
-    block: str = key(
+    depth: int = settled_key(0, "Depth of a ResNet.", high=2000)
+    block: str = settled_key(
         "auto",
         "A ResNet's block. `auto` is `bottleneck` for large ResNets from depth 50, else `basic`.",
         choices=("auto", *BRANCHES),
     )
-    form: str = key(
+    form: str = settled_key(
         "auto",
         "The CIFAR (`small`) or ImageNet (`large`) form. `auto` is `small` up to 64 pixels.",
         choices=("auto", "small", "large"),
     )
-    num_classes: int = key(0, "Classes. 0 takes them from the data.", high=10**6)
+    num_classes: int = settled_key(0, "Classes. 0 takes them from the data.", high=10**6)
 
 
 @dataclass(frozen=True)
 class EfficientNetConfig:
-    depths: tuple[int, ...] = key(
+    depths: tuple[int, ...] = settled_key(
         (), "Blocks in each stage. Empty lists are B0's.", low=1, high=100
     )
-    widths: tuple[int, ...] = key(
+    widths: tuple[int, ...] = settled_key(
         (), "The widths from which a `fixed` expansion is taken.", low=1, high=MAX_WIDTH
     )
-    exp_ratios: tuple[int, ...] = key((), "Expansion ratio of each stage.", low=1, high=100)
-    kernels: tuple[int, ...] = key((), "Depthwise kernel of each stage.", low=1, high=99)
-    strides: tuple[int, ...] = key((), "Stride of each stage.", low=1, high=16)
-    expansion: str = key(
+    exp_ratios: tuple[int, ...] = settled_key((), "Expansion ratio of each stage.", low=1, high=100)
+    kernels: tuple[int, ...] = settled_key((), "Depthwise kernel of each stage.", low=1, high=99)
+    strides: tuple[int, ...] = settled_key((), "Stride of each stage.", low=1, high=16)
+    expansion: str = settled_key(
         "fixed",
         "A wired block expands to WIDTHS times the ratio (`fixed`, as in the paper), or to its "
         "`input` times the ratio, as a dense block does.",
         choices=("fixed", "input"),
     )
-    head_w: int = key(1280, "Width of the head.", low=1, high=MAX_WIDTH)
-    se_enabled: bool = key(True, "Use squeeze-excitation.")
-    se_ratio: float = key(0.25, "Its width, as a share of the block's input.", high=100)
-    act_fun: str = key("swish", "The activation.", choices=("swish", "relu"))
-    dc_ratio: float = key(0.0, "The chance that a residual branch is dropped.", high=1)
-    dropout_ratio: float = key(0.0, "Dropout before the classifier.", high=1)
+    head_w: int = settled_key(1280, "Width of the head.", low=1, high=MAX_WIDTH)
+    se_enabled: bool = settled_key(True, "Use squeeze-excitation.")
+    se_ratio: float = settled_key(0.25, "Its width, as a share of the block's input.", high=100)
+    act_fun: str = settled_key("swish", "The activation.", choices=("swish", "relu"))
+    dc_ratio: float = settled_key(0.0, "The chance that a residual branch is dropped.", high=1)
+    dropout_ratio: float = settled_key(0.0, "Dropout before the classifier.", high=1)
 
 
 @dataclass(frozen=True)
 class GraphConfig:
-    enabled: bool | None = key(
+    enabled: bool | None = settled_key(
         None, "Wire the model by the graph. `auto` does so if any key of the graph is set."
     )
-    dim_list: tuple[int, ...] = key((), "Width of each stage.", low=1, high=MAX_WIDTH)
-    dim_first: int = key(0, "Width of the stem. 0 is the family's own.", high=MAX_WIDTH)
-    stem_mode: str = key(
+    dim_list: tuple[int, ...] = settled_key((), "Width of each stage.", low=1, high=MAX_WIDTH)
+    dim_first: int = settled_key(0, "Width of the stem. 0 is the family's own.", high=MAX_WIDTH)
+    stem_mode: str = settled_key(
         "default", "`downsample` pools after a small CNN's stem.", choices=("default", "downsample")
     )
-    upper: bool = key(True, "Fit at or above the budget; if false, at or below.")
-    message_type: str = key("ws", "Where the graph comes from.", choices=GRAPH_TYPES.keys())
-    group_num: int = key(32, "Nodes of the graph.", low=2, high=MAX_NODES)
-    sparsity: float = key(0.5, "The graph's density: its mean degree over its nodes.", high=1)
-    p: float = key(
+    upper: bool = settled_key(True, "Fit at or above the budget; if false, at or below.")
+    message_type: str = settled_key("ws", "Where the graph comes from.", choices=GRAPH_TYPES.keys())
+    group_num: int = settled_key(32, "Nodes of the graph.", low=2, high=MAX_NODES)
+    sparsity: float = settled_key(
+        0.5, "The graph's density: its mean degree over its nodes.", high=1
+    )
+    p: float = settled_key(
         0.0, "`ws`: the chance of rewiring. `communities`: the share of edges between them.", high=1
     )
-    communities: int = key(4, "`communities`: how many.", low=1, high=MAX_NODES)
-    seed_graph: int = key(1, "Seed of the graph.", high=MAX_SEED)
-    keep_graph: bool = key(True, "Use one graph throughout; if false, one for each block.")
-    directed: bool | None = key(
+    communities: int = settled_key(4, "`communities`: how many.", low=1, high=MAX_NODES)
+    seed_graph: int = settled_key(1, "Seed of the graph.", high=MAX_SEED)
+    keep_graph: bool = settled_key(True, "Use one graph throughout; if false, one for each block.")
+    directed: bool | None = settled_key(
         None, "Give edges a direction. `auto` follows the file; generated graphs have none."
     )
-    shuffle: bool = key(False, "Rewire the graph at random, keeping every node's degree.")
-    control: str = key(
+    shuffle: bool = settled_key(False, "Rewire the graph at random, keeping every node's degree.")
+    control: str = settled_key(
         "none", "Train a [control](sweeps.md#controls) for the graph.", choices=("none", *CONTROLS)
     )
     backend: str = key(
@@ -100,89 +103,109 @@ class GraphConfig:
         choices=BACKENDS,
         scientific=False,
     )
-    file: str = key("", "The graph's file, for `file` and the connectomes.", path="file")
-    file_layout: str = key("auto", "How to read a table that could be either.", choices=LAYOUTS)
-    threshold: float = key(0.0, "A file's edge needs a weight of more than this size.", high=1e30)
+    file: str = settled_key("", "The graph's file, for `file` and the connectomes.", path="file")
+    file_layout: str = settled_key(
+        "auto", "How to read a table that could be either.", choices=LAYOUTS
+    )
+    threshold: float = settled_key(
+        0.0, "A file's edge needs a weight of more than this size.", high=1e30
+    )
     name: str = key("", "A label for the graph, in folder names and results.", scientific=False)
     save_graph: bool = key(False, "Also save the graph as GraphML and a picture.", scientific=False)
-    seed_train_start: int = key(1, "First training seed.", high=MAX_SEED)
-    seed_train_end: int = key(2, "One past the last training seed.", high=MAX_SEED + 1)
+    seed_train_start: int = settled_key(1, "First training seed.", high=MAX_SEED)
+    seed_train_end: int = settled_key(2, "One past the last training seed.", high=MAX_SEED + 1)
 
 
 @dataclass(frozen=True)
 class MatchConfig:
-    metric: str = key("flops", "What to match.", choices=("flops", "params", "both"))
-    method: str = key("stepwise", "The search for one metric.", choices=("stepwise", "tight"))
-    target: int = key(
+    metric: str = settled_key("flops", "What to match.", choices=(*BUDGET_METRICS, "both"))
+    method: str = settled_key(
+        "stepwise", "The search for one metric.", choices=("stepwise", "tight")
+    )
+    target: int = settled_key(
         0,
         "The budget, such as `4.1G`; in FLOPs for `both`. 0 takes it from a baseline.",
         high=MAX_BUDGET,
         magnitudes=True,
     )
-    target_params: int = key(
+    target_params: int = settled_key(
         0, "The parameter budget that `both` needs beside TARGET.", high=MAX_BUDGET, magnitudes=True
     )
-    baseline: str = key(
+    baseline: str = settled_key(
         "",
         "Take the budget from another config, or from `torchvision:NAME`. Empty: the dense twin.",
         path="file",
     )
-    tolerance: float = key(0.02, "The largest gap accepted, as a share of the budget.", high=1)
-    scale_stem: bool = key(False, "Let the stem's width scale with the stages.")
-    multiple: int = key(1, "Make every fitted width a multiple of this.", low=1, high=1024)
+    tolerance: float = settled_key(
+        0.02, "The largest gap accepted, as a share of the budget.", high=1
+    )
+    scale_stem: bool = settled_key(False, "Let the stem's width scale with the stages.")
+    multiple: int = settled_key(1, "Make every fitted width a multiple of this.", low=1, high=1024)
 
 
 @dataclass(frozen=True)
 class FittedConfig:
     """Written into a run's config, so that it is fitted again from the same start."""
 
-    from_dim_list: tuple[int, ...] = key((), "The widths before fitting.", low=1, high=MAX_WIDTH)
-    from_dim_first: int = key(0, "The stem before fitting.", high=MAX_WIDTH)
-    to_dim_list: tuple[int, ...] = key(
+    from_dim_list: tuple[int, ...] = settled_key(
+        (), "The widths before fitting.", low=1, high=MAX_WIDTH
+    )
+    from_dim_first: int = settled_key(0, "The stem before fitting.", high=MAX_WIDTH)
+    to_dim_list: tuple[int, ...] = settled_key(
         (), "FROM_DIM_LIST applies while RGRAPH.DIM_LIST equals this.", low=1, high=MAX_WIDTH
     )
-    to_dim_first: int = key(
+    to_dim_first: int = settled_key(
         0, "FROM_DIM_FIRST applies while RGRAPH.DIM_FIRST equals this.", high=MAX_WIDTH
     )
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    root: str = key(
+    root: str = data_key(
         "", "Folder of the data. Empty is `~/.cache/relgraph`.", path="folder", scientific=False
     )
-    download: bool = key(True, "Download a missing public data set.", scientific=False)
-    channels: int = key(0, "Convert images to 1 or 3 channels. 0 keeps the data's.", high=10**6)
-    augment: str = key(
+    download: bool = data_key(True, "Download a missing public data set.", scientific=False)
+    channels: int = data_key(
+        0, "Convert images to 1 or 3 channels. 0 keeps the data's.", high=10**6
+    )
+    augment: str = data_key(
         "auto", "Training augmentation. `auto` is the data set's.", choices=("auto", *AUGMENTATIONS)
     )
-    holdout: float = key(0.1, "The share to evaluate on, where data has no held-out split.", high=1)
-    split_seed: int = key(0, "Seed of that split.", high=MAX_SEED)
-    cache_mb: int = key(
+    holdout: float = data_key(
+        0.1, "The share to evaluate on, where data has no held-out split.", high=1
+    )
+    split_seed: int = data_key(0, "Seed of that split.", high=MAX_SEED)
+    cache_mb: int = data_key(
         2048, "Keep a split in memory if its pixels fit in this many megabytes.", scientific=False
     )
 
 
 @dataclass(frozen=True)
 class LoaderConfig:
-    num_workers: int = key(
+    num_workers: int = data_key(
         4, "Processes that decode images too many to cache.", high=1024, scientific=False
     )
-    pin_memory: bool = key(True, "Pin their batches, for faster copies to CUDA.", scientific=False)
+    pin_memory: bool = data_key(
+        True, "Pin their batches, for faster copies to CUDA.", scientific=False
+    )
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    dataset: str = key("digits", "The data set.", choices=SOURCES.keys())
-    im_size: int = key(0, "Side of the images, in pixels. 0 is the data set's.", high=4096)
-    batch_size: int = key(128, "Images in a training step, over all ranks.", low=2)
-    auto_match: bool = key(True, "Fit the widths to the budget; if false, use them as written.")
-    portion: float = key(1.0, "The share of each training class to train on.", low=1e-6, high=1)
-    validate: bool = key(False, "Score the rest too, and pick the best checkpoint by it.")
+    dataset: str = data_key("digits", "The data set.", choices=SOURCES.keys())
+    im_size: int = data_key(0, "Side of the images, in pixels. 0 is the data set's.", high=4096)
+    batch_size: int = data_key(128, "Images in a training step, over all ranks.", low=2)
+    auto_match: bool = settled_key(
+        True, "Fit the widths to the budget; if false, use them as written."
+    )
+    portion: float = data_key(
+        1.0, "The share of each training class to train on.", low=1e-6, high=1
+    )
+    validate: bool = data_key(False, "Score the rest too, and pick the best checkpoint by it.")
     accumulate: int = key(1, "Take each batch in so many pieces, to save memory.", low=1)
     label_smoothing: float = key(0.0, "The share of a label spread over all classes.", high=1)
-    mixup_alpha: float = key(0.0, "Strength of mixup. 0 is off.")
-    cutmix_alpha: float = key(0.0, "Strength of cutmix. With both, a coin decides each step.")
+    mixup_alpha: float = data_key(0.0, "Strength of mixup. 0 is off.")
+    cutmix_alpha: float = data_key(0.0, "Strength of cutmix. With both, a coin decides each step.")
     mixed_precision: str = key(
         "false",
         "`true` takes bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.",
@@ -195,7 +218,9 @@ class TrainConfig:
         None, "Use TF32 for fp32 products on CUDA. `auto` is torch's choice: in convolutions only."
     )
     deterministic: bool = key(False, "Use deterministic algorithms only.", scientific=False)
-    weights: str = key("", "Start from the weights of this run folder or file.", path="file")
+    weights: str = settled_key(
+        "", "Start from the weights of this run folder or file.", path="file"
+    )
     partial_weights: bool = key(False, "Skip those of them that do not fit, such as the head.")
     stop_after_epochs: int = key(
         0, "Pause each run after so many more epochs. 0 is never.", scientific=False
@@ -211,11 +236,11 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class TestConfig:
-    batch_size: int = key(200, "Images in an evaluation step.", low=1, scientific=False)
+    batch_size: int = data_key(200, "Images in an evaluation step.", low=1, scientific=False)
     weights: str = key(
         "", "For `relgraph eval`: `last`, `best` or a file.", path="file", scientific=False
     )
-    split: str = key(
+    split: str = data_key(
         "val", "Which to evaluate on, where data has both.", choices=HELD_OUT_NAMES.keys()
     )
 
@@ -255,7 +280,7 @@ class NormConfig:
 
 @dataclass(frozen=True)
 class DistillConfig:
-    teacher: str = key("", "Learn from this finished run too.", path="file")
+    teacher: str = settled_key("", "Learn from this finished run too.", path="file")
     temperature: float = key(4.0, "Softens both models' predictions.", low=0.01, high=1000)
     weight: float = key(0.9, "The teacher's share of the loss; the labels have the rest.", high=1)
 
@@ -329,7 +354,7 @@ class Config:
         "", "Names the study and its folder. Empty is `<data>-<family>`.", scientific=False
     )
     out_dir: str = key("runs", "Folder for the runs.", path="folder", scientific=False)
-    device: str = key(
+    device: str = data_key(
         "auto", "`cpu`, `cuda`, `cuda:1` or `mps`. `auto` tries CUDA, then MPS.", scientific=False
     )
     num_gpus: int = key(

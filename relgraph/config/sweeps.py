@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from relgraph.common.errors import InputError, located
 from relgraph.config.catalog import COLUMNS
 from relgraph.config.loading import GRID, config_of, file_layers, override_layer
-from relgraph.config.precedence import GRAPH_KEYS, Layer
+from relgraph.config.precedence import GRAPH_KEYS, Values
 from relgraph.config.schema import Config
 from relgraph.config.shipped import find_config, short_name
 from relgraph.config.sweep_schema import SweepAxes, SweepConfig
@@ -20,14 +20,16 @@ log = logging.getLogger(__name__)
 MAX_TASKS = 10_000
 
 
-class Task(NamedTuple):
+class TaskConfig(NamedTuple):
     """One data set, model, recipe and budget."""
 
     label: str
     config: Config
 
 
-def load_sweep(sources: Sequence[str], overrides: Sequence[Any]) -> tuple[SweepConfig, list[Task]]:
+def load_sweep(
+    sources: Sequence[str], overrides: Sequence[Any]
+) -> tuple[SweepConfig, list[TaskConfig]]:
     files = {source: list(file_layers(find_config(source))) for source in sources}
     last = override_layer(overrides)
     own = _sweep_values(files, last)
@@ -56,7 +58,7 @@ def load_sweep(sources: Sequence[str], overrides: Sequence[Any]) -> tuple[SweepC
             {k: v for k, v in x.items() if not _is_sweep_key(k)} for x in (*layers, last)
         )
         with located(label):
-            tasks.append(Task(label, config_of(earlier, typed | override_layer(point))))
+            tasks.append(TaskConfig(label, config_of(earlier, typed | override_layer(point))))
     return sweep, tasks
 
 
@@ -64,7 +66,7 @@ def _is_sweep_key(name: str) -> bool:
     return name in SWEEP_KEYS or name.startswith(GRID)
 
 
-def _sweep_values(files: dict[str, list[Layer]], overrides: Layer) -> Layer:
+def _sweep_values(files: dict[str, list[Values]], overrides: Values) -> Values:
     """One sweep has one set of axes and one way to launch, so its files must agree on them."""
     each = [
         {
@@ -83,7 +85,7 @@ def _sweep_values(files: dict[str, list[Layer]], overrides: Layer) -> Layer:
     return each[0]
 
 
-def _check_axes(axes: SweepAxes, grid: Layer, overrides: Layer) -> None:
+def _check_axes(axes: SweepAxes, grid: Values, overrides: Values) -> None:
     """No value that the user gave may be lost to another."""
     for name in grid:
         if name in KEYS and not KEYS[name].rules.scientific and name != "DATA.ROOT":

@@ -34,6 +34,11 @@ def flatten(config: Config) -> dict[str, Any]:
     return dict(zip(KEYS, _all_values(config), strict=True))
 
 
+def data_settings(config: Config) -> tuple[Any, ...]:
+    """Equal for two configs that have the same batches."""
+    return tuple(value for name, value in flatten(config).items() if KEYS[name].rules.data)
+
+
 def updated(config: C, values: Mapping[str, Any]) -> C:
     """A copy with some values, which must be valid already, replaced."""
     sections: dict[str, dict[str, Any]] = {"": {}}

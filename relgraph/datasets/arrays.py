@@ -15,7 +15,7 @@ from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     DataNotFound,
     Dataset,
-    Facts,
+    DataShape,
     Request,
     Split,
     from_arrays,
@@ -57,11 +57,11 @@ def _member(arrays: Mapping[str, NDArray[Any]], name: str) -> ArrayLike:
         raise ValueError(f"{name} holds Python objects; save it as numbers or str") from None
 
 
-def array_facts(arrays: Mapping[str, ArrayLike], request: Request) -> Facts:
+def array_shape(arrays: Mapping[str, ArrayLike], request: Request) -> DataShape:
     with located(request.root):
         train, _, classes = _splits(arrays, request)
     channels, height, width = train.images.shape[1:]
-    return Facts(channels, height, width, len(classes))
+    return DataShape(channels, height, width, len(classes))
 
 
 def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:

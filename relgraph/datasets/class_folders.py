@@ -15,7 +15,7 @@ from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     DataNotFound,
     Dataset,
-    Facts,
+    DataShape,
     Request,
     Split,
     evenly_spaced,
@@ -39,14 +39,14 @@ def has_splits(root: Path) -> bool:
     return bool(named_folders(root, _TRAIN_NAMES))
 
 
-def inspect_class_folders(request: Request) -> Facts:
+def inspect_class_folders(request: Request) -> DataShape:
     """Small square images of one size keep it; all others are taken at 224 pixels."""
     folders = _class_folders(_split_folders(request)[0])
     sample = evenly_spaced(np.array(folders, dtype=object), 8)
     files = [file for folder in sample for file in evenly_spaced(image_files(folder), 4)]
     sides = {side for file in files for side in open_image(file, 3).size}
     size = min(sides) if len(sides) == 1 and min(sides) <= MAX_NATIVE_SIZE else LARGE_SIZE
-    return Facts(3, size, size, len(folders))
+    return DataShape(3, size, size, len(folders))
 
 
 def read_class_folders(request: Request) -> Dataset:

@@ -71,7 +71,7 @@ class Request:
     split_seed: int = 0
 
 
-class Facts(NamedTuple):
+class DataShape(NamedTuple):
     """What a model must know of its data."""
 
     channels: int
@@ -85,9 +85,9 @@ class Source:
     """How to read a data set, and what is known of it beforehand."""
 
     read: Callable[[Request], Dataset]
-    facts: Facts
+    shape: DataShape
     """With `inspect`, only what is assumed while the data is absent; 0 is unknown."""
-    inspect: Callable[[Request], Facts] | None = None
+    inspect: Callable[[Request], DataShape] | None = None
     """Finds the facts of a user's own data."""
     augment: str = "none"
     """`auto` is `flip_crop` for small images and `imagenet` for large ones."""

@@ -11,6 +11,7 @@ from relgraph.fitting.specs import DataSpec
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import Cost
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import Structure, wired_by
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,16 +42,16 @@ class Fit:
 
     @property
     def flops(self) -> int:
-        return self.cost.flops
+        return self.cost["flops"]
 
     @property
     def params(self) -> int:
-        return self.cost.params
+        return self.cost["params"]
 
     @property
     def dense_flops(self) -> int:
         """FLOPs with the dead weights counted too."""
-        return self.cost.dense_flops
+        return self.cost["dense_flops"]
 
     @property
     def target(self) -> int:
@@ -90,7 +91,7 @@ class Fit:
 def gaps(fit: Fit) -> dict[str, float]:
     """The gap in each metric that has a budget."""
     amounts = fit.budget.amounts.items()
-    return {metric: (getattr(fit.cost, metric) - amount) / amount for metric, amount in amounts}
+    return {metric: (fit.cost[metric] - amount) / amount for metric, amount in amounts}
 
 
 def graph_name(fit: Fit) -> str:
@@ -107,13 +108,17 @@ def mask_seed(fit: Fit) -> int | None:
     return fit.given.rgraph.seed_graph if control_of(fit) == "mask" else None
 
 
+def structure_of(fit: Fit) -> Structure:
+    return wired_by(fit.graphs, mask_seed(fit))
+
+
 def fit_record(fit: Fit) -> dict[str, Any]:
     """The fields that `fit --json` and a run's result share."""
     record = {
         "graph": graph_name(fit),
         "dim_list": list(fit.dim_list),
         "dim_first": fit.dim_first,
-        **fit.cost._asdict(),
+        **fit.cost,
         "metric": fit.given.match.metric,
         "method": fit.method,
         "target": fit.target,

@@ -1,7 +1,7 @@
 """Fits a config's model to its budget."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -10,19 +10,20 @@ from typing import Any
 from relgraph.common.errors import InputError, located
 from relgraph.config.loading import load_config
 from relgraph.config.precedence import GRAPH_KEYS
-from relgraph.config.schema import MAX_WIDTH, Config
+from relgraph.config.schema import MAX_WIDTH, Config, MatchConfig
 from relgraph.config.shipped import find_config
 from relgraph.config.tree import KEYS, updated
 from relgraph.fitting.budget import Budget, budget_from_cost, in_words, own_budget
 from relgraph.fitting.config_graphs import block_graphs, controlled
 from relgraph.fitting.fitted import Fit, gaps, graph_name
-from relgraph.fitting.searches import search
-from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.searches import Found, search
+from relgraph.fitting.searches.goal import Goal, Widths
 from relgraph.fitting.specs import data_spec, starting_spec, warn_of_idle_keys
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import Cost, block_count, layers_of, price, too_narrow
+from relgraph.models.cost import block_count, count_cost, layers_of, too_narrow
+from relgraph.models.layers import Layer
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import Structure, wired_by
 
 log = logging.getLogger(__name__)
 
@@ -79,55 +80,65 @@ class Fitter:
         graphs = controlled(graphs, control, config.rgraph.seed_graph)
         is_fitted = config.train.auto_match and control != "unfitted"
         start = replace(self.start, wired=bool(graphs))
-        multiple = config.match.multiple if is_fitted else 1
-        scales = _Scales(start, config.match.scale_stem, multiple)
-        wirings = [Wiring(graph) for graph in graphs]
-        nodes = graphs[0].nodes if graphs else 0
+        structure, match, stages = wired_by(graphs), config.match, len(start.widths)
+        model, method, met = start, "none", True
 
-        @cache
-        def cost(widths: Widths) -> Cost:
-            return price(layers_of(scales.model(widths)), wirings)
+        def resized(widths: Widths) -> ModelSpec:
+            return _resized(start, widths[:stages], widths[-1] if match.scale_stem else start.stem)
 
-        widths, method, met = scales.start, "none", True
         if is_fitted:
-            problem = Problem(
-                price=lambda widths: tuple(getattr(cost(widths), m) for m in self.budget.amounts),
-                budgets=tuple(self.budget.amounts.values()),
+            widths, method, met = fit_widths(
+                lambda widths: layers_of(resized(widths)),
+                start.widths,
+                structure,
+                self.budget.amounts,
+                match,
                 upper=config.rgraph.upper,
-                max_width=MAX_WIDTH // multiple,
-                allows=lambda widths: not too_narrow(layers_of(scales.model(widths)), nodes),
-            )
-            widths, method, met = search(
-                problem,
-                scales.start,
-                method=config.match.method,
-                tolerance=config.match.tolerance,
+                stem=start.stem if match.scale_stem else None,
                 rounds=LARGE_ROUNDS if start.large else SMALL_ROUNDS,
-                depths=scales.depths,
             )
-        model = scales.model(widths)
-        result = Fit(config, self.data, start, model, self.budget, cost(widths), graphs, method)
-        _judge(result, met, nodes)
+            model = resized(widths)
+        cost = count_cost(layers_of(model), structure)
+        result = Fit(config, self.data, start, model, self.budget, cost, graphs, method)
+        _judge(result, met, structure)
         return result
 
 
-class _Scales:
-    """The numbers that a search moves: the stage widths, then the stem's if it scales too.
+def fit_widths(
+    layers_at: Callable[[Widths], Sequence[Layer]],
+    start: Widths,
+    structure: Structure,
+    budgets: Mapping[str, int],
+    match: MatchConfig,
+    *,
+    upper: bool,
+    stem: int | None = None,
+    rounds: int = SMALL_ROUNDS,
+) -> Found:
+    """A `stem` scales too, as one more width. The searches count in steps of `match.multiple`."""
+    depths = [stage / max(1, len(start) - 1) for stage in range(len(start))]
+    if stem is not None:
+        start, depths = (*start, stem), [*depths, 0.0]
 
-    They count in units of `multiple` channels.
-    """
+    def widths(steps: Widths) -> Widths:
+        return tuple(count * match.multiple for count in steps)
 
-    def __init__(self, spec: ModelSpec, scale_stem: bool, multiple: int) -> None:
-        self._spec, self._multiple = spec, multiple
-        self._stages = stages = len(spec.widths)
-        widths = spec.widths + (spec.stem,) * scale_stem
-        self.start = tuple(max(1, round(width / multiple)) for width in widths)
-        self.depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * scale_stem
+    @cache
+    def costs(steps: Widths) -> tuple[int, ...]:
+        return tuple(count_cost(layers_at(widths(steps)), structure, budgets).values())
 
-    def model(self, units: Widths) -> ModelSpec:
-        widths = tuple(count * self._multiple for count in units)
-        stem = widths[-1] if len(widths) > self._stages else self._spec.stem
-        return _resized(self._spec, widths[: self._stages], stem)
+    goal = Goal(
+        costs,
+        tuple(budgets.values()),
+        upper,
+        max_width=MAX_WIDTH // match.multiple,
+        allows=lambda steps: not too_narrow(layers_at(widths(steps)), structure),
+    )
+    first = tuple(max(1, round(width / match.multiple)) for width in start)
+    found = search(
+        goal, first, method=match.method, tolerance=match.tolerance, rounds=rounds, depths=depths
+    )
+    return found._replace(widths=widths(found.widths))
 
 
 @lru_cache(maxsize=4096)
@@ -135,10 +146,10 @@ def _resized(spec: ModelSpec, widths: Widths, stem: int) -> ModelSpec:
     return replace(spec, widths=widths, stem=stem)
 
 
-def _judge(fit: Fit, met: bool, nodes: int) -> None:
+def _judge(fit: Fit, met: bool, structure: Structure) -> None:
     """Refuse a fit that misses its budget or cannot be wired; say if it took another method."""
-    match = fit.given.match
-    narrow = too_narrow(layers_of(fit.model), nodes)
+    match, nodes = fit.given.match, structure.min_channels
+    narrow = too_narrow(layers_of(fit.model), structure)
     too_narrow_text = narrow and (
         f"at widths {list(fit.dim_list)}, the wired layer {narrow.name} has {narrow.inputs} "
         f"inputs and {narrow.outputs} outputs, too few for {nodes} nodes; use a wider stem "
@@ -157,7 +168,7 @@ def _judge(fit: Fit, met: bool, nodes: int) -> None:
 
 def _missed(fit: Fit) -> str:
     match = fit.given.match
-    nearest = in_words({metric: getattr(fit.cost, metric) for metric in fit.budget.amounts})
+    nearest = in_words({metric: fit.cost[metric] for metric in fit.budget.amounts})
     misses = ", ".join(f"{gap:+.2%}" for gap in gaps(fit).values())
     remedies = ["change the budget", f"raise MATCH.TOLERANCE ({match.tolerance:g})"]
     if match.multiple > 1:

@@ -8,10 +8,10 @@ from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.class_folders import has_splits
-from relgraph.datasets.dataset import DataNotFound, Facts, Request
+from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.sources import SOURCES
 from relgraph.models.families import FAMILIES
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 from relgraph.models.spec import EfficientNetSpec, ModelSpec
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class DataSpec:
     """The data as the model sees it."""
 
     name: str
-    image: Shape
+    image: ImageShape
     classes: int
     augment: str
 
@@ -49,18 +49,18 @@ def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> 
 
 def data_spec(config: Config) -> DataSpec:
     name, size = config.train.dataset, config.train.im_size
-    facts = _facts(config)
-    classes = config.model.num_classes or facts.classes
+    shape = _data_shape(config)
+    classes = config.model.num_classes or shape.classes
     # Subsets of ImageNet are common, so its classes are checked when it is read.
     if name != "imagenet":
-        check_classes(classes, facts.classes or classes, name)
-    channels = config.data.channels or facts.channels
-    if facts.channels not in (0, channels) and not {channels, facts.channels} <= {1, 3, 4}:
+        check_classes(classes, shape.classes or classes, name)
+    channels = config.data.channels or shape.channels
+    if shape.channels not in (0, channels) and not {channels, shape.channels} <= {1, 3, 4}:
         raise InputError(
-            f"DATA.CHANNELS is {channels}, but {name} has {facts.channels}; "
+            f"DATA.CHANNELS is {channels}, but {name} has {shape.channels}; "
             "only grey (1) and colour (3) convert into each other"
         )
-    image = Shape(channels, size or facts.height, size or facts.width)
+    image = ImageShape(channels, size or shape.height, size or shape.width)
     augment = SOURCES[name].augment if config.data.augment == "auto" else config.data.augment
     if augment == "auto":
         augment = "imagenet" if is_large(image) else "flip_crop"
@@ -76,21 +76,23 @@ def check_classes(configured: int, found: int, data: str) -> None:
         )
 
 
-def is_large(image: Shape) -> bool:
+def is_large(image: ImageShape) -> bool:
     return max(image.height, image.width) > MAX_SMALL_SIZE
 
 
-def _facts(config: Config) -> Facts:
+def _data_shape(config: Config) -> DataShape:
     source = SOURCES[config.train.dataset]
     if source.inspect is None:
-        return source.facts
+        return source.shape
     root = data_request(config).root.resolve()
     is_inside = Path(config.out_dir).resolve().is_relative_to(root)
     if config.train.dataset == "folder" and is_inside and not has_splits(root):
         raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
-    channels = config.data.channels or source.facts.channels
+    channels = config.data.channels or source.shape.channels
     if channels and config.train.im_size and config.model.num_classes:
-        return Facts(0, 0, 0, 0)  # The config says it all, so a model can be priced without data.
+        return DataShape(
+            0, 0, 0, 0
+        )  # The config says it all, so a model can be priced without data.
     try:
         return source.inspect(data_request(config))
     except DataNotFound as error:

@@ -1,19 +1,22 @@
 """Ollivier-Ricci curvature (Ollivier, 2009)."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph
-from relgraph.graphs.measures import distances
 
 LAZINESS = 0.5
 MAX_EDGES = 20_000
 MAX_DEGREE = 256
 
+Distances = Callable[[Graph], NDArray[np.float64]]
 
-def ollivier_ricci(undirected: Graph) -> float | None:
+
+def ollivier_ricci(undirected: Graph, distances: Distances) -> float | None:
     """The mean over edges of 1 less the cost of moving one end's lazy walk to the other's."""
     degrees = undirected.adjacency.sum(axis=0)
     if degrees.sum() // 2 > MAX_EDGES or degrees.max() > MAX_DEGREE:

@@ -38,7 +38,7 @@ def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str,
     from relgraph.graphs.curvature import ollivier_ricci
 
     undirected = Graph(graph.adjacency | graph.adjacency.T)
-    requested = {"curvature": ollivier_ricci(undirected)} if curvature else {}
+    requested = {"curvature": ollivier_ricci(undirected, distances)} if curvature else {}
     in_degrees, steps = graph.adjacency.sum(axis=0), _steps_between_joined_pairs(graph)
     components = int(connected_components(undirected.adjacency)[0])
     connectivity, spectral_gap = _second_eigenvalues(undirected) if components == 1 else (0.0, 0.0)

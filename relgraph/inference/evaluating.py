@@ -18,9 +18,10 @@ from relgraph.inference.trained import load_model
 from relgraph.loaders.batches import EvalBatches
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
+from relgraph.runs.scores import SCORING
 from relgraph.runs.stored import StoredRun
-from relgraph.training.evaluation import Scores, score_images
-from relgraph.training.runtime import borrowed_torch, pick_device
+from relgraph.training.problems import PROBLEM
+from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +37,14 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """The scores over all images, and for each class that has any."""
-        rows = score_images(self.logits, self.labels).double()
+        rows = PROBLEM.tally(self.logits, self.labels).double()
         by_class = rows.new_zeros(len(self.classes), rows.shape[1]).index_add_(0, self.labels, rows)
         per_class = {
-            name: Scores.of(totals)._asdict()
+            name: PROBLEM.scores(totals)
             for name, totals in zip(self.classes, by_class, strict=True)
             if totals[-1]
         }
-        return {**Scores.of(rows.sum(dim=0))._asdict(), "per_class": per_class}
+        return {**PROBLEM.scores(rows.sum(dim=0)), "per_class": per_class}
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {
@@ -70,21 +71,22 @@ def evaluate_run(
     if dataset.digest != run.data_digest:
         log.warning("the images in %s are not those that the run had", dataset.origin)
     batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
-    with borrowed_torch(device, config):
+    with training_setup(device, config):
         logits, seen = _outputs(model, batches, features)
     files = dataset.test.images.tolist() if dataset.test.on_disk else []
     labels = torch.from_numpy(dataset.test.labels)
     is_as_trained = (spec, dataset.digest) == (run.fit.data, run.data_digest)
     if is_as_trained and not (ema or weights or config.test.weights):
-        _hold_against_result(run, Scores.of(score_images(logits, labels).sum(dim=0)))
+        _hold_against_result(run, PROBLEM.scores(PROBLEM.tally(logits, labels).sum(dim=0)))
     return Evaluation(run.classes, labels, logits, seen, files)
 
 
-def _hold_against_result(run: StoredRun, scores: Scores) -> None:
+def _hold_against_result(run: StoredRun, scores: dict[str, float]) -> None:
     """A run's identity cannot see an edit to the code of a user's own model."""
-    result = run.folder.finished()
-    if result and result.top1_err is not None and abs(result.top1_err - scores.top1_err) > 1:
-        log.warning("the run recorded %.2f%%; has its model's code changed?", result.top1_err)
+    result, lead = run.folder.finished(), SCORING.lead
+    recorded = result.record[lead.name] if result else None
+    if recorded is not None and abs(recorded - scores[lead.name]) > 1:
+        log.warning("the run recorded %s; has its model's code changed?", lead.show(recorded))
 
 
 @torch.no_grad()
@@ -110,5 +112,5 @@ def _outputs(
     if features:
         *_, classifier = (m for m in model.modules() if list(m.parameters(recurse=False)))
         classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu()))
-    logits = torch.cat([model(batch.images).cpu() for batch in batches])
+    logits = torch.cat([model(batch.inputs).cpu() for batch in batches])
     return logits, torch.cat(seen) if seen else None

@@ -45,7 +45,7 @@ def _with_stock_layers(network: nn.Module) -> nn.Module:
     network = copy.deepcopy(network)
     for name, layer in list(network.named_modules()):
         if isinstance(layer, WiredLayer):
-            network.set_submodule(name, layer.as_stock())
+            network.set_submodule(name, layer.to_dense())
     return network
 
 

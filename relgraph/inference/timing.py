@@ -20,7 +20,7 @@ from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.nn.build import build_model
 from relgraph.training.learner import Learner
-from relgraph.training.runtime import borrowed_torch, pick_device, synchronize
+from relgraph.training.runtime import pick_device, synchronize, training_setup
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def time_fit(fit: Fit, trace: Path | None = None) -> tuple[torch.device, dict[st
     ranks, device = max(1, config.num_gpus), pick_device(config.device)
     check_batch_splits(config, ranks)
     fits = {"model": fit, "dense_twin": _dense_twin(fit)}
-    with borrowed_torch(device, config):
+    with training_setup(device, config):
         subjects = {name: _Subject(fit, device, ranks) for name, fit in fits.items()}
         # Taking turns spreads any drift of the machine over both.
         rounds = [
@@ -90,11 +90,11 @@ class _Subject:
         learner.model.eval()
         with torch.no_grad():
             return times | {
-                "inference": _milliseconds(lambda: learner.model(self.batch.images), device)
+                "inference": _milliseconds(lambda: learner.model(self.batch.inputs), device)
             }
 
     def _step(self) -> None:
-        self.learner.step(self.batch, rate=0.0, seed=0)
+        self.learner.step(self.batch, lr=0.0, seed=0)
 
     def trace(self, path: Path) -> None:
         self.learner.model.train()

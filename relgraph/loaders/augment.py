@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relgraph.datasets.dataset import Normalization
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 
 PAD_SHARE = 1 / 8
-LIGHTING_DEVIATION = 0.1
+LIGHTING_STD = 0.1
 # The principal components of ImageNet's colours (Krizhevsky et al., 2012), one in each column.
 _EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
 _EIGENVECTORS = np.array(
@@ -43,7 +43,7 @@ class Augmentation(NamedTuple):
     """Done picture by picture, before the batch is stacked."""
 
     @classmethod
-    def named(cls, name: str, image: Shape) -> "Augmentation":
+    def named(cls, name: str, image: ImageShape) -> "Augmentation":
         pad = max(1, int(min(image.height, image.width) * PAD_SHARE))
         return {
             "none": cls(),
@@ -60,7 +60,7 @@ class Augmentation(NamedTuple):
         if self.pad:
             draws["corners"] = rng.integers(2 * self.pad + 1, size=(*size, 2))
         if self.lighting:
-            strengths = rng.normal(0, LIGHTING_DEVIATION, (*size, 3)) * _EIGENVALUES
+            strengths = rng.normal(0, LIGHTING_STD, (*size, 3)) * _EIGENVALUES
             draws["tints"] = (255 * strengths @ _EIGENVECTORS.T).astype(np.float32)
         return draws
 

@@ -16,8 +16,8 @@ from relgraph.loaders.pixels import Pixels
 
 
 class Batch(NamedTuple):
-    images: Tensor
-    labels: Tensor
+    inputs: Tensor
+    targets: Tensor
     """A class for each image; after mixing, a row of probabilities."""
 
 
@@ -44,7 +44,7 @@ class TrainBatches:
     augmentation: Augmentation
     normalize: Normalize
     device: torch.device
-    share: slice = field(default_factory=lambda: EVERYTHING)
+    shard: slice = field(default_factory=lambda: EVERYTHING)
     """This rank's part of each batch."""
     mixing: Mixing | None = None
 
@@ -73,7 +73,7 @@ class TrainBatches:
         """`tables` have a row for each step that is due."""
 
         def due(table: NDArray[Any]) -> NDArray[Any]:
-            return np.ascontiguousarray(table[first_step:, self.share])
+            return np.ascontiguousarray(table[first_step:, self.shard])
 
         # Everything is drawn and sent to the device at once, so that a step waits for nothing.
         size = (steps, self.batch_size)
@@ -102,11 +102,11 @@ class EvalBatches:
     batch_size: int
     normalize: Normalize
     device: torch.device
-    share: slice = field(default_factory=lambda: EVERYTHING)
+    shard: slice = field(default_factory=lambda: EVERYTHING)
     """This rank's part of the images. Parts may differ in size; nothing is padded."""
 
     def __iter__(self) -> Iterator[Batch]:
-        indices = np.arange(len(self.labels))[self.share]
+        indices = np.arange(len(self.labels))[self.shard]
         rows = [
             indices[at : at + self.batch_size] for at in range(0, len(indices), self.batch_size)
         ]

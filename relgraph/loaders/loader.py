@@ -43,12 +43,12 @@ def view_of(spec: DataSpec) -> View:
 
 @dataclass(frozen=True)
 class Loader:
-    """Puts splits on a device. `share` picks this rank's images."""
+    """Puts splits on a device. `shard` picks this rank's images."""
 
     config: Config
     spec: DataSpec
     device: torch.device
-    share: slice = field(default_factory=lambda: EVERYTHING)
+    shard: slice = field(default_factory=lambda: EVERYTHING)
 
     def data(self, dataset: Dataset) -> Data:
         train, spec = self.config.train, self.spec
@@ -66,7 +66,7 @@ class Loader:
             augmentation,
             Normalize(normalization).to(self.device),
             self.device,
-            self.share,
+            self.shard,
             mixing if train.mixup_alpha or train.cutmix_alpha else None,
         )
         validation = None if spare is None else self.eval_batches(spare, normalization)
@@ -76,7 +76,7 @@ class Loader:
     def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
         pixels, batch_size = self._pixels(split, random_crops=False), self.config.test.batch_size
         normalize = Normalize(normalization).to(self.device)
-        return EvalBatches(pixels, split.labels, batch_size, normalize, self.device, self.share)
+        return EvalBatches(pixels, split.labels, batch_size, normalize, self.device, self.shard)
 
     def _pixels(self, split: Split, *, random_crops: bool) -> Pixels:
         return pixels_of(

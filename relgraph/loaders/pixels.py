@@ -22,7 +22,7 @@ from relgraph.config.schema import LoaderConfig
 from relgraph.datasets.crops import IMAGENET_ZOOM, central_crop, random_resized_crop
 from relgraph.datasets.dataset import evenly_spaced
 from relgraph.datasets.images import as_array, as_picture
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 
 Rows = Iterable[NDArray[np.int64]]
 
@@ -35,7 +35,7 @@ WORKER_GRACE_SECONDS = 30
 class View:
     """How an entry of a split becomes an array of the model's shape."""
 
-    shape: Shape
+    shape: ImageShape
     zoomed: bool
     """Whether evaluation leaves out a margin, as on ImageNet."""
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, assert_never
 
 from relgraph.common.errors import InputError
 from relgraph.models import nodes
-from relgraph.models.nodes import Node, Shape
+from relgraph.models.nodes import ImageShape, Node
 
 
 class Layer(NamedTuple):
@@ -24,14 +24,18 @@ class Layer(NamedTuple):
     other_params: int = 0
     """Biases, norm scales and norm shifts."""
 
+    @property
+    def dense_weights(self) -> int:
+        return self.connections * self.kernel_area
 
-def list_layers(node: Node, image: Shape) -> list[Layer]:
+
+def list_layers(node: Node, image: ImageShape) -> list[Layer]:
     layers: list[Layer] = []
     _follow(node, image, "", layers)
     return layers
 
 
-def _follow(node: Node, shape: Shape, name: str, layers: list[Layer]) -> Shape:
+def _follow(node: Node, shape: ImageShape, name: str, layers: list[Layer]) -> ImageShape:
     """Add the layers of `node` to the list, and return the shape of its output."""
     match node:
         case nodes.Chain(steps):
@@ -47,7 +51,7 @@ def _follow(node: Node, shape: Shape, name: str, layers: list[Layer]) -> Shape:
             _check_channels(name, inputs, shape)
             size, biases = inputs * outputs, outputs * bias
             layers.append(Layer(name, "linear", inputs, outputs, block, size, other_params=biases))
-            return Shape(outputs, 1, 1)
+            return ImageShape(outputs, 1, 1)
         case nodes.Norm(channels):
             _check_channels(name, channels, shape)
             layers.append(Layer(name, "norm", channels, channels, other_params=2 * channels))
@@ -67,14 +71,14 @@ def _follow(node: Node, shape: Shape, name: str, layers: list[Layer]) -> Shape:
         case nodes.MaxPool(kernel, stride, padding):
             return _slide(shape, shape.channels, kernel, stride, padding)
         case nodes.AveragePool():
-            return Shape(shape.channels, 1, 1)
+            return ImageShape(shape.channels, 1, 1)
         case nodes.Flatten():
-            return Shape(math.prod(shape), 1, 1)
+            return ImageShape(math.prod(shape), 1, 1)
         case _:
             assert_never(node)
 
 
-def _conv_layer(name: str, conv: nodes.Conv, output: Shape) -> Layer:
+def _conv_layer(name: str, conv: nodes.Conv, output: ImageShape) -> Layer:
     return Layer(
         name,
         f"{'depthwise' if conv.depthwise else 'conv'} {conv.kernel}x{conv.kernel}",
@@ -88,15 +92,15 @@ def _conv_layer(name: str, conv: nodes.Conv, output: Shape) -> Layer:
     )
 
 
-def _slide(shape: Shape, channels: int, kernel: int, stride: int, padding: int) -> Shape:
+def _slide(shape: ImageShape, channels: int, kernel: int, stride: int, padding: int) -> ImageShape:
     margin = 2 * padding - kernel
     height, width = (shape.height + margin) // stride + 1, (shape.width + margin) // stride + 1
     if min(height, width) < 1:
         raise InputError(f"a window of {kernel} does not fit a map of {shape}; use larger images")
-    return Shape(channels, height, width)
+    return ImageShape(channels, height, width)
 
 
-def _check_channels(name: str, expected: int, shape: Shape) -> None:
+def _check_channels(name: str, expected: int, shape: ImageShape) -> None:
     if expected != shape.channels:
         raise InputError(f"layer {name} takes {expected} channels, but is given {shape.channels}")
 

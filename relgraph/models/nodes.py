@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 
-class Shape(NamedTuple):
+class ImageShape(NamedTuple):
     channels: int
     height: int
     width: int

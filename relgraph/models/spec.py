@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from relgraph.common.errors import InputError
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ModelSpec:
     """A model's description, with nothing left to a default."""
 
     family: str
-    image: Shape
+    image: ImageShape
     classes: int
     widths: tuple[int, ...]
     stem: int

@@ -1,56 +1,31 @@
-"""Counts the cost of a real module with fvcore."""
+"""Counts the cost of real modules, to check a plan or to give a budget."""
 
-import warnings
+import copy
 
 import torch
 from torch import nn
 
 from relgraph.common.errors import InputError, nearest
 from relgraph.fitting.fitted import Fit
-from relgraph.models.cost import Cost
+from relgraph.models.cost import METRICS, Cost
 from relgraph.models.families import Factory, plan_of
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 from relgraph.nn.build import build_model
+from relgraph.nn.counting import traced_layers
+from relgraph.nn.operators import Example
 from relgraph.nn.wired import WiredLayer
 
-_COUNTED = ("conv", "linear")
-# Operators with multiply-adds that the definition of FLOPs does not cover.
-_UNCOUNTED = ("matmul", "bmm", "einsum", "attention")
 
-
-def measure_cost(model: nn.Module, image: Shape) -> Cost:
-    """fvcore's convolution and linear counts, less the dead weights of wired layers."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # fvcore uses torch.jit, which warns that it is old.
-        from fvcore.nn import FlopCountAnalysis
-
-        was_training = model.training
-        example = next(model.parameters()).new_zeros(1, *image)
-        analysis = FlopCountAnalysis(model.eval(), example)  # Tracing must not move BN statistics.
-        analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False)
-        try:
-            counts = analysis.by_module_and_operator()
-        finally:
-            model.train(was_training)
-
-    operators = (*counts[""], *analysis.unsupported_ops())
-    if uncounted := [name for name in operators if any(word in name for word in _UNCOUNTED)]:
-        raise InputError(
-            f"the model uses {uncounted[0]}, but only convolutions and linear layers are counted; "
-            "give its budget as a number, in MATCH.TARGET"
-        )
-
-    def flops_of(name: str) -> int:
-        return sum(int(counts[name][operator]) for operator in _COUNTED)
-
-    dead_flops = 0
-    for name, layer in model.named_modules():
-        if isinstance(layer, WiredLayer):
-            dead_flops += (
-                flops_of(name) * (layer.dense_size - layer.live.numel()) // layer.dense_size
-            )
-    params = sum(parameter.numel() for parameter in model.parameters())
-    return Cost(flops_of("") - dead_flops, params, flops_of(""))
+def measure_cost(model: nn.Module, image: ImageShape) -> Cost:
+    """Of a model that may be wired already."""
+    wired = {name: m for name, m in model.named_modules() if isinstance(m, WiredLayer)}
+    model = copy.deepcopy(model) if wired else model
+    dense = {name: layer.to_dense() for name, layer in wired.items()}
+    for name, layer in dense.items():
+        model.set_submodule(name, layer)
+    layers = traced_layers(model, Example((torch.zeros(1, *image),)), dense, {})
+    live = [wired[x.name].live.numel() if x.name in wired else x.dense_weights for x in layers]
+    return {name: sum(map(metric.of_layer, layers, live)) for name, metric in METRICS.items()}
 
 
 def audit(fit: Fit) -> str:
@@ -60,10 +35,10 @@ def audit(fit: Fit) -> str:
     measured = measure_cost(build_model(fit), fit.model.image)
     if measured != fit.cost:
         raise RuntimeError(f"fvcore counts {measured}, but the plan gives {fit.cost}")
-    return f"audit   fvcore agrees: {measured.flops:,} FLOPs, {measured.params:,} params"
+    return f"audit   fvcore agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
 
 
-def torchvision_cost(name: str, image: Shape, classes: int) -> Cost:
+def torchvision_cost(name: str, image: ImageShape, classes: int) -> Cost:
     """The cost of one of torchvision's classifiers on these images, with so many classes."""
     from torchvision import models
 

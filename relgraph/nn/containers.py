@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Residual(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, branch: nn.Module, shortcut: nn.Module, drop: float) -> None:
         super().__init__()
         self.branch = branch
@@ -21,7 +21,7 @@ class Residual(nn.Module):
         return total
 
 
-class Gate(nn.Module):
+class GatedBlock(nn.Module):
     def __init__(self, branch: nn.Module) -> None:
         super().__init__()
         self.branch = branch

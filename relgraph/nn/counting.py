@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from relgraph.common.errors import InputError
 from relgraph.models.layers import Layer
 from relgraph.nn.operators import Example, Operators, count_flops
-from relgraph.nn.rewiring import Stock, channels_of
+from relgraph.nn.structured import DenseLayer, channels_of
 
 _PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
 
@@ -21,7 +21,7 @@ _PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
 class _Uses(TorchFunctionMode):
     """How often each weight is used, also where a parent reads it without calling its layer."""
 
-    def __init__(self, layers: dict[str, Stock]) -> None:
+    def __init__(self, layers: dict[str, DenseLayer]) -> None:
         super().__init__()
         self.names = {id(layer.weight): name for name, layer in layers.items()}
         self.positions: Counter[str] = Counter()
@@ -40,7 +40,7 @@ class _Uses(TorchFunctionMode):
 
 
 def traced_layers(
-    model: nn.Module, example: Example, wired: dict[str, Stock], operators: Operators
+    model: nn.Module, example: Example, wired: dict[str, DenseLayer], operators: Operators
 ) -> tuple[Layer, ...]:
     """The layers to wire, then one for all else. `model` is dense, and `example` one sample."""
     modes = {module: module.training for module in model.modules()}

@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
-from relgraph.common.seeding import keyed_seed
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import wiring_of
 from relgraph.models.families import Factory
 from relgraph.models.layers import Layer
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import DENSE, Structure
 from relgraph.nn.counting import traced_layers
 from relgraph.nn.operators import Example
-from relgraph.nn.rewiring import Stock, replace, survey, wired_like
+from relgraph.nn.rewiring import replace, survey
+from relgraph.nn.structured import DenseLayer, Position, structured
 
 
 def made(
@@ -54,31 +53,22 @@ def factory_layers(
         raise InputError(f"the model cannot be traced on an input of {shapes}: {reason}") from error
 
 
-def _chosen(factory: Factory, model: nn.Module) -> dict[str, Stock]:
+def _chosen(factory: Factory, model: nn.Module) -> dict[str, DenseLayer]:
     chosen, left = survey(model, factory.select, factory.keep_ends)
     if not chosen:
         raise InputError(f"the model has no layer to wire; it leaves dense {left}")
     return chosen
 
 
-def wire_fresh(
-    factory: Factory,
-    model: nn.Module,
-    wirings: Sequence[Wiring],
-    backend: str,
-    mask_seed: int | None = None,
+def with_structure(
+    factory: Factory, model: nn.Module, structure: Structure, backend: str
 ) -> nn.Module:
-    """Each wired layer is a block of its own."""
+    """Each wirable layer is a block of its own."""
 
-    def make(block: int, stock: Stock) -> nn.Module:
-        layer = wired_like(stock, wiring_of(block, wirings), backend, rescale=True)
-        if mask_seed is not None:
-            weights = layer.live.detach().flatten()
-            layer.scatter_at_random(keyed_seed(mask_seed, "mask", block))
-            layer.live.data = weights
-        return layer
+    def make(number: int, dense: DenseLayer) -> nn.Module:
+        return structured(structure, dense, Position(number, number), backend)
 
-    if wirings:
+    if structure is not DENSE:
         replace(model, _chosen(factory, model), make)
     return model
 

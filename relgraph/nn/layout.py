@@ -61,9 +61,24 @@ class Blocks(NamedTuple):
         links[self.edges[:, 0], self.edges[:, 1]] = True
         return links.repeat_interleave(self.input_starts.diff(), dim=1, output_size=inputs)
 
-    def per_output(self, rows: Tensor, outputs: int) -> Tensor:
-        """Repeats each node's row for each of its outputs."""
-        return rows.repeat_interleave(self.output_starts.diff(), dim=0, output_size=outputs)
+    def mask(self, inputs: int, outputs: int) -> Tensor:
+        """Outputs × inputs, true for the live connections."""
+        rows = self.output_starts.diff()
+        return self.reads(inputs).repeat_interleave(rows, dim=0, output_size=outputs)
+
+
+class Padding(NamedTuple):
+    """The most outputs and the most inputs that any node has."""
+
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, blocks: Blocks, multiple: int) -> "Padding":
+        targets, sources = blocks.edges.T
+        reads = torch.bincount(targets, blocks.input_starts.diff()[sources])
+        largest = (int(sizes.max()) for sizes in (blocks.output_starts.diff(), reads))
+        return cls(*(-(-size // multiple) * multiple for size in largest))
 
 
 def places_of(mask: Tensor, count: int) -> Tensor:

@@ -11,18 +11,17 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError, located
-from relgraph.config.schema import MAX_WIDTH
+from relgraph.config.schema import MatchConfig
 from relgraph.config.tree import KEYS
-from relgraph.fitting.budget import UNITS, in_words
-from relgraph.fitting.fitter import SMALL_ROUNDS
-from relgraph.fitting.searches import search
-from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.budget import in_words, metrics_of
+from relgraph.fitting.fitter import fit_widths
+from relgraph.fitting.searches.goal import Widths
 from relgraph.graphs.graph import GraphLike, as_graph
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import Cost, price, too_narrow
+from relgraph.models.cost import count_cost, too_narrow
 from relgraph.models.families import Factory, Select
 from relgraph.models.layers import Layer
-from relgraph.nn.factories import factory_layers, made, wire_fresh
+from relgraph.models.structures import wired_by
+from relgraph.nn.factories import factory_layers, made, with_structure
 from relgraph.nn.operators import Example, Operators
 
 
@@ -66,8 +65,7 @@ def match(
     a number such as "4.1G". `example` is the shape of one input, or arguments for a batch of one.
     """
     given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance, "MULTIPLE": multiple}
-    metric, method, tolerance, multiple = (_checked(f"MATCH.{k}", v) for k, v in given.items())
-    metrics = tuple(UNITS) if metric == "both" else (metric,)
+    options = MatchConfig(**{k.lower(): _checked(f"MATCH.{k}", v) for k, v in given.items()})
     if not isinstance(baseline, nn.Module | int | float | str):
         widths = _checked("RGRAPH.DIM_LIST", baseline)
         start, baseline = widths if start is None else start, made(factory, widths)
@@ -75,61 +73,42 @@ def match(
         raise InputError("give the widths to begin from, as `start` or as the baseline")
     start = _checked("RGRAPH.DIM_LIST", start)
     how = Factory(factory, select, keep_ends, operators or {})
-    wirings = [] if graph is None else [Wiring(as_graph(graph))]
-    nodes, inputs = (
-        wirings[0].graph.nodes if wirings else 0,
-        _call_for(example, made(factory, start)),
-    )
+    structure = wired_by([] if graph is None else [as_graph(graph)])
+    inputs = _call_for(example, made(factory, start))
 
     if isinstance(baseline, nn.Module):
-        dense = price(factory_layers(how, baseline, inputs, wired=False))
-        budgets = {name: getattr(dense, name) for name in metrics}
-    elif metric == "both":
+        dense = factory_layers(how, baseline, inputs, wired=False)
+        budgets = count_cost(dense, metrics=metrics_of(options.metric))
+    elif options.metric == "both":
         raise InputError("matching both metrics needs a baseline model, not one number")
     else:
-        budgets = {metric: _checked("MATCH.TARGET", baseline)}
+        budgets = {options.metric: _checked("MATCH.TARGET", baseline)}
     if not all(budgets.values()):
         raise InputError("the baseline costs nothing")
 
     @cache
-    def layers(units: Widths) -> tuple[Layer, ...]:
-        model = made(factory, [count * multiple for count in units])
-        return factory_layers(how, model, inputs, bool(wirings))
+    def layers(widths: Widths) -> tuple[Layer, ...]:
+        return factory_layers(how, made(factory, widths), inputs, graph is not None)
 
-    def cost(units: Widths) -> Cost:
-        return price(layers(units), wirings)
-
-    problem = Problem(
-        price=lambda units: tuple(getattr(cost(units), name) for name in metrics),
-        budgets=tuple(budgets.values()),
-        upper=upper,
-        max_width=MAX_WIDTH // multiple,
-        allows=lambda units: not too_narrow(layers(units), nodes),
-    )
-    units, _, met = search(
-        problem,
-        tuple(max(1, round(width / multiple)) for width in start),
-        method=method,
-        tolerance=tolerance,
-        rounds=SMALL_ROUNDS,
-        depths=[stage / max(1, len(start) - 1) for stage in range(len(start))],
-    )
-    widths, gap = tuple(count * multiple for count in units), problem.gaps(units)[0]
-    if narrow := too_narrow(layers(units), nodes):
+    widths, _, met = fit_widths(layers, tuple(start), structure, budgets, options, upper=upper)
+    cost, (name, target) = count_cost(layers(widths), structure), next(iter(budgets.items()))
+    gap = (cost[name] - target) / target
+    if narrow := too_narrow(layers(widths), structure):
         raise InputError(
             f"at the widths {list(widths)}, {narrow.name} has {narrow.inputs} inputs and "
-            f"{narrow.outputs} outputs, too few for {nodes} nodes; leave it dense with `select`"
+            f"{narrow.outputs} outputs, too few for {structure.min_channels} nodes; leave it dense "
+            "with `select`"
         )
     if not met:
         raise InputError(
-            f"cannot meet the budget of {in_words(budgets)}: the nearest widths are "
-            f"{list(widths)} ({gap:+.2%}); raise `tolerance` ({tolerance:g}), or change the budget"
+            f"cannot meet the budget of {in_words(budgets)}: the nearest widths are {list(widths)} "
+            f"({gap:+.2%}); raise `tolerance` ({options.tolerance:g}), or change the budget"
         )
 
     def build() -> nn.Module:
-        return wire_fresh(how, factory(list(widths)), wirings, "auto")
+        return with_structure(how, factory(list(widths)), structure, "auto")
 
-    return Match(widths, *cost(units), problem.budgets[0], gap, build)
+    return Match(widths, cost["flops"], cost["params"], cost["dense_flops"], target, gap, build)
 
 
 def _checked(key: str, value: object) -> Any:

@@ -1,12 +1,10 @@
 """Wires the layers of any module by a graph."""
 
 import logging
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import TypeVar, get_args
 
-import torch
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
@@ -15,15 +13,13 @@ from relgraph.config.schema import BACKENDS
 from relgraph.graphs.graph import GraphLike, as_graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.models.families import Select
-from relgraph.nn.layout import Window
-from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
+from relgraph.nn.structured import DenseLayer, channels_of, wired_like
+from relgraph.nn.wired import WiredLayer
 
 log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=nn.Module)
-Stock = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 
-_STOCK = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _OTHERS = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
 
 
@@ -61,7 +57,7 @@ def wire(
 
 def survey(
     model: nn.Module, select: Select | None, keep_ends: bool
-) -> tuple[dict[str, Stock], dict[str, str]]:
+) -> tuple[dict[str, DenseLayer], dict[str, str]]:
     """By name, the layers to wire, and why each other is not. The order is that of definition."""
     if not isinstance(model, nn.Module):
         raise InputError(f"expected a torch module, not a {type(model).__name__}")
@@ -74,7 +70,7 @@ def survey(
     for name, layer in layers.items():
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
-        elif not name or type(layer) not in _STOCK:
+        elif not name or type(layer) not in get_args(DenseLayer):
             left[name] = f"a {type(layer).__name__}" + ", which is the whole model" * (not name)
         elif getattr(layer, "groups", 1) > 1:
             left[name] = "grouped"
@@ -82,42 +78,23 @@ def survey(
             left[name] = "tied weights, or hooks"
         elif select and not select(name, layer):
             left[name] = "not selected"
-    return {n: v for n, v in layers.items() if n not in left and isinstance(v, _STOCK)}, left
+        elif layer.weight.is_meta:
+            raise InputError(f"{name} lies on the meta device; give the model weights first")
+    return {n: v for n, v in layers.items() if n not in left and isinstance(v, DenseLayer)}, left
 
 
 def _has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-def channels_of(layer: Stock) -> tuple[int, int]:
-    return layer.weight.shape[1], layer.weight.shape[0]
-
-
 def replace(
-    model: nn.Module, layers: dict[str, Stock], make: Callable[[int, Stock], nn.Module]
+    model: nn.Module, layers: dict[str, DenseLayer], make: Callable[[int, DenseLayer], nn.Module]
 ) -> None:
     """A layer that has several names is replaced under all of them."""
     made = {id(layer): make(number, layer) for number, layer in enumerate(layers.values())}
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if id(module) in made:
             model.set_submodule(name, made[id(module)])
-
-
-def wired_like(stock: Stock, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
-    sizes, weight = channels_of(stock), stock.weight
-    layer: WiredLayer
-    if isinstance(stock, nn.Linear):
-        layer = WiredLinear(*sizes, wiring, backend=backend)
-    elif weight.dim() == 4 and stock.padding_mode == "zeros" and not isinstance(stock.padding, str):
-        pairs = stock.kernel_size, stock.stride, stock.padding, stock.dilation
-        layer = WiredConv(*sizes, Window(*((a, b) for a, b in pairs)), wiring, backend=backend)
-    else:
-        layer = MaskedConv(stock, wiring)
-    live = weight.detach()[torch.from_numpy(wiring.mask(*sizes)).to(weight.device)]
-    scale = math.sqrt(weight.numel() / live.numel()) if rescale else 1
-    layer.live = nn.Parameter(live * scale, weight.requires_grad)
-    layer.bias = cast(nn.Parameter | None, stock.bias)
-    return layer.to(weight.device).train(stock.training)
 
 
 def _in_words(left: dict[str, str]) -> str:

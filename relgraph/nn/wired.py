@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn import backends
-from relgraph.nn.backends import cpu, gather, triton
-from relgraph.nn.backends.tiles import tiles_of
-from relgraph.nn.layout import Blocks, Window, places_of, scattered
+from relgraph.nn.backends import BACKENDS, choose
+from relgraph.nn.backends.base import Shape, Workload, product_type
+from relgraph.nn.backends.gather import GROUP_MULTIPLE
+from relgraph.nn.layout import Blocks, Padding, Window, scattered
 from relgraph.nn.tracing import is_traced, run_while_compiling
 
 
@@ -43,9 +42,9 @@ class WiredLayer(nn.Module):
         self.live = nn.Parameter(torch.zeros(wiring.count(inputs, outputs), *kernel))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.blocks = Blocks.of(wiring, inputs, outputs)
-        padding = gather.Padding.of(self.blocks, gather.GROUP_MULTIPLE if kernel else 1)
+        padding = Padding.of(self.blocks, GROUP_MULTIPLE if kernel else 1)
         sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
-        self.shape = backends.Shape(*sizes, padding)
+        self.shape = Shape(*sizes, padding)
         self._indices: dict[str, tuple[Tensor, ...]] = {}
         self.register_buffer("connections", None)
         digest = list(bytes.fromhex(wiring.graph.digest))
@@ -56,7 +55,7 @@ class WiredLayer(nn.Module):
         """Keep as many single weights, but anywhere. No graph gives these, so they are saved."""
         rng = np.random.default_rng(seed)
         places = np.sort(rng.choice(self.dense_size, self.live.numel(), replace=False))
-        self.live = nn.Parameter(torch.zeros(len(places)))
+        self.live = nn.Parameter(self.live.detach().flatten())
         self.connections, self.backend = torch.from_numpy(places), "masked"
         self.graph_digest = self.graph_digest ^ torch.tensor(
             list(seed.to_bytes(8)), dtype=torch.uint8
@@ -75,40 +74,31 @@ class WiredLayer(nn.Module):
         elif self.connections is not None:
             dense = scattered(self.live, self.connections, self.dense_size, 1)
         else:
-            (places,) = self._indices_for("masked")
+            (places,) = self.indices("masked")
             dense = scattered(self.live, places, self.outputs, self.inputs)
         return dense.reshape(self.outputs, self.inputs, *self.kernel)
 
-    def as_stock(self) -> nn.Module:
+    def to_dense(self) -> Any:
         """torch's own layer, with the same weights."""
         with torch.device("meta"):
-            layer = self._empty_stock()
+            layer = self._empty_dense()
         layer.register_parameter("weight", nn.Parameter(self.weight.detach()))
         layer.register_parameter("bias", self.bias)
         return layer
 
-    def _empty_stock(self) -> nn.Module:
+    def _empty_dense(self) -> nn.Module:
         raise NotImplementedError
 
-    def backend_for(self, work: backends.Work) -> str:
+    def backend_for(self, work: Workload) -> str:
         if not self.kernel:  # A linear layer takes each position as an image.
             work = work._replace(batch=work.batch * work.pixels, pixels=1)
-        return backends.choose(self.backend, self.shape, work)
+        return choose(self.backend, self.shape, work)
 
     def _backend_on(self, inputs: Tensor, batch: int, pixels: int) -> str:
-        work = backends.Work(batch, pixels, inputs.device.type, _product_type(inputs))
-        return self.backend_for(work)
+        return self.backend_for(Workload(batch, pixels, inputs.device.type, product_type(inputs)))
 
-    def _kernel_product(self, maps: Tensor, window: Window) -> Tensor:
-        """In full precision, also under autocast."""
-        dtype = torch.promote_types(self.live.dtype, torch.float32)
-        result = cpu.convolve(
-            maps.to(dtype), self.live.to(dtype), self.blocks, self.outputs, window
-        )
-        return result.to(self.live.dtype)
-
-    def _indices_for(self, backend: str) -> tuple[Tensor, ...]:
-        """Indices can outweigh the weights, so only a back end that needs them makes them."""
+    def indices(self, backend: str) -> tuple[Tensor, ...]:
+        """They can outweigh the weights, so only a back end that needs them makes them."""
         if not is_traced(self.live):
             _keep_indices(self, backend)
         return self._indices[backend] if self._has_indices(backend) else self._new_indices(backend)
@@ -117,16 +107,7 @@ class WiredLayer(nn.Module):
         return backend in self._indices and self._indices[backend][0].device == self.live.device
 
     def _new_indices(self, backend: str) -> tuple[Tensor, ...]:
-        blocks, sizes = self.blocks, (self.inputs, self.outputs)
-        made: list[Tensor] = []
-        if backend == "masked":
-            mask = blocks.per_output(blocks.reads(self.inputs), self.outputs)
-            made += [places_of(mask, len(self.live))]
-        elif backend == "gather":
-            made += gather.Indices.of(blocks, self.shape.padding, *sizes, len(self.live))
-        else:
-            forth, back = tiles_of(blocks, *sizes, triton.tile_rows(self.shape.taps))
-            made += [*forth, *back]
+        made = BACKENDS[backend].indices(self.blocks, self.shape)
         return tuple(indices.to(self.live.device) for indices in made)
 
     def extra_repr(self) -> str:
@@ -145,21 +126,9 @@ class WiredLinear(WiredLayer):
         backend = "masked"
         if not is_traced(features) and features.numel() and features.shape[-1] == self.inputs:
             backend = self._backend_on(features, features.numel() // self.inputs, 1)
-        if backend == "masked":
-            return F.linear(features, self.weight, self.bias)
-        rows = features.reshape(-1, self.inputs)
-        if backend == "kernel":
-            result = self._kernel_product(rows[:, :, None, None], Window())
-        elif backend == "triton":
-            tiles = self._indices_for(backend)
-            result = triton.linear(rows.to(_product_type(rows)), self.live, tiles, self.outputs)
-        else:
-            indices = gather.Indices(*self._indices_for(backend))
-            result = gather.linear(rows, self.live, indices, self.shape.padding)
-        result = result.view(*features.shape[:-1], self.outputs)
-        return result if self.bias is None else result + self.bias.to(result.dtype)
+        return BACKENDS[backend].linear(self, features)
 
-    def _empty_stock(self) -> nn.Linear:
+    def _empty_dense(self) -> nn.Linear:
         return nn.Linear(self.inputs, self.outputs)
 
 
@@ -189,19 +158,9 @@ class WiredConv(WiredLayer):
             height, width = self.window.output_size(*maps.shape[2:])
             if min(height, width) > 0:
                 backend = self._backend_on(maps, len(maps), height * width)
-        if backend == "masked":
-            return F.conv2d(maps, self.weight, self.bias, *self.window[1:])
-        if backend == "kernel":
-            result = self._kernel_product(maps, self.window)
-        elif backend == "triton":
-            maps, tiles = maps.to(_product_type(maps)), self._indices_for(backend)
-            result = triton.convolve(maps, self.live, tiles, self.outputs, self.window)
-        else:
-            indices = gather.Indices(*self._indices_for(backend))
-            result = gather.convolve(maps, self.live, indices, self.shape.padding, self.window)
-        return result if self.bias is None else result + self.bias.to(result.dtype)[:, None, None]
+        return BACKENDS[backend].conv2d(self, maps, self.window)
 
-    def _empty_stock(self) -> nn.Conv2d:
+    def _empty_dense(self) -> nn.Conv2d:
         return nn.Conv2d(self.inputs, self.outputs, *self.window)
 
     def extra_repr(self) -> str:
@@ -211,17 +170,17 @@ class WiredConv(WiredLayer):
 class MaskedConv(WiredLayer):
     """Any other convolution: of one or three dimensions, or with another kind of padding."""
 
-    def __init__(self, stock: nn.Conv1d | nn.Conv2d | nn.Conv3d, wiring: Wiring) -> None:
-        sizes = stock.in_channels, stock.out_channels, stock.kernel_size
+    def __init__(self, dense: nn.Conv1d | nn.Conv2d | nn.Conv3d, wiring: Wiring) -> None:
+        sizes = dense.in_channels, dense.out_channels, dense.kernel_size
         super().__init__(*sizes, wiring, bias=False, backend="masked")
-        self._template = [copy.deepcopy(stock).to("meta")]  # A list hides it from the module.
+        self._template = [copy.deepcopy(dense).to("meta")]  # A list hides it from the module.
         self.in_channels, self.out_channels = sizes[:2]
 
     def forward(self, maps: Tensor) -> Tensor:
         result: Tensor = self._template[0]._conv_forward(maps, self.weight, self.bias)
         return result
 
-    def _empty_stock(self) -> nn.Module:
+    def _empty_dense(self) -> nn.Module:
         return copy.deepcopy(self._template[0])
 
 
@@ -231,13 +190,6 @@ def _keep_indices(layer: WiredLayer, backend: str) -> None:
     if not layer._has_indices(backend):
         with torch.inference_mode(False):
             layer._indices[backend] = layer._new_indices(backend)
-
-
-def _product_type(inputs: Tensor) -> torch.dtype:
-    device = inputs.device.type
-    is_cast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
-    is_cast = is_cast and inputs.dtype != torch.float64
-    return torch.get_autocast_dtype(device) if is_cast else inputs.dtype
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from relgraph.common.errors import counted
+from relgraph.common.text import counted
 from relgraph.config.schema import CONTROLS
 from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
 from relgraph.report.family_ranking import MAX_GAP

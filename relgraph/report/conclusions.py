@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from relgraph.common.errors import counted
+from relgraph.common.text import counted
 from relgraph.report.columns import FINISHED, label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
 from relgraph.report.family_ranking import leaders

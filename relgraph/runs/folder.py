@@ -1,12 +1,13 @@
 """The folder of one run: one graph and one training seed."""
 
 import glob
+import math
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,14 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
 from relgraph.config.tree import dump, updated
 from relgraph.fitting.fitted import Fit
+from relgraph.graphs.graph import Graph
 from relgraph.graphs.types import reads_file
 from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
 from relgraph.runs.records import Result, read_record, read_result, write_record
+from relgraph.runs.walking import MANIFEST, walk
 
+RUN_DEPTH = 3
+"""How far a run lies below its `OUT_DIR`."""
 _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
 # fits that to the same budget (MATCH.TARGET) from the same starting widths (FITTED).
@@ -57,11 +62,15 @@ class RunFolder:
 
     @property
     def manifest(self) -> Path:
-        return self.path / "run.json"
+        return self.path / MANIFEST
 
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.json"
 
     @property
     def result(self) -> Path:
@@ -98,20 +107,19 @@ class RunFolder:
         return self.path / "robustness"
 
     @classmethod
-    def all_below(cls, path: Path) -> list["RunFolder"]:
-        return [cls(manifest.parent) for manifest in sorted(path.rglob("run.json"))]
+    def all_below(cls, path: Path, depth: float = math.inf) -> Iterator["RunFolder"]:
+        return (cls(folder) for folder, files in walk(path, depth) if MANIFEST in files)
 
     @classmethod
     def find(cls, path: str | Path) -> "RunFolder":
         """The run at this path, or the only one below it."""
         path = Path(path).expanduser()
-        below = (path.glob("*/" * depth + "run.json") for depth in range(4))
-        found = sorted(manifest.parent for manifest in islice(chain.from_iterable(below), 2))
+        found = list(islice(cls.all_below(path, RUN_DEPTH), 2))
         if not found:
             raise InputError(f"{path} holds no run; give a folder with a run.json")
         if len(found) > 1:
-            raise InputError(f"{path} holds several runs; name one, such as {found[0]}")
-        return cls(found[0])
+            raise InputError(f"{path} holds several runs; name one, such as {found[0].path}")
+        return found[0]
 
     def step_checkpoints(self) -> list[Path]:
         """Oldest first."""
@@ -161,6 +169,9 @@ class RunFolder:
 
     def read_manifest(self) -> dict[str, Any]:
         return read_record(self.manifest, ("settings", "train_seed", "data"))
+
+    def read_graphs(self) -> tuple[Graph, ...]:
+        return tuple(Graph.from_edges(**g) for g in read_record(self.graphs, ("graphs",))["graphs"])
 
     def neighbour(self, run: RunSpec) -> str | None:
         """Words for the latest run of this graph and seed that had other settings, if any."""

@@ -15,18 +15,6 @@ from relgraph.models.families import FAMILIES
 
 DIGEST_LENGTH = 12
 
-# These matter only through the model, graphs, budget and weights that come out of them.
-_SETTLED = (
-    "MODEL.",
-    "RGRAPH.",
-    "MATCH.",
-    "FITTED.",
-    "EFFICIENT_NET.",
-    "TRAIN.AUTO_MATCH",
-    "TRAIN.WEIGHTS",
-    "DISTILL.TEACHER",
-)
-
 
 def settings_of(fit: Fit) -> dict[str, Any]:
     """The settings that decide a run's result, apart from its seed.
@@ -40,7 +28,7 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         name: value
         for name, value in values.items()
         if KEYS[name].rules.scientific
-        and (name.startswith(model_keys) or not name.startswith(_SETTLED))
+        and (name.startswith(model_keys) or not KEYS[name].rules.settled)
         and value != KEYS[name].default
     }
     settings |= {

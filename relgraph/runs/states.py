@@ -1,40 +1,54 @@
 """How far a run is, as its folder tells it."""
 
+import enum
 import json
-import os
-import re
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import read_record
 
-LOG_TAIL_BYTES = 4096
-_PROGRESS_LINE = re.compile(r"^epoch +(\d+)/\d+(?:  step (\d+)/(\d+))?.*(?=\n)", re.MULTILINE)
+
+class State(enum.Enum):
+    """With the words that `status` and a report have for each."""
+
+    FINISHED = "done", "finished"
+    RUNNING = "running", "unfinished"
+    PAUSED = "pending", "unfinished"
+    NOT_STARTED = "pending", "not started"
+    PRUNED = "pruned", "pruned"
+    FAILED = "failed", "failed"
+    DIVERGED = "diverged", "diverged"
+
+    def __init__(self, in_status: str, in_report: str) -> None:
+        self.in_status, self.in_report = in_status, in_report
 
 
-class LoggedProgress(NamedTuple):
+class RecordedProgress(NamedTuple):
     epochs: float = 0
     line: str = "starting"
+    """What the run last said of it."""
 
 
-def state_of(folder: RunFolder) -> tuple[str, dict[str, Any]]:
+def state_of(folder: RunFolder) -> tuple[State, dict[str, Any]]:
     """The state, with the record that tells it."""
     try:
         if result := folder.finished():
             if result.status == "finished":
-                return "done", result.record
-            step = result.record["diverged_step"]
-            return "diverged", result.record | {"error": f"the loss is not finite at step {step}"}
+                return State.FINISHED, result.record
+            error = f"the loss is not finite at step {result.record['diverged_step']}"
+            return State.DIVERGED, result.record | {"error": error}
         if not folder.path.exists():
-            return "pending", {}
+            return State.NOT_STARTED, {}
         if folder.is_locked():
-            return "running", {}
+            return State.RUNNING, {}
         if folder.failure.exists():
-            return "failed", read_record(folder.failure, ("error",))
+            return State.FAILED, read_record(folder.failure, ("error",))
     except InputError as error:
-        return "failed", {"error": str(error)}
-    return "pruned" if folder.pruned.exists() else "pending", {}
+        return State.FAILED, {"error": str(error)}
+    if folder.pruned.exists():
+        return State.PRUNED, {}
+    return State.PAUSED if folder.manifest.exists() else State.NOT_STARTED, {}
 
 
 def evaluations_in(folder: RunFolder) -> list[dict[str, Any]]:
@@ -46,13 +60,13 @@ def evaluations_in(folder: RunFolder) -> list[dict[str, Any]]:
         raise InputError(f"{folder.metrics} is damaged: {error}") from None
 
 
-def latest_progress(folder: RunFolder) -> LoggedProgress:
-    """From the log, the only file that grows between evaluations."""
+def latest_progress(folder: RunFolder) -> RecordedProgress:
+    """A run that keeps no such record is as far as its last evaluation."""
     try:
-        with folder.log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-            *_, last = _PROGRESS_LINE.finditer(file.read().decode(errors="replace"))
-    except (OSError, ValueError):
-        return LoggedProgress()
-    epoch, step, steps = (int(number or 1) for number in last.groups())
-    return LoggedProgress(epoch - 1 + step / steps, last[0].strip())
+        if folder.progress.exists():
+            record = read_record(folder.progress, RecordedProgress._fields)
+            return RecordedProgress(record["epochs"], record["line"])
+        epoch = evaluations_in(folder)[-1]["epoch"]
+    except (InputError, IndexError):
+        return RecordedProgress()
+    return RecordedProgress(epoch, f"epoch {epoch}")

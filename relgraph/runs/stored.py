@@ -14,13 +14,11 @@ from relgraph.datasets.dataset import Normalization
 from relgraph.fitting.budget import Budget
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.specs import DataSpec, model_spec, starting_spec
-from relgraph.graphs.graph import Graph
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import layers_of, price
-from relgraph.models.nodes import Shape
+from relgraph.models.cost import count_cost, layers_of
+from relgraph.models.nodes import ImageShape
+from relgraph.models.structures import wired_by
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, differences
-from relgraph.runs.records import read_record
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +39,9 @@ def open_run(path: str | Path) -> StoredRun:
     manifest = folder.read_manifest()
     settings, data = manifest["settings"], manifest["data"]
     config = load_config(folder.config)
-    graphs = tuple(Graph.from_edges(**g) for g in read_record(folder.graphs, ("graphs",))["graphs"])
+    graphs = folder.read_graphs()
 
-    image = Shape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
+    image = ImageShape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
     data_spec = DataSpec(
         config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"]
     )
@@ -52,7 +50,7 @@ def open_run(path: str | Path) -> StoredRun:
         raise InputError(
             f"{folder.config} and {folder.graphs} disagree on whether there is a graph"
         )
-    cost = price(layers_of(model), [Wiring(graph) for graph in graphs])
+    cost = count_cost(layers_of(model), wired_by(graphs))
     budget = Budget(settings["budget"], "the run's")
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
 
@@ -89,7 +87,7 @@ def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...
 
 
 def finished_runs(path: Path) -> list[RunFolder]:
-    folders = RunFolder.all_below(path)
+    folders = list(RunFolder.all_below(path))
     finished = [f for f in folders if (result := f.finished()) and result.status == "finished"]
     if not finished:
         raise InputError(f"{path} holds no finished run")

@@ -3,7 +3,8 @@
 import statistics
 from itertools import islice
 
-from relgraph.fitting.describe import aligned, gaps_in_words
+from relgraph.common.text import aligned
+from relgraph.fitting.describe import gaps_in_words
 from relgraph.fitting.fitted import graph_name
 from relgraph.runs.records import read_result
 from relgraph.sweeps.planning import Model, Plan, TaskPlan

@@ -5,6 +5,7 @@ import math
 import statistics
 
 from relgraph.runs.records import write_record
+from relgraph.runs.scores import SCORING
 from relgraph.runs.states import evaluations_in
 from relgraph.sweeps.planning import Model, TaskPlan
 
@@ -36,10 +37,10 @@ def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[
 
 def _mean_error(task: TaskPlan, model: Model, epoch: int) -> float | None:
     """On the validation images if there are any. None if no seed has that evaluation."""
-    measure = "val_top1_err" if task.config.train.validate else "top1_err"
+    lead, measure = SCORING.lead, SCORING.lead.on(validation=task.config.train.validate)
     errors = []
     for folder in map(model.folder, task.seeds):
-        found = [record[measure] for record in evaluations_in(folder) if record["epoch"] == epoch]
+        found = [lead.rank(r[measure]) for r in evaluations_in(folder) if r["epoch"] == epoch]
         result = folder.finished()
         errors += found or [math.inf] * bool(result and result.status == "diverged")
     return statistics.fmean(errors) if errors else None

@@ -15,8 +15,8 @@ from relgraph.common.errors import DeviceFailed
 from relgraph.common.notes import LOGGER, Notes, said_so_far
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.progress import Display
-from relgraph.sweeps.slots import Slot
-from relgraph.sweeps.work import Outcome, Work, mark_failed
+from relgraph.sweeps.slots import Allocation
+from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 from relgraph.training.distributed.children import bind_to_parent, cause_of_death
 from relgraph.training.signals import StopSignals
 
@@ -29,16 +29,16 @@ MAX_GPU_FAILURES = 3
 class _Process:
     """A worker, started when it is first needed and again if it dies."""
 
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Allocation) -> None:
         self.slot = slot
-        self.works: dict[RunFolder, Work] = {}
+        self.works: dict[RunFolder, SweepRun] = {}
         self.process: BaseProcess | None = None
 
-    def has_room_for(self, work: Work) -> bool:
+    def has_room_for(self, work: SweepRun) -> bool:
         works = [work, *self.works.values()]
         return len(works) <= (1 if any(each.alone for each in works) else self.slot.streams)
 
-    def give(self, work: Work) -> None:
+    def give(self, work: SweepRun) -> None:
         if not self.works and (self.process is None or not self.process.is_alive()):
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
@@ -51,10 +51,10 @@ class _Process:
 
 
 class LocalPool:
-    def __init__(self, slots: Sequence[Slot]) -> None:
+    def __init__(self, slots: Sequence[Allocation]) -> None:
         self.workers = [_Process(slot) for slot in slots]
         self.failures: Counter[str | None] = Counter()
-        self.queue: deque[tuple[float, Work]] = deque()
+        self.queue: deque[tuple[float, SweepRun]] = deque()
         """Each with the time before which it is not handed out."""
 
     def __enter__(self) -> Self:
@@ -66,7 +66,7 @@ class LocalPool:
                 worker.process.kill()
                 worker.process.join()
 
-    def run(self, works: Sequence[Work], display: Display) -> None:
+    def run(self, works: Sequence[SweepRun], display: Display) -> None:
         """A run that another process holds is tried again, until one of the two has done it."""
         self.queue = deque((0.0, work) for work in works)
         with StopSignals() as signals:
@@ -145,7 +145,7 @@ class LocalPool:
             process.join()
 
 
-def _serve(slot: Slot, pipe: Connection, said: set[str]) -> None:
+def _serve(slot: Allocation, pipe: Connection, said: set[str]) -> None:
     LOGGER.addHandler(Notes(said))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # While idle, it waits for the parent's word.
     bind_to_parent(pipe)
@@ -155,7 +155,7 @@ def _serve(slot: Slot, pipe: Connection, said: set[str]) -> None:
 
     from relgraph.sweeps.worker import Worker
 
-    def report(work: Work, outcome: Outcome) -> None:
+    def report(work: SweepRun, outcome: Outcome) -> None:
         pipe.send((work.folder, outcome))
 
     worker = Worker(slot.threads, slot.streams)

@@ -13,8 +13,8 @@ from relgraph.config.catalog import Entry
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.config.sweep_schema import SweepAxes
-from relgraph.config.sweeps import Task
-from relgraph.config.tree import flatten, updated
+from relgraph.config.sweeps import TaskConfig
+from relgraph.config.tree import data_settings, flatten, updated
 from relgraph.fitting.fitted import Fit, graph_name
 from relgraph.fitting.fitter import Fitter
 from relgraph.loaders.reading import portions, read_dataset
@@ -82,7 +82,7 @@ class Plan:
 
 
 def make_plan(
-    tasks: list[Task], axes: SweepAxes, catalogs: list[list[Entry] | None], *, dry_run: bool
+    tasks: list[TaskConfig], axes: SweepAxes, catalogs: list[list[Entry] | None], *, dry_run: bool
 ) -> Plan:
     """`catalogs` has the graphs of each task, or None where the config's own serves."""
     if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
@@ -113,15 +113,7 @@ def make_plan(
 def _data(
     fitter: Fitter, known: dict[object, DataSummary | None], dry_run: bool
 ) -> DataSummary | None:
-    config, train = fitter.config, fitter.config.train
-    key = (
-        fitter.data,
-        config.data,
-        config.test.split,
-        train.batch_size,
-        train.portion,
-        train.validate,
-    )
+    config, key = fitter.config, (fitter.data, data_settings(fitter.config))
     if key not in known:
         try:
             offline = updated(config, {"DATA.DOWNLOAD": False})
@@ -137,7 +129,7 @@ def _data(
 
 
 def _variants(
-    task: Task, catalog: list[Entry] | None, axes: SweepAxes
+    task: TaskConfig, catalog: list[Entry] | None, axes: SweepAxes
 ) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """The place, role and config values of each model. A graph comes before its controls."""
     yield "the dense baseline", "baseline", {"RGRAPH.ENABLED": False}

@@ -8,9 +8,10 @@ from typing import Self
 from tqdm import tqdm
 
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.states import latest_progress, state_of
+from relgraph.runs.scores import SCORING
+from relgraph.runs.states import State, latest_progress, state_of
 from relgraph.sweeps.estimates import duration
-from relgraph.sweeps.work import Work
+from relgraph.sweeps.work import SweepRun
 
 LOOK_SECONDS = 15
 MAX_SILENT_SECONDS = 300
@@ -20,7 +21,7 @@ MAX_LISTED = 8
 class Display:
     """The time left weighs each run by its estimate, and counts the epochs of unfinished ones."""
 
-    def __init__(self, works: Sequence[Work]) -> None:
+    def __init__(self, works: Sequence[SweepRun]) -> None:
         self.count, self.ended = len(works), 0
         self.begun = {work.folder: work.share_done() for work in works}
         self.resumed = sum(map(bool, self.begun.values()))
@@ -43,7 +44,7 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self.bar.close()
 
-    def tick(self, handed_out: Iterable[Work]) -> None:
+    def tick(self, handed_out: Iterable[SweepRun]) -> None:
         now = time.monotonic()
         if now - self.last_look >= LOOK_SECONDS:
             self.last_look = now
@@ -55,7 +56,7 @@ class Display:
                     self._report(work, latest_progress(work.folder).line)
         self.bar.update(0)
 
-    def run_ended(self, work: Work) -> None:
+    def run_ended(self, work: SweepRun) -> None:
         self.ended += 1
         self.seconds_ended += self._seconds(work, 1)
         self.under_way.pop(work.folder, None)
@@ -63,20 +64,21 @@ class Display:
         self.bar.update()
         state, record = state_of(work.folder)
         if "error" in record:
-            self._report(work, f"{state}: {record['error']}")
+            self._report(work, f"{state.in_status}: {record['error']}")
         elif self.bar.disable:
-            is_done = state == "done"
-            self._report(work, f"top-1 error {record['top1_err']:.2f}%" if is_done else "paused")
+            lead, is_done = SCORING.lead, state is State.FINISHED
+            words = f"{lead.label} {lead.show(record[lead.name])}" if is_done else "paused"
+            self._report(work, words)
 
     def say(self, text: str) -> None:
         tqdm.write(text)
         sys.stdout.flush()
         self.last_spoken = time.monotonic()
 
-    def _report(self, work: Work, text: str) -> None:
+    def _report(self, work: SweepRun, text: str) -> None:
         self.say(f"[{self.ended}/{self.count}, {self._time_left()}] {work.folder.path}: {text}")
 
-    def _seconds(self, work: Work, share: float) -> float:
+    def _seconds(self, work: SweepRun, share: float) -> float:
         """The estimate for the way from where this command found the run to that share of it."""
         return work.seconds * max(0, share - self.begun[work.folder])
 

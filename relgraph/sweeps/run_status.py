@@ -1,14 +1,14 @@
 """How far the runs in a folder are. The run folders are the only source of truth."""
 
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.states import state_of
+from relgraph.runs.scores import SCORING
+from relgraph.runs.states import State, state_of
 from relgraph.runs.tasks import SWEEPS, planned_tasks, told_apart
+from relgraph.runs.walking import MANIFEST, walk
 
 MAX_DEPTH = 5
 """A run lies three folders below its `OUT_DIR`."""
@@ -20,16 +20,16 @@ class RunStatus(NamedTuple):
     """Differs wherever the data, model, recipe or budget does."""
     graph: str
     role: str
-    state: str
-    top1_err: float | None
-    val_top1_err: float | None
+    state: State
+    score: float | None
+    val_score: float | None
     error: str
 
     @classmethod
     def read(cls, folder: Path, task: str, graph: str, role: str) -> "RunStatus":
         state, record = state_of(RunFolder(folder))
-        errors = record.get("top1_err"), record.get("val_top1_err")
-        return cls(folder, task, graph, role, state, *errors, record.get("error", ""))
+        score, val = (record.get(SCORING.lead.on(validation=each)) for each in (False, True))
+        return cls(folder, task, graph, role, state, score, val, record.get("error", ""))
 
 
 def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
@@ -46,15 +46,15 @@ def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
 
 def folder_status(path: Path) -> list[RunStatus]:
     """All that sweeps planned in or below a folder, and the other runs there."""
-    found = list(_runs_and_plans(path, MAX_DEPTH))
+    found = dict(walk(path, MAX_DEPTH))
     runs = _of_one_task(path)
     for out_dir in (folder.parent for folder in found if folder.name == SWEEPS):
         place = f"{out_dir.relative_to(path).as_posix()}: " * (out_dir != path)
         listed = listed_runs(out_dir, planned_tasks(out_dir))
         runs += [run._replace(task=place + run.task) for run in listed] if place else listed
     known = {run.folder for run in runs}
-    for folder in found:
-        if folder not in known and RunFolder(folder).manifest.exists():
+    for folder, files in found.items():
+        if folder not in known and MANIFEST in files:
             # Without a plan, nothing says that two models share a recipe.
             task, model = folder.absolute().parts[-3:-1]
             runs.append(
@@ -73,13 +73,3 @@ def _of_one_task(path: Path) -> list[RunStatus]:
         for run in listed_runs(out_dir, planned_tasks(out_dir))
         if run.folder.parts[-3] == name
     ]
-
-
-def _runs_and_plans(folder: Path, levels: int) -> Iterator[Path]:
-    """Runs are told by their names and not entered, as there may be millions."""
-    is_run = re.fullmatch(r"seed\d+", folder.name)
-    if is_run or folder.name == SWEEPS:
-        yield folder
-    if levels and not is_run:
-        for below in sorted(folder.glob("[!.]*/")):
-            yield from _runs_and_plans(below, levels - 1)

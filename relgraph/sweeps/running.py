@@ -5,11 +5,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.errors import InputError, counted
+from relgraph.common.errors import InputError
+from relgraph.common.text import counted
 from relgraph.config.catalog import Entry, read_catalog, warn_of_lost_overrides
 from relgraph.config.shipped import find_catalog
 from relgraph.config.sweep_schema import LaunchConfig, SweepAxes, SweepConfig
-from relgraph.config.sweeps import Task, load_sweep
+from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
@@ -23,7 +24,7 @@ from relgraph.sweeps.run_status import listed_runs
 from relgraph.sweeps.slots import local_slots
 from relgraph.sweeps.slurm import SlurmCluster
 from relgraph.sweeps.summary import describe_status, summarize
-from relgraph.sweeps.work import Work
+from relgraph.sweeps.work import SweepRun
 
 
 def sweep(
@@ -61,7 +62,7 @@ def sweep(
     return not summary["problems"]
 
 
-def _check(config: SweepConfig, tasks: list[Task], detach: bool) -> None:
+def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
     if detach and config.launch.executor != "slurm":
         raise InputError("--detach leaves jobs in Slurm's queue; add --executor slurm")
     if config.sweep.budgets and not all(task.config.train.auto_match for task in tasks):
@@ -76,7 +77,9 @@ def _check(config: SweepConfig, tasks: list[Task], detach: bool) -> None:
         raise InputError("a sweep does not take TRAIN.STOP_AFTER_*; interrupt it, or use --halving")
 
 
-def _catalogs(axes: SweepAxes, tasks: list[Task], overrides: list[Any]) -> list[list[Entry] | None]:
+def _catalogs(
+    axes: SweepAxes, tasks: list[TaskConfig], overrides: list[Any]
+) -> list[list[Entry] | None]:
     @cache
     def entries(generator: str) -> list[Entry]:
         found = read_catalog(find_catalog(axes.graphs), generator)
@@ -124,7 +127,7 @@ def _reopen_diverged(plan: Plan) -> None:
                 folder.result.replace(folder.path / "diverged.json")
 
 
-def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[Work]]:
+def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[SweepRun]]:
     """What is missing up to each halving epoch, and then up to the end."""
     active = [task.models for task in plan.tasks]
     tried = set()
@@ -146,7 +149,7 @@ def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[Work]]:
             active = [prune(task, models, epoch, axes.halving_keep) for task, models in pairs]
 
 
-def _missing(task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[Work]:
+def _missing(task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[SweepRun]:
     """Seed by seed, so that an unfinished sweep has seen every graph.
 
     The last seed's longest runs go first, so that the workers end together.
@@ -157,6 +160,6 @@ def _missing(task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator
         if seed == task.seeds[-1] != task.seeds[0]:
             models = sorted(models, key=lambda model: -seconds[model.path])
         for model in models:
-            work = Work(model.fit, seed, model.folder(seed), epoch, share * seconds[model.path])
+            work = SweepRun(model.fit, seed, model.folder(seed), epoch, share * seconds[model.path])
             if not work.is_done():
                 yield work

@@ -12,7 +12,7 @@ from relgraph.config.sweep_schema import LaunchConfig
 MAX_GPU_THREADS = 8
 
 
-class Slot(NamedTuple):
+class Allocation(NamedTuple):
     """What one worker may use."""
 
     threads: int
@@ -22,7 +22,7 @@ class Slot(NamedTuple):
     streams: int = 1
 
 
-def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
+def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Allocation]:
     """The threads never depend on how much is left to do, as they decide a result's last bits."""
     if len(devices := sorted({config.device.lower() for config in configs})) > 1:
         raise InputError(f"the configs use {' and '.join(devices)}; set one DEVICE for all")
@@ -32,7 +32,7 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
         raise InputError("LAUNCH.STREAMS needs NUM_GPUS 1, and CUDA or a CPU; set it to 1")
     if gpus is None:
         threads = launch.threads or 1
-        return [Slot(threads, None, launch.streams)] * (
+        return [Allocation(threads, None, launch.streams)] * (
             launch.workers or max(1, usable_cores() // (threads * ranks))
         )
     groups = [",".join(gpus[at : at + ranks]) for at in range(0, len(gpus) - ranks + 1, ranks)]
@@ -40,7 +40,7 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Slot]:
     threads = launch.threads or max(
         1, min(MAX_GPU_THREADS, usable_cores() // (len(shares) * ranks))
     )
-    return [Slot(threads, share or None, launch.streams) for share in shares]
+    return [Allocation(threads, share or None, launch.streams) for share in shares]
 
 
 def _gpus(config: Config) -> list[str] | None:

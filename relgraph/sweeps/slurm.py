@@ -15,7 +15,7 @@ from relgraph.config.sweep_schema import LaunchConfig
 from relgraph.runs.records import read_record, write_record
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.slots import MAX_GPU_THREADS
-from relgraph.sweeps.work import Work, mark_failed
+from relgraph.sweeps.work import SweepRun, mark_failed
 from relgraph.training.signals import StopSignals
 
 COMMAND_TIMEOUT_SECONDS = 60
@@ -53,11 +53,11 @@ class SlurmCluster:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def run(self, works: Sequence[Work], display: Display) -> None:
+    def run(self, works: Sequence[SweepRun], display: Display) -> None:
         """Runs that an earlier command submitted are waited for, not submitted again."""
         with StopSignals() as signals:
             queued = self._queued_runs()
-            jobs: dict[str, list[Work]] = defaultdict(list)
+            jobs: dict[str, list[SweepRun]] = defaultdict(list)
             for work in works:
                 jobs[queued.get(_key(work), "")].append(work)
             if new := jobs.pop("", []):
@@ -83,12 +83,12 @@ class SlurmCluster:
             _ask("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split()
         )
 
-    def _submit(self, works: list[Work]) -> Iterator[tuple[str, list[Work]]]:
+    def _submit(self, works: list[SweepRun]) -> Iterator[tuple[str, list[SweepRun]]]:
         import submitit
 
         from relgraph.sweeps.slurm_task import SlurmTask
 
-        by_shape: dict[tuple[int, str], list[Work]] = defaultdict(list)
+        by_shape: dict[tuple[int, str], list[SweepRun]] = defaultdict(list)
         for work in works:
             by_shape[max(1, work.fit.given.num_gpus), work.fit.given.device.lower()].append(work)
         for (ranks, device), alike in by_shape.items():
@@ -140,7 +140,9 @@ class SlurmCluster:
         }
         return {name: value for name, value in resources.items() if value is not None}
 
-    def _wait(self, jobs: dict[str, list[Work]], display: Display, signals: StopSignals) -> None:
+    def _wait(
+        self, jobs: dict[str, list[SweepRun]], display: Display, signals: StopSignals
+    ) -> None:
         left, pause = dict(jobs), FIRST_POLL_SECONDS
         while left:
             wake = time.monotonic() + pause
@@ -160,7 +162,7 @@ class SlurmCluster:
                 if job not in alive and not left[job]:
                     del left[job]
 
-    def _has_ended(self, work: Work, job: str, alive: set[str], display: Display) -> bool:
+    def _has_ended(self, work: SweepRun, job: str, alive: set[str], display: Display) -> bool:
         if not work.is_done():
             if job in alive or work.folder.is_locked():
                 return False
@@ -170,13 +172,13 @@ class SlurmCluster:
         return True
 
 
-def _key(work: Work) -> str:
+def _key(work: SweepRun) -> str:
     return "/".join(work.folder.path.parts[-3:])
 
 
-def packed(works: Sequence[Work], size: int) -> Iterator[list[Work]]:
+def packed(works: Sequence[SweepRun], size: int) -> Iterator[list[SweepRun]]:
     """Packs of so many runs; with 0, of as many as are estimated to fill a quarter of an hour."""
-    pack: list[Work] = []
+    pack: list[SweepRun] = []
     for work in works:
         pack.append(work)
         is_long = sum(work.seconds for work in pack) >= PACKED_SECONDS

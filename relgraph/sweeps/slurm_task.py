@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import submitit
 
 from relgraph.common.errors import DeviceFailed, RankFailed
-from relgraph.sweeps.work import Work
+from relgraph.sweeps.work import SweepRun
 from relgraph.training.signals import StopSignals
 
 
@@ -18,7 +18,7 @@ class SlurmTask:
     So the signal is held back until every rank has saved, and only then handed to submitit.
     """
 
-    works: list[Work]
+    works: list[SweepRun]
     threads: int
 
     def __call__(self) -> None:

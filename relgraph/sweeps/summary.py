@@ -2,23 +2,24 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.errors import counted
-from relgraph.fitting.describe import aligned
+from relgraph.common.text import aligned, counted
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.states import latest_progress
+from relgraph.runs.scores import SCORING
+from relgraph.runs.states import State, latest_progress
 from relgraph.sweeps.run_status import RunStatus
 
-STATES = ("done", "running", "pending", "pruned", "failed", "diverged")
+STATES = tuple(dict.fromkeys(state.in_status for state in State))
+LEAD, ON_VALIDATION = SCORING.lead, SCORING.lead.on(validation=True)
 MAX_LEADERS, MAX_LISTED = 5, 20
 
 
 def summarize(runs: list[RunStatus]) -> dict[str, Any]:
     distinct = {run.folder: run for run in runs}.values()  # Tasks may share a model.
-    counts = Counter(run.state for run in distinct)
+    counts = Counter(run.state.in_status for run in distinct)
     tasks: dict[str, dict[Path, list[RunStatus]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         tasks[run.task][run.folder.parent].append(run)
@@ -28,16 +29,16 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
         "under_way": [
             {"folder": str(run.folder), "progress": latest_progress(RunFolder(run.folder)).line}
             for run in distinct
-            if run.state == "running"
+            if run.state is State.RUNNING
         ],
         "paused": [
             {"folder": str(run.folder), "progress": progress.line}
             for run in distinct
-            if run.state == "pending"
+            if run.state is State.PAUSED
             and (progress := latest_progress(RunFolder(run.folder))).epochs
         ],
         "problems": [
-            {"folder": str(run.folder), "state": run.state, "error": run.error}
+            {"folder": str(run.folder), "state": run.state.in_status, "error": run.error}
             for run in distinct
             if run.error
         ],
@@ -56,10 +57,10 @@ def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
     """
 
     def standing(runs: list[RunStatus]) -> tuple[bool, float]:
-        errors = _values(runs, "val_top1_err") or _values(runs, "top1_err")
-        return any(run.state == "diverged" for run in runs), statistics.fmean(errors)
+        scores = _values(runs, "val_score") or _values(runs, "score")
+        return any(run.state is State.DIVERGED for run in runs), LEAD.rank(statistics.fmean(scores))
 
-    ranked = sorted((runs for runs in models if _values(runs, "top1_err")), key=standing)
+    ranked = sorted((runs for runs in models if _values(runs, "score")), key=standing)
     return [
         {"rank": rank, **_figures(runs)}
         for rank, runs in enumerate(ranked, start=1)
@@ -68,15 +69,15 @@ def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
 
 
 def _figures(runs: list[RunStatus]) -> dict[str, Any]:
-    errors, on_validation = _values(runs, "top1_err"), _values(runs, "val_top1_err")
+    scores, on_validation = _values(runs, "score"), _values(runs, "val_score")
     return {
         "graph": runs[0].graph,
         "role": runs[0].role,
-        "top1_err": statistics.fmean(errors),
-        "deviation": statistics.stdev(errors) if len(errors) > 1 else None,
-        "val_top1_err": statistics.fmean(on_validation) if on_validation else None,
-        "seeds": len(errors),
-        "diverged": sum(run.state == "diverged" for run in runs),
+        LEAD.name: statistics.fmean(scores),
+        "deviation": statistics.stdev(scores) if len(scores) > 1 else None,
+        ON_VALIDATION: statistics.fmean(on_validation) if on_validation else None,
+        "seeds": len(scores),
+        "diverged": sum(run.state is State.DIVERGED for run in runs),
     }
 
 
@@ -86,18 +87,18 @@ def _values(runs: list[RunStatus], name: str) -> list[float]:
 
 def _table(leaders: list[dict[str, Any]]) -> str:
     """Without the columns that no leader has."""
-    columns = {
-        "rank": ("", "{}"),
-        "graph": ("graph", "{}"),
-        "val_top1_err": ("validation", "{:.2f}%"),
-        "top1_err": ("top-1 error", "{:.2f}%"),
-        "deviation": ("deviation", "{:.2f}"),
-        "seeds": ("seeds", "{}"),
-        "diverged": ("diverged", "{}"),
+    columns: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "rank": ("", str),
+        "graph": ("graph", str),
+        ON_VALIDATION: ("validation", LEAD.show),
+        LEAD.name: (LEAD.label, LEAD.show),
+        "deviation": ("deviation", "{:.2f}".format),
+        "seeds": ("seeds", str),
+        "diverged": ("diverged", str),
     }
     rows = [leader | {"diverged": leader["diverged"] or None} for leader in leaders]
     shown = [name for name in columns if any(row[name] is not None for row in rows)]
-    cells = [["" if r[n] is None else columns[n][1].format(r[n]) for n in shown] for r in rows]
+    cells = [["" if r[n] is None else columns[n][1](r[n]) for n in shown] for r in rows]
     return aligned([[columns[name][0] for name in shown], *cells], left=2)
 
 

@@ -15,7 +15,7 @@ class Outcome(enum.Enum):
     CROWDED = "it ran out of memory beside other runs"
 
 
-class Work(NamedTuple):
+class SweepRun(NamedTuple):
     fit: Fit
     seed: int
     folder: RunFolder

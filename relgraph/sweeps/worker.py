@@ -13,10 +13,10 @@ from relgraph.common.plugins import import_plugins
 from relgraph.config.tree import updated
 from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunBusy
-from relgraph.sweeps.work import Outcome, Work, mark_failed
+from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 from relgraph.trainer import train_fit, train_in_turns
 from relgraph.training.job import DataCache
-from relgraph.training.runtime import borrowed_device, pick_device, torch_settings
+from relgraph.training.runtime import device_setup, pick_device, torch_settings
 from relgraph.training.signals import StopSignals
 from relgraph.training.sinks import Callback
 from relgraph.training.streams import Stream, Turns
@@ -34,7 +34,7 @@ class Worker:
         self.cache, self.stream_count = DataCache(), streams
         self._streams: list[Stream] = []
 
-    def do(self, work: Work) -> Outcome:
+    def do(self, work: SweepRun) -> Outcome:
         try:
             train_fit(_as_one_run(work), _pause_of(work), self.cache)
         except Exception as error:
@@ -42,15 +42,18 @@ class Worker:
         return Outcome.ENDED
 
     def interleave(
-        self, first: Work, take: Callable[[], Work | None], report: Callable[[Work, Outcome], None]
+        self,
+        first: SweepRun,
+        take: Callable[[], SweepRun | None],
+        report: Callable[[SweepRun, Outcome], None],
     ) -> None:
         """Train a run on each stream, in turns, until none is left and `take` has no other."""
         device = pick_device(_as_one_run(first).given.device)
         self._streams = self._streams or [Stream(device) for _ in range(self.stream_count)]
-        under_way: dict[Stream, tuple[Work, Turns[object]]] = {}
-        with StopSignals() as signals, borrowed_device(device):
+        under_way: dict[Stream, tuple[SweepRun, Turns[object]]] = {}
+        with StopSignals() as signals, device_setup(device):
 
-            def begin(work: Work) -> None:
+            def begin(work: SweepRun) -> None:
                 stream = next(stream for stream in self._streams if stream not in under_way)
                 given = _as_one_run(work), _pause_of(work), self.cache
                 under_way[stream] = work, train_in_turns(*given, lambda: bool(signals.received))
@@ -67,7 +70,7 @@ class Worker:
                     begin(another)
 
 
-def _take_turn(work: Work, turns: Turns[object], stream: Stream) -> Outcome | None:
+def _take_turn(work: SweepRun, turns: Turns[object], stream: Stream) -> Outcome | None:
     try:
         with stream.current(), torch_settings(work.fit.given):
             return next(turns, Outcome.ENDED)
@@ -75,7 +78,7 @@ def _take_turn(work: Work, turns: Turns[object], stream: Stream) -> Outcome | No
         return _outcome_of(error, work, work.alone)
 
 
-def _outcome_of(error: Exception, work: Work, is_alone: bool) -> Outcome:
+def _outcome_of(error: Exception, work: SweepRun, is_alone: bool) -> Outcome:
     """In company, a run is not blamed for its device."""
     if isinstance(error, RunBusy):
         return Outcome.BUSY
@@ -90,11 +93,11 @@ def _outcome_of(error: Exception, work: Work, is_alone: bool) -> Outcome:
     return Outcome.ENDED
 
 
-def _pause_of(work: Work) -> Callback:
+def _pause_of(work: SweepRun) -> Callback:
     return lambda record: record["epoch"] >= (work.until_epoch or math.inf)
 
 
-def _as_one_run(work: Work) -> Fit:
+def _as_one_run(work: SweepRun) -> Fit:
     config = work.fit.given
     values = {
         "RGRAPH.SEED_TRAIN_START": work.seed,

@@ -1,31 +1,41 @@
 """Tells a person how a run is going: a bar on a terminal, plain lines anywhere else."""
 
+import math
 import statistics
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.records import write_record
+from relgraph.runs.scores import LOSS, SCORING
+from relgraph.runs.states import RecordedProgress
 from relgraph.training.loop import Progress, Record, Sink
 
 MAX_SILENT_SECONDS = 30
+RECORD_SECONDS = 2
+"""The least time between two records of progress, as each waits for the disk."""
 
 
 class Console(Sink):
-    """Writes each line to the run's log, and unless `quiet` to standard output."""
+    """Writes each line to the run's log, and unless `quiet` to standard output.
+
+    For programs, the latest line of progress goes into a record.
+    """
 
     def __init__(
-        self, log: Path, name: str, epochs: int, steps_per_epoch: int, quiet: bool
+        self, folder: RunFolder, name: str, epochs: int, steps_per_epoch: int, quiet: bool
     ) -> None:
-        self.log, self.name, self.quiet = log, name, quiet
+        self.folder, self.name, self.quiet = folder, name, quiet
         self.epochs, self.steps_per_epoch = epochs, steps_per_epoch
         self.bar: tqdm[Any] | None = None
-        self.last_spoken = time.monotonic()
+        self.last_spoken, self.last_recorded = time.monotonic(), -math.inf
+        self.unrecorded: RecordedProgress | None = None
 
     def say(self, text: str, *, aloud: bool = True) -> None:
-        with self.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        with self.folder.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text + "\n")
         if aloud and not self.quiet:
             tqdm.write(text)
@@ -52,15 +62,28 @@ class Console(Sink):
         if time.monotonic() - self.last_spoken > MAX_SILENT_SECONDS:
             step = f"step {len(progress.losses)}/{self.steps_per_epoch}"
             line = f"{self._epoch(progress.epochs_done + 1)}  {step}  {loss}"
-            self.say(line, aloud=self.bar is None)
+            self._report(progress, line, aloud=self.bar is None)
 
     def on_epoch(self, progress: Progress) -> None:
         record = progress.history[-1]
-        self.say("  ".join([self._epoch(record["epoch"]), *_figures(record)]))
+        self._report(progress, "  ".join([self._epoch(record["epoch"]), *_figures(record)]))
 
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
+        self._record()
+
+    def _report(self, progress: Progress, line: str, *, aloud: bool = True) -> None:
+        self.say(line, aloud=aloud)
+        epochs = progress.steps_done(self.steps_per_epoch) / self.steps_per_epoch
+        self.unrecorded = RecordedProgress(epochs, line)
+        if time.monotonic() - self.last_recorded > RECORD_SECONDS:
+            self._record()
+
+    def _record(self) -> None:
+        if latest := self.unrecorded:
+            self.unrecorded, self.last_recorded = None, time.monotonic()
+            write_record(self.folder.progress, latest._asdict())
 
     def _epoch(self, epoch: int) -> str:
         return f"epoch {epoch:>{len(str(self.epochs))}}/{self.epochs}"
@@ -68,11 +91,13 @@ class Console(Sink):
 
 def _figures(record: Record) -> list[str]:
     figures = []
-    if "top1_err" in record:
-        figures.append("top-1 error {top1_err:5.2f}%  top-5 {top5_err:5.2f}%".format(**record))
-    for prefix in ("ema", "val"):
-        if f"{prefix}_top1_err" in record:
-            figures.append(f"{prefix} {record[f'{prefix}_top1_err']:5.2f}%")
+    if LOSS in record:
+        lead, *others = SCORING.scores
+        figures.append(f"{lead.label} {lead.show(record[lead.name], 5)}")
+        figures += [f"{s.label.split()[0]} {s.show(record[s.name], 5)}" for s in others]
+        for prefix in ("ema", "val"):
+            if (value := record.get(f"{prefix}_{lead.name}")) is not None:
+                figures.append(f"{prefix} {lead.show(value, 5)}")
     if record["epoch"]:
         figures.append(
             "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)

@@ -4,32 +4,46 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
 from relgraph.common.device_errors import memory_used_by
+from relgraph.config.tree import data_settings
+from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.describe import describe_fit, describe_results
+from relgraph.fitting.describe import describe_fit
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import Data, Loader
 from relgraph.loaders.reading import read_dataset
-from relgraph.methods.distillation.digest import teacher_digest
-from relgraph.methods.distillation.teacher import open_teacher
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
+from relgraph.runs.outcomes import describe_results
 from relgraph.runs.records import Result
 from relgraph.training.distributed.world import World
 from relgraph.training.initial_weights import InitialWeights, read_initial_weights
+from relgraph.training.problems import PROBLEM
+from relgraph.training.problems.problem import Objective
 from relgraph.training.run import Run
-from relgraph.training.runtime import borrowed_torch
+from relgraph.training.runtime import training_setup
 from relgraph.training.signals import StopSignals
 from relgraph.training.sinks import Callback
 from relgraph.training.streams import Turns, run_to_end
 
 T = TypeVar("T")
+
+
+class OwnLoss(NamedTuple):
+    """A method's objective, in place of the problem's."""
+
+    digest: str
+    """Stands for what it learns from, in the run's identity."""
+    objective: Callable[[Data], Objective]
+
+
+Method = Callable[[Fit, Dataset], OwnLoss | None]
 
 
 def initial_weights_of(fit: Fit) -> InitialWeights | None:
@@ -46,15 +60,7 @@ class DataCache:
         self._latest: dict[str, tuple[object, Any]] = {}
 
     def get(self, kind: str, fit: Fit, load: Callable[[], T]) -> T:
-        config, train = fit.given, fit.given.train
-        batches = (
-            train.batch_size,
-            train.portion,
-            train.validate,
-            train.mixup_alpha,
-            train.cutmix_alpha,
-        )
-        key = (fit.data, config.data, config.data_loader, config.test, config.device, batches)
+        key = fit.data, data_settings(fit.given)
         if kind not in self._latest or self._latest[kind][0] != key:
             self._latest.pop(kind, None)  # Free it before the next is loaded.
             self._latest[kind] = key, load()
@@ -64,7 +70,9 @@ class DataCache:
 class Job:
     """What the seeds share. Making it checks all input, before anything is written."""
 
-    def __init__(self, fit: Fit, world: World, device: torch.device, cache: DataCache) -> None:
+    def __init__(
+        self, fit: Fit, world: World, device: torch.device, cache: DataCache, method: Method
+    ) -> None:
         self.fit, self.world, self.device, self.cache = fit, world, device, cache
         self.config = config = fit.config
         self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
@@ -73,20 +81,18 @@ class Job:
         self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
         self.weights = world.on_main(lambda: initial_weights_of(fit))
         seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
-        digests = (
-            self.dataset.digest,
-            self.weights.digest if self.weights else "",
-            teacher_digest(config),
-        )
-        self.teacher = open_teacher(fit, self.dataset)
-        self.runs = [RunSpec(fit, seed, *digests) for seed in seeds]
+        self.own_loss = method(fit, self.dataset)
+        digests = [part.digest if part else "" for part in (self.weights, self.own_loss)]
+        self.runs = [RunSpec(fit, seed, self.dataset.digest, *digests) for seed in seeds]
         for run in self.runs:
             world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
 
     def _data(self, run: RunSpec) -> Data:
-        loader = Loader(self.config, self.fit.data, self.device, self.world.share)
+        loader = Loader(self.config, self.fit.data, self.device, self.world.shard)
         with memory_used_by(run.path):
-            return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
+            return self.cache.get(
+                "batches", self.fit, lambda: PROBLEM.batches(loader, self.dataset)
+            )
 
     def train(self, callback: Callback | None) -> list[Result]:
         self._say(describe_fit(self.fit))
@@ -114,7 +120,7 @@ class Job:
 
     def _train(self, run: RunSpec, callback: Callback | None) -> Result:
         self._data(run)  # While a signal still ends the job at once.
-        with StopSignals() as signals, borrowed_torch(self.device, self.config):
+        with StopSignals() as signals, training_setup(self.device, self.config):
             result = run_to_end(self.turns(run, callback, lambda: bool(signals.received)))
             # A signal to any one rank ends the job on all.
             numbers = self.world.gather(torch.tensor([signals.received or 0]))
@@ -131,7 +137,8 @@ class Job:
             # Another process may have finished it while this one loaded the data.
             if result := self._finished(run):
                 return result
-            training = Run(run, self.dataset, data, self.weights, self.teacher, self.world).train(
+            objective = self.own_loss.objective(data) if self.own_loss else None
+            training = Run(run, self.dataset, data, self.weights, objective, self.world).train(
                 callback, lambda: must_stop() or time.monotonic() > self.deadline
             )
             return (yield from training)

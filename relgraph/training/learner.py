@@ -17,8 +17,9 @@ from relgraph.nn.memory_format import allows_channels_last
 from relgraph.training.cuda_graphs import CudaGraphs, Scalar
 from relgraph.training.distributed.world import ALONE, World
 from relgraph.training.ema import MovingAverage
-from relgraph.training.objectives import CrossEntropy, Forward, Objective
 from relgraph.training.optimizers import make_optimizer, restore_optimizer
+from relgraph.training.problems import PROBLEM
+from relgraph.training.problems.problem import Forward, Objective
 from relgraph.training.runtime import reduced_precision, seed_torch
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class Learner:
     ) -> None:
         """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
         self.model, self.optim, self.train = model, optim, train
-        self.objective = objective or CrossEntropy(train.label_smoothing)
+        self.objective = objective or PROBLEM.objective(train)
         self.device = next(model.parameters()).device
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
         if self.channels_last:
@@ -43,7 +44,7 @@ class Learner:
         can_replay = _can_replay(self.device, optim, world, is_asked=train.cuda_graphs)
         self.graphs = CudaGraphs() if train.cuda_graphs and can_replay else None
         # With graphs or without, so that both give the same bits.
-        self._rate, weight = (Scalar(self.device if can_replay else None) for _ in range(2))
+        self._lr, weight = (Scalar(self.device if can_replay else None) for _ in range(2))
         self.ema = MovingAverage(model, optim.ema_decay, weight) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
@@ -58,13 +59,13 @@ class Learner:
         wrapped = model if self._ddp is None else self._ddp
         self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped
 
-    def step(self, batch: Batch | RawBatch, rate: float, seed: int) -> Tensor:
+    def step(self, batch: Batch | RawBatch, lr: float, seed: int) -> Tensor:
         """Learn from one batch. The loss stays on the device, so the host need not wait."""
         raw = batch if isinstance(batch, RawBatch) else RawBatch(batch._asdict(), Batch)
         if not self._is_settled:
             self._settle_buckets(raw.prepared())
         seed_torch(seed, self.device)
-        self._rate.set(rate)
+        self._lr.set(lr)
         if self.ema:
             self.ema.count_update()
         update = partial(self._update, raw.prepare)
@@ -79,7 +80,7 @@ class Learner:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.optim.clip_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self._rate.value
+            group["lr"] = self._lr.value
             if self.graphs:  # AdamW wants this in a capture, and warns of it outside one.
                 group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.scaler.step(self.optimizer)
@@ -90,7 +91,7 @@ class Learner:
 
     def loss(self, batch: Batch) -> Tensor:
         if self.channels_last:
-            batch = batch._replace(images=batch.images.to(memory_format=torch.channels_last))
+            batch = batch._replace(inputs=batch.inputs.to(memory_format=torch.channels_last))
         with torch.autocast(self.device.type, self.precision) if self.precision else nullcontext():
             return self.objective(self._forward, batch)
 
@@ -98,7 +99,7 @@ class Learner:
         self.optimizer.zero_grad()
         count = self.train.accumulate
         losses: list[Tensor] = []
-        for piece in map(Batch, batch.images.chunk(count), batch.labels.chunk(count)):
+        for piece in map(Batch, batch.inputs.chunk(count), batch.targets.chunk(count)):
             is_last = len(losses) + 1 == count
             with nullcontext() if self._ddp is None or is_last else self._ddp.no_sync():
                 loss = self.loss(piece) / count if count > 1 else self.loss(piece)

@@ -13,6 +13,7 @@ from torch import Tensor
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.schema import OptimConfig
 from relgraph.loaders.batches import TrainBatches
+from relgraph.runs.scores import LOSS
 from relgraph.training.distributed.world import World
 from relgraph.training.learner import Learner
 from relgraph.training.schedule import learning_rate
@@ -126,9 +127,9 @@ class Loop:
         unread: list[Tensor] = []
         batches = self.batches.raw_epoch(self.seed, epoch, first_step)
         for step, batch in enumerate(batches, first_step):
-            rate = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
+            lr = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
             seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
-            unread.append(self.learner.step(batch, rate, seed))
+            unread.append(self.learner.step(batch, lr, seed))
             pause = self._must_pause()
             if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
                 yield
@@ -179,5 +180,5 @@ class Loop:
 
 def evaluations(history: Sequence[Record]) -> list[Record]:
     """The records that hold scores, as `metrics.jsonl` has them."""
-    scored = (record for record in history if "top1_err" in record)
+    scored = (record for record in history if LOSS in record)
     return [{name: v for name, v in record.items() if name != "time"} for record in scored]

@@ -38,7 +38,7 @@ def update_norm_statistics(
             undo.callback(norm.eval)
             norm.train().track_running_stats = False
         for batch in batches:
-            model(batch.images)
+            model(batch.inputs)
 
     for observed, seen in moments.items():
         variances, means = world.gather(torch.stack(seen).cpu()).unbind(dim=1)

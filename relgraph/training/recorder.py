@@ -12,8 +12,8 @@ from relgraph.fitting.describe import describe_fit, graph_measures
 from relgraph.fitting.fitted import Fit, fit_record
 from relgraph.loaders.loader import Data
 from relgraph.models.cost import layers_of
-from relgraph.nn.backends import Work, shortfall
-from relgraph.nn.backends.cpu import instruction_set
+from relgraph.nn.backends import BACKENDS, shortfall
+from relgraph.nn.backends.base import Workload
 from relgraph.nn.backends.tf32 import tf32_operators
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.folder import RunFolder
@@ -43,13 +43,9 @@ class Recorder:
         self.config = config = spec.fit.config
         self.folder = RunFolder(spec.path)
         self.checkpoints = Checkpoints(self.folder, spec.identity)
-        self.best = BestWeights(
-            self.checkpoints, learner, "val_top1_err" if data.validation else "top1_err"
-        )
+        self.best = BestWeights(self.checkpoints, learner, data.validation is not None)
         name, quiet = f"seed {spec.seed}", config.log_dest == "file"
-        self.console = Console(
-            self.folder.log, name, config.optim.max_epoch, len(data.train), quiet
-        )
+        self.console = Console(self.folder, name, config.optim.max_epoch, len(data.train), quiet)
         self.hardware = hardware(learner.device, ranks) | _numerics(learner)
         self.backends = _backends(learner, spec.fit, ranks)
         self.notes: list[str] = []
@@ -190,6 +186,7 @@ def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
     modules = dict(learner.model.named_modules())
     for layer in layers_of(fit.model):
         if isinstance(module := modules.get(layer.name), WiredLayer):
-            backend = module.backend_for(Work(batch, layer.positions, device, dtype))
-            chosen[layer.name] = f"kernel ({instruction_set()})" if backend == "kernel" else backend
+            backend = module.backend_for(Workload(batch, layer.positions, device, dtype))
+            variant = BACKENDS[backend].variant()
+            chosen[layer.name] = f"{backend} ({variant})" if variant else backend
     return chosen

@@ -8,18 +8,17 @@ from torch import nn
 
 from relgraph.datasets.dataset import Dataset
 from relgraph.loaders.loader import Data
-from relgraph.methods.distillation.teacher import Teacher
 from relgraph.nn.build import build_model
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
-from relgraph.runs.stored import StoredRun
+from relgraph.runs.scores import LOSS, SCORING
 from relgraph.training.distributed.world import World
 from relgraph.training.evaluation import evaluate
 from relgraph.training.initial_weights import InitialWeights
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
-from relgraph.training.objectives import Distillation
 from relgraph.training.precise_bn import update_norm_statistics
+from relgraph.training.problems.problem import Objective
 from relgraph.training.recorder import Recorder
 from relgraph.training.sinks import Callback, CallbackSink
 from relgraph.training.streams import Turns
@@ -34,7 +33,7 @@ class Run:
         dataset: Dataset,
         data: Data,
         weights: InitialWeights | None,
-        teacher: StoredRun | None,
+        objective: Objective | None,
         world: World,
     ) -> None:
         self.spec, self.data, self.world = spec, data, world
@@ -42,14 +41,7 @@ class Run:
         model = build_model(spec.fit, spec.seed)
         if weights:
             model.load_state_dict(weights.state, strict=False)
-        device, objective = data.train.device, None
-        if teacher:
-            softness = (
-                config.distill.temperature,
-                config.distill.weight,
-                config.train.label_smoothing,
-            )
-            objective = Distillation(Teacher(teacher, data.normalization).to(device), *softness)
+        device = data.train.device
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
 
@@ -109,7 +101,7 @@ class Run:
                 "status": "diverged",
                 "diverged_step": diverged.step,
                 "epoch": loop.progress.epochs_done,
-                **dict.fromkeys(("top1_err", "top5_err", "test_loss")),
+                **dict.fromkeys([*(score.name for score in SCORING.scores), LOSS]),
             }
         return {"status": status, **evaluations(loop.progress.history)[-1]}
 
@@ -128,17 +120,11 @@ class Run:
         else:
             self.world.copy_main_statistics(model)
         test = evaluate(model, self.data.test, self.world, self.learner.graphs)
-        record = {
-            f"{prefix}top1_err": test.top1_err,
-            f"{prefix}top5_err": test.top5_err,
-            f"{prefix}test_loss": test.test_loss,
-            "test_images": test.images,
-        }
+        count = test.pop(SCORING.examples)
+        record = {prefix + name: value for name, value in test.items()}
+        record[f"test_{SCORING.examples}"] = count
         if self.data.validation:
-            validation = evaluate(model, self.data.validation, self.world, self.learner.graphs)
-            record |= {
-                f"{prefix}val_top1_err": validation.top1_err,
-                f"{prefix}val_top5_err": validation.top5_err,
-                f"{prefix}val_loss": validation.test_loss,
-            }
+            scores = evaluate(model, self.data.validation, self.world, self.learner.graphs)
+            record |= {prefix + s.on(validation=True): scores[s.name] for s in SCORING.scores}
+            record[f"{prefix}val_loss"] = scores[LOSS]
         return record

@@ -66,14 +66,14 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def borrowed_torch(device: torch.device, config: Config) -> Iterator[None]:
+def training_setup(device: torch.device, config: Config) -> Iterator[None]:
     """Set torch up for training, then give its generators and settings back as they were."""
-    with borrowed_device(device), torch_settings(config):
+    with device_setup(device), torch_settings(config):
         yield
 
 
 @contextmanager
-def borrowed_device(device: torch.device) -> Iterator[None]:
+def device_setup(device: torch.device) -> Iterator[None]:
     """The part that all runs in a process can share."""
     is_gpu = device.type in ("cuda", "mps")
     with ExitStack() as undo:

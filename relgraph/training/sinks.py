@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from relgraph.common.files import write_text
+from relgraph.runs.scores import LOSS, SCORING
 from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Record, Sink, evaluations
@@ -39,11 +40,11 @@ class TensorBoard(Sink):
     TAGS: Mapping[str, Mapping[str, str]] = {
         "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
         "eval": {
-            "test_loss": "loss",
+            LOSS: "loss",
             **{
-                f"{prefix}top{k}_err": f"{prefix}top{k}_err"
+                prefix + score.name: prefix + score.name
                 for prefix in ("", "ema_", "val_", "ema_val_")
-                for k in (1, 5)
+                for score in SCORING.scores
             },
         },
     }
@@ -80,10 +81,11 @@ class TensorBoard(Sink):
 
 
 class BestWeights(Sink):
-    """Saves the weights of the evaluation with the lowest `measure`."""
+    """Saves the weights of the evaluation with the best leading score."""
 
-    def __init__(self, checkpoints: Checkpoints, learner: Learner, measure: str) -> None:
-        self.checkpoints, self.learner, self.measure = checkpoints, learner, measure
+    def __init__(self, checkpoints: Checkpoints, learner: Learner, validates: bool) -> None:
+        self.checkpoints, self.learner = checkpoints, learner
+        self.measure = SCORING.lead.on(validation=validates)
         self.record: Record | None = None
 
     def on_start(self, progress: Progress) -> None:
@@ -96,7 +98,8 @@ class BestWeights(Sink):
 
     def on_epoch(self, progress: Progress) -> None:
         for record in evaluations(progress.history[-1:]):
-            if self.record is None or record[self.measure] < self.record[self.measure]:
+            both = self.record or record, record
+            if min(both, key=lambda each: SCORING.lead.rank(each[self.measure])) is record:
                 self.record = record
                 self.checkpoints.save_best({**self.learner.weights(), "record": record})
 

@@ -11,7 +11,7 @@ from relgraph.training.loop import Loop, Periods, Progress, Sink
 LOG_STEPS = 10
 
 
-def brief_loop(
+def unsaved_loop(
     learner: Learner,
     batches: TrainBatches,
     seed: int,

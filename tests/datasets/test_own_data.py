@@ -78,7 +78,7 @@ def test_imagenet_is_normalised_by_its_published_statistics():
     config = config_for("imagenet", MODEL__NUM_CLASSES=3, TRAIN__BATCH_SIZE=2)
     (batch,) = Loader(config, data_spec(config), torch.device("cpu")).data(read(config)).test
     expected = (np.divide(COLOURS["blue"], 255) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    np.testing.assert_allclose(batch.images[0, :, 0, 0], expected, rtol=1e-5)
+    np.testing.assert_allclose(batch.inputs[0, :, 0, 0], expected, rtol=1e-5)
     with pytest.raises(InputError, match=r"NUM_CLASSES is 1000, but photos.* has 3 classes"):
         read(config_for("imagenet"))
 

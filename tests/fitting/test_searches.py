@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relgraph.fitting.searches.goal import Problem
+from relgraph.fitting.searches.goal import Goal
 from relgraph.fitting.searches.nearby import best_nearby
 from relgraph.fitting.searches.stepwise import Stalled, stepwise
 
@@ -18,20 +18,20 @@ def chained(widths):
 
 @pytest.mark.parametrize(("upper", "width"), [(True, 32), (False, 31)])
 def test_stepwise_ends_on_the_wanted_side(upper, width):
-    problem = Problem(lambda widths: (widths[0] ** 2,), (1000,), upper)
-    assert stepwise(problem, (8,), rounds=15) == (width,)
+    goal = Goal(lambda widths: (widths[0] ** 2,), (1000,), upper)
+    assert stepwise(goal, (8,), rounds=15) == (width,)
 
 
 def test_stepwise_trims_later_stages_by_at_most_their_ratio():
     # (11, 33) costs 143; the second width may fall round(33 / 11) = 3 times, to a cost of 140.
-    problem = Problem(lambda widths: (10 * widths[0] + widths[1],), (131,))
-    assert stepwise(problem, (10, 30), rounds=0) == (11, 30)
+    goal = Goal(lambda widths: (10 * widths[0] + widths[1],), (131,))
+    assert stepwise(goal, (10, 30), rounds=0) == (11, 30)
 
 
 @pytest.mark.parametrize("price", [lambda widths: (500,), lambda widths: (500 + widths[0],)])
-def test_stepwise_stalls_where_the_cost_cannot_come_down(price):
+def test_stepwise_stalls_where_the_cost_cannot_come_down(costs):
     with pytest.raises(Stalled):
-        stepwise(Problem(price, (100,)), (8,), rounds=15)
+        stepwise(Goal(costs, (100,)), (8,), rounds=15)
 
 
 @given(
@@ -40,13 +40,13 @@ def test_stepwise_stalls_where_the_cost_cannot_come_down(price):
     st.booleans(),
 )
 def test_the_nearby_search_equals_brute_force(centre, factor, upper):
-    problem = Problem(chained, (round(chained(centre)[0] * factor),), upper)
+    goal = Goal(chained, (round(chained(centre)[0] * factor),), upper)
     box = product(*(range(max(1, width - 3), width + 4) for width in centre))
-    misses = [problem.miss(widths) for widths in box if problem.on_wanted_side(widths)]
-    best = best_nearby(problem, centre, 3, sided=True)
-    assert (best and problem.miss(best)) == min(misses, default=None)
+    misses = [goal.miss(widths) for widths in box if goal.on_wanted_side(widths)]
+    best = best_nearby(goal, centre, 3, sided=True)
+    assert (best and goal.miss(best)) == min(misses, default=None)
 
 
 def test_the_nearby_search_trusts_only_real_prices():
-    problem = Problem(lambda widths: (widths[0] * widths[1] * widths[2],), (1100,))
-    assert problem.on_wanted_side(best_nearby(problem, (10, 10, 10), 3, sided=True))
+    goal = Goal(lambda widths: (widths[0] * widths[1] * widths[2],), (1100,))
+    assert goal.on_wanted_side(best_nearby(goal, (10, 10, 10), 3, sided=True))

@@ -10,7 +10,7 @@ from relgraph.datasets.dataset import Normalization
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
 from relgraph.loaders.pixels import Resident
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 
 CPU = torch.device("cpu")
 UNCHANGED = Normalize(Normalization((0.0,), (1.0,)))
@@ -19,7 +19,7 @@ UNCHANGED = Normalize(Normalization((0.0,), (1.0,)))
 def test_a_batch_is_augmented_as_the_paper_augments_each_image():
     rng = np.random.default_rng(0)
     pixels = rng.integers(256, size=(200, 3, 32, 32), dtype=np.uint8)
-    augmentation = Augmentation.named("flip_crop", Shape(3, 32, 32))
+    augmentation = Augmentation.named("flip_crop", ImageShape(3, 32, 32))
     draws = augmentation.draw(rng, 200)
     tensors = {name: torch.from_numpy(values) for name, values in draws.items()}
     batch = augmentation.apply(torch.from_numpy(pixels), Normalize(NORMALIZATION), **tensors)
@@ -78,8 +78,8 @@ class TestStreams:
     @staticmethod
     def seen(batches):
         batches = list(batches)
-        assert all(batch.images.flatten().tolist() == batch.labels.tolist() for batch in batches)
-        return [label for batch in batches for label in batch.labels.tolist()]
+        assert all(batch.inputs.flatten().tolist() == batch.targets.tolist() for batch in batches)
+        return [label for batch in batches for label in batch.targets.tolist()]
 
     def test_an_epoch_repeats_no_image_and_drops_the_partial_batch(self, stream):
         assert len(set(self.seen(stream.epoch(1, 0)))) == 9
@@ -98,5 +98,5 @@ class TestStreams:
     def test_evaluation_sees_each_image_once_and_never_alters_it(self, pixels):
         batches = EvalBatches(pixels, self.labels, 4, Normalize(Normalization((1.0,), (2.0,))), CPU)
         for _ in range(2):
-            images = torch.cat([batch.images for batch in batches])
+            images = torch.cat([batch.inputs for batch in batches])
             assert images.flatten().tolist() == ((self.labels - 1) / 2).tolist()

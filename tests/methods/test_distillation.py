@@ -10,9 +10,8 @@ import relgraph
 from relgraph import InputError, analysis
 from relgraph.datasets.dataset import Normalization
 from relgraph.loaders.batches import Batch
-from relgraph.methods.distillation.teacher import Teacher
+from relgraph.methods.distillation.teacher import Distillation, Teacher
 from relgraph.runs.stored import open_run
-from relgraph.training.objectives import Distillation
 from tests.helpers import assert_same_weights, tiny_config
 
 QUIET = {"TENSORBOARD": False, "LOG_DEST": "file"}

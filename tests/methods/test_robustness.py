@@ -15,10 +15,9 @@ from relgraph.fitting.specs import data_request
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import Batch, TrainBatches
 from relgraph.loaders.pixels import Resident
-from relgraph.methods.robustness.adaptation import adapted
+from relgraph.methods.robustness.adaptation import adapted, entropy
 from relgraph.methods.robustness.corruptions import Corrupted
 from relgraph.runs.stored import open_run
-from relgraph.training.objectives import entropy
 from tests.helpers import tiny_config
 
 CPU = torch.device("cpu")
@@ -107,7 +106,7 @@ def test_entropy_minimisation_moves_only_the_norms_and_lowers_the_entropy(runs):
         if not p.equal(q)
     ]
     assert moved == [name for name, _ in model.named_parameters() if ".norm." in name]
-    batch = Batch(torch.cat([batch.images for batch in images.epoch(0, 0)]), None)
+    batch = Batch(torch.cat([batch.inputs for batch in images.epoch(0, 0)]), None)
     assert entropy(tent, batch) < 0.9 * entropy(bn, batch)
 
 

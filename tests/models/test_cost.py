@@ -11,11 +11,11 @@ from torch import nn
 
 from relgraph.config.schema import NormConfig
 from relgraph.graphs.graph import Graph
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import block_count, layers_of, price
+from relgraph.models.cost import block_count, count_cost, layers_of
 from relgraph.models.families import FAMILIES
-from relgraph.models.nodes import Shape
+from relgraph.models.nodes import ImageShape
 from relgraph.models.spec import EfficientNetSpec, ModelSpec
+from relgraph.models.structures import wired_by
 from relgraph.nn.audit import measure_cost
 from relgraph.nn.build import build
 from tests.helpers import fit, graphs
@@ -112,7 +112,7 @@ def test_price_equals_fvcore_and_the_real_weights(family, stages, form, data):
     graph, width, side = data.draw(graphs(max_nodes=5)), st.integers(20, 37), st.integers(1, 35)
     spec = ModelSpec(
         family,
-        image=data.draw(st.builds(Shape, st.integers(1, 4), side, side)),
+        image=data.draw(st.builds(ImageShape, st.integers(1, 4), side, side)),
         classes=data.draw(st.integers(2, 12)),
         widths=data.draw(st.tuples(*[width] * stages)),
         stem=data.draw(width),
@@ -123,10 +123,13 @@ def test_price_equals_fvcore_and_the_real_weights(family, stages, form, data):
     chosen = data.draw(st.sampled_from([[graph], per_block, []]))
     spec = replace(spec, wired=bool(chosen))
 
-    cost = price(layers_of(spec), [Wiring(graph) for graph in chosen])
-    model, image = build(spec, chosen, NormConfig(), seed=1).eval(), torch.ones(1, *spec.image)
-    assert cost.dense_flops == fvcore_flops(model, image)
+    cost = count_cost(layers_of(spec), wired_by(chosen))
+    model, image = (
+        build(spec, wired_by(chosen), NormConfig(), seed=1).eval(),
+        torch.ones(1, *spec.image),
+    )
+    assert cost["dense_flops"] == fvcore_flops(model, image)
     assert cost == measure_cost(model, spec.image)
-    assert (cost.flops, cost.params) == live_counts(model, image)
+    assert (cost["flops"], cost["params"]) == live_counts(model, image)
     assert model(image).shape == (1, spec.classes)
     assert {layer.name for layer in layers_of(spec)} <= dict(model.named_modules()).keys()

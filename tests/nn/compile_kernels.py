@@ -45,7 +45,7 @@ class CompileOnly:
 
 def compiling_for(capability):
     triton.runtime.driver.set_active(AbsentGpu(capability))
-    backends._has_triton, compiled = lambda device: True, {}
+    backends.triton._runs_on, compiled = lambda device: True, {}
     for name in ("pack", "multiply", "correlate", "transpose"):
         setattr(triton_kernels, name, CompileOnly(getattr(triton_kernels, name), compiled))
     return compiled

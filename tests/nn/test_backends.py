@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import relgraph
 from relgraph.graphs.wiring import Wiring
-from relgraph.nn.backends import Work, choose, cpu
-from relgraph.nn.backends.max_pool import MaxPool
+from relgraph.nn.backends import choose, cpu
+from relgraph.nn.backends.base import Workload
+from relgraph.nn.backends.max_pool import FastMaxPool2d
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
@@ -111,7 +112,7 @@ def test_max_pooling_is_torchs_with_ties_and_nan(
     sizes, generator = (side, stride, min(padding, side // 2)), torch.Generator().manual_seed(0)
     values = torch.tensor([-torch.inf, 0, 0, 1, 1, 2, 3, 4, torch.nan], dtype=dtype)
     maps = values[torch.randint(9, (2, 3, height, width + 3), generator=generator)].requires_grad_()
-    ours, theirs = MaxPool(*sizes)(maps), F.max_pool2d(maps, *sizes)
+    ours, theirs = FastMaxPool2d(*sizes)(maps), F.max_pool2d(maps, *sizes)
     direction = torch.randn(theirs.shape, dtype=dtype, generator=generator)
     ours, theirs = ((y, *torch.autograd.grad(y, maps, direction)) for y in (ours, theirs))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
@@ -240,9 +241,9 @@ def test_the_kernel_refuses_arrays_that_do_not_fit(change, complaint):
 )
 def test_the_rule(monkeypatch, asked, width, density, device, is_built, chosen):
     monkeypatch.setattr(cpu, "INSTRUCTION_SETS", [("avx2", 8)] * is_built)
-    monkeypatch.setattr("relgraph.nn.backends._dense_speedup", lambda dtype: 1)
+    monkeypatch.setattr("relgraph.nn.backends.masked.dense_speedup", lambda dtype: 1)
     layer = WiredLinear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
-    assert choose(asked, layer.shape, Work(128, 1, device, torch.float32)) == chosen
+    assert choose(asked, layer.shape, Workload(128, 1, device, torch.float32)) == chosen
 
 
 @pytest.mark.gpu

@@ -16,7 +16,7 @@ from relgraph.loaders.batches import Batch
 from relgraph.nn.backends import cpu
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import make_optimizer, restore_optimizer
-from relgraph.training.runtime import borrowed_torch
+from relgraph.training.runtime import training_setup
 from tests.helpers import REPOSITORY, assert_same_weights, fit, tiny_config, tiny_words
 from tests.nn.test_backends import needs_kernel
 
@@ -38,7 +38,7 @@ def test_a_run_on_the_kernel_resumes_exactly_and_records_it():
     resumed = train("kernel")
     assert_same_weights(resumed.folder, whole.folder)
     assert resumed.record["notes"] == []
-    assert set(resumed.record["backends"].values()) == {f"kernel ({cpu.instruction_set()})"}
+    assert set(resumed.record["backends"].values()) == {f"kernel ({cpu.INSTRUCTION_SETS[0][0]})"}
 
 
 @pytest.mark.parametrize(("first", "second"), [("kernel", "masked"), ("masked", "gather")])
@@ -134,7 +134,7 @@ def test_denormals_are_flushed_on_every_thread_while_training():
     torch.set_num_threads(3)
     try:
         assert survivors() == len(tiny)
-        with borrowed_torch(torch.device("cpu"), tiny_config()):
+        with training_setup(torch.device("cpu"), tiny_config()):
             assert survivors() == 0
         assert survivors() == len(tiny)
     finally:

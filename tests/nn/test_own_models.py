@@ -82,7 +82,7 @@ def test_every_convolution_keeps_its_settings(layer, size):
     model = relgraph.wire(copy.deepcopy(dense), GRAPH, keep_ends=False, backend="kernel")
     maps = torch.randn(2, 9, *size, dtype=torch.float64)
     torch.testing.assert_close(model(maps), masked_by_hand(dense, ["0"])(maps))
-    torch.testing.assert_close(model[0].as_stock()(maps), model(maps))
+    torch.testing.assert_close(model[0].to_dense()(maps), model(maps))
     assert not model[0].live.requires_grad
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from relgraph.sweeps.slurm import packed
-from relgraph.sweeps.work import Work
+from relgraph.sweeps.work import SweepRun
 from tests import processes
 from tests.helpers import REPOSITORY, assert_same_weights, metrics_of
 from tests.processes import finish, only_run, result_of, wait_for
@@ -117,6 +117,6 @@ def test_slurms_refusal_is_passed_on(slurm):
 
 
 def test_short_runs_are_packed_and_long_ones_are_not():
-    works = [Work(None, 1, None, None, seconds) for seconds in (400, 400, 400, 5000, 1)]
+    works = [SweepRun(None, 1, None, None, seconds) for seconds in (400, 400, 400, 5000, 1)]
     assert [len(pack) for pack in packed(works, 0)] == [3, 1, 1]
     assert [len(pack) for pack in packed(works, 2)] == [2, 2, 1]

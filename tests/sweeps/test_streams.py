@@ -12,7 +12,7 @@ import torch
 from relgraph import load_config, train
 from relgraph.common.device_errors import is_device_error, is_out_of_memory
 from relgraph.sweeps import running
-from relgraph.sweeps.slots import Slot
+from relgraph.sweeps.slots import Allocation
 from relgraph.training.learner import Learner
 from tests.helpers import assert_same_weights, tiny_config, tiny_words, untimed
 from tests.processes import ENVIRONMENT, finish, posix_only, start, wait_for
@@ -97,7 +97,7 @@ def faulty(write, monkeypatch):
 
 
 def test_a_device_error_fails_only_the_run_that_caused_it(cli, faulty):
-    faulty("r.spec.seed == 1 and not r.spec.fit.graphs", [Slot(1, "0", streams=2)])
+    faulty("r.spec.seed == 1 and not r.spec.fit.graphs", [Allocation(1, "0", streams=2)])
     outcome = cli(*sweep_words("--seeds", 1, 2))
     assert (outcome.status, len(results_in("runs"))) == (1, 3)
     assert errors_in() == ["CUDA error: an illegal memory access was encountered"]
@@ -109,7 +109,9 @@ def test_a_gpu_that_keeps_failing_is_retired(cli, faulty, gpus, done, write):
     # The sound GPU waits, or it would do everything before the other has failed thrice.
     wait = "any(len(glob.glob('runs/*/*/*/failure.json')) > 2 for _ in iter(int, 1)) and False"
     wait = wait.replace("glob.glob", "__import__('glob').glob")
-    faulty(f"os.environ['CUDA_VISIBLE_DEVICES'] == '0' or {wait}", [Slot(1, gpu) for gpu in gpus])
+    faulty(
+        f"os.environ['CUDA_VISIBLE_DEVICES'] == '0' or {wait}", [Allocation(1, gpu) for gpu in gpus]
+    )
     outcome = cli(*sweep_words("--seeds", 1, 2, 3, 4))
     assert (outcome.status, len(errors_in()), len(results_in("runs"))) == (1, 3, done)
     assert "GPU 0 is retired" in outcome.out

@@ -29,7 +29,7 @@ BATCH = Batch(torch.linspace(-9, 9, 48).view(16, 3).sin(), torch.arange(16) % 3)
 def learn_and_measure(world):
     """Two steps, pooled statistics, and an evaluation in which one rank has no image."""
     torch.manual_seed(0)
-    own = Batch(*(tensor[world.share] for tensor in BATCH))
+    own = Batch(*(tensor[world.shard] for tensor in BATCH))
     learner = Learner(nn.Linear(3, 3), OptimConfig(), TrainConfig(accumulate=2), world)
     for _ in range(2):
         learner.step(own, 0.5, 0)

@@ -34,7 +34,7 @@ def test_a_step_is_nesterov_sgd_with_decay_on_every_parameter():
     for parameter in model.parameters():
         nn.init.ones_(parameter)
     learner = Learner(model, OptimConfig(momentum=0.9, weight_decay=0.1), TrainConfig())
-    loss = learner.step(Batch(torch.ones(1, 1), torch.tensor([0])), rate=0.5, seed=0)
+    loss = learner.step(Batch(torch.ones(1, 1), torch.tensor([0])), lr=0.5, seed=0)
     assert loss == pytest.approx(math.log(2))
     expected = [1 - 0.5 * (1 + 0.9) * (gradient + 0.1) for gradient in (-0.5, 0.5)]
     assert model.bias.tolist() == pytest.approx(expected)
@@ -46,12 +46,13 @@ def test_errors_count_every_image_once_whatever_the_batches():
     labels = torch.tensor([0, 0, 1, 4, 5])
     batches = map(Batch, logits.split(3), labels.split(3))
     loss = nn.functional.cross_entropy(logits, labels).item()
-    assert evaluate(nn.Identity(), batches) == pytest.approx((60, 20, loss, 5))
+    expected = {"top1_err": 60, "top5_err": 20, "test_loss": loss, "images": 5}
+    assert evaluate(nn.Identity(), batches) == pytest.approx(expected)
 
 
 def test_top5_has_no_errors_with_fewer_than_five_classes():
     scores = evaluate(nn.Identity(), [Batch(torch.eye(3), torch.tensor([0, 0, 0]))])
-    assert (scores.top1_err, scores.top5_err) == pytest.approx((200 / 3, 0))
+    assert (scores["top1_err"], scores["top5_err"]) == pytest.approx((200 / 3, 0))
 
 
 @pytest.mark.parametrize(("kind", "sides"), [(nn.BatchNorm1d, ()), (nn.BatchNorm2d, (3, 2))])

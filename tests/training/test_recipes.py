@@ -53,8 +53,8 @@ def test_adamws_first_step_is_the_rate_plus_decoupled_decay():
 
 def test_label_smoothing_spreads_its_share_over_all_classes():
     learner = learner_with(label_smoothing=0.2)
-    targets = 0.8 * F.one_hot(BATCH.labels) + 0.05
-    expected = -(targets * learner.model(BATCH.images).log_softmax(1)).sum(1).mean()
+    targets = 0.8 * F.one_hot(BATCH.targets) + 0.05
+    expected = -(targets * learner.model(BATCH.inputs).log_softmax(1)).sum(1).mean()
     torch.testing.assert_close(learner.loss(BATCH), expected)
 
 
@@ -69,7 +69,7 @@ def test_the_average_trails_the_weights():
 
 def test_the_scaler_is_saved_and_a_state_without_one_is_accepted():
     learner, resumed = (learner_with(mixed_precision="fp16") for _ in range(2))
-    learner.step(BATCH._replace(images=BATCH.images * 1000), 0.1, 0)  # Its gradients overflow.
+    learner.step(BATCH._replace(inputs=BATCH.inputs * 1000), 0.1, 0)  # Its gradients overflow.
     assert learner.is_finite()
     resumed.load_state_dict(learner_with().state_dict())
     resumed.load_state_dict(copy.deepcopy(learner.state_dict()))

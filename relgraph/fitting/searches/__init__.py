@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.searches.goal import Goal, Widths
 from relgraph.fitting.searches.nearby import best_nearby
 from relgraph.fitting.searches.stepwise import Stalled, stepwise
 from relgraph.fitting.searches.tilt import tilted
@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 
 def search(
-    problem: Problem,
+    goal: Goal,
     start: Widths,
     *,
     method: str,
@@ -30,30 +30,28 @@ def search(
     depths: Sequence[float],
 ) -> Found:
     """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`."""
-    if not any(problem.gaps(start)):
+    if not any(goal.gaps(start)):
         return Found(start, method, met=True)
     try:
-        widths, stalled = stepwise(problem, start, rounds), False
+        widths, stalled = stepwise(goal, start, rounds), False
     except Stalled as stall:
         widths, stalled = stall.widths, True
 
-    if len(problem.budgets) > 1:
+    if len(goal.budgets) > 1:
         if len(set(depths)) > 1:
-            widths = tilted(problem, widths, depths)
-        return _tighten(problem, widths, "tilt", tolerance, sided=False)
-    if method == "stepwise" and (stalled or problem.miss(widths) <= tolerance):
+            widths = tilted(goal, widths, depths)
+        return _tighten(goal, widths, "tilt", tolerance, sided=False)
+    if method == "stepwise" and (stalled or goal.miss(widths) <= tolerance):
         return Found(widths, "stepwise", met=not stalled)
-    return _tighten(problem, widths, "tight", tolerance, sided=True)
+    return _tighten(goal, widths, "tight", tolerance, sided=True)
 
 
-def _tighten(
-    problem: Problem, widths: Widths, method: str, tolerance: float, *, sided: bool
-) -> Found:
+def _tighten(goal: Goal, widths: Widths, method: str, tolerance: float, *, sided: bool) -> Found:
     """Search around the widths, and again around the result while that misses the tolerance."""
     met = False
     for _ in range(MAX_TIGHT_MOVES):
-        best = best_nearby(problem, widths, TIGHT_RADIUS, sided=sided) or widths
-        met = problem.miss(best) <= tolerance and (not sided or problem.on_wanted_side(best))
+        best = best_nearby(goal, widths, TIGHT_RADIUS, sided=sided) or widths
+        met = goal.miss(best) <= tolerance and (not sided or goal.on_wanted_side(best))
         settled, widths = best == widths, best
         if met or settled:
             break

@@ -8,20 +8,20 @@ Costs = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Problem:
+class Goal:
     """Find widths whose costs meet the budgets: one for a single metric, or two for both."""
 
-    price: Callable[[Widths], Costs]
+    costs: Callable[[Widths], Costs]
     budgets: Costs
     upper: bool = True
     """Keep the cost at or above the budget; otherwise at or below."""
     max_width: int = 100_000
     allows: Callable[[Widths], bool] = lambda widths: True
-    """Whether a model of these widths can be built. Any widths can be priced."""
+    """Whether a model of these widths can be built. Any widths can be counted."""
 
     def gaps(self, widths: Widths) -> tuple[float, ...]:
         """The signed distance from each budget, relative to it."""
-        pairs = zip(self.price(widths), self.budgets, strict=True)
+        pairs = zip(self.costs(widths), self.budgets, strict=True)
         return tuple((cost - budget) / budget for cost, budget in pairs)
 
     def miss(self, widths: Widths) -> float:

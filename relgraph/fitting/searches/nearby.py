@@ -11,35 +11,35 @@ from itertools import combinations, product
 import numpy as np
 from numpy.typing import NDArray
 
-from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.searches.goal import Goal, Widths
 
 MAX_POINTS = 2_000_000
 MAX_CANDIDATES = 300
 
 
-def best_nearby(problem: Problem, centre: Widths, radius: int, *, sided: bool) -> Widths | None:
+def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widths | None:
     """The allowed widths within `radius` of `centre` that miss the budgets least.
 
     With `sided`, only those on the wanted side count. Of equal ones, the nearest wins.
     """
-    axes = _axes(centre, radius, problem.max_width)
-    gaps = (_predict(problem, centre, axes) - problem.budgets) / problem.budgets
+    axes = _axes(centre, radius, goal.max_width)
+    gaps = (_predict(goal, centre, axes) - goal.budgets) / goal.budgets
     misses = np.abs(gaps).max(axis=-1)
     if sided:
-        misses[(gaps < 0 if problem.upper else gaps > 0).any(axis=-1)] = np.inf
+        misses[(gaps < 0 if goal.upper else gaps > 0).any(axis=-1)] = np.inf
     steps = np.ix_(*(np.abs(axis - width) for axis, width in zip(axes, centre, strict=True)))
     ranking = np.lexsort((np.ravel(sum(steps)), misses.ravel()))
 
     def qualifies(widths: Widths) -> bool:
-        return problem.allows(widths) and (not sided or problem.on_wanted_side(widths))
+        return goal.allows(widths) and (not sided or goal.on_wanted_side(widths))
 
     best = centre if qualifies(centre) else None
     for flat_index in ranking[:MAX_CANDIDATES]:
         point = np.unravel_index(flat_index, misses.shape)
-        if misses[point] >= (np.inf if best is None else problem.miss(best)):
+        if misses[point] >= (np.inf if best is None else goal.miss(best)):
             break
         widths = tuple(int(axis[index]) for axis, index in zip(axes, point, strict=True))
-        if qualifies(widths) and (best is None or problem.miss(widths) < problem.miss(best)):
+        if qualifies(widths) and (best is None or goal.miss(widths) < goal.miss(best)):
             best = widths
     return best
 
@@ -55,15 +55,13 @@ def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]
     ]
 
 
-def _predict(
-    problem: Problem, centre: Widths, axes: list[NDArray[np.int64]]
-) -> NDArray[np.float64]:
+def _predict(goal: Goal, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArray[np.float64]:
     """The costs at every point of the box, with the metrics on the last axis."""
-    base = np.array(problem.price(centre), dtype=float)
+    base = np.array(goal.costs(centre), dtype=float)
 
     def change(moved: Mapping[int, int]) -> NDArray[np.float64]:
         widths = tuple(int(moved.get(stage, width)) for stage, width in enumerate(centre))
-        return np.asarray(problem.price(widths) - base)
+        return np.asarray(goal.costs(widths) - base)
 
     def interaction(moved: Mapping[int, int]) -> NDArray[np.float64]:
         return change(moved) - sum(change({stage: width}) for stage, width in moved.items())

@@ -7,14 +7,14 @@ stages to early ones buys FLOPs with few parameters.
 import math
 from collections.abc import Callable, Sequence
 
-from relgraph.fitting.searches.goal import Problem, Widths
+from relgraph.fitting.searches.goal import Goal, Widths
 
 MAX_TILT = math.log(8)
 MAX_SCALE = math.log(64)
 BISECTIONS = 14
 
 
-def tilted(problem: Problem, start: Widths, depths: Sequence[float]) -> Widths:
+def tilted(goal: Goal, start: Widths, depths: Sequence[float]) -> Widths:
     """Widths near the point where both budgets are met.
 
     `depths` places each width between the input (0) and the output (1).
@@ -22,16 +22,16 @@ def tilted(problem: Problem, start: Widths, depths: Sequence[float]) -> Widths:
 
     def widths_at(scale: float, tilt: float) -> Widths:
         return tuple(
-            min(max(1, round(width * math.exp(scale + tilt * (depth - 0.5)))), problem.max_width)
+            min(max(1, round(width * math.exp(scale + tilt * (depth - 0.5)))), goal.max_width)
             for width, depth in zip(start, depths, strict=True)
         )
 
     def meeting_flops(tilt: float) -> Widths:
-        scale = _root(lambda scale: problem.gaps(widths_at(scale, tilt))[0], MAX_SCALE)
+        scale = _root(lambda scale: goal.gaps(widths_at(scale, tilt))[0], MAX_SCALE)
         return widths_at(scale, tilt)
 
     def excess_params(tilt: float) -> float:
-        flops_gap, params_gap = problem.gaps(meeting_flops(tilt))
+        flops_gap, params_gap = goal.gaps(meeting_flops(tilt))
         return params_gap - flops_gap
 
     return meeting_flops(_root(excess_params, MAX_TILT))

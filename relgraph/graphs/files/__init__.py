@@ -8,7 +8,7 @@ from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.files import check_file, read_text
 from relgraph.graphs.files import formats
 from relgraph.graphs.files.layouts import parse_table
-from relgraph.graphs.files.raw_edges import Listing, to_graph
+from relgraph.graphs.files.raw_edges import RawEdges, to_graph
 from relgraph.graphs.graph import Graph
 
 log = logging.getLogger(__name__)
@@ -36,25 +36,25 @@ def read_graph(
     if layout not in LAYOUTS:
         raise InputError(f"layout: {not_one_of(layout, LAYOUTS)}")
     path = Path(path).expanduser()
-    listing = _parse(path, layout)
+    raw = _parse(path, layout)
     with located(path):
-        graph, notes = to_graph(listing, listing.name or path.stem, directed, threshold)
+        graph, notes = to_graph(raw, raw.name or path.stem, directed, threshold)
     log.warning("%s: %s", path.name, "; ".join(notes))
     return graph
 
 
 def read_connectome(path: Path, kind: str, threshold: float) -> Graph:
     """One of graph2nn's matrices, whose rows read from their columns."""
-    listing = _parse(path, "matrix")
+    raw = _parse(path, "matrix")
     with located(path):
-        reads_from = to_graph(listing, kind, True, threshold)[0].adjacency
+        reads_from = to_graph(raw, kind, True, threshold)[0].adjacency
     log.warning(
-        "%s: %d nodes, read as %s: a row reads from its columns", path.name, listing.nodes, kind
+        "%s: %d nodes, read as %s: a row reads from its columns", path.name, raw.nodes, kind
     )
     return Graph(reads_from.T if kind.endswith("raw") else reads_from | reads_from.T, kind)
 
 
-def _parse(path: Path, layout: str) -> Listing:
+def _parse(path: Path, layout: str) -> RawEdges:
     check_file(path, MAX_MEGABYTES)
     with path.open("rb") as file:
         start = file.read(8)

@@ -16,10 +16,10 @@ from relgraph.graphs.files.header import (
     find_columns,
     has_header,
 )
-from relgraph.graphs.files.raw_edges import Listing, from_named_edges
+from relgraph.graphs.files.raw_edges import RawEdges, from_named_edges
 
 
-def parse_edge_list(head: list[Row], rest: Iterator[Row], *, trust_order: bool) -> Listing:
+def parse_edge_list(head: list[Row], rest: Iterator[Row], *, trust_order: bool) -> RawEdges:
     """`head` holds the first rows, which are enough to find the header and the weights."""
     header, body = (head[0].cells, head[1:]) if has_header(head) else ([], head)
     if not body:
@@ -34,16 +34,16 @@ def parse_edge_list(head: list[Row], rest: Iterator[Row], *, trust_order: bool) 
     rows = (row for row in chain(body, rest) if row.cells != header)
     edges = (_edge(row, columns, width, exact=not header) for row in rows)
 
-    listing = from_named_edges("edge list", edges)
-    listing.directed = declared_direction(header, body)
+    raw = from_named_edges("edge list", edges)
+    raw.directed = declared_direction(header, body)
     if header and find_columns(header, unmistakable=True) is None:
-        listing.notes.append(f"line {head[0].line} taken as the header")
+        raw.notes.append(f"line {head[0].line} taken as the header")
     names = [header[i] if header and header[i] else str(i + 1) for i in range(width)]
     if columns.weight is not None:
-        listing.notes.append(f"weights from column {names[columns.weight]}")
+        raw.notes.append(f"weights from column {names[columns.weight]}")
     if unused := [name for column, name in enumerate(names) if column not in columns]:
-        listing.notes.append(f"column {', '.join(unused)} not used")
-    return listing
+        raw.notes.append(f"column {', '.join(unused)} not used")
+    return raw
 
 
 def _counts_the_rest(rows: list[Row]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from relgraph.common.errors import InputError
 from relgraph.graphs.files.header import WEIGHT
 from relgraph.graphs.files.layouts import parse_table
-from relgraph.graphs.files.raw_edges import CATALOGUE, Listing, from_matrix, from_named_edges
+from relgraph.graphs.files.raw_edges import CATALOGUE, RawEdges, from_matrix, from_named_edges
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count
 
 
@@ -35,7 +35,7 @@ def _check_square(rows: int, columns: int) -> None:
     check_node_count(rows)
 
 
-def parse_npy(path: Path, layout: str) -> Listing:
+def parse_npy(path: Path, layout: str) -> RawEdges:
     with _parsing("NumPy data"):
         array = np.load(path, allow_pickle=False, mmap_mode="r")
     if array.ndim != 2 or array.dtype.kind not in "biuf":
@@ -56,7 +56,7 @@ def _is_catalogue(array: np.ndarray) -> bool:
     return bool(((nodes >= 2) & (sparsity > 0) & (sparsity <= 1) & (p <= 1)).all())
 
 
-def parse_mat(path: Path) -> Listing:
+def parse_mat(path: Path) -> RawEdges:
     from scipy import io as scipy_io
 
     with _parsing("MATLAB data up to version 7 (save it with -v7)"):
@@ -71,7 +71,7 @@ def parse_mat(path: Path) -> Listing:
     return from_matrix(f"MATLAB matrix {square[0]}", dense)
 
 
-def parse_matrix_market(text: str) -> Listing:
+def parse_matrix_market(text: str) -> RawEdges:
     from scipy import io as scipy_io
 
     with _parsing("Matrix Market"):
@@ -83,7 +83,7 @@ def parse_matrix_market(text: str) -> Listing:
     return from_matrix("Matrix Market", matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
-def parse_graphml(text: str) -> Listing:
+def parse_graphml(text: str) -> RawEdges:
     import networkx as nx
 
     _check_declared_nodes(text, r"<node[\s>]")
@@ -94,7 +94,7 @@ def parse_graphml(text: str) -> Listing:
         return _from_networkx("GraphML", graph, _labels(graph, "name"))
 
 
-def parse_gml(text: str) -> Listing:
+def parse_gml(text: str) -> RawEdges:
     import networkx as nx
 
     _check_declared_nodes(text, r"\bnode\s*\[")
@@ -121,7 +121,7 @@ def _unique(labels: dict[Any, str]) -> dict[Any, str]:
     return labels if len(set(labels.values())) == len(labels) else {id_: str(id_) for id_ in labels}
 
 
-def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> Listing:
+def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> RawEdges:
     def weight(data: dict[str, Any]) -> float:
         named = {key.lower(): v for key, v in (graph.graph.get("edge_default", {}) | data).items()}
         key = (
@@ -131,12 +131,12 @@ def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> Listing:
 
     names = _unique(labels)
     edges = ((names[u], names[v], weight(data)) for u, v, data in graph.edges(data=True))
-    listing = from_named_edges(kind, edges, names.values())
-    listing.directed = graph.is_directed()
-    return listing
+    raw = from_named_edges(kind, edges, names.values())
+    raw.directed = graph.is_directed()
+    return raw
 
 
-def parse_pajek(text: str) -> Listing:
+def parse_pajek(text: str) -> RawEdges:
     """networkx's parser takes an *Edges section that follows *Arcs for more arcs."""
     labels: dict[int, str] = {}
     edges: list[tuple[int, int, float, bool]] = []
@@ -171,9 +171,9 @@ def parse_pajek(text: str) -> Listing:
     directed, names = any(is_arc for *_, is_arc in edges), _unique(labels)
     edges += [(v, u, weight, True) for u, v, weight, is_arc in edges if directed and not is_arc]
     named_edges = ((names[u], names[v], weight) for u, v, weight, _ in edges)
-    listing = from_named_edges("Pajek", named_edges, names.values())
-    listing.directed = directed
-    return listing
+    raw = from_named_edges("Pajek", named_edges, names.values())
+    raw.directed = directed
+    return raw
 
 
 def _pajek_edges(section: str, words: list[str], row: int) -> list[tuple[int, int, float]]:
@@ -187,13 +187,13 @@ def _pajek_edges(section: str, words: list[str], row: int) -> list[tuple[int, in
     raise ValueError(f"the section *{section} is not supported")
 
 
-def parse_run_graph(text: str) -> Listing:
+def parse_run_graph(text: str) -> RawEdges:
     """The `graph.json` of a run."""
     with _parsing("as a run's graph.json, the only JSON that is read"):
         stored = json.loads(text)["graphs"]
         if len(stored) != 1:
             raise InputError(f"this run has {len(stored)} graphs, not one")
         graph = Graph.from_edges(**stored[0])
-    listing = from_matrix("a run's graph", graph.adjacency)
-    listing.name, listing.directed = graph.name, graph.directed
-    return listing
+    raw = from_matrix("a run's graph", graph.adjacency)
+    raw.name, raw.directed = graph.name, graph.directed
+    return raw

@@ -16,14 +16,14 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.files.edge_list import parse_edge_list
 from relgraph.graphs.files.header import find_columns
 from relgraph.graphs.files.matrix import could_be_edges, parse_matrix
-from relgraph.graphs.files.raw_edges import CATALOGUE, Listing
+from relgraph.graphs.files.raw_edges import CATALOGUE, RawEdges
 from relgraph.graphs.graph import MAX_NODES
 
 MAX_TITLE_ROWS = 10
 _SAMPLE_CHARACTERS = 100_000
 
 
-def parse_table(text: str, layout: str) -> Listing:
+def parse_table(text: str, layout: str) -> RawEdges:
     if any(map(_is_catalogue_header, text[:2000].splitlines())):
         raise InputError(CATALOGUE)
     comments = "\n".join(re.findall(r"(?m)^[#%] *(.*)", text[:2000].lower()))
@@ -40,13 +40,13 @@ def parse_table(text: str, layout: str) -> Listing:
     skipped, head = head[:titles], head[titles:]
 
     if layout == "matrix" or (layout == "auto" and not _is_edge_list(head)):
-        listing = parse_matrix(head)
+        raw = parse_matrix(head)
     else:
-        listing = parse_edge_list(head, rows, trust_order=layout == "edges")
+        raw = parse_edge_list(head, rows, trust_order=layout == "edges")
         if re.search(r"(?m)^(asym|directed graph)\b", comments):  # As KONECT and SNAP write.
-            listing.directed = True
-    listing.notes += [f"line {row.line} taken as a title" for row in skipped]
-    return listing
+            raw.directed = True
+    raw.notes += [f"line {row.line} taken as a title" for row in skipped]
+    return raw
 
 
 def _is_edge_list(rows: list[Row]) -> bool:

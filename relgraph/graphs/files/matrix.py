@@ -6,7 +6,7 @@ import numpy as np
 
 from relgraph.common.delimited import Row, as_number, column_name, counts_up
 from relgraph.common.errors import InputError
-from relgraph.graphs.files.raw_edges import Listing, from_matrix
+from relgraph.graphs.files.raw_edges import RawEdges, from_matrix
 from relgraph.graphs.graph import check_node_count
 
 SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
@@ -30,7 +30,7 @@ def could_be_edges(rows: list[Row]) -> bool:
     )
 
 
-def parse_matrix(rows: list[Row]) -> Listing:
+def parse_matrix(rows: list[Row]) -> RawEdges:
     if all(len(row.cells) == 1 and re.fullmatch("[0-9]+", row.cells[0]) for row in rows):
         check_node_count(max(len(rows[0].cells[0]), 2))
         rows = [Row(row.line, list(row.cells[0])) for row in rows]

@@ -16,7 +16,7 @@ CATALOGUE = "this is a catalogue of graphs, not a graph; give it to --graphs"
 
 
 @dataclass
-class Listing:
+class RawEdges:
     """Edges as a file has them, loops, repeats and zeros included."""
 
     kind: str
@@ -31,7 +31,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
 
 
-def from_matrix(kind: str, matrix: NDArray[Any], labels: Sequence[str] = ()) -> Listing:
+def from_matrix(kind: str, matrix: NDArray[Any], labels: Sequence[str] = ()) -> RawEdges:
     if matrix.dtype.kind not in "biuf":
         raise InputError(f"the matrix holds {matrix.dtype}, not real numbers")
     order = sorted(range(len(labels)), key=lambda index: natural_order(labels[index]))
@@ -40,7 +40,7 @@ def from_matrix(kind: str, matrix: NDArray[Any], labels: Sequence[str] = ()) -> 
     sources, targets = np.nonzero(matrix)
     weights = matrix[sources, targets].astype(float)
     notes = _numbering([labels[index] for index in order])
-    return Listing(kind, len(matrix), sources, targets, weights, is_matrix=True, notes=notes)
+    return RawEdges(kind, len(matrix), sources, targets, weights, is_matrix=True, notes=notes)
 
 
 def _numbering(names: list[str]) -> list[str]:
@@ -55,7 +55,7 @@ def _numbering(names: list[str]) -> list[str]:
 
 def from_named_edges(
     kind: str, edges: Iterable[tuple[str, str, float]], nodes: Iterable[str] = ()
-) -> Listing:
+) -> RawEdges:
     """Nodes are sorted by name, so that neither the order of lines nor the format matters."""
     seen = {name: number for number, name in enumerate(nodes)}
     ends: list[int] = []
@@ -68,69 +68,69 @@ def from_named_edges(
     check_node_count(len(seen))
     names = sorted(seen, key=natural_order)
     numbers = np.argsort([seen[name] for name in names])[np.array(ends, dtype=np.int64)]
-    listing = Listing(kind, len(names), numbers[::2], numbers[1::2], np.array(weights, dtype=float))
-    listing.notes += _numbering(names)
+    raw = RawEdges(kind, len(names), numbers[::2], numbers[1::2], np.array(weights, dtype=float))
+    raw.notes += _numbering(names)
     are_ids = all(name.isascii() and name.isdigit() and len(name) < 19 for name in names)
     if are_ids and int(names[-1]) - int(names[0]) >= len(names):
-        listing.notes.append("ids that never occur are no nodes")
+        raw.notes.append("ids that never occur are no nodes")
     spellings: dict[str, str] = {}
     for name in names:
         if (twin := spellings.setdefault(name.casefold().strip(" .,;"), name)) != name:
-            listing.notes.append(f"{twin!r} and {name!r} are taken as different nodes")
+            raw.notes.append(f"{twin!r} and {name!r} are taken as different nodes")
             break
-    return listing
+    return raw
 
 
 def to_graph(
-    listing: Listing, name: str, directed: bool | None, threshold: float
+    raw: RawEdges, name: str, directed: bool | None, threshold: float
 ) -> tuple[Graph, list[str]]:
     """The graph, and in words what was done to get it."""
-    sources, targets, weights = listing.sources, listing.targets, listing.weights
+    sources, targets, weights = raw.sources, raw.targets, raw.weights
     is_loop = sources == targets
     if not np.isfinite(weights[~is_loop]).all():
         raise InputError("some weights are not finite numbers; write 0 for no edge")
     if threshold and (weights == 1).all():
         raise InputError(f"it has no weights for the threshold of {threshold:g}; head them weight")
     kept = ~is_loop & (np.abs(weights) > threshold)
-    listed = np.zeros((listing.nodes, listing.nodes), dtype=bool)
+    listed = np.zeros((raw.nodes, raw.nodes), dtype=bool)
     listed[sources[kept], targets[kept]] = True
     if not listed.any():
         raise InputError("no edge joins two nodes" + f" above {threshold:g}" * bool(threshold))
-    if listing.directed is False:
+    if raw.directed is False:
         listed |= listed.T
 
-    is_directed, direction = _direction(listing, listed, directed)
+    is_directed, direction = _direction(raw, listed, directed)
     graph = Graph(listed if is_directed else listed | listed.T, name)
     edges = int(graph.adjacency.sum()) // (1 if graph.directed else 2)
     distinct = int(graph.adjacency.sum()) // (1 if is_directed else 2)
     counts = {
         "self-loops dropped (each node reads itself anyway)": is_loop.sum(),
-        "repeated edges merged": 0 if listing.is_matrix else kept.sum() - distinct,
+        "repeated edges merged": 0 if raw.is_matrix else kept.sum() - distinct,
         f"edges dropped, with a weight of at most {threshold:g}": (~is_loop & ~kept).sum(),
         "negative weights counted by their size": (weights[kept] < 0).sum(),
         "nodes have no edge": (~(listed.any(axis=0) | listed.any(axis=1))).sum(),
     }
     return graph, [
-        f"{listing.kind} of {graph.nodes:,} nodes and {edges:,} edges",
+        f"{raw.kind} of {graph.nodes:,} nodes and {edges:,} edges",
         direction,
-        *listing.notes,
+        *raw.notes,
         *(f"{count:,} {what}" for what, count in counts.items() if count > 0),
         *["weights only decide whether there is an edge"] * bool((weights[kept] != 1).any()),
     ]
 
 
-def _direction(listing: Listing, listed: NDArray[np.bool_], asked: bool | None) -> tuple[bool, str]:
-    flow = "directed, from row to column" if listing.is_matrix else "directed, source to target"
+def _direction(raw: RawEdges, listed: NDArray[np.bool_], asked: bool | None) -> tuple[bool, str]:
+    flow = "directed, from row to column" if raw.is_matrix else "directed, source to target"
     if np.array_equal(listed, listed.T):
         return False, "undirected"
     if asked is not None:
         return asked, flow if asked else "made undirected, as asked"
     is_half = not (np.triu(listed).any() and np.tril(listed).any())
-    if listing.is_matrix and is_half and not listing.directed:
+    if raw.is_matrix and is_half and not raw.directed:
         raise InputError(
             "only one triangle of the matrix is filled, so it may be half of an undirected graph "
             f"or a directed one; say which with {SET_DIRECTION}"
         )
-    if listing.is_matrix or listing.directed:
+    if raw.is_matrix or raw.directed:
         return True, flow
     return False, f"taken as undirected; {SET_DIRECTION} changes that"

@@ -1,6 +1,7 @@
 """A saved run as a frozen teacher."""
 
 import logging
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,17 +12,50 @@ from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Fit
 from relgraph.inference.trained import load_model
 from relgraph.loaders.augment import Normalize
+from relgraph.loaders.batches import Batch
+from relgraph.loaders.loader import Data
+from relgraph.methods.distillation.digest import teacher_digest
 from relgraph.runs.stored import StoredRun, open_run
+from relgraph.training.job import OwnLoss
+from relgraph.training.problems.problem import Forward, Objective
 
 log = logging.getLogger(__name__)
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def open_teacher(fit: Fit, dataset: Dataset) -> StoredRun | None:
-    """The config's teacher, held against the student's data."""
+def distillation(fit: Fit, dataset: Dataset) -> OwnLoss | None:
     if not fit.given.distill.teacher:
         return None
+    digest, run = teacher_digest(fit.given), _open_teacher(fit, dataset)
+
+    def objective(data: Data) -> Objective:
+        teacher = Teacher(run, data.normalization).to(data.train.device)
+        own, smoothing = fit.given.distill, fit.given.train.label_smoothing
+        return Distillation(teacher, own.temperature, own.weight, smoothing)
+
+    return OwnLoss(digest, objective)
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """Hinton, Vinyals and Dean (2015). The squared temperature keeps the gradients' size."""
+
+    teacher: Forward
+    temperature: float
+    weight: float
+    label_smoothing: float = 0.0
+
+    def __call__(self, forward: Forward, batch: Batch) -> Tensor:
+        logits, taught = forward(batch.inputs).float(), self.teacher(batch.inputs).float()
+        ours, theirs = (F.log_softmax(each / self.temperature, dim=1) for each in (logits, taught))
+        soft = F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * self.temperature**2
+        hard = F.cross_entropy(logits, batch.targets, label_smoothing=self.label_smoothing)
+        return torch.lerp(hard, soft, self.weight)
+
+
+def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
+    """Held against the student's data."""
     with located("DISTILL.TEACHER"):
         run = open_run(fit.given.distill.teacher)
         if run.classes != dataset.classes:

@@ -75,20 +75,20 @@ class GateLearner(Learner):
     ) -> None:
         for name, layer in list(model.named_modules()):
             if isinstance(layer, WiredLayer):
-                stock = layer.as_stock()
-                parametrize.register_parametrization(stock, "weight", _Gated(gates, layer))
-                model.set_submodule(name, stock)
+                dense = layer.to_dense()
+                parametrize.register_parametrization(dense, "weight", _Gated(gates, layer))
+                model.set_submodule(name, dense)
         super().__init__(model, config.optim, config.train)
         self.gates, self.batches, self.steps, self.steps_done = gates, batches, steps, 0
         self.warmup_steps = round(config.search.warmup * steps)
         self.gate_optimizer = torch.optim.Adam([gates.scores], config.search.lr)
 
-    def step(self, batch: Batch | RawBatch, rate: float, seed: int) -> Tensor:
+    def step(self, batch: Batch | RawBatch, lr: float, seed: int) -> Tensor:
         share = max(0, self.steps_done - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
         gates, temperature = self.gates, FINAL_TEMPERATURE**share
         seed_torch(keyed_seed(seed, "gates"), self.device)
         gates.matrix = gates.opened(temperature, drawn=True).detach()
-        loss = super().step(batch, rate, seed)
+        loss = super().step(batch, lr, seed)
         self.steps_done += 1
         if self.steps_done > self.warmup_steps:
             gates.matrix = gates.opened(temperature, drawn=True)

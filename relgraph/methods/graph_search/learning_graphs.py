@@ -21,11 +21,13 @@ from relgraph.graphs.transforms import strongest_connected
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.methods.graph_search.gates import GateLearner, Gates
+from relgraph.models.structures import wired_by
 from relgraph.nn.build import build
+from relgraph.runs.scores import LOSS, SCORING
 from relgraph.training.evaluation import evaluate
 from relgraph.training.loop import Diverged, Progress, Sink
-from relgraph.training.runtime import borrowed_torch, pick_device
-from relgraph.training.unsaved import brief_loop
+from relgraph.training.runtime import pick_device, training_setup
+from relgraph.training.unsaved import unsaved_loop
 
 
 def search(config: Config) -> Graph:
@@ -44,7 +46,7 @@ def search(config: Config) -> Graph:
     # The widths are those that any graph of this density is fitted to.
     fit, device = fit_config(config, chance), pick_device(config.device)
     gates = Gates(nodes, edges, device)
-    with borrowed_torch(device, config):
+    with training_setup(device, config):
         _learn(fit, gates, keyed_seed(rgraph.seed_graph, "search"), device)
     scores = gates.symmetric(gates.scores.detach()).cpu().numpy()
     return strongest_connected(scores, edges, rgraph.name or f"learned-{rgraph.seed_graph}")
@@ -79,14 +81,13 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
     gate_seed = keyed_seed(seed, "gates")
     gate_batches = (b for epoch in itertools.count() for b in others.epoch(gate_seed, epoch))
 
-    model = build(fit.model, [Graph(np.ones((gates.nodes,) * 2))], config.bn, seed).to(device)
+    complete = wired_by([Graph(np.ones((gates.nodes,) * 2))])
+    model = build(fit.model, complete, config.bn, seed).to(device)
     steps = config.optim.max_epoch * len(data.train)
     learner = GateLearner(model, config, gates, gate_batches, steps)
     sinks = [_Printer(gates)] * (config.log_dest == "stdout")
     try:
-        brief_loop(
-            learner, data.train, seed, lambda _: evaluate(model, data.test)._asdict(), sinks
-        ).run()
+        unsaved_loop(learner, data.train, seed, lambda _: evaluate(model, data.test), sinks).run()
     except Diverged as error:
         raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
 
@@ -111,10 +112,11 @@ class _Printer(Sink):
 
     def on_epoch(self, progress: Progress) -> None:
         record, values = progress.history[-1], self.gates.matrix[self.gates.pairs]
-        if record["epoch"] and "top1_err" in record:
+        if record["epoch"] and LOSS in record:
             settled = values.topk(self.gates.edges).values.mean()
+            lead = SCORING.lead.show(record[SCORING.lead.name])
             print(
                 f"epoch {record['epoch']}: loss {record['train_loss']:.4f}, error on the gates' "
-                f"images {record['top1_err']:.2f}%, the leading gates are {settled:.0%} open",
+                f"images {lead}, the leading gates are {settled:.0%} open",
                 flush=True,
             )

@@ -3,15 +3,16 @@
 import copy
 from typing import Self
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.config.schema import OptimConfig, RobustnessConfig, TrainConfig
-from relgraph.loaders.batches import TrainBatches
+from relgraph.loaders.batches import Batch, TrainBatches
 from relgraph.training.learner import Learner
-from relgraph.training.objectives import entropy
 from relgraph.training.precise_bn import update_norm_statistics
-from relgraph.training.unsaved import brief_loop
+from relgraph.training.problems.problem import Forward
+from relgraph.training.unsaved import unsaved_loop
 
 _NORMS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
@@ -38,9 +39,15 @@ def adapted(
     if method == "entropy":
         optim = OptimConfig("adamw", config.epochs, config.lr, "exp", gamma=1, weight_decay=0)
         learner = Learner(_NormsOnly(model), optim, TrainConfig(), objective=entropy)
-        brief_loop(learner, images, config.seed).run()
+        unsaved_loop(learner, images, config.seed).run()
     update_norm_statistics(model, images.epoch(config.seed, epoch=0))
     return model
+
+
+def entropy(forward: Forward, batch: Batch) -> Tensor:
+    """Of the predictions. It needs no labels."""
+    logs = F.log_softmax(forward(batch.inputs).float(), dim=1)
+    return -(logs.exp() * logs).sum(dim=1).mean()
 
 
 class _NormsOnly(nn.Module):

@@ -27,11 +27,12 @@ from relgraph.methods.robustness.corrupted_files import (
 from relgraph.methods.robustness.corruptions import STRENGTHS, Corrupted
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.robustness_errors import Robustness
+from relgraph.runs.scores import LOSS, SCORING
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.evaluation import evaluate
 from relgraph.training.job import DataCache
 from relgraph.training.loop import Diverged
-from relgraph.training.runtime import borrowed_torch, pick_device
+from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class _Scorer:
                 )
             else:
                 log.warning("a %s has no norms that %s adapts", self.config.model.type, method)
-        with borrowed_torch(self.device, self.config):
+        with training_setup(self.device, self.config):
             for cell in itertools.product(self.corruptions, self.severities):
                 due = {method: study for method, study in studies.items() if not study.has(*cell)}
                 if due:
@@ -132,4 +133,4 @@ class _Scorer:
             scores = evaluate(adapted(model, method, images, self.own), batches)
         except Diverged:
             return None
-        return scores.top1_err if np.isfinite(scores.test_loss) else None
+        return scores[SCORING.lead.name] if np.isfinite(scores[LOSS]) else None

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from relgraph.nn.backends import masked
+from relgraph.nn.backends.base import Backend, Operands, Shape, Workload
 from relgraph.nn.backends.products import OUTPUTS, allocate, differentiable
 from relgraph.nn.backends.threads import parallel_address
-from relgraph.nn.layout import Blocks, Window
+from relgraph.nn.layout import Window
 
 try:
     _compiled: Any = importlib.import_module("relgraph.nn._kernel")
@@ -24,19 +26,43 @@ POOLED = 3
 """A fourth thing that `run` can be asked for."""
 
 
-def instruction_set() -> str:
-    return INSTRUCTION_SETS[CHOSEN][0]
+class CpuKernel(Backend):
+    stand_in = "gather"
+
+    def obstacle(self, device: str) -> str | None:
+        if device != "cpu":
+            return "the kernel runs on CPUs only"
+        remedy = "install a C compiler, and then relgraph again"
+        return None if INSTRUCTION_SETS else f"the CPU kernel was not built ({remedy})"
+
+    def relative_time(self, shape: Shape, work: Workload) -> float:
+        lanes = INSTRUCTION_SETS[CHOSEN][1]
+        columns = -(-work.batch // lanes) * lanes * work.pixels
+        live, rows = shape.connections * shape.taps, max(1, shape.outputs / shape.nodes)
+        products = live * columns * (0.9 + 1 / rows) + live * (40 + 500 / rows)
+        packing = 70 * (shape.inputs + shape.outputs) * columns
+        # Fewer channels than lanes are packed one by one.
+        packing += 100 * shape.outputs * columns * (rows * work.pixels < lanes)
+        tasks = shape.nodes * -(-rows // TASK_CHANNELS) if parallel_address() else 1
+        time = (products + packing) * max(1, torch.get_num_threads() / tasks) + 4e6
+        return time / masked.time_on_cpu(shape, work)
+
+    def variant(self) -> str:
+        return INSTRUCTION_SETS[CHOSEN][0]
+
+    def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
+        """In full precision, also under autocast."""
+        dtype = torch.promote_types(layer.live.dtype, torch.float32)
+        shape = (maps.shape[0], layer.shape.outputs, *window.output_size(*maps.shape[2:]))
+        factors = maps.to(dtype).contiguous(), layer.live.to(dtype)
+        result = _product(OUTPUTS, *factors, shape, *layer.blocks, window.numbers())
+        return result.to(layer.live.dtype)
 
 
 def run(wanted: int, tensors: list[Tensor], window: list[int]) -> None:
     """The tensors that it fills must be contiguous."""
     arrays = tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
     _compiled.run(wanted, arrays, window, CHOSEN, torch.get_num_threads(), parallel_address())
-
-
-def convolve(maps: Tensor, live: Tensor, blocks: Blocks, outputs: int, window: Window) -> Tensor:
-    shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
-    return _product(OUTPUTS, maps.contiguous(), live, shape, *blocks, window.numbers())
 
 
 def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:

@@ -9,24 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from relgraph.nn.backends import masked
+from relgraph.nn.backends.base import Backend, Operands, Shape, Workload
 from relgraph.nn.layout import Blocks, Window, places_of, scattered
 
 GROUP_MULTIPLE = 8
 """Grouped convolutions have fast kernels only for such numbers of channels."""
-
-
-class Padding(NamedTuple):
-    """The most outputs and the most inputs that any node has."""
-
-    rows: int
-    columns: int
-
-    @classmethod
-    def of(cls, blocks: Blocks, multiple: int) -> "Padding":
-        targets, sources = blocks.edges.T
-        reads = torch.bincount(targets, blocks.input_starts.diff()[sources])
-        largest = (int(sizes.max()) for sizes in (blocks.output_starts.diff(), reads))
-        return cls(*(-(-size // multiple) * multiple for size in largest))
 
 
 class Indices(NamedTuple):
@@ -37,32 +25,41 @@ class Indices(NamedTuple):
     results: Tensor
     """The place of each output among nodes × rows."""
 
-    @classmethod
-    def of(
-        cls, blocks: Blocks, padding: Padding, inputs: int, outputs: int, live: int
-    ) -> "Indices":
-        reads = F.pad(blocks.reads(inputs), (0, max(0, padding.columns - inputs)))
-        sources = reads.byte().argsort(dim=1, descending=True, stable=True)[:, : padding.columns]
-        is_row = torch.arange(padding.rows, device="cpu") < blocks.output_starts.diff()[:, None]
+
+class Gather(Backend):
+    def relative_time(self, shape: Shape, work: Workload) -> float | None:
+        if work.device != "cpu":
+            return None
+        sources, columns = shape.nodes * shape.padding.columns, work.batch * work.pixels
+        padded = sources * shape.padding.rows * shape.taps
+        products = padded * (columns / masked.dense_speedup(work.dtype) + 180)
+        time = products + 70 * (sources + shape.inputs + shape.outputs) * columns + 7e6
+        return time / masked.time_on_cpu(shape, work)
+
+    def indices(self, blocks: Blocks, shape: Shape) -> Indices:
+        (rows, columns), inputs = shape.padding, shape.inputs
+        reads = F.pad(blocks.reads(inputs), (0, max(0, columns - inputs)))
+        sources = reads.byte().argsort(dim=1, descending=True, stable=True)[:, :columns]
+        is_row = torch.arange(rows, device="cpu") < blocks.output_starts.diff()[:, None]
         is_weight = is_row[:, :, None] & reads.gather(1, sources)[:, None, :]
-        return cls(
-            sources.flatten() % inputs, places_of(is_weight, live), places_of(is_row, outputs)
-        )
+        weights, results = places_of(is_weight, shape.connections), places_of(is_row, shape.outputs)
+        return Indices(sources.flatten() % inputs, weights, results)
+
+    def _linear(self, layer: Operands, rows: Tensor) -> Tensor:
+        indices, weights = _padded(layer)
+        nodes, padding = layer.shape.nodes, layer.shape.padding
+        # With channels first, each index moves a whole row.
+        sources = rows.T.contiguous().index_select(0, indices.sources)
+        products = weights.view(nodes, *padding) @ sources.view(nodes, padding.columns, len(rows))
+        return products.flatten(0, 1).index_select(0, indices.results).T.contiguous()
+
+    def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
+        indices, weights = _padded(layer)
+        sources = maps.index_select(1, indices.sources)
+        products = F.conv2d(sources, weights, None, *window[1:], layer.shape.nodes)
+        return products.index_select(1, indices.results)
 
 
-def linear(features: Tensor, live: Tensor, indices: Indices, padding: Padding) -> Tensor:
-    nodes = len(indices.sources) // padding.columns
-    weights = scattered(live, indices.weights, nodes * padding.rows, padding.columns)
-    # With channels first, each index moves a whole row.
-    sources = features.T.contiguous().index_select(0, indices.sources)
-    products = weights.view(nodes, *padding) @ sources.view(nodes, padding.columns, len(features))
-    return products.flatten(0, 1).index_select(0, indices.results).T.contiguous()
-
-
-def convolve(
-    maps: Tensor, live: Tensor, indices: Indices, padding: Padding, window: Window
-) -> Tensor:
-    nodes = len(indices.sources) // padding.columns
-    weights = scattered(live, indices.weights, nodes * padding.rows, padding.columns)
-    products = F.conv2d(maps.index_select(1, indices.sources), weights, None, *window[1:], nodes)
-    return products.index_select(1, indices.results)
+def _padded(layer: Operands) -> tuple[Indices, Tensor]:
+    indices, (rows, columns) = Indices(*layer.indices("gather")), layer.shape.padding
+    return indices, scattered(layer.live, indices.weights, layer.shape.nodes * rows, columns)

@@ -12,7 +12,7 @@ from relgraph.nn.tracing import is_traced
 MAX_SIDE = 2**15
 
 
-class MaxPool(nn.MaxPool2d):
+class FastMaxPool2d(nn.MaxPool2d):
     def __init__(self, side: int, stride: int, padding: int) -> None:
         super().__init__(side, stride, padding)
         self.window = Window((side, side), (stride, stride), (padding, padding))

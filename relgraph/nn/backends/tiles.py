@@ -29,7 +29,7 @@ class Tiles(NamedTuple):
 
 def tiles_of(blocks: Blocks, inputs: int, outputs: int, rows: int) -> tuple[Tiles, Tiles]:
     """Of the layer, and of its transpose."""
-    mask = blocks.per_output(blocks.reads(inputs), outputs).numpy()
+    mask = blocks.mask(inputs, outputs).numpy()
     places = np.full(mask.shape, -1, dtype=np.int32)
     places[mask] = np.arange(np.count_nonzero(mask), dtype=np.int32)
     return _cut(places, blocks.output_starts, rows), _cut(places.T, blocks.input_starts, rows)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from relgraph.nn.backends.base import Backend, Operands, Shape, product_type
 from relgraph.nn.backends.products import INPUTS, OUTPUTS, WEIGHTS, allocate, differentiable
-from relgraph.nn.backends.tf32 import uses_tf32
-from relgraph.nn.backends.tiles import SOURCE_MULTIPLE, Tiles
-from relgraph.nn.layout import Window
+from relgraph.nn.backends.tf32 import has_tf32, uses_tf32
+from relgraph.nn.backends.tiles import SOURCE_MULTIPLE, Tiles, tiles_of
+from relgraph.nn.layout import Blocks, Window
+from relgraph.nn.tracing import run_while_compiling
 
 IS_INSTALLED = importlib.util.find_spec("triton") is not None
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -54,25 +56,35 @@ def _launch(wanted: int, dtype: torch.dtype, columns: int, rows: int) -> Launch:
     return Launch(32, 128, 4, 5) if columns > 1024 else Launch(64, 64, 4, 3)
 
 
-def linear(rows: Tensor, live: Tensor, tiles: tuple[Tensor, ...], outputs: int) -> Tensor:
-    layer = *tiles, Window().numbers(), "nchw", uses_tf32("matmul")
-    shape = len(rows), outputs, 1, 1
-    return _product(OUTPUTS, rows[:, :, None, None], live, shape, *layer).flatten(1)
+class Triton(Backend):
+    def obstacle(self, device: str) -> str | None:
+        return None if _runs_on(device) else "Triton needs its package, and a GPU from Ampere on"
+
+    def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
+        forth, back = tiles_of(blocks, shape.inputs, shape.outputs, tile_rows(shape.taps))
+        return *forth, *back
+
+    def _linear(self, layer: Operands, rows: Tensor) -> Tensor:
+        given = rows.to(product_type(rows))[:, :, None, None]
+        tiles = *layer.indices("triton"), Window().numbers(), "nchw", uses_tf32("matmul")
+        return _product(OUTPUTS, given, layer.live, (len(rows), layer.shape.outputs, 1, 1), *tiles)
+
+    def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
+        """The result is channels-last if the maps are."""
+        is_last = not maps.is_contiguous() and maps.stride(1) == 1
+        size, batch, outputs = window.output_size(*maps.shape[2:]), len(maps), layer.shape.outputs
+        order, shape = ("hwcn", (*size, outputs)) if is_last else ("chwn", (outputs, *size))
+        maps = (maps.permute(0, 2, 3, 1) if is_last else maps).to(product_type(maps))
+        given = _transposed(maps.flatten(1)).view(*maps.shape[1:], batch)
+        tiles = *layer.indices("triton"), window.numbers(), order, uses_tf32("conv")
+        result = _product(OUTPUTS, given, layer.live, (*shape, batch), *tiles)
+        result = _transposed(result.view(-1, batch)).view(batch, *shape)
+        return result.permute(0, 3, 1, 2) if is_last else result
 
 
-def convolve(
-    maps: Tensor, live: Tensor, tiles: tuple[Tensor, ...], outputs: int, window: Window
-) -> Tensor:
-    """The result is channels-last if the maps are."""
-    is_channels_last = not maps.is_contiguous() and maps.stride(1) == 1
-    size, batch = window.output_size(*maps.shape[2:]), len(maps)
-    order, shape = ("hwcn", (*size, outputs)) if is_channels_last else ("chwn", (outputs, *size))
-    maps = maps.permute(0, 2, 3, 1) if is_channels_last else maps
-    given = _transposed(maps.flatten(1)).view(*maps.shape[1:], batch)
-    layer = *tiles, window.numbers(), order, uses_tf32("conv")
-    result = _product(OUTPUTS, given, live, (*shape, batch), *layer)
-    result = _transposed(result.view(-1, batch)).view(batch, *shape)
-    return result.permute(0, 3, 1, 2) if is_channels_last else result
+@run_while_compiling
+def _runs_on(device: str) -> bool:
+    return IS_INSTALLED and (has_tf32() if device == "cuda" else IS_INTERPRETED and device == "cpu")
 
 
 def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""The Triton programs of wired layers. Importing this needs Triton; `tiled.py` launches them.
+"""The Triton programs of wired layers. Importing this needs Triton; `triton.py` launches them.
 
 A *column* is one pixel of one image, with the image counting fastest. Where the batch also lies
 innermost in memory, every tap of a convolution reads whole, aligned runs.
@@ -10,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def _slid(position, tap, AXIS: tl.constexpr):
-    """Where a tap reads along one axis (a `tiled.Axis`), and whether anything is there."""
+    """Where a tap reads along one axis (a `triton.Axis`), and whether anything is there."""
     reached = position * AXIS[3] + AXIS[4] + tap * AXIS[5]
     source = reached // AXIS[6]
     return source, (reached >= 0) & (reached % AXIS[6] == 0) & (source < AXIS[1])
@@ -68,10 +68,9 @@ def multiply(
     pixel, image = column // batch, column % batch
     is_column = pixel < DOWN[0] * ACROSS[0]
     row = tl.arange(0, ROWS)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
     if SWAP:
-        total = tl.zeros((COLUMNS, ROWS), tl.float32)
-    else:
-        total = tl.zeros((ROWS, COLUMNS), tl.float32)
+        total = tl.trans(total)
     for step in range(tl.cdiv(tl.load(counts + tile), SOURCES) * TAPS):
         tap, slot = step % TAPS, step // TAPS * SOURCES + tl.arange(0, SOURCES)
         channel = tl.load(sources + tile * width + slot)
@@ -127,10 +126,9 @@ def correlate(
         row, slot = tl.arange(0, ROWS), first + tl.arange(0, SOURCES)
         channel, target = tl.load(sources + tile * width + slot), tl.load(starts + tile) + row
         is_target = target < tl.load(starts + tile + 1)
+        total = tl.zeros((ROWS, SOURCES), tl.float32)
         if SWAP:
-            total = tl.zeros((SOURCES, ROWS), tl.float32)
-        else:
-            total = tl.zeros((ROWS, SOURCES), tl.float32)
+            total = tl.trans(total)
         for step in range(steps):
             column = (share * steps + step) * COLUMNS + tl.arange(0, COLUMNS)
             pixel, image = column // batch, column % batch

@@ -27,7 +27,9 @@ _FIGURES: dict[Callable[..., Figure], str] = {
     comparisons.plot_budgets: "Error against budget. Bars are one deviation over the seeds.",
     comparisons.plot_distributions: "Distributions of the graphs' mean errors (EDFs).",
     correlations.plot_task_correlations: "Pearson correlation between tasks, over shared graphs.",
-    correlations.plot_epoch_correlations: "Pearson correlation of each epoch's errors with the last.",
+    correlations.plot_epoch_correlations: (
+        "Pearson correlation of each epoch's errors with the last."
+    ),
     correlations.plot_sample_agreement: (
         "How well a random sample of the graphs finds the sweet spot of all, and the heat map of "
         "the other graphs. Medians of 100 samples."

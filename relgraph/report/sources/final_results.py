@@ -12,7 +12,7 @@ from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.files import check_file
 from relgraph.config.graph2nn import TRANSFORMS
 from relgraph.report.columns import BASELINE, GENERATOR_NUMBERS, GRAPH
-from relgraph.report.sources.part import Batch, generated_name
+from relgraph.report.sources.part import Part, generated_name
 from relgraph.report.sources.table import read_frame
 
 MAX_MEGABYTES = 128
@@ -26,7 +26,7 @@ def results_file(path: Path) -> Path | None:
     return path.with_name(f"results_{match[1]}") if match else None
 
 
-def read_arrays(files: list[Path]) -> Batch:
+def read_arrays(files: list[Path]) -> Part:
     """All files are read together, since those of one task may be for several epochs."""
     batch = read_frame(pd.DataFrame([row for file in files for row in _rows(file)]))
     batch.runs["place"] = "graph2nn's arrays"

@@ -1,7 +1,7 @@
 """Finds the results in the paths that a user gives."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,20 +9,19 @@ import pandas as pd
 
 from relgraph.common.errors import InputError
 from relgraph.report.sources.final_results import read_arrays, results_file
-from relgraph.report.sources.part import Batch
+from relgraph.report.sources.part import Part
 from relgraph.report.sources.run_folders import read_folders
 from relgraph.report.sources.table import read_frame, read_report, read_table
+from relgraph.runs.folder import RUN_DEPTH
 from relgraph.runs.tasks import SWEEPS
+from relgraph.runs.walking import MANIFEST, walk
 
 RESULTS_FILE, CURVES_FILE = "results.csv", "curves.csv.gz"
-MAX_FOLDERS = 3_000_000
-RUN_DEPTH = 3
-"""How far a run lies below its `OUT_DIR`."""
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
-def read_sources(sources: Sequence[Source]) -> list[Batch]:
+def read_sources(sources: Sequence[Source]) -> list[Part]:
     batches, search = [], _Search()
     for source in sources:
         if isinstance(source, pd.DataFrame):
@@ -34,7 +33,7 @@ def read_sources(sources: Sequence[Source]) -> list[Batch]:
                 batches.append(_read_report_folder(path))
         elif arrays := results_file(path):
             search.arrays[arrays.resolve()] = None
-        elif path.name in ("result.json", "run.json") and path.exists():
+        elif path.name in ("result.json", MANIFEST) and path.exists():
             search.finds_any(path.parent)
         else:
             batches.append(read_table(path))
@@ -45,7 +44,7 @@ def read_sources(sources: Sequence[Source]) -> list[Batch]:
     return batches
 
 
-def _read_report_folder(path: Path) -> Batch:
+def _read_report_folder(path: Path) -> Part:
     if not (path / RESULTS_FILE).exists():
         raise InputError(
             f"{path} holds no results; give an OUT_DIR, a table, or graph2nn's final_results"
@@ -68,9 +67,9 @@ class _Search:
         for above in root.parents[:RUN_DEPTH]:
             if (above / SWEEPS).is_dir():
                 self.out_dirs[above] = None
-        for folder, files in _walk(root):
+        for folder, files in walk(root, strict=True):
             arrays = [file for name in files if (file := results_file(folder / name))]
-            is_run = "run.json" in files or (
+            is_run = MANIFEST in files or (
                 "result.json" in files and folder.name.startswith("seed")
             )
             has_plans = folder.name == SWEEPS and any(name.startswith("plan-") for name in files)
@@ -79,21 +78,3 @@ class _Search:
             self.out_dirs |= dict.fromkeys([folder.parent] * has_plans)
             found = found or is_run or has_plans or bool(arrays)
         return found
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Follows links, but enters no folder twice, and neither runs nor hidden folders."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}")
-
-    seen = set()
-    for folder, below, files in os.walk(root, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            below.clear()
-            continue
-        seen.add(real)
-        if len(seen) > MAX_FOLDERS:
-            raise InputError(f"{root} has over {MAX_FOLDERS:,} folders; name those with results")
-        below[:] = [] if "run.json" in files else sorted(n for n in below if not n.startswith("."))
-        yield Path(folder), sorted(files)

@@ -7,7 +7,7 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.graph import natural_order
 from relgraph.report import columns
 from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, error_columns, type_of
-from relgraph.report.sources.part import Batch
+from relgraph.report.sources.part import Part
 from relgraph.runs.tasks import told_apart
 
 _SAME_ERROR = 1e-3
@@ -16,7 +16,7 @@ _OF_A_MODEL = {"first_width": 0.0, "clustering": 0.011, "path_length": 0.011}
 _OF_A_MODEL |= {"nodes": 0.0, "live_share": 0.011}
 
 
-def merge(batches: list[Batch]) -> Batch:
+def merge(batches: list[Part]) -> Part:
     notes = [note for batch in batches for note in batch.notes]
     if all(batch.runs.empty for batch in batches):
         raise InputError(" ".join(["no run can be read.", *notes[:1]]))
@@ -35,7 +35,7 @@ def merge(batches: list[Batch]) -> Batch:
     files = [file for batch in batches for file in batch.files]
     orders = _orders(runs)
     runs, curves = _sorted(runs, orders), _sorted(curves, orders)
-    return Batch(runs, curves, graphs, list(dict.fromkeys(notes)), files)
+    return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files)
 
 
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:

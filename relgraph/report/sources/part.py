@@ -10,7 +10,7 @@ from relgraph.graphs.graph import Graph
 
 
 @dataclass
-class Batch:
+class Part:
     runs: pd.DataFrame
     """A row for each run, with its `place` for messages. Columns may be missing."""
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)

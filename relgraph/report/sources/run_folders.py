@@ -8,21 +8,20 @@ import pandas as pd
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import CONTROLS
-from relgraph.report.columns import BASELINE, FINISHED, error_columns
+from relgraph.report.columns import BASELINE, error_columns
 from relgraph.report.sources.naming import graph_names, task_columns
-from relgraph.report.sources.part import Batch
+from relgraph.report.sources.part import Part
 from relgraph.report.sources.stored_model import StoredModel
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
 from relgraph.runs.robustness_errors import Robustness
-from relgraph.runs.states import evaluations_in, state_of
+from relgraph.runs.states import State, evaluations_in, state_of
 from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_tasks
 
-_STATUSES = {"done": FINISHED, "running": "unfinished", "pending": "unfinished"}
 _FITTING_KEYS = (*SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
 
 
-def read_folders(folders: list[Path], out_dirs: list[Path], within: list[Path]) -> Batch:
+def read_folders(folders: list[Path], out_dirs: list[Path], within: list[Path]) -> Part:
     """Of what was planned in the `out_dirs`, only the runs `within` the given paths count."""
     reader = _Reader()
     for out_dir in out_dirs:
@@ -74,10 +73,10 @@ class _Reader:
         folder = RunFolder(path)
         state, record = state_of(folder)
         place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-        run = {"status": _STATUSES.get(state, state), "folder": place, "place": place}
+        run = {"status": state.in_report, "folder": place, "place": place}
         if not (folder.manifest.exists() or folder.result.exists()):
-            return run | ({"status": "not started", "folder": ""} if state == "pending" else {})
-        if state == "failed" and folder.result.exists():
+            return run | ({"folder": ""} if state is State.NOT_STARTED else {})
+        if state is State.FAILED and folder.result.exists():
             self.notes.append(f"A run cannot be read, and is not counted: {record['error']}.")
         try:
             return run | self._recorded(folder, record)
@@ -150,7 +149,7 @@ class _Reader:
                 if self.members[donors[0]] == dense[donors[0]]:
                     del self.members[donors[0]], self.tasks[donors[0]]
 
-    def batch(self) -> Batch:
+    def batch(self) -> Part:
         self._adopt_baselines()
         given_names = {m.task_settings["TASK"]: m.task_name for m in self.models.values()}
         tasks = task_columns(self.tasks, given_names)
@@ -172,7 +171,7 @@ class _Reader:
             for number, (path, _) in enumerate(rows)
             for evaluation in self.curves.get(path, ())
         )
-        return Batch(pd.DataFrame(row for _, row in rows), curves, graphs, self.notes)
+        return Part(pd.DataFrame(row for _, row in rows), curves, graphs, self.notes)
 
 
 def _errors(record: dict[str, Any]) -> dict[str, float]:

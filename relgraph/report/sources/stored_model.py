@@ -14,7 +14,6 @@ from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.report.columns import BASELINE, GENERATOR_NUMBERS, GRAPH
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import folder_name, unnamed_task
-from relgraph.runs.records import read_record
 from relgraph.runs.tasks import Settings, task_settings
 
 # The config is not loaded as one, which would need the user's plugins and take far longer.
@@ -32,8 +31,7 @@ class StoredModel:
 
     @classmethod
     def read(cls, folder: RunFolder, settings: Settings, task_name: str | None) -> "StoredModel":
-        listed = read_record(folder.graphs, ("graphs",))["graphs"]
-        graphs = tuple(Graph.from_edges(**graph) for graph in listed)
+        graphs = folder.read_graphs()
         if [graph.digest for graph in graphs] != settings["graphs"]:
             raise InputError(f"{folder.graphs} is not the graph that was trained")
         try:

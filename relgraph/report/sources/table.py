@@ -12,13 +12,13 @@ from relgraph.config.schema import CONTROLS
 from relgraph.report import columns
 from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH, error_columns
 from relgraph.report.sources.cells import frame_cells, read_cells
-from relgraph.report.sources.part import Batch, generated_name
+from relgraph.report.sources.part import Part, generated_name
 from relgraph.runs.identity import digest_of
 
 _RUN = ["task", *columns.OF_A_TASK, "task_key", "graph", "train_seed"]
 
 
-def read_table(path: Path) -> Batch:
+def read_table(path: Path) -> Part:
     table, unread = read_cells(path)
     if "task" not in table:  # Then nothing says that two files of one name are of one task.
         table["file"] = os.path.relpath(path.resolve())
@@ -29,12 +29,12 @@ def read_table(path: Path) -> Batch:
     return batch
 
 
-def read_frame(frame: pd.DataFrame) -> Batch:
+def read_frame(frame: pd.DataFrame) -> Part:
     with located("the DataFrame"):
         return _batch(*frame_cells(frame), "results", "row")
 
 
-def read_report(results: Path, curves: Path) -> Batch:
+def read_report(results: Path, curves: Path) -> Part:
     """The two tables that `relgraph analyze` writes."""
     batch = read_table(results)
     if curves.exists():
@@ -46,7 +46,7 @@ def read_report(results: Path, curves: Path) -> Batch:
     return batch
 
 
-def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str) -> Batch:
+def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str) -> Part:
     errors = error_columns(table)
     identity = ["graph"] if "graph" in table else GENERATOR_NUMBERS
     _require(table, ["train_seed", *identity, *(errors or ["top1_err"])], unread)
@@ -71,7 +71,7 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     if repeats := len(table) - len(distinct):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
     curves = distinct[["run", "epoch", *errors]].dropna(subset="epoch")
-    return Batch(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
+    return Part(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
 
 
 def _require(table: pd.DataFrame, names: list[str], unread: list[str]) -> None:

@@ -23,7 +23,7 @@ class World:
         return self.rank == 0
 
     @property
-    def share(self) -> slice:
+    def shard(self) -> slice:
         """This rank's part of anything that is dealt out."""
         return slice(self.rank, None, self.size)
 
