@@ -30,7 +30,6 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m relgraph.config.reference > docs/config.md
-	$(BIN)/python -m scripts.public_surface > tests/public_surface.txt
 
 notebooks: $(INSTALLED)
 	$(BIN)/python scripts/run_notebooks.py

@@ -1,4 +1,4 @@
-"""Prints all that programs may rely on. `tests/public_surface.txt` holds what is promised."""
+"""Prints all that programs may rely on. A release keeps that in `released_surface.txt`."""
 
 import argparse
 import dataclasses

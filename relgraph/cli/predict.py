@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _files(path: Path) -> list[str]:
     from relgraph.datasets.class_folders import image_files
 
-    files = image_files(path).tolist() if path.is_dir() else [str(path)] * path.exists()
+    files = image_files(path).tolist() if path.is_dir() else ([str(path)] if path.exists() else [])
     if not files:
         raise InputError(f"there is no image at {path}")
     return list(files)

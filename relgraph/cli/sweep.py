@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         ("SWEEP.GRAPHS", arguments.graphs),
         ("LAUNCH.EXECUTOR", arguments.executor),
     ):
-        words += [name, value] * (value is not None)
+        words += [name, value] if value is not None else []
     is_sound = sweep(
         arguments.cfg,
         words,

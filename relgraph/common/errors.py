@@ -40,5 +40,5 @@ def not_one_of(word: str, known: Iterable[str]) -> str:
     names = list(known)
     guess = nearest(word, names)
     hint = f"; did you mean {guess}?" if guess else ""
-    listed = ", ".join(names[:MAX_LISTED]) + ", ..." * (len(names) > MAX_LISTED)
+    listed = ", ".join(names[:MAX_LISTED]) + (", ..." if len(names) > MAX_LISTED else "")
     return f"{word!r} is not one of {listed}{hint}"

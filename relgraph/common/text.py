@@ -17,4 +17,4 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * bool(number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -93,8 +93,8 @@ def _check_axes(axes: SweepAxes, grid: Values, overrides: Values) -> None:
         if name in overrides:
             raise InputError(f"{name} is both overridden and swept; keep one of the two")
     taken = {
-        "--budgets": ["MATCH.TARGET", "MATCH.BASELINE"] * bool(axes.budgets),
-        "--seeds": ["RGRAPH.SEED_TRAIN_START", "RGRAPH.SEED_TRAIN_END"] * bool(axes.seeds),
+        "--budgets": ["MATCH.TARGET", "MATCH.BASELINE"] if axes.budgets else [],
+        "--seeds": ["RGRAPH.SEED_TRAIN_START", "RGRAPH.SEED_TRAIN_END"] if axes.seeds else [],
         "--graphs": [name for name in COLUMNS.values() if name in grid] * bool(axes.graphs),
     }
     for option, names in taken.items():

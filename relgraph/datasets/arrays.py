@@ -157,7 +157,7 @@ def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
         case (_, _):
             return images[:, None]
         case (first, middle, last) if first != last or first == middle == 1:
-            # The two equal axes are the picture; failing that, the channels are the fewest.
+            # The two equal axes are height and width; failing that, the channels are the fewest.
             channels_last = first == middle or (middle != last and last < first)
             return np.ascontiguousarray(images.transpose(0, 3, 1, 2) if channels_last else images)
     raise InputError(

@@ -88,7 +88,7 @@ class Source:
     shape: DataShape
     """With `inspect`, only what is assumed while the data is absent; 0 is unknown."""
     inspect: Callable[[Request], DataShape] | None = None
-    """Finds the facts of a user's own data."""
+    """Finds the shape and classes of a user's own data."""
     augment: str = "none"
     """`auto` is `flip_crop` for small images and `imagenet` for large ones."""
     normalization: Normalization | None = None

@@ -21,7 +21,7 @@ def open_image(path: Path | str, channels: int) -> Image.Image:
 
 
 def as_seen(image: Image.Image, channels: int) -> Image.Image:
-    """The picture as a viewer shows it: upright, on white where transparent, in 8 bits."""
+    """The image as a viewer shows it: upright, on white where transparent, in 8 bits."""
     image.load()
     if image.getexif():
         image = ImageOps.exif_transpose(image) or image
@@ -43,7 +43,7 @@ def as_array(image: Image.Image) -> NDArray[np.uint8]:
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
-def as_picture(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> Image.Image:
+def to_pil(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> Image.Image:
     """An entry of a split, be it a path, an array or decoded already."""
     if isinstance(image, str):
         return open_image(image, channels)

@@ -74,7 +74,7 @@ def _named(graph: Graph, rgraph: GraphConfig) -> Graph:
     kind = GRAPH_TYPES[rgraph.message_type]
     words = [graph.name if kind.generate is None else rgraph.message_type]
     words += [f"{getattr(rgraph, key.lower()):.10g}" for key in kind.keys]
-    words += ["directed"] * bool(rgraph.directed and kind.generate)
-    words += [f"shuffled-{rgraph.seed_graph}"] * rgraph.shuffle
-    words += ["per-block"] * (not rgraph.keep_graph)
+    words += ["directed"] if rgraph.directed and kind.generate else []
+    words += [f"shuffled-{rgraph.seed_graph}"] if rgraph.shuffle else []
+    words += ["per-block"] if not rgraph.keep_graph else []
     return Graph(graph.adjacency, rgraph.name or "-".join(words))

@@ -46,7 +46,7 @@ def _graph_in_words(fit: Fit) -> str:
     if not fit.graphs:
         return "none (dense)"
     graph, measures = fit.graphs[0], graph_measures(fit)
-    edges = f"{len(graph.edges):,} {'directed ' * graph.directed}edges"
+    edges = f"{len(graph.edges):,} {'directed ' if graph.directed else ''}edges"
     return (
         f"{graph_name(fit)}: {graph.nodes} nodes, {edges}, "
         f"clustering {measures['clustering']:.3f}, path length {measures['path_length']:.3f}"

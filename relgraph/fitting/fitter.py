@@ -72,7 +72,7 @@ class Fitter:
             baseline = Fitter(load_config(path), (*baseline_of, path)).fit()
         if baseline.data.image != self.data.image:
             sizes = ("x".join(map(str, data.image)) for data in (baseline.data, self.data))
-            log.warning("MATCH.BASELINE is priced on %s images, and this model on %s", *sizes)
+            log.warning("MATCH.BASELINE is counted on %s images, and this model on %s", *sizes)
         return budget_from_cost(match, baseline.cost, match.baseline)
 
     def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:

@@ -92,7 +92,7 @@ def _data_shape(config: Config) -> DataShape:
     if channels and config.train.im_size and config.model.num_classes:
         return DataShape(
             0, 0, 0, 0
-        )  # The config says it all, so a model can be priced without data.
+        )  # The config says it all, so a model can be counted without data.
     try:
         return source.inspect(data_request(config))
     except DataNotFound as error:

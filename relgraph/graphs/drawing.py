@@ -60,7 +60,9 @@ def draw_ring(axes: "Axes", graph: Graph) -> None:
     if graph.nodes <= MAX_LABELLED_NODES:
         for node, (x, y) in enumerate(1.1 * places):
             axes.text(x, y, str(node), ha="center", va="center", size=8)
-    count = f"{len(edges):,} edges" + f" ({len(shown):,} drawn)" * (len(shown) < len(edges))
+    count = f"{len(edges):,} edges" + (
+        f" ({len(shown):,} drawn)" if len(shown) < len(edges) else ""
+    )
     measures = f"clustering {clustering(graph):.3f}, path length {path_length(graph):.3f}"
     axes.set_title(f"{graph.nodes} nodes, {count}\n{measures}", size=10)
     axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect="equal")

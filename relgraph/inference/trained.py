@@ -40,7 +40,7 @@ class TrainedModel(nn.Module):
         return logits
 
     def preprocess(self, image: str | os.PathLike[str] | Image.Image | NDArray[Any]) -> Tensor:
-        """One image as evaluation saw it: a file, a picture, or raw values of `image_shape`."""
+        """One image as evaluation saw it: a file, a PIL image, or raw values of `image_shape`."""
         shape = self._view.shape
         if isinstance(image, np.ndarray):
             if image.squeeze().shape != tuple(side for side in shape if side > 1):

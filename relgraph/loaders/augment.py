@@ -40,7 +40,7 @@ class Augmentation(NamedTuple):
     pad: int = 0
     lighting: bool = False
     resized_crop: bool = False
-    """Done picture by picture, before the batch is stacked."""
+    """Done image by image, before the batch is stacked."""
 
     @classmethod
     def named(cls, name: str, image: ImageShape) -> "Augmentation":

@@ -21,7 +21,7 @@ from relgraph.common.processor import usable_cores
 from relgraph.config.schema import LoaderConfig
 from relgraph.datasets.crops import IMAGENET_ZOOM, central_crop, random_resized_crop
 from relgraph.datasets.dataset import evenly_spaced
-from relgraph.datasets.images import as_array, as_picture
+from relgraph.datasets.images import as_array, to_pil
 from relgraph.models.nodes import ImageShape
 
 Rows = Iterable[NDArray[np.int64]]
@@ -41,10 +41,10 @@ class View:
 
     def of(self, image: Any, crop_seed: int | None = None) -> NDArray[np.uint8]:
         """The central view, or with a seed a random one."""
-        picture, size = as_picture(image, self.shape.channels), self.shape.height
+        image, size = to_pil(image, self.shape.channels), self.shape.height
         if crop_seed is not None:
-            return as_array(random_resized_crop(picture, size, np.random.default_rng(crop_seed)))
-        return as_array(central_crop(picture, size, IMAGENET_ZOOM if self.zoomed else 1))
+            return as_array(random_resized_crop(image, size, np.random.default_rng(crop_seed)))
+        return as_array(central_crop(image, size, IMAGENET_ZOOM if self.zoomed else 1))
 
     def of_all(self, images: NDArray[Any], crop_seeds: Iterable[int] | None = None) -> NDArray[Any]:
         if crop_seeds is None and self.leaves_unchanged(images):
@@ -82,7 +82,7 @@ class Resident:
 
 
 class Streamed(Dataset[Tensor | InputError]):
-    """Each batch is cut from files or cached pictures when it is due."""
+    """Each batch is cut from files or cached images when it is due."""
 
     def __init__(
         self, images: NDArray[Any], view: View, loader: LoaderConfig, device: torch.device
@@ -140,8 +140,8 @@ def pixels_of(
             return Resident(view.of_all(images), device)
     elif images.ndim == 1 and _decoded_bytes(images, view) <= cache_bytes:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            pictures = pool.map(lambda path: as_picture(path, view.shape.channels), images)
-            images = np.fromiter(pictures, dtype=object, count=len(images))
+            decoded = pool.map(lambda path: to_pil(path, view.shape.channels), images)
+            images = np.fromiter(decoded, dtype=object, count=len(images))
     return Streamed(images, view, loader, device)
 
 
@@ -151,5 +151,5 @@ def _pixel_bytes(images: NDArray[Any]) -> int:
 
 def _decoded_bytes(paths: NDArray[Any], view: View) -> float:
     """An estimate from a sample. Pillow keeps four bytes for a colour pixel."""
-    sizes = [as_picture(path, view.shape.channels).size for path in evenly_spaced(paths, 32)]
+    sizes = [to_pil(path, view.shape.channels).size for path in evenly_spaced(paths, 32)]
     return 4 * len(paths) * float(np.prod(sizes, axis=1).mean())

@@ -27,8 +27,8 @@ def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -
     images = dataset.train.images
     needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image
     if needs_cutting and not dataset.train.on_disk:
-        are_pictures = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
-        if not (are_pictures and spec.image.height == spec.image.width):
+        are_images = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
+        if not (are_images and spec.image.height == spec.image.width):
             raise InputError(
                 f"{dataset.origin} holds {images.dtype} arrays of shape {images.shape[1:]}, and "
                 "only grey or colour bytes can be cut to squares; leave TRAIN.IM_SIZE, "

@@ -1,6 +1,6 @@
 """The vocabulary in which a model is described, once.
 
-`models.cost` prices a plan and `nn.build` builds it, so that cost and model cannot drift apart.
+`models.cost` counts a plan and `nn.build` builds it, so that cost and model cannot drift apart.
 A layer's `block` is None where it is dense; otherwise it is the position of the block whose graph
 wires it.
 """

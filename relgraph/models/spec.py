@@ -48,7 +48,7 @@ class ModelSpec:
             example = [64 * 2**stage for stage in range(count)]
             raise InputError(
                 f"RGRAPH.DIM_LIST is {list(self.widths)}, but this {self.family} takes "
-                f"{count} width{'s' * (count > 1)}, such as {example}"
+                f"{count} width{'s' if count > 1 else ''}, such as {example}"
             )
         return self.widths
 

@@ -1,4 +1,4 @@
-"""Lists the layers of any module as a plan would, so that one trace prices every graph."""
+"""Lists the layers of any module as a plan would, so that one trace serves every graph."""
 
 import math
 from collections import Counter

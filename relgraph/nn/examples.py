@@ -20,12 +20,12 @@ def torchvision_resnet(widths: Sequence[int], image: Sequence[int], classes: int
         raise InputError("it takes four widths")
     with torch.device("meta"):
         model: nn.Module = ResNet(BasicBlock, [2, 2, 2, 2])
-    stock: ResNet = model
-    stock.conv1, stock.bn1 = nn.Conv2d(image[0], 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-    stock.inplanes = 64
+    resnet: ResNet = model
+    resnet.conv1, resnet.bn1 = nn.Conv2d(image[0], 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+    resnet.inplanes = 64
     for stage, width in enumerate(widths, start=1):
-        setattr(model, f"layer{stage}", stock._make_layer(BasicBlock, width, 2, min(stage, 2)))
-    stock.fc = nn.Linear(widths[-1], classes)
+        setattr(model, f"layer{stage}", resnet._make_layer(BasicBlock, width, 2, min(stage, 2)))
+    resnet.fc = nn.Linear(widths[-1], classes)
     return model
 
 

@@ -74,16 +74,16 @@ def with_structure(
 
 
 def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
-    """The factory is given those facts of the config that its signature names."""
+    """The factory is given those values of the config that its signature names."""
     make = factory.make
     if isinstance(make, str):
         make = getattr(importlib.import_module("relgraph.nn.examples"), make)
     assert callable(make)
-    facts = ("image", "classes", "stem", "layers", "depth")
+    offered = ("image", "classes", "stem", "layers", "depth")
     wanted = list(inspect.signature(make).parameters)[1:]
     if not spec.widths:
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
-    return made(make, spec.widths, seed, **{n: getattr(spec, n) for n in facts if n in wanted})
+    return made(make, spec.widths, seed, **{n: getattr(spec, n) for n in offered if n in wanted})
 
 
 def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:

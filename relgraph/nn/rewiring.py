@@ -71,7 +71,9 @@ def survey(
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
         elif not name or type(layer) not in get_args(DenseLayer):
-            left[name] = f"a {type(layer).__name__}" + ", which is the whole model" * (not name)
+            left[name] = f"a {type(layer).__name__}" + (
+                ", which is the whole model" if not name else ""
+            )
         elif getattr(layer, "groups", 1) > 1:
             left[name] = "grouped"
         elif owners[id(layer.weight)] != 1 or _has_hooks(layer):
@@ -102,6 +104,6 @@ def _in_words(left: dict[str, str]) -> str:
     for name, reason in left.items():
         by_reason[reason].append(name)
     return "; ".join(
-        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} ({reason})"
+        f"{names[0]}{f' and {len(names) - 1} more' if len(names) > 1 else ''} ({reason})"
         for reason, names in by_reason.items()
     )

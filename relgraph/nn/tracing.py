@@ -1,4 +1,4 @@
-"""Tells when only stock operators will do, and keeps work out of a compiler's graph."""
+"""Tells when only torch's own operators will do, and keeps work out of a compiler's graph."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -30,7 +30,7 @@ def caveats(task: Task) -> list[str]:
 def _examples(names: Iterable[str]) -> str:
     names = list(names)
     more = len(names) - MAX_EXAMPLES
-    return ", ".join(names[:MAX_EXAMPLES]) + f" and {more:,} more" * (more > 0)
+    return ", ".join(names[:MAX_EXAMPLES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _runs(runs: pd.DataFrame) -> str:

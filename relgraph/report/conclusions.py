@@ -42,7 +42,7 @@ def headline(results: Results) -> str:
         text = f"In {share} tasks the best graph beats the dense baseline {beyond}."
         if not wins:
             text = opening(f"in no task does the best graph beat the dense baseline {beyond}.")
-        text += f" There is no verdict for {counted(undecided, 'task')}." * bool(undecided)
+        text += f" There is no verdict for {counted(undecided, 'task')}." if undecided else ""
         if 0 < wins <= max(1, ALPHA * len(tasks)) and len(tasks) - undecided > 2:
             text += " Among so many tasks, that may itself be luck."
     if another_wins:
@@ -56,25 +56,25 @@ def verdict(task: Task) -> str:
     if task.best is None:
         dense = "" if task.baseline is None else f" The baseline has {task.baseline['error']:.2f}%."
         return f"No graph has a finished run.{dense}"
-    facts, is_search = task_summary(task), len(task.graphs) > 1
+    summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
-    text = f"{subject} has {facts['best_err']:.2f}% {label(task.error)}"
+    text = f"{subject} has {summary['best_err']:.2f}% {label(task.error)}"
     if task.baseline is not None:
-        text += f" against the baseline's {facts['baseline_err']:.2f}%"
+        text += f" against the baseline's {summary['baseline_err']:.2f}%"
     if task.obstacle:
         return f"{text}. There is no verdict: {task.obstacle}.{_other_winners(task)}"
     if task.best_beats_baseline:
         text += ", which is more than luck."
-    elif facts["best_difference_interval"][0] > 0:
+    elif summary["best_difference_interval"][0] > 0:
         text += ": it is worse, by more than noise."
-    elif facts["best_difference"] > 0:
+    elif summary["best_difference"] > 0:
         text += ": it is worse, though noise could explain that."
     else:
         text += ", which noise could explain."
-    if is_search and facts["held_out_gain_interval"]:
-        gain, (low, high) = facts["held_out_gain"], facts["held_out_gain_interval"]
+    if is_search and summary["held_out_gain_interval"]:
+        gain, (low, high) = summary["held_out_gain"], summary["held_out_gain_interval"]
         text += (
-            f" On seeds that did not pick it, expect {facts['held_out_err']:.2f}%: a gain of "
+            f" On seeds that did not pick it, expect {summary['held_out_err']:.2f}%: a gain of "
             f"{gain:+.2f} points (95% interval {low:+.2f} to {high:+.2f})."
         )
     return text + _other_winners(task)
@@ -113,12 +113,10 @@ def _sweet_spot(task: Task) -> Iterator[str]:
 def _noise(task: Task) -> Iterator[str]:
     if not task.noise:
         return
-    text = (
-        f"In a comparison, a run's seed noise is {task.noise.deviation:.2f} points (one deviation)"
-    )
+    text = f"In a comparison, a run's seed noise is {task.noise.std:.2f} points (one deviation)"
     if task.spread:
         text += f", which explains {task.spread.noise_share:.0%} of the variance between graphs"
-    needed = seeds_needed(0.5, task.noise.deviation)
+    needed = seeds_needed(0.5, task.noise.std)
     yield f"{text}. To show a difference of half a point, two models need {needed:,} seeds each."
 
 
@@ -169,9 +167,10 @@ def family_conclusions(results: Results) -> Iterator[str]:
             lead = f"clearly ahead of only {rivals - unbeaten} of the {rivals} others"
         yield (
             f"At {budget_in_words(model['budget'], model['metric'])}"
-            + f" on {model['dataset']}" * bool(model["dataset"])
+            + (f" on {model['dataset']}" if model["dataset"] else "")
             + f", {model['family']} ({model['model']}) has the lowest error, "
-            f"{model['error']:.2f}%, {lead}." + f" Take care: {'; '.join(doubts)}." * bool(doubts)
+            f"{model['error']:.2f}%, {lead}."
+            + (f" Take care: {'; '.join(doubts)}." if doubts else "")
         )
 
 

@@ -22,7 +22,7 @@ def effects_table(results: Results, task: str | None = None) -> pd.DataFrame:
     graphs, rows = task_of(results, task).graphs, []
     for measure in results.measures:
         for held in (name for name in HELD_FIXED if name != measure):
-            names = ["error", measure, *[held] * (held != "nothing")]
+            names = ["error", measure, *([held] if held != "nothing" else [])]
             values = graphs[names].dropna().astype(float)
             values = values[(values.iloc[:, 2:] > 0).all(axis=1)].to_numpy()
             if found := effect(*values.T):
@@ -66,8 +66,8 @@ def _averages(pairs: pd.DataFrame) -> list[pd.DataFrame]:
     rows, kinds = [], pairs["control"].nunique()
     for control, group in pairs.groupby("control"):
         if len(group) > 1:
-            deviation = (group["graph_err"] - group["control_err"]).sem() or np.nan
-            margin = stats.t.isf(ALPHA / 2 / kinds, len(group) - 1) * deviation
+            std_error = (group["graph_err"] - group["control_err"]).sem() or np.nan
+            margin = stats.t.isf(ALPHA / 2 / kinds, len(group) - 1) * std_error
             means = group[["graph_err", "control_err"]].mean().to_dict()
             row = {"control": control, "graph": ALL_GRAPHS, **means, "margin": margin}
             rows.append(pd.DataFrame([row]))

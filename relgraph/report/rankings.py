@@ -37,7 +37,7 @@ def task_summary(task: Task) -> dict[str, Any]:
         "held_out_interval": _around(held_out, margins[1]),
         "held_out_gain": gain,
         "held_out_gain_interval": _around(gain, margins[2]),
-        "seed_deviation": task.noise and task.noise.deviation,
+        "seed_deviation": task.noise and task.noise.std,
         "noise_share": task.spread and task.spread.noise_share,
         "graphs_differ_p": task.spread and task.spread.p_value,
         "sweet_spot": task.sweet_spot
@@ -73,13 +73,13 @@ def graph_table(results: Results, task: str | None = None) -> pd.DataFrame:
     The intervals hold for all graphs at once. `near_best` marks those that span the sweet spot.
     """
     chosen = task_of(results, task)
-    facts = list(dict.fromkeys([*results.measures, "live_share", "first_width"]))
+    columns = list(dict.fromkeys([*results.measures, "live_share", "first_width"]))
     graphs = chosen.graphs[["error", "deviation", "seeds"]].join(chosen.differences)
-    return graphs.assign(near_best=chosen.near_best).join(chosen.graphs[facts])
+    return graphs.assign(near_best=chosen.near_best).join(chosen.graphs[columns])
 
 
 def seeds_table(results: Results, differences: Sequence[float] = DIFFERENCES) -> pd.DataFrame:
     """For each task whose noise is known, the seeds that each difference in points needs."""
-    noises = {task.name: task.noise.deviation for task in tasks_of(results) if task.noise}
+    noises = {task.name: task.noise.std for task in tasks_of(results) if task.noise}
     rows = [[seeds_needed(size, noise) for size in differences] for noise in noises.values()]
     return pd.DataFrame(rows, pd.Index(noises, name="task"), list(differences))

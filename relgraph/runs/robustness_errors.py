@@ -25,7 +25,9 @@ class Robustness:
     @classmethod
     def open(cls, folder: RunFolder, name: str, protocol: dict[str, Any]) -> "Robustness":
         adapt = protocol["ROBUSTNESS.ADAPT"]
-        path = folder.robustness / (column_name(name) + f"_{adapt}" * (adapt != "none") + ".json")
+        path = folder.robustness / (
+            column_name(name) + (f"_{adapt}" if adapt != "none" else "") + ".json"
+        )
         if not path.exists():
             return cls(path, protocol, {})
         stored = cls.read(path)

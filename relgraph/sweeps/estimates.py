@@ -68,7 +68,11 @@ def describe_models(plan: Plan) -> str:
             for fit in (model.fit for model in shown)
         ]
         table = aligned([("graph", "widths", "stem", "gap", "FLOPs", "params"), *rows], left=2)
-        more = f"\n... and {len(task.models) - len(shown):,} more" * (len(shown) < len(task.models))
+        more = (
+            f"\n... and {len(task.models) - len(shown):,} more"
+            if len(shown) < len(task.models)
+            else ""
+        )
         seeds = ", ".join(map(str, task.seeds))
         parts.append(
             f"{task.label} (budget {task.models[0].fit.target:,}; seeds {seeds})\n{table}{more}\n"

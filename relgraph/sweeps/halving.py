@@ -42,5 +42,5 @@ def _mean_error(task: TaskPlan, model: Model, epoch: int) -> float | None:
     for folder in map(model.folder, task.seeds):
         found = [lead.rank(r[measure]) for r in evaluations_in(folder) if r["epoch"] == epoch]
         result = folder.finished()
-        errors += found or [math.inf] * bool(result and result.status == "diverged")
+        errors += found or ([math.inf] if result and result.status == "diverged" else [])
     return statistics.fmean(errors) if errors else None

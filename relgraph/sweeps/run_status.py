@@ -49,7 +49,7 @@ def folder_status(path: Path) -> list[RunStatus]:
     found = dict(walk(path, MAX_DEPTH))
     runs = _of_one_task(path)
     for out_dir in (folder.parent for folder in found if folder.name == SWEEPS):
-        place = f"{out_dir.relative_to(path).as_posix()}: " * (out_dir != path)
+        place = f"{out_dir.relative_to(path).as_posix()}: " if out_dir != path else ""
         listed = listed_runs(out_dir, planned_tasks(out_dir))
         runs += [run._replace(task=place + run.task) for run in listed] if place else listed
     known = {run.folder for run in runs}

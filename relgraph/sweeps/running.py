@@ -104,8 +104,8 @@ def _announce(plan: Plan) -> None:
     print(
         f"{counted(plan.run_count, 'run')} of {counted(models, 'model')} "
         + f"in {counted(len(plan.tasks), 'task')}"
-        + f"; {len(plan.skipped):,} skipped" * bool(plan.skipped)
-        + f"; {counted(plan.duplicates, 'duplicate')} run once" * bool(plan.duplicates),
+        + (f"; {len(plan.skipped):,} skipped" if plan.skipped else "")
+        + (f"; {counted(plan.duplicates, 'duplicate')} run once" if plan.duplicates else ""),
         flush=True,
     )
 

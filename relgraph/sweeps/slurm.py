@@ -119,7 +119,7 @@ class SlurmCluster:
             raise InputError(
                 f"NUM_GPUS {ranks} does not fill nodes of LAUNCH.GPUS_PER_NODE {per_node}"
             )
-        partition = [f"--partition={launch.partition}"] * bool(launch.partition)
+        partition = [f"--partition={launch.partition}"] if launch.partition else []
         has_gpus = device.startswith("cuda") or (
             device == "auto" and "gpu" in _ask("sinfo", "--noheader", "--format=%G", *partition)
         )

@@ -120,5 +120,5 @@ def describe_status(summary: dict[str, Any]) -> str:
 
 def _lines(form: str, runs: list[dict[str, str]]) -> str:
     lines = [form.format(**run) for run in runs[:MAX_LISTED]]
-    lines += [f"... and {len(runs) - MAX_LISTED:,} more"] * (len(runs) > MAX_LISTED)
+    lines += [f"... and {len(runs) - MAX_LISTED:,} more"] if len(runs) > MAX_LISTED else []
     return "\n".join(lines)

@@ -105,7 +105,7 @@ class Job:
                 break
         waiting = len(self.runs) - len(results)
         self._say(
-            f"\n{describe_results(results)}" + f"\n{waiting} seed(s) not begun" * bool(waiting)
+            f"\n{describe_results(results)}" + (f"\n{waiting} seed(s) not begun" if waiting else "")
         )
         self._say(f"runs are in {results[0].folder.parent}")
         return results
@@ -114,7 +114,7 @@ class Job:
         result = self.world.on_main(RunFolder(run.path).finished)
         if result:
             ranks = result.record["hardware"]["ranks"]
-            other = f", on {ranks} rank(s)" * (ranks != self.world.size)
+            other = f", on {ranks} rank(s)" if ranks != self.world.size else ""
             self._say(f"\nseed {run.seed} has {result.status} already{other}: {result.folder}")
         return result
 

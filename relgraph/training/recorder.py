@@ -86,8 +86,8 @@ class Recorder:
         machine = "{device} ({device_name}), {precision}".format(**self.hardware)
         if self.learner.graphs:
             machine += ", CUDA graphs"
-        ranks = f", {self.hardware['ranks']} ranks" * (self.hardware["ranks"] > 1)
-        layers = f"; wired layers: {self._backends_in_words()}" * bool(self.backends)
+        ranks = f", {self.hardware['ranks']} ranks" if self.hardware["ranks"] > 1 else ""
+        layers = f"; wired layers: {self._backends_in_words()}" if self.backends else ""
         return (
             f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
             f"{len(self.data.train.labels):,} training and {len(self.dataset.test):,} held-out "

@@ -80,7 +80,7 @@ def device_setup(device: torch.device) -> Iterator[None]:
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
         kind = device.type if is_gpu else "cpu"
-        undo.enter_context(torch.random.fork_rng([device] * is_gpu, device_type=kind))
+        undo.enter_context(torch.random.fork_rng([device] if is_gpu else [], device_type=kind))
         if device.type == "cpu":
             undo.enter_context(flushed_denormals())
             undo.enter_context(retained_memory())

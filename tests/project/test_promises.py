@@ -1,10 +1,13 @@
 """What users' programs and folders may rely on. Single stored runs are in test_saved_runs."""
 
+import ast
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from relgraph import analysis
 from scripts.public_surface import surface
@@ -13,9 +16,63 @@ from tests.helpers import REPOSITORY
 SWEEP = "--graphs sweep.csv --seeds 1 --controls mask"
 
 
-def test_the_public_surface_is_the_promised_one():
-    """`make docs` records an addition. No line may lose a name, an argument or a default."""
-    assert list(surface()) == (REPOSITORY / "tests/public_surface.txt").read_text().splitlines()
+def promises(lines):
+    """Splits a surface into single promises, so that it may gain a flag, choice or argument."""
+    for line in lines:
+        name, bracket, parameters = line.partition("(")
+        if re.match(r"[\w.]+ = ", line):
+            default, *choices = line.split(" | ")
+            yield from (f"{default} | {choice}" for choice in ["", *choices])
+        elif bracket:
+            signature = ast.parse(f"def f({parameters}: pass").body[0].args
+            yield from (f"{name} {words}" for words in _parameters(signature))
+        elif line.startswith("relgraph "):
+            yield from (f"{re.split(' [^a-z]', line)[0]} {word}" for word in line.split())
+        else:
+            yield line
+
+
+def _parameters(args):
+    positional = [*args.posonlyargs, *args.args]
+    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults + args.kw_defaults
+    named = list(zip([p.arg for p in positional + args.kwonlyargs], defaults, strict=True))
+    yield f"needs {[name for name, default in named if default is None]}"
+    yield from (f"{name}={ast.unparse(default)}" for name, default in named if default)
+    yield from (f"takes {p.arg} at {number}" for number, p in enumerate(positional))
+    yield from (mark for mark, more in (("*", args.vararg), ("**", args.kwarg)) if more)
+
+
+def test_all_that_was_released_is_still_offered():
+    released = (REPOSITORY / "tests/project/released_surface.txt").read_text().splitlines()
+    assert set(promises(released)) - set(promises(surface())) == set()
+
+
+@pytest.mark.parametrize(
+    ("released", "today", "is_kept"),
+    [
+        ("f(a, b=1)", "f(a, b=1, c=2, *, d=3)", True),
+        ("f(a, b=1)", "f(a, c=2, b=1)", False),
+        ("f(a, b=1)", "f(a, b=2)", False),
+        ("f(a)", "f(a, *, b)", False),
+        ("f(*a)", "f()", False),
+        ("KEY = () | a | b", "KEY = () | a | c | b", True),
+        ("KEY = 'a' | a | b", "KEY = 'a' | a", False),
+        ("KEY = 1", "KEY = 2", False),
+        ("relgraph fit --cfg", "relgraph fit --new --cfg", True),
+        ("relgraph fit --cfg --json", "relgraph fit --cfg", False),
+    ],
+)
+def test_an_addition_keeps_the_promise_and_a_change_breaks_it(released, today, is_kept):
+    assert (set(promises([released])) <= set(promises([today]))) == is_kept
+
+
+def test_models_that_version_1_pickled_give_its_outputs_and_learn():
+    stored = torch.load(REPOSITORY / "tests/stored_models/v1/pickled.pt", weights_only=False)
+    for name, model in stored["models"].items():
+        outputs = model(stored["images"])
+        torch.testing.assert_close(outputs, stored["outputs"][name], rtol=1e-4, atol=1e-9)
+        model.requires_grad_()(stored["images"]).sum().backward()
+        assert all(parameter.grad is not None for parameter in model.parameters())
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def test_what_a_seed_does_to_all_models_is_not_noise_between_them():
     errors = runs.pivot(index="graph", columns="train_seed", values="top1_err")
     model = sm.OLS.from_formula("top1_err ~ C(graph) + C(train_seed)", runs).fit()
     noise = seed_noise(errors)
-    assert (noise.deviation**2, noise.dof) == pytest.approx((model.mse_resid, model.df_resid))
+    assert (noise.std**2, noise.dof) == pytest.approx((model.mse_resid, model.df_resid))
 
 
 @pytest.mark.parametrize("seeds", [(3, 3), (3, 3, 3, 3), (5, 2, 3, 3, 4), (2, 2)])

@@ -1,8 +1,8 @@
 """The best widths in a box around given ones.
 
-Pricing every point of the box would take hours for seven stages. But a layer joins two widths at
-most, so a cost is a sum of terms in one or two of them. A few hundred prices therefore give the
-cost of the whole box, and only the most promising points are priced again to be sure.
+Counting every point of the box would take hours for seven stages. But a layer joins two widths at
+most, so a cost is a sum of terms in one or two of them. A few hundred counts therefore give the
+cost of the whole box, and only the most promising points are counted again to be sure.
 """
 
 from collections.abc import Mapping

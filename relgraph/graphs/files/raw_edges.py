@@ -95,7 +95,7 @@ def to_graph(
     listed = np.zeros((raw.nodes, raw.nodes), dtype=bool)
     listed[sources[kept], targets[kept]] = True
     if not listed.any():
-        raise InputError("no edge joins two nodes" + f" above {threshold:g}" * bool(threshold))
+        raise InputError("no edge joins two nodes" + (f" above {threshold:g}" if threshold else ""))
     if raw.directed is False:
         listed |= listed.T
 
@@ -115,7 +115,7 @@ def to_graph(
         direction,
         *raw.notes,
         *(f"{count:,} {what}" for what, count in counts.items() if count > 0),
-        *["weights only decide whether there is an edge"] * bool((weights[kept] != 1).any()),
+        *(["weights only decide whether there is an edge"] if (weights[kept] != 1).any() else []),
     ]
 
 

@@ -85,7 +85,7 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
     model = build(fit.model, complete, config.bn, seed).to(device)
     steps = config.optim.max_epoch * len(data.train)
     learner = GateLearner(model, config, gates, gate_batches, steps)
-    sinks = [_Printer(gates)] * (config.log_dest == "stdout")
+    sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
     try:
         unsaved_loop(learner, data.train, seed, lambda _: evaluate(model, data.test), sinks).run()
     except Diverged as error:

@@ -27,7 +27,7 @@ class Corrupted:
     """On the CPU."""
     corruption: str
     severity: int
-    deviations: tuple[float, ...]
+    std: tuple[float, ...]
     seed: int
     device: torch.device
 
@@ -51,4 +51,4 @@ class Corrupted:
             return np.asarray(means + (images - means) * strength)
         generators = (keyed_generator(self.seed, "noise", self.severity, int(i)) for i in indices)
         noise = np.stack([rng.standard_normal(images.shape[1:], np.float32) for rng in generators])
-        return np.asarray(images + noise * strength * np.reshape(self.deviations, (-1, 1, 1)))
+        return np.asarray(images + noise * strength * np.reshape(self.std, (-1, 1, 1)))

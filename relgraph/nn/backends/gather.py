@@ -1,4 +1,4 @@
-"""Wired layers from stock operators, on any device: gather each node's inputs, then multiply.
+"""Wired layers from torch's own operators, on any device: gather each node's inputs, then multiply.
 
 Every node is padded with zero weights to the size of the largest.
 """

@@ -117,7 +117,7 @@ def _task_section(results: Results, task: Task, stem: str, *, illustrated: bool)
         *figures(comparisons.plot_controls),
         *tables.controls(results, task.name),
         *figures(learning.plot_learning_curves),
-        *figures(*[structure.plot_best_graphs] * (len(task.graphs) > 1)),
+        *figures(*([structure.plot_best_graphs] if len(task.graphs) > 1 else [])),
     ]
     return Section(
         f"task-{stem}",

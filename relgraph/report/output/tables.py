@@ -30,11 +30,11 @@ def _range(low: float, high: float, form: str = ".2f") -> str:
 
 
 def _estimate(value: float, low: float, high: float, form: str = ".2f") -> str:
-    return _number(value, form) + f" ({_range(low, high, form)})" * bool(pd.notna(low))
+    return _number(value, form) + (f" ({_range(low, high, form)})" if pd.notna(low) else "")
 
 
-def _mean(mean: float, deviation: float) -> str:
-    return _number(mean) + f" ± {_number(deviation)}" * bool(pd.notna(deviation))
+def _mean(mean: float, std: float) -> str:
+    return _number(mean) + (f" ± {_number(std)}" if pd.notna(std) else "")
 
 
 def _amount(value: float) -> str:
@@ -44,7 +44,7 @@ def _amount(value: float) -> str:
 def _table(name: str, caption: str, rows: list[dict[str, str]], text: int = 1) -> Iterator[Table]:
     """Nothing if there are no rows. Columns that are unknown throughout are left out."""
     if rows:
-        caption += f" The first {MAX_ROWS} of {len(rows):,} rows." * (len(rows) > MAX_ROWS)
+        caption += f" The first {MAX_ROWS} of {len(rows):,} rows." if len(rows) > MAX_ROWS else ""
         shown = [any(row[column] != UNKNOWN for row in rows) for column in rows[0]]
         header = [column for column, is_shown in zip(rows[0], shown, strict=True) if is_shown]
         cells = [[row[column] for column in header] for row in rows[:MAX_ROWS]]
@@ -102,7 +102,7 @@ def families(results: Results) -> Iterator[Table]:
     if table["task"].nunique() < 2:
         return
     table["cost"] = [
-        f"{dataset}, " * (table["dataset"].nunique() > 1) + budget_in_words(budget, metric)
+        (f"{dataset}, " if table["dataset"].nunique() > 1 else "") + budget_in_words(budget, metric)
         for dataset, metric, budget in table[SAME_COST].itertuples(index=False)
     ]
     yield from _family_grid(table, results.error)
@@ -169,7 +169,7 @@ def best_graphs(results: Results, task: str) -> Iterator[Table]:
         }
         for name, r in graphs[:MAX_GRAPHS].iterrows()
     ]
-    caption = f"The best {len(rows)} of {len(graphs):,} graphs. " * (len(graphs) > len(rows))
+    caption = f"The best {len(rows)} of {len(graphs):,} graphs. " if len(graphs) > len(rows) else ""
     caption += "Means ± the deviation over seeds. The 95% intervals hold for all graphs at once"
     if len(graphs) > 1 and graphs["high"].notna().any():
         caption += f", and lie wholly below the baseline for {(graphs['high'] < 0).sum() or 'none'}"

@@ -50,7 +50,7 @@ def plot_budgets(results: Results) -> Figure:
 
 
 def _budget_axis(axes: Axes, budgets: pd.Series, metric: str) -> None:
-    axes.set(xscale="log", xlabel="budget" + f" ({as_text(label(metric))})" * bool(metric))
+    axes.set(xscale="log", xlabel="budget" + (f" ({as_text(label(metric))})" if metric else ""))
     if len(budgets) <= MAX_TICKS:
         axes.set_xticks(list(map(float, budgets)))
         axes.xaxis.set_minor_locator(NullLocator())
@@ -71,7 +71,7 @@ def plot_distributions(results: Results) -> Figure:
             first = task.graphs.iloc[0]
             cost = (first["dataset"], first["metric"], first["budget"])
             baseline = None if task.baseline is None else task.baseline["error"]
-            name = task.name + " (runs)" * (len(task.graphs) == 1)
+            name = task.name + (" (runs)" if len(task.graphs) == 1 else "")
             key = task.name if pd.isna(first["budget"]) else cost
             groups.setdefault(key, []).append((name, errors, baseline))
     if not groups:

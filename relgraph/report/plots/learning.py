@@ -18,7 +18,7 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     if len(curves) < 2:
         raise NothingToPlot(f"{chosen.name} has errors for fewer than two epochs")
     curves.index = curves.index.astype(int)
-    parts = [curves] + [curves[-len(curves) // 3 :]] * (len(curves) >= 6)
+    parts = [curves] + ([curves[-len(curves) // 3 :]] if len(curves) >= 6 else [])
     figure, grid = panels(len(parts), (4.0, 3.7) if len(parts) > 1 else (5.2, 4))
     lines = ((chosen.baseline, "baseline", style.BLACK, "--"), (chosen.best, "", style.BLUE, "-"))
     for axes, part in zip(grid, parts, strict=True):
@@ -33,7 +33,9 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
             axes.fill_between(graphs.index, graphs.min(axis=1), graphs.max(axis=1), **band)
         for model, name, colour, dashes in lines:
             if model is not None:
-                name = name or "best: " * (len(chosen.graphs) > 1) + as_text(model.name, 30)
+                name = name or ("best: " if len(chosen.graphs) > 1 else "") + as_text(
+                    model.name, 30
+                )
                 axes.plot(part[model.name].dropna(), color=colour, ls=dashes, lw=1.4, label=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         axes.set_xlabel("epoch")

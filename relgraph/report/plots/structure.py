@@ -34,7 +34,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     mesh = axes.pcolormesh(*edges, means.T, cmap=f"{style.HEAT}_r")
     if chosen.noise and not chosen.sweet_spot:  # Mere noise should not fill the colour scale.
         middle = (np.nanmin(means) + np.nanmax(means)) / 2
-        reach = 3 * chosen.noise.deviation / np.sqrt(graphs["seeds"].mean())
+        reach = 3 * chosen.noise.std / np.sqrt(graphs["seeds"].mean())
         mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
     figure.colorbar(mesh, label=f"mean {error_label(results.error)}")
     if len(graphs) <= style.MANY_MARKS:
@@ -50,7 +50,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     axes.use_sticky_edges = False
     axes.margins(0.03)
     axes.set(xlabel=label("clustering"), ylabel=label("path_length"))
-    axes.set_title(as_text(chosen.name) + "\n(no sweet spot)" * (box is None), size=10)
+    axes.set_title(as_text(chosen.name) + ("\n(no sweet spot)" if box is None else ""), size=10)
     legend_below(figure)
     return figure
 

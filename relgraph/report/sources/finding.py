@@ -74,7 +74,9 @@ class _Search:
             )
             has_plans = folder.name == SWEEPS and any(name.startswith("plan-") for name in files)
             self.arrays |= dict.fromkeys(arrays)
-            self.runs |= dict.fromkeys([folder] * is_run)
-            self.out_dirs |= dict.fromkeys([folder.parent] * has_plans)
+            if is_run:
+                self.runs[folder] = None
+            if has_plans:
+                self.out_dirs[folder.parent] = None
             found = found or is_run or has_plans or bool(arrays)
         return found

@@ -55,7 +55,11 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     table["place"] = f"{unit} " + table.index.astype(str)
     if "task" not in table:
         table["task"] = default_task
-    for name in ("task", "train_seed", *["epoch"] * ("epoch" in table and "status" not in table)):
+    for name in (
+        "task",
+        "train_seed",
+        *(["epoch"] if "epoch" in table and "status" not in table else []),
+    ):
         _refuse(table, table[name].isna() | table[name].eq(""), f"{name} is empty")
     for name in {*_RUN, "epoch", "role", "generator", "status"} - set(table):
         table[name] = "" if columns.COLUMNS[name] is str else np.nan
@@ -67,7 +71,7 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     _check_one_row_each(distinct)
     runs = distinct.sort_values("epoch", kind="stable").drop_duplicates("run", keep="last")
     runs = _with_statuses(runs.set_index("run").sort_index(), errors)
-    notes = [f"These columns are not read: {', '.join(unread)}."] * bool(unread)
+    notes = [f"These columns are not read: {', '.join(unread)}."] if unread else []
     if repeats := len(table) - len(distinct):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
     curves = distinct[["run", "epoch", *errors]].dropna(subset="epoch")
@@ -78,7 +82,8 @@ def _require(table: pd.DataFrame, names: list[str], unread: list[str]) -> None:
     for name in (name for name in names if name not in table):
         guess = nearest(name, unread)
         raise InputError(
-            f"there is no column {name}{f' (is it {guess}?)' * bool(guess)}; a results table has "
+            f"there is no column {name}{f' (is it {guess}?)' if guess else ''}; "
+            "a results table has "
             f"train_seed, top1_err, and either graph or {', '.join(GENERATOR_NUMBERS)}"
         )
 

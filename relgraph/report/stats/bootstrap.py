@@ -28,9 +28,9 @@ class Intervals(NamedTuple):
 def bootstrap(graph_errors: pd.DataFrame, baseline_seeds: int, noise: Noise) -> Intervals:
     rng = np.random.default_rng(0)
     # The deviation is itself an estimate. This factor studentises each draw.
-    scale = noise.deviation * np.sqrt(noise.dof / rng.chisquare(noise.dof, DRAWS))
+    scale = noise.std * np.sqrt(noise.dof / rng.chisquare(noise.dof, DRAWS))
     baseline = rng.normal(size=DRAWS) / np.sqrt(baseline_seeds) if baseline_seeds else None
-    held_out = _held_out_misses(graph_errors.dropna().to_numpy(float) / noise.deviation, rng)
+    held_out = _held_out_misses(graph_errors.dropna().to_numpy(float) / noise.std, rng)
     gain = None if baseline is None or held_out is None else baseline - held_out
     return Intervals(
         *(

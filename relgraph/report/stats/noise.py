@@ -13,11 +13,11 @@ ALPHA = 0.05
 POWER = 0.8
 MIN_MODELS_TO_PAIR = 5
 """Pairing costs degrees of freedom, which fewer models cannot spare."""
-_NO_DEVIATION = 1e-9
+_MIN_STD = 1e-9
 
 
 class Noise(NamedTuple):
-    deviation: float
+    std: float
     """Of one run's error, pooled over the models."""
     dof: int
     evenness: float
@@ -51,12 +51,12 @@ def seed_noise(errors: pd.DataFrame, *, paired: bool = True) -> Noise | None:
         residuals -= residuals.mean()
         dofs *= 1 - 1 / len(errors)
     squares, dof = (residuals**2).sum(axis=1), round(dofs.sum())
-    if not dof or (deviation := math.sqrt(squares.sum() / dof)) < _NO_DEVIATION:
+    if not dof or (std := math.sqrt(squares.sum() / dof)) < _MIN_STD:
         return None
     own = squares / dofs.where(dofs > 0)
     fourth_power = (own**2 / (1 + 2 / dofs)).mean()  # Without the bias of a squared estimate.
     evenness = min(1.0, max(1 / len(errors), own.mean() ** 2 / fourth_power))
-    return Noise(deviation, dof, evenness, np.fmax(own, deviation**2))
+    return Noise(std, dof, evenness, np.fmax(own, std**2))
 
 
 def spread_between(errors: pd.DataFrame) -> Spread | None:
@@ -65,8 +65,8 @@ def spread_between(errors: pd.DataFrame) -> Spread | None:
     means, seeds = errors.mean(axis=1), errors.count(axis=1)
     between = (seeds * (means - np.average(means, weights=seeds)) ** 2).sum() / (len(errors) - 1)
     dofs = max(1.0, noise.evenness * (len(errors) - 1)), noise.evenness * noise.dof
-    p_value = stats.f.sf(between / noise.deviation**2, *dofs)
-    from_seeds = noise.deviation**2 * (1 / seeds).mean()
+    p_value = stats.f.sf(between / noise.std**2, *dofs)
+    from_seeds = noise.std**2 * (1 / seeds).mean()
     return Spread(float(p_value), float(from_seeds / max(means.var(), from_seeds)))
 
 

@@ -45,8 +45,8 @@ def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effec
     slope, misses = own @ rest / (own @ own), _residuals(errors, design)
     leverage = np.einsum("ij,ji->i", design, np.linalg.pinv(design))
     # HC3 errors (MacKinnon and White, 1985): extreme graphs are few, and often the noisiest.
-    deviation = np.linalg.norm(own * misses / np.maximum(1 - leverage, 1e-6)) / (own @ own)
-    margin = stats.t.isf(ALPHA / 2, len(errors) - design.shape[1]) * deviation
+    std_error = np.linalg.norm(own * misses / np.maximum(1 - leverage, 1e-6)) / (own @ own)
+    margin = stats.t.isf(ALPHA / 2, len(errors) - design.shape[1]) * std_error
 
     curved = np.column_stack([design, x**2])
     rank = np.linalg.matrix_rank(curved)

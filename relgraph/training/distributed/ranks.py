@@ -57,8 +57,8 @@ def _slurm_rendezvous() -> str:
 def _first_address(nodes: str) -> str:
     """Slurm's name for a node need not be one that the network knows."""
     first = subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[0]
-    facts = subprocess.check_output(["scontrol", "show", "node", first], text=True)
-    return next(iter(re.findall(r"NodeAddr=(\S+)", facts)), first)
+    node = subprocess.check_output(["scontrol", "show", "node", first], text=True)
+    return next(iter(re.findall(r"NodeAddr=(\S+)", node)), first)
 
 
 def check_local_ranks(config: Config, count: int) -> None:

@@ -22,12 +22,12 @@ from relgraph.training.signals import StopSignals
 
 T = TypeVar("T")
 Ask = Callable[[Any], object]
-SweepRun = Callable[[Place, Ask], T]
+RankMain = Callable[[Place, Ask], T]
 
 POLL_SECONDS = 0.1
 
 
-def run_ranks(work: SweepRun[T], count: int, answer: Ask) -> T:
+def run_ranks(work: RankMain[T], count: int, answer: Ask) -> T:
     """Run `work` in so many processes, and return the first rank's result.
 
     `work` is given a function that calls `answer` in this process, which need not be picklable.
@@ -93,7 +93,7 @@ def _failure(kind: str, content: Any, process: BaseProcess) -> BaseException:
 
 
 def _rank_main(
-    work: SweepRun[Any], place: Place, threads: int, pipe: Connection, said: set[str]
+    work: RankMain[Any], place: Place, threads: int, pipe: Connection, said: set[str]
 ) -> None:
     LOGGER.addHandler(Notes(said))
     bind_to_parent(pipe)
