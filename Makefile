@@ -9,7 +9,8 @@ run: $(INSTALLED)
 	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
+		--numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Fails, rather than skips, where there is no GPU.
 test-gpu: $(INSTALLED)

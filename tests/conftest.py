@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 from relgraph.cli.main import main
@@ -10,7 +9,9 @@ from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.types import GRAPH_TYPES
 from relgraph.models.cost import layers_of
 from relgraph.models.families import FAMILIES
+from relgraph.sweeps import running
 from tests.helpers import REPOSITORY, Outcome
+from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, sweep_in_process
 
 settings.register_profile(
     "seeded",
@@ -21,8 +22,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 # Compiled kernels outlast each test's empty home.
 os.environ.setdefault("TRITON_HOME", str(Path.home()))
 
@@ -103,6 +102,11 @@ def cli(capsys):
 
 
 @pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(running, "LocalPool", InProcess)
+
+
+@pytest.fixture
 def write():
     def write_file(name, content):
         path = Path(name)
@@ -115,11 +119,8 @@ def write():
 
 @pytest.fixture(scope="session")
 def undisturbed_sweep(tmp_path_factory):
-    from tests.processes import finish
-    from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep
-
     out_dir = tmp_path_factory.mktemp("undisturbed")
-    finish(start_sweep(*TWELVE_BY_TWO, OUT_DIR=out_dir))
+    sweep_in_process(*TWELVE_BY_TWO, OUT_DIR=out_dir)
     results = results_in(out_dir)
     assert len(results) == 26
     return results

@@ -2,9 +2,11 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import torch
 
+from relgraph.cli.main import main
 from relgraph.sweeps.work import Outcome
 from relgraph.sweeps.worker import Worker
 from tests.helpers import tiny_words
@@ -28,6 +30,16 @@ def sweep_words(*words, **overrides):
 
 def start_sweep(*words, **overrides):
     return start("-m", "relgraph", *sweep_words(*words, **overrides))
+
+
+def sweep_in_process(*words, **overrides):
+    """On one thread, as the workers of `start_sweep`."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with mock.patch("relgraph.sweeps.running.LocalPool", InProcess):
+        status = main(list(map(str, sweep_words(*words, **overrides))))
+    torch.set_num_threads(threads)
+    assert status == 0
 
 
 def results_in(out_dir):

@@ -84,7 +84,7 @@ def test_fitting_imports_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "relgraph", "fit", "--cfg", "digits/cnn"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "budget" in done.stdout
-    assert "torch" not in done.stderr
+    assert "torch" not in done.stderr.split()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from relgraph import InputError, load_config, train
 from relgraph.fitting.specs import data_spec
@@ -54,6 +55,15 @@ def write_cifar10(write, folder, protocol=2):
         write(f"{folder}/data_batch_{number}", batch(chosen))
     write(f"{folder}/test_batch", batch(slice(5)))
     write(f"{folder}/batches.meta", pickle.dumps({"label_names": list("abcdefghij")}))
+
+
+def test_digits_are_scikit_learns():
+    dataset, theirs = read("digits"), load_digits()
+    for digit in range(10):
+        expected = np.round(theirs.images[theirs.target == digit][:, None] * 255 / 16)
+        assert np.array_equal(dataset.test.images[dataset.test.labels == digit], expected[4::5])
+        rest = np.delete(expected, slice(4, None, 5), axis=0)
+        assert np.array_equal(dataset.train.images[dataset.train.labels == digit], rest)
 
 
 def test_digits_have_a_fixed_split_and_their_own_statistics():

@@ -151,9 +151,10 @@ def test_bad_baselines_are_refused(write, baseline, cause):
         fit("digits/mlp", {"MATCH.BASELINE": baseline})
 
 
-def test_a_model_with_uncounted_products_gives_no_budget():
-    with pytest.raises(InputError, match="only convolutions and linear layers"):
-        fit("imagenet/resnet34_best", "MATCH.BASELINE torchvision:swin_t")
+def test_attention_counts_in_a_torchvision_budget():
+    """Against the figure in torchvision's table of weights."""
+    fitted = fit("imagenet/resnet34_best", "MATCH.BASELINE torchvision:swin_t")
+    assert round(fitted.target / 1e9, 3) == 4.491
 
 
 class TestFittedConfig:

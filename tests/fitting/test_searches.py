@@ -28,7 +28,7 @@ def test_stepwise_trims_later_stages_by_at_most_their_ratio():
     assert stepwise(goal, (10, 30), rounds=0) == (11, 30)
 
 
-@pytest.mark.parametrize("price", [lambda widths: (500,), lambda widths: (500 + widths[0],)])
+@pytest.mark.parametrize("costs", [lambda widths: (500,), lambda widths: (500 + widths[0],)])
 def test_stepwise_stalls_where_the_cost_cannot_come_down(costs):
     with pytest.raises(Stalled):
         stepwise(Goal(costs, (100,)), (8,), rounds=15)
@@ -47,6 +47,6 @@ def test_the_nearby_search_equals_brute_force(centre, factor, upper):
     assert (best and goal.miss(best)) == min(misses, default=None)
 
 
-def test_the_nearby_search_trusts_only_real_prices():
+def test_the_nearby_search_trusts_only_real_costs():
     goal = Goal(lambda widths: (widths[0] * widths[1] * widths[2],), (1100,))
     assert goal.on_wanted_side(best_nearby(goal, (10, 10, 10), 3, sided=True))

@@ -1,4 +1,4 @@
-"""A plan's price, held against published figures, fvcore and the weights of the built model."""
+"""A plan's cost, held against published figures, fvcore and the weights of the built model."""
 
 from dataclasses import replace
 
@@ -52,6 +52,7 @@ def test_dense_twins_cost_the_papers_budgets(name, overrides, flops):
     assert fit(name, overrides).target == flops
 
 
+SHALLOW = EfficientNetSpec(head_w=23, depths=(1, 2, 1, 1, 1, 1, 1))
 # For each family, its forms: the number of widths, and what else its spec needs.
 FORMS = {
     "mlpnet": [(1, {"layers": 1}), (1, {"layers": 4})],
@@ -62,8 +63,8 @@ FORMS = {
         for stages, form in ((3, {"depth": 14}), (4, {"depth": 18, "large": True}))
     ],
     "efficientnet": [
-        (7, {"efficient_net": EfficientNetSpec(head_w=23, widths=(5, 6, 7, 5, 6, 7, 5))}),
-        (7, {"efficient_net": EfficientNetSpec(head_w=23, expansion="input", se_enabled=False)}),
+        (7, {"efficient_net": replace(SHALLOW, widths=(5, 6, 7, 5, 6, 7, 5))}),
+        (7, {"efficient_net": replace(SHALLOW, expansion="input", se_enabled=False)}),
     ],
     "vgg": [(4, {})],
     "mobilenet": [(6, {})],
@@ -108,7 +109,7 @@ def live_counts(model, image):
 )
 @settings(max_examples=5)
 @given(data=st.data())
-def test_price_equals_fvcore_and_the_real_weights(family, stages, form, data):
+def test_cost_equals_fvcore_and_the_real_weights(family, stages, form, data):
     graph, width, side = data.draw(graphs(max_nodes=5)), st.integers(20, 37), st.integers(1, 35)
     spec = ModelSpec(
         family,

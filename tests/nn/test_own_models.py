@@ -14,6 +14,7 @@ import relgraph
 from relgraph import InputError, analysis
 from relgraph.graphs.wiring import Wiring
 from relgraph.models.cost import layers_of
+from relgraph.models.structures import DENSE
 from relgraph.nn.build import build
 from relgraph.nn.examples import Transformer
 from relgraph.nn.wired import WiredLayer
@@ -128,7 +129,7 @@ def test_match_gives_the_fit_of_a_built_in_family(name):
     wired = {layer.name for layer in layers_of(planned.model) if layer.block is not None}
     found = relgraph.match(
         lambda widths: build(
-            replace(planned.start, widths=tuple(widths), wired=False), [], planned.given.bn, 1
+            replace(planned.start, widths=tuple(widths), wired=False), DENSE, planned.given.bn, 1
         ),
         planned.graphs[0],
         planned.start.widths,
@@ -137,7 +138,7 @@ def test_match_gives_the_fit_of_a_built_in_family(name):
         select=lambda name, _: name in wired,
     )
     assert (found.widths, found.target) == (planned.dim_list, planned.target)
-    assert (found.flops, found.params, found.dense_flops) == planned.cost
+    assert {name: getattr(found, name) for name in planned.cost} == planned.cost
 
 
 def test_attention_is_counted():

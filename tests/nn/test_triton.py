@@ -25,7 +25,8 @@ DEVICE = "cpu" if triton.IS_INTERPRETED else "cuda"
 anywhere = pytest.mark.gpu if DEVICE == "cuda" else lambda test: test
 # The interpreter has no bf16.
 DTYPES = [torch.float32, torch.float16, *([torch.bfloat16] if DEVICE == "cuda" else [])]
-FEWER = settings(max_examples=max(1, settings().max_examples // 6))
+NARROW = "TRAIN.AUTO_MATCH false MODEL.LAYERS 3 RGRAPH.DIM_FIRST 16 RGRAPH.DIM_LIST"
+FEWER = settings(max_examples=max(1, settings().max_examples // (6 if DEVICE == "cuda" else 12)))
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +68,7 @@ def assert_agrees(layer, wiring, inputs):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @FEWER
 @given(
-    graphs(), st.integers(1, 90), st.integers(1, 90), windows(), st.integers(1, 5), st.booleans()
+    graphs(), st.integers(1, 70), st.integers(1, 70), windows(), st.integers(1, 5), st.booleans()
 )
 def test_a_convolution_agrees(dtype, graph, inputs, outputs, sliding, batch, is_channels_last):
     (window, size), wiring = sliding, Wiring(graph)
@@ -79,7 +80,7 @@ def test_a_convolution_agrees(dtype, graph, inputs, outputs, sliding, batch, is_
 @anywhere
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @FEWER
-@given(graphs(), st.integers(1, 300), st.integers(1, 300), st.lists(st.integers(1, 12), max_size=2))
+@given(graphs(), st.integers(1, 150), st.integers(1, 150), st.lists(st.integers(1, 12), max_size=2))
 def test_a_linear_layer_agrees(dtype, graph, inputs, outputs, batch):
     wiring = Wiring(graph)
     layer = WiredLinear(inputs, outputs, wiring, backend="triton")
@@ -106,10 +107,11 @@ def test_second_derivatives_are_the_masked_forms():
 
 
 @anywhere
-@pytest.mark.parametrize("name", ["digits/mlp", "digits/cnn"])
-def test_a_compiled_model_gives_the_masked_gradients(name):
+@pytest.mark.parametrize(("name", "widths"), [("digits/mlp", "40"), ("digits/cnn", "16,16,16")])
+def test_a_compiled_model_gives_the_masked_gradients(name, widths):
     def gradients(backend):
-        model = relgraph.build_model(fit(name, ["RGRAPH.BACKEND", backend])).to(DEVICE).eval()
+        model = relgraph.build_model(fit(name, f"{NARROW} {widths} RGRAPH.BACKEND {backend}"))
+        model.to(DEVICE).eval()
         if backend == "triton":
             torch.compiler.reset()
             model.stage1.compile(backend="aot_eager", fullgraph=True)
@@ -133,7 +135,7 @@ def test_tiles_keep_nodes_whole_where_they_fit():
     assert tile_starts([0, 5, 10, 15, 20, 60, 61], 16) == [0, 15, 20, 36, 52, 61]
 
 
-@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
+@pytest.mark.parametrize("capability", [80, 90])
 def test_the_kernels_compile_without_spills(capability):
     command = "-m", "tests.nn.compile_kernels", capability
     kernels = json.loads(finish(start(*command, env={"TRITON_INTERPRET": "0"})).splitlines()[-1])

@@ -30,7 +30,7 @@ def test_built_in_names_cannot_be_replaced():
         relgraph.register_dataset("CIFAR-10", dict)
 
 
-def test_a_family_registered_again_is_priced_again():
+def test_a_family_registered_again_is_counted_again():
     for kernel in (1, 3):
         relgraph.register_family("mine", lambda spec, k=kernel: chain(only=Conv(1, 10, k)))
         assert fit("digits/mlp", "MODEL.TYPE mine").flops == 640 * kernel**2

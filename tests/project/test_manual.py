@@ -10,10 +10,8 @@ import pytest
 from PIL import Image
 
 import relgraph
-from relgraph.sweeps import running
 from tests.helpers import tiny_config
 from tests.project.test_docs import PAGES
-from tests.sweeping import InProcess
 
 pytestmark = pytest.mark.slow
 
@@ -49,8 +47,7 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.stem)
-def test_every_example_runs(page, files, cli, monkeypatch, registry, request):
-    monkeypatch.setattr(running, "LocalPool", InProcess)
+def test_every_example_runs(page, files, cli, in_process, registry, request):
     shutil.copytree(files, ".", symlinks=True, dirs_exist_ok=True)
     if page.stem == "graph2nn":
         theirs = request.getfixturevalue("shared") / "reference/graph2nn"

@@ -92,7 +92,7 @@ def test_a_stored_sweep_is_reported_whole(cli, stored_sweep):
     assert reported["top1_err"].tolist() == pytest.approx(runs["top1_err"].tolist())
 
 
-def test_a_stored_sweep_goes_on_where_it_was_pruned(cli, stored_sweep):
+def test_a_stored_sweep_goes_on_where_it_was_pruned(cli, stored_sweep, in_process):
     output = cli("sweep", "--cfg", "sweep.yaml", *SWEEP.split(), "LAUNCH.WORKERS", 1).out
     assert "2 left to train, 2 of them begun" in output
     assert "5 runs: 5 done" in output

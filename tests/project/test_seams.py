@@ -33,7 +33,7 @@ STRUCTURES = {type(s): s for s in (DENSE, wired_by([GRAPH]), wired_by([GRAPH], m
 CONFIGS = {"classification": tiny_config}
 
 
-@pytest.mark.parametrize("kind", structured.registry.keys() - {object} | {Structure})
+@pytest.mark.parametrize("kind", [Structure, *(k for k in structured.registry if k is not object)])
 @pytest.mark.parametrize("is_conv", [False, True])
 def test_a_structure_costs_what_it_says_and_keeps_the_variance(kind, is_conv):
     torch.manual_seed(0)
@@ -89,7 +89,7 @@ def test_a_cost_is_that_of_the_built_model_and_can_be_matched(metric):
         assert measured == pytest.approx(fitted.target, rel=0.02)
 
 
-@pytest.mark.parametrize("name", PROBLEMS.keys() | SCORINGS.keys())
+@pytest.mark.parametrize("name", sorted(PROBLEMS | SCORINGS))
 def test_a_problems_loss_improves_its_leading_score_whatever_the_batches(name):
     problem, scoring, config = PROBLEMS[name], SCORINGS[name], CONFIGS[name]()
     fitted = relgraph.fit(config)

@@ -10,11 +10,10 @@ import pytest
 
 import relgraph
 from relgraph import analysis
-from relgraph.cli.main import main
 from relgraph.report.caveats import caveats
 from relgraph.report.results import task_of
 from tests.helpers import REPOSITORY, metrics_of, tiny_config
-from tests.sweeping import sweep_words
+from tests.sweeping import sweep_in_process
 
 QUICK = {"OPTIM.MAX_EPOCH": 1, "TENSORBOARD": False, "LOG_DEST": "file", "MATCH.TOLERANCE": 0.05}
 
@@ -25,8 +24,7 @@ def swept(tmp_path_factory):
     catalog = folder / "graphs.csv"
     catalog.write_text("name,nodes,sparsity,p,graph_seed\na,8,0.5,0.2,1\nb,8,0.3,0.9,2\n")
     words = ("--graphs", catalog, "--seeds", 1, 2, "--controls", "mask")
-    words = sweep_words(*words, OUT_DIR=folder / "runs", OPTIM__MAX_EPOCH=2)
-    assert main(list(map(str, words))) == 0
+    sweep_in_process(*words, OUT_DIR=folder / "runs", OPTIM__MAX_EPOCH=2)
     return folder / "runs"
 
 

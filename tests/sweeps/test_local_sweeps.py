@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from relgraph import load_config, load_run, train
-from relgraph.sweeps import running as sweep_module
 from relgraph.training import job
 from tests.helpers import assert_same_weights, metrics_of
 from tests.processes import ENVIRONMENT, finish, posix_only, result_of, wait_for
-from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, start_sweep, sweep_words
+from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
 
 
 def count(pattern):
@@ -19,8 +18,8 @@ def count(pattern):
 
 @posix_only
 def test_a_sweep_killed_twice_gives_each_result_once_and_as_if_undisturbed(undisturbed_sweep):
-    for results, kill in ((4, os.kill), (11, os.killpg)):
-        process = start_sweep(*TWELVE_BY_TWO)
+    for results, kill, workers in ((4, os.kill, 1), (11, os.killpg, 2)):
+        process = start_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=workers)
         wait_for(lambda n=results: count("result.json") >= n, lambda p=process: p.poll() is None)
         kill(process.pid, signal.SIGKILL)
         finish(process, -signal.SIGKILL)
@@ -60,8 +59,7 @@ def test_a_dead_worker_fails_one_run_and_ctrl_c_saves_the_rest_without_orphans(w
 
 
 @pytest.fixture
-def sweep(cli, monkeypatch):
-    monkeypatch.setattr(sweep_module, "LocalPool", InProcess)
+def sweep(cli, in_process):
     return lambda *words, **overrides: cli(*sweep_words(*words, **overrides))
 
 

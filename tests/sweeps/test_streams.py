@@ -16,7 +16,7 @@ from relgraph.sweeps.slots import Allocation
 from relgraph.training.learner import Learner
 from tests.helpers import assert_same_weights, tiny_config, tiny_words, untimed
 from tests.processes import ENVIRONMENT, finish, posix_only, start, wait_for
-from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, start_sweep, sweep_words
+from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
 
 DROPOUT = (
     "--cfg digits/efficientnet --seeds 1 2 EFFICIENT_NET.DROPOUT_RATIO 0.3 TENSORBOARD false "
@@ -27,11 +27,6 @@ DROPOUT = (
 def errors_in(out_dir="runs"):
     files = sorted(Path(out_dir).rglob("failure.json"))
     return [json.loads(file.read_text())["error"] for file in files]
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(running, "LocalPool", InProcess)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +56,7 @@ def test_interleaved_runs_equal_solo_runs(cli, in_process, options, request, mon
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_saves_every_stream_and_the_sweep_goes_on(undisturbed_sweep):
     options = {"LAUNCH__STREAMS": 4, "LAUNCH__WORKERS": 1}
     process = start_sweep(*TWELVE_BY_TWO, **options)

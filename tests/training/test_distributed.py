@@ -38,7 +38,7 @@ def learn_and_measure(world):
     one_image = [Batch(*(tensor[:1] for tensor in BATCH))] * world.is_main
     scores = evaluate(learner.model, one_image, world)
     return torch.cat(
-        [learner.model.weight.flatten(), norm.running_var, torch.tensor(scores)]
+        [learner.model.weight.flatten(), norm.running_var, torch.tensor([*scores.values()])]
     ).tolist()
 
 
