@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from relgraph.cli import (
     analyze,
+    cache,
     configs,
     evaluate,
     export,
@@ -42,6 +43,7 @@ COMMANDS = {
     "time": time,
     "graphs": graphs,
     "configs": configs,
+    "cache": cache,
 }
 
 

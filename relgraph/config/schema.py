@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from relgraph.config.keys import data_key, key, settled_key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
+from relgraph.datasets.disk_cache import DEFAULT_FOLDER
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.graph import MAX_NODES
@@ -178,10 +179,20 @@ class DataConfig:
     cache_mb: int = data_key(
         2048, "Keep a split in memory if its pixels fit in this many megabytes.", scientific=False
     )
+    disk_cache: str = key(
+        "",
+        f"Folder for [decoded images](data.md#the-disk-cache). Empty is `{DEFAULT_FOLDER}`.",
+        path="folder",
+        scientific=False,
+    )
+    disk_cache_mb: int = key(10_240, "Its cap in megabytes. 0 is off.", scientific=False)
 
 
 @dataclass(frozen=True)
 class LoaderConfig:
+    backend: str = data_key(
+        "pillow", "What decodes image files; see [DALI](data.md#dali).", choices=("pillow", "dali")
+    )
     num_workers: int = data_key(
         4, "Processes that decode images too many to cache.", high=1024, scientific=False
     )

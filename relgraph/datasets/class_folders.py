@@ -21,7 +21,7 @@ from relgraph.datasets.dataset import (
     evenly_spaced,
     split_off,
 )
-from relgraph.datasets.images import open_image
+from relgraph.datasets.images import open_image, read_bytes
 from relgraph.datasets.places import entries, named_folders, subfolders
 
 log = logging.getLogger(__name__)
@@ -168,13 +168,7 @@ def _digest(*splits: Split) -> str:
     digest = hashlib.sha256()
     for split in splits:
         digest.update(split.labels.astype("<i8").data)
-        try:
-            mean_size = np.mean([Path(p).stat().st_size for p in evenly_spaced(split.images, 100)])
-            for path in evenly_spaced(
-                split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size)))
-            ):
-                with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
-                    digest.update(file.readall())
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+        mean_size = np.mean([len(read_bytes(path)) for path in evenly_spaced(split.images, 100)])
+        for path in evenly_spaced(split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size)))):
+            digest.update(read_bytes(path))
     return digest.hexdigest()[:16]

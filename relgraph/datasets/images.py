@@ -11,6 +11,14 @@ from relgraph.common.errors import InputError
 _MODES = {1: "L", 3: "RGB"}
 
 
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
+            return file.readall()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
 def open_image(path: Path | str, channels: int) -> Image.Image:
     try:
         with Image.open(path) as stored:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relgraph.common.errors import InputError
+from relgraph.common.files import MEGABYTE
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
+from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import SOURCES
 from relgraph.models.families import FAMILIES
 from relgraph.models.nodes import ImageShape
@@ -33,6 +35,11 @@ class DataSpec:
 def data_request(config: Config) -> Request:
     root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
     return Request(root, config.test.split, config.data.holdout, config.data.split_seed)
+
+
+def disk_cache(config: Config) -> DiskCache:
+    folder = Path(config.data.disk_cache or DEFAULT_FOLDER).expanduser()
+    return DiskCache(folder, config.data.disk_cache_mb * MEGABYTE)
 
 
 def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> InputError:
@@ -90,9 +97,8 @@ def _data_shape(config: Config) -> DataShape:
         raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
     channels = config.data.channels or source.shape.channels
     if channels and config.train.im_size and config.model.num_classes:
-        return DataShape(
-            0, 0, 0, 0
-        )  # The config says it all, so a model can be counted without data.
+        # The config says it all, so a model can be counted without data.
+        return DataShape(0, 0, 0, 0)
     try:
         return source.inspect(data_request(config))
     except DataNotFound as error:

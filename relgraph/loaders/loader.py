@@ -2,7 +2,9 @@
 
 import logging
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from relgraph.common.files import MEGABYTE
+from relgraph.common.processor import usable_cores
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import (
     Dataset,
@@ -17,13 +20,16 @@ from relgraph.datasets.dataset import (
     Split,
     evenly_spaced,
 )
+from relgraph.datasets.images import open_image
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.specs import DataSpec
+from relgraph.fitting.specs import DataSpec, disk_cache
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
+from relgraph.loaders.dali import DaliPixels
 from relgraph.loaders.mixing import Mixing
-from relgraph.loaders.pixels import Pixels, Resident, View, pixels_of
+from relgraph.loaders.pixels import Pixels, Resident, Streamed, View
 from relgraph.loaders.reading import portions
+from relgraph.loaders.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -79,14 +85,39 @@ class Loader:
         return EvalBatches(pixels, split.labels, batch_size, normalize, self.device, self.shard)
 
     def _pixels(self, split: Split, *, random_crops: bool) -> Pixels:
-        return pixels_of(
-            split.images,
-            view_of(self.spec),
-            random_crops=random_crops,
-            cache_bytes=self.config.data.cache_mb * MEGABYTE,
-            loader=self.config.data_loader,
-            device=self.device,
-        )
+        """The fastest source that stays within the memory allowed."""
+        images, view, loader = split.images, view_of(self.spec), self.config.data_loader
+        if split.on_disk and loader.backend == "dali":
+            return DaliPixels(images, view, self._workers, self.device)
+        room, cache = self.config.data.cache_mb * MEGABYTE, disk_cache(self.config)
+        value_bytes = 1 if split.on_disk else images.itemsize
+        if not random_crops and len(split) * math.prod(view.shape) * value_bytes <= room:
+            cut = partial(view.of_all, images)
+            stacked = cache.images(images, view, cut) if split.on_disk else cut()
+            return Resident(np.asarray(stacked), self.device)
+        channels, workers = view.shape.channels, self._workers if split.on_disk else Workers(0)
+        if random_crops and split.on_disk and _decoded_bytes(images, channels) <= room:
+            whole = cache.images(images, channels, partial(_decode_whole, images, channels))
+            images = np.fromiter((x.transpose(2, 0, 1) for x in whole), object, len(split))
+            workers = Workers(0)
+        return Streamed(images, view, workers, self.device, loader.pin_memory)
+
+    @cached_property
+    def _workers(self) -> Workers:
+        return Workers(min(self.config.data_loader.num_workers, usable_cores()))
+
+
+def _decode_whole(paths: NDArray[Any], channels: int) -> list[NDArray[np.uint8]]:
+    """With the channels last, as Pillow takes them back."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        arrays = pool.map(lambda path: np.asarray(open_image(path, channels)), paths)
+        return [np.atleast_3d(array) for array in arrays]
+
+
+def _decoded_bytes(paths: NDArray[Any], channels: int) -> float:
+    """An estimate from a sample."""
+    sample = _decode_whole(evenly_spaced(paths, 32), channels)
+    return len(paths) * float(np.mean([image.size for image in sample]))
 
 
 def _sample(pixels: Pixels, images: NDArray[Any], view: View) -> NDArray[Any]:

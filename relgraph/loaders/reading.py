@@ -1,6 +1,7 @@
 """Reads a config's data set, and holds it against the config."""
 
 import logging
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -34,9 +35,26 @@ def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -
                 "only grey or colour bytes can be cut to squares; leave TRAIN.IM_SIZE, "
                 "DATA.CHANNELS and DATA.AUGMENT unset"
             )
+    if config.data_loader.backend == "dali" and for_training:
+        _check_dali(dataset)
     if dataset.train.on_disk and spec.image.channels not in (1, 3):
         raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
     return dataset
+
+
+def _check_dali(dataset: Dataset) -> None:
+    if not dataset.train.on_disk:
+        raise InputError(
+            f"DATA_LOADER.BACKEND dali decodes class folders, and {dataset.origin} holds arrays"
+        )
+    require_dali()
+
+
+def require_dali() -> None:
+    if not (find_spec("nvidia") and find_spec("nvidia.dali")):
+        raise InputError(
+            "DATA_LOADER.BACKEND dali needs NVIDIA's DALI, on Linux: pip install 'relgraph[dali]'"
+        )
 
 
 def _check_enough_images(config: Config, dataset: Dataset) -> None:

@@ -46,9 +46,8 @@ def traced_layers(
     modes = {module: module.training for module in model.modules()}
     fast_attention = torch.backends.mha.get_fastpath_enabled()
     try:
-        torch.backends.mha.set_fastpath_enabled(
-            False
-        )  # It would hide a whole block in one operator.
+        # The fast path would hide a whole block in one operator.
+        torch.backends.mha.set_fastpath_enabled(False)
         flops = count_flops(model.eval(), example, operators)
         with torch.no_grad(), _Uses(wired) as uses:
             model(*example.args, **example.kwargs)

@@ -26,8 +26,8 @@ BASES = {
         "EFFICIENT_NET.STRIDES": [1, 1],
     },
 }
-# These need other data or another config, which enter the identity by their content.
-NOT_VARIED = {"MATCH.BASELINE", "MODEL.NUM_CLASSES", "TRAIN.DATASET"}
+# These need other data or another config, and have tests of their own.
+NOT_VARIED = {"DATA_LOADER.BACKEND", "MATCH.BASELINE", "MODEL.NUM_CLASSES", "TRAIN.DATASET"}
 
 
 class Effects(NamedTuple):

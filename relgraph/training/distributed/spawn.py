@@ -12,11 +12,11 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from relgraph.common.children import bind_to_parent, cause_of_death, exit_with_parent
 from relgraph.common.device_errors import explain
 from relgraph.common.errors import InputError, RankFailed
 from relgraph.common.notes import LOGGER, Notes, said_so_far
 from relgraph.common.plugins import import_plugins
-from relgraph.training.distributed.children import bind_to_parent, cause_of_death, exit_with_parent
 from relgraph.training.distributed.ranks import Place
 from relgraph.training.signals import StopSignals
 
