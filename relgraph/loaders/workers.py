@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 import torch
@@ -35,7 +36,11 @@ class Workers:
         if not self.count:
             yield from (function(*job) for job in jobs)
             return
-        pool = self._pool = self._pool or ProcessPoolExecutor(self.count, initializer=_start)
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(self.count, initializer=_start)
+            # A spawned process waits for its children as it ends. Queues close at priority 10.
+            Finalize(self, self._pool.shutdown, kwargs={"cancel_futures": True}, exitpriority=20)
+        pool = self._pool
         under_way: deque[Future[T]] = deque()
         try:
             for job in jobs:

@@ -1,5 +1,6 @@
 """Loader workers are real processes."""
 
+import multiprocessing
 import os
 import signal
 
@@ -32,3 +33,21 @@ def test_a_dead_worker_fails_its_pass_and_not_the_next():
     with pytest.raises(ChildProcessError, match="NUM_WORKERS"):
         list(workers.map(signal.raise_signal, [(signal.SIGKILL,)]))
     assert list(workers.map(abs, [(-1,)])) == [1]
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_spawned_process_that_used_them_ends(is_kept):
+    """As a rank does, which waits for its children before Python's own exit stops any pool."""
+    script = f"""if True:
+        from relgraph.loaders.workers import Workers
+        import builtins
+        builtins.workers = Workers(2)
+        assert list(builtins.workers.map(abs, [(-1,)])) == [1]
+        if not {is_kept}:
+            del builtins.workers
+    """
+    process = multiprocessing.get_context("spawn").Process(target=exec, args=(script, {}))
+    process.start()
+    process.join(30)
+    process.kill()
+    assert process.exitcode == 0
