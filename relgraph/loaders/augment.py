@@ -76,8 +76,15 @@ class Augmentation(NamedTuple):
             chosen = torch.arange(len(flips), device=flips.device) + len(flips) * flips
             pixels = torch.cat([pixels, pixels.flip(-1)]).index_select(0, chosen)
         images: Tensor = normalize(pixels if tints is None else pixels + tints[:, :, None, None])
-        if corners is None:
-            return images
-        count, _, height, width = images.shape
-        windows = F.pad(images, [self.pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
-        return windows[torch.arange(count, device=images.device), :, corners[:, 0], corners[:, 1]]
+        return images if corners is None else _cropped(images, self.pad, corners)
+
+
+def _cropped(images: Tensor, pad: int, corners: Tensor) -> Tensor:
+    """Each row of the result is one run of the padded images."""
+    padded, (height, width) = F.pad(images, [pad] * 4), images.shape[2:]
+    row_starts = torch.arange(0, padded.numel(), padded.shape[3], device=images.device)
+    offsets = corners[:, 1].add(corners[:, 0], alpha=padded.shape[3])
+    starts = (row_starts.view(padded.shape[:3])[..., :height] + offsets[:, None, None]).flatten()
+    runs = padded.flatten().unfold(0, width, 1)
+    # On a CPU, indexing moves single numbers. Elsewhere, `index_select` may copy all runs first.
+    return (runs.index_select(0, starts) if runs.is_cpu else runs[starts]).view(images.shape)

@@ -22,6 +22,7 @@
 typedef ptrdiff_t Size;
 
 enum { TASK_CHANNELS = 48 }; /* The most that a thread takes of a node at a time. */
+enum { TERMS_AHEAD = 24 };   /* Prefetching reads so far beyond a list of terms. */
 
 /* One product in a node's sum. Offsets count numbers, in the packed source and in the weights. */
 typedef struct {

@@ -115,8 +115,9 @@ static void list_terms(Pass *pass) {
         sources[layer->edges[e][reversed]] += count;
         total += count * all_taps;
     }
-    pass->terms = allocate(pass, total, sizeof(Term));
+    pass->terms = allocate(pass, total + TERMS_AHEAD, sizeof(Term));
     if (pass->out_of_memory) return;
+    memset(pass->terms + total, 0, TERMS_AHEAD * sizeof(Term));
 
     pass->term_starts[0] = total = 0;
     for (Size phase = 0; phase < pass->phases; phase++) {

@@ -13,7 +13,7 @@ INLINE void NAMED(combine_tiles)(const int rows, const Rows *node, const Column 
     const int width = MIN(MAX_COLUMNS, MAX_SUMS / rows);
     const Term *end = node->terms + node->term_count;
     const bool is_short = node->rows <= MAX_ROWS;
-    const Size last = count - 1;
+    const Size last = count - 1, lead = is_short ? 0 : TERMS_AHEAD;
     const REAL *own[MAX_ROWS], *starts[MAX_COLUMNS];
     EACH(r, rows) own[r] = OPAQUE(weights + r * node->weights_per_row);
     for (Size first = 0; first < count; first += width) {
@@ -21,10 +21,12 @@ INLINE void NAMED(combine_tiles)(const int rows, const Rows *node, const Column 
         EACH(c, width) starts[c] = OPAQUE(source + columns[MIN(first + c, count - 1)].source);
         EACH(r, rows)
             EACH(c, width) sums[r][c] = (Vector){0};
-        /* The hardware cannot follow this many streams. Taller nodes have time to wait. */
-        const REAL *ahead = OPAQUE(source + columns[MIN(first + 2 * width - 1, last)].source);
+        /* The hardware cannot follow this many streams. A short node fetches its next tile's
+         * sources, and a tall one those of later terms. */
+        const Size next = is_short ? MIN(first + 2 * width - 1, last) : first;
+        const REAL *ahead = OPAQUE(source + columns[next].source);
         for (const Term *term = node->terms; term < end; term++) {
-            if (is_short) __builtin_prefetch(ahead + term->source);
+            __builtin_prefetch(ahead + term[lead].source);
             /* The shorter side of the tile waits in the registers that the sums leave free. */
             Vector held[MAX_COLUMNS];
             if (rows >= width) {
