@@ -12,7 +12,7 @@ from relgraph.graphs.wiring import Wiring
 from relgraph.nn.backends import choose, cpu
 from relgraph.nn.backends.base import Workload
 from relgraph.nn.backends.max_pool import FastMaxPool2d
-from relgraph.nn.layout import Window
+from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
 
@@ -245,6 +245,19 @@ def test_the_rule(monkeypatch, asked, width, density, device, is_built, chosen):
     monkeypatch.setattr("relgraph.nn.backends.masked.dense_speedup", lambda dtype: 1)
     layer = WiredLinear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
     assert choose(asked, layer.shape, Workload(128, 1, device, torch.float32)) == chosen
+
+
+def test_a_layer_compiled_before_its_first_call_makes_its_mask_once(monkeypatch):
+    """As in a resumed run, where no evaluation comes before the first step."""
+    layer, masks, graphs = WiredLinear(20, 20, WIRING, backend="masked"), [], []
+    mask = Blocks.mask
+    monkeypatch.setattr(Blocks, "mask", lambda *given: masks.append(1) or mask(*given))
+    torch.compiler.reset()
+    compiled = torch.compile(layer, backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(3):
+        compiled(torch.ones(2, 20))
+    assert (len(masks), len(graphs)) == (1, 1)
+    assert "nonzero" not in graphs[0].code
 
 
 @pytest.mark.gpu

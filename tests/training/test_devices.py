@@ -1,59 +1,74 @@
 """One code path serves every device."""
 
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from PIL import Image
 
 from relgraph import build_model, load_config, train
-from relgraph import trainer as train_workflow
 from relgraph.training import runtime
 from relgraph.training.runtime import pick_device
+from tests.fake_cuda import FakeCuda, OnCuda
 from tests.helpers import fit
+from tests.processes import finish, start
 
-aten = torch.ops.aten
 NAMES = ["digits/mlp", "digits/cnn", "digits/resnet"]
-
-
-class StrictMeta(TorchDispatchMode):
-    """Makes `meta` as strict as a GPU, and answers copies to the host with ones."""
-
-    def __init__(self):
-        super().__init__()
-        self.on_device, self.on_host = set(), set()
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        devices = {tensor.device.type for tensor in tensors if tensor.dim() or tensor.is_meta}
-        if func is aten.copy_.default:  # The one operator that may cross.
-            return func(*args, **kwargs)
-        assert len(devices) < 2, f"{func} mixes {devices}"
-        (self.on_device if "meta" in devices else self.on_host).add(func.overloadpacket)
-        to_host = func is aten._to_copy.default and str(kwargs.get("device")) == "cpu"
-        if to_host and args[0].is_meta:
-            return torch.ones(args[0].shape, dtype=args[0].dtype)
-        return func(*args, **kwargs)
-
-
-@pytest.mark.parametrize(
-    ("name", "augment"), list(zip(NAMES, ["none", "flip_crop", "imagenet"], strict=True))
+SHORT = "OPTIM.MAX_EPOCH 2 TRAIN.BATCH_SIZE 700 BN.NUM_SAMPLES_PRECISE 700 TENSORBOARD false"
+EVERYTHING = (
+    "DATA.CHANNELS 3 OPTIM.EMA_DECAY 0.9 OPTIM.CLIP_GRAD_NORM 1 TRAIN.ACCUMULATE 2 "
+    "TRAIN.MIXUP_ALPHA 1 TRAIN.CUTMIX_ALPHA 1 TRAIN.CHANNELS_LAST true"
 )
-def test_a_whole_run_leaves_no_tensor_behind_on_the_cpu(monkeypatch, name, augment):
-    monkeypatch.setattr(train_workflow, "pick_device", lambda name: torch.device("meta"))
-    settings = {"OPTIM.MAX_EPOCH": 1, "TRAIN.BATCH_SIZE": 700, "DATA.CHANNELS": 3}
-    settings |= {"OPTIM.EMA_DECAY": 0.9, "OPTIM.CLIP_GRAD_NORM": 1, "TRAIN.ACCUMULATE": 2}
-    settings |= {"TRAIN.MIXUP_ALPHA": 1, "TRAIN.CUTMIX_ALPHA": 1, "TRAIN.CHANNELS_LAST": True}
-    with StrictMeta() as mode:
-        (result,) = train(load_config(name, settings | {"DATA.AUGMENT": augment}))
-    assert (result.status, result.record["hardware"]["device"]) == ("finished", "meta")
-    work = {aten.addmm, aten.index_copy_, aten.var_mean, aten.topk, aten._log_softmax_backward_data}
-    assert work <= mode.on_device - mode.on_host
+SMALL = f"{SHORT} RGRAPH.BACKEND masked TRAIN.AUTO_MATCH false"
+CNN = f"--cfg digits/cnn {SMALL} {EVERYTHING} DATA.AUGMENT flip_crop"
+COMMANDS = [
+    f"train {CNN} TRAIN.STOP_AFTER_EPOCHS 1",
+    f"train {CNN}",
+    f"train --cfg digits/resnet {SMALL} {EVERYTHING} DATA.AUGMENT imagenet DATA.CACHE_MB 0",
+    f"train --cfg digits/teacher {SMALL}",
+    f"train --cfg digits/distill {SMALL}",
+    f"sweep --cfg digits/mlp {SMALL} --controls mask",
+    f"search --cfg digits/search {SMALL} TRAIN.BATCH_SIZE 500 --out found.csv",
+    "eval runs/digits-cnn --ema --per-class --features features.npz",
+    "predict runs/digits-cnn seven.png",
+    "robustness runs/digits-teacher ROBUSTNESS.SEVERITIES [1] ROBUSTNESS.ADAPT [bn,entropy] ROBUSTNESS.CORRUPTIONS [noise,blur]",
+    "time --cfg digits/mlp PREC_TIME.NUM_ITER 1 PREC_TIME.WARMUP_ITER 1",
+]
 
 
-def test_the_strict_device_notices_a_stray_tensor():
-    with StrictMeta(), pytest.raises(AssertionError, match="mixes"):
-        torch.ones(2, device="meta")[torch.tensor([0])]
+def results_below(folder):
+    files = sorted(Path(folder).glob("runs/**/result.json"))
+    return [json.loads(file.read_text()) for file in files]
+
+
+def test_every_command_runs_on_fake_cuda_and_gives_the_cpus_results(cli, in_process, monkeypatch):
+    """The commands that are left out, such as `export`, choose no device."""
+    Image.new("L", (8, 8), 7).save("seven.png")
+    process = start("-m", "tests.fake_cuda", *COMMANDS)
+    Path("cpu").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("cpu")
+        assert [cli(*shlex.split(c), "DEVICE", "cpu").status for c in COMMANDS[:8]] == [0] * 8
+    out = finish(process)
+    for command, (status, calls) in json.loads(out.splitlines()[-1]).items():
+        assert status == 0, out
+        assert "addmm on cuda" in calls, command
+
+    ours, theirs = results_below("."), results_below("cpu")
+    assert [result["hardware"]["device"] for result in ours] == ["cuda"] * 7
+    losses = [[result["test_loss"] for result in results] for results in (ours, theirs)]
+    np.testing.assert_allclose(*losses, rtol=1e-3)
+    logits = (np.load(f"{folder}/features.npz")["logits"] for folder in (".", "cpu"))
+    np.testing.assert_allclose(*logits, atol=1e-3)
+
+
+def test_the_fake_device_notices_a_stray_tensor():
+    on_cuda = OnCuda(torch.ones(2))
+    with FakeCuda(), pytest.raises(AssertionError, match="mixes"):
+        on_cuda + torch.ones(2)
 
 
 @pytest.mark.parametrize(
