@@ -34,7 +34,8 @@ COMMANDS = [
     f"search --cfg digits/search {SMALL} TRAIN.BATCH_SIZE 500 --out found.csv",
     "eval runs/digits-cnn --ema --per-class --features features.npz",
     "predict runs/digits-cnn seven.png",
-    "robustness runs/digits-teacher ROBUSTNESS.SEVERITIES [1] ROBUSTNESS.ADAPT [bn,entropy] ROBUSTNESS.CORRUPTIONS [noise,blur]",
+    "robustness runs/digits-teacher ROBUSTNESS.SEVERITIES [1] ROBUSTNESS.ADAPT [bn,entropy] "
+    "ROBUSTNESS.CORRUPTIONS [noise,blur]",
     "time --cfg digits/mlp PREC_TIME.NUM_ITER 1 PREC_TIME.WARMUP_ITER 1",
 ]
 
