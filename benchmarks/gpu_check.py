@@ -10,15 +10,17 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-TESTS = "-m pytest -m gpu --require-gpu -q --tb short --show-capture no --maxschedchunk 1"
+TESTS = "-m pytest -m gpu --require-gpu -v --tb short --show-capture no --maxschedchunk 1"
+GRACE_SECONDS = 5
 PARTS = {
     "Tests": (f"{TESTS} --numprocesses {min(12, os.cpu_count())}", 150),
     "Steps of the MLP": ("benchmarks/gpu_steps.py --only MLP", 60),
-    "Steps of ResNet-34": ("benchmarks/gpu_steps.py --only ResNet", 130),
-    "Sweeps": ("benchmarks/gpu_sweeps.py", 130),
+    "Steps of ResNet-34": ("benchmarks/gpu_steps.py --only ResNet", 120),
+    "Sweeps": ("benchmarks/gpu_sweeps.py", 120),
 }
 
 
@@ -31,9 +33,12 @@ def run(words, seconds, file):
     try:
         return "failed" if process.wait(seconds) else None
     except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # So that pytest still tells what has failed.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
         return "ran out of time"
     finally:
-        if process.poll() is None:
+        with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
 
