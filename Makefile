@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu gpu-check test-slow lint docs notebooks
+.PHONY: run test test-gpu gpu-check test-slow test-lowest lint docs notebooks
 
 run: $(INSTALLED)
 	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
@@ -22,6 +22,14 @@ gpu-check:
 
 test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow
+
+# The tests again, on the lowest version that pyproject.toml allows of each dependency.
+test-lowest: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct -e ".[dev]"
+	touch $(VENV)/lowest/.installed
+	$(MAKE) test VENV=$(VENV)/lowest
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

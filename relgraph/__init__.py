@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from relgraph.inference.trained import load_run as load_run
     from relgraph.methods.graph_search.learning_graphs import search as search
     from relgraph.nn.build import build_model as build_model
+    from relgraph.nn.counting import Count as Count
+    from relgraph.nn.counting import count as count
     from relgraph.nn.match import Match as Match
     from relgraph.nn.match import match as match
     from relgraph.nn.rewiring import wire as wire
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Config": "config.schema",
+    "Count": "nn.counting",
     "Fit": "fitting.fitted",
     "Graph": "graphs.graph",
     "InputError": "common.errors",
@@ -46,6 +49,7 @@ _HOMES = {
     "Result": "runs.records",
     "TrainedModel": "inference.trained",
     "build_model": "nn.build",
+    "count": "nn.counting",
     "draw_graph": "graphs.drawing",
     "fit": "fitting.fitter",
     "load_config": "config.loading",
@@ -68,6 +72,8 @@ __all__ += list(_HOMES)
 
 TORCH_HOOKS.update(
     spec_layers=lambda *given: import_module("relgraph.nn.factories").spec_layers(*given),
+    fingerprint=lambda *given: import_module("relgraph.nn.fingerprint").fingerprint(*given),
+    whole_digest=lambda *given: import_module("relgraph.training.initial_weights").whole(*given),
     torchvision_cost=lambda *given: import_module("relgraph.nn.audit").torchvision_cost(*given),
 )
 keep_former_paths()

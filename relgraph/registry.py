@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.config.keys import plain_name
 from relgraph.datasets.sources import SOURCES, array_source
@@ -23,12 +24,19 @@ _BUILT_IN = {id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES)
 _BUILT_IN[id(FAMILIES)] -= {name for name, f in FAMILIES.items() if isinstance(f.plan, Factory)}
 
 
+@public
 def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:
     """Add a `MODEL.TYPE`. `plan` describes the model with the parts in `relgraph.plan`."""
-    _register(FAMILIES, name, Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem))
+    _register(
+        FAMILIES,
+        name,
+        plan,
+        Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem, is_users=True),
+    )
     layers_of.cache_clear()
 
 
+@public
 def register_model(
     name: str,
     factory: Callable[..., Any],
@@ -42,22 +50,26 @@ def register_model(
     The factory also gets whichever of `image`, `classes`, `stem`, `layers` and `depth` it names.
     """
     how = Factory(factory, select, keep_ends, operators or {})
-    _register(FAMILIES, name, Family(how, ("MODEL.LAYERS", "MODEL.DEPTH")))
+    _register(FAMILIES, name, factory, Family(how, ("MODEL.LAYERS", "MODEL.DEPTH"), is_users=True))
     layers_of.cache_clear()
 
 
+@public
 def register_generator(name: str, generate: Callable[[int, float, float, int], GraphLike]) -> None:
     """Add an `RGRAPH.MESSAGE_TYPE`. `generate` is given the nodes, sparsity, p and seed."""
-    _register(GRAPH_TYPES, name, GraphType(generate, ALL_NUMBERS))
+    _register(GRAPH_TYPES, name, generate, GraphType(generate, ALL_NUMBERS))
 
 
+@public
 def register_dataset(name: str, read: Callable[[Path], Mapping[str, ArrayLike]]) -> None:
     """Add a `TRAIN.DATASET`. `read` is given `DATA.ROOT`, and returns what an `.npz` would hold."""
-    _register(SOURCES, name, array_source(lambda request: read(request.root)))
+    _register(SOURCES, name, read, array_source(lambda request: read(request.root)))
 
 
-def _register(table: dict[str, T], name: str, entry: T) -> None:
+def _register(table: dict[str, T], name: str, function: object, entry: T) -> None:
     """One's own name may be registered again, as a notebook's cell does when it is rerun."""
+    if not callable(function):
+        raise InputError(f"{name} needs a function, not a {type(function).__name__}")
     for taken in table:
         if plain_name(taken) == plain_name(name) and (
             taken != name or name in _BUILT_IN[id(table)]

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from relgraph.common.arguments import public
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import fit as fit_config
 from relgraph.methods.distillation.teacher import distillation
-from relgraph.runs.folder import check_writable
+from relgraph.runs.folder import RunFolder, check_writable
 from relgraph.runs.records import Result
 from relgraph.training.distributed import ranks
 from relgraph.training.distributed.spawn import run_ranks
@@ -19,6 +20,7 @@ from relgraph.training.sinks import Callback
 from relgraph.training.streams import Turns
 
 
+@public
 def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list[Result]:
     """Train each seed in a folder of its own, fitting first if given a config.
 
@@ -29,30 +31,38 @@ def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list
     return train_fit(fit, callback, DataCache())
 
 
-def train_fit(fit: Fit, callback: Callback | None, cache: DataCache) -> list[Result]:
+def train_fit(
+    fit: Fit, callback: Callback | None, cache: DataCache, planned: RunFolder | None = None
+) -> list[Result]:
     config = fit.given
     place = ranks.launched_place(config.num_gpus)
     check_batch_splits(config, place.size if place else max(1, config.num_gpus))
     if place:
-        return _train_as_rank(fit, place, callback)
+        return _train_as_rank(fit, planned, place, callback)
     check_writable(config.out_dir)
     if config.num_gpus > 1:
         ranks.check_local_ranks(config, config.num_gpus)
         answer = callback or (lambda record: False)
-        return run_ranks(partial(_train_as_rank, fit), config.num_gpus, answer)
-    return Job(fit, ALONE, pick_device(config.device), cache, distillation).train(callback)
+        return run_ranks(partial(_train_as_rank, fit, planned), config.num_gpus, answer)
+    return Job(fit, ALONE, pick_device(config.device), cache, distillation, planned).train(callback)
 
 
 def train_in_turns(
-    fit: Fit, callback: Callback, cache: DataCache, must_stop: Callable[[], bool]
+    fit: Fit,
+    callback: Callback,
+    cache: DataCache,
+    planned: RunFolder,
+    must_stop: Callable[[], bool],
 ) -> Turns[Result]:
     """The one seed of a run that shares its process. See `Job.turns`."""
     check_batch_splits(fit.given, 1)
-    job = Job(fit, ALONE, pick_device(fit.given.device), cache, distillation)
+    job = Job(fit, ALONE, pick_device(fit.given.device), cache, distillation, planned)
     (run,) = job.runs
     return (yield from job.turns(run, callback, must_stop))
 
 
-def _train_as_rank(fit: Fit, place: ranks.Place, callback: Callback | None) -> list[Result]:
+def _train_as_rank(
+    fit: Fit, planned: RunFolder | None, place: ranks.Place, callback: Callback | None
+) -> list[Result]:
     with ranks.joined(place, fit.given) as (world, device):
-        return Job(fit, world, device, DataCache(), distillation).train(callback)
+        return Job(fit, world, device, DataCache(), distillation, planned).train(callback)

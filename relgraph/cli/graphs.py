@@ -50,7 +50,8 @@ def _accept_graph(parser: argparse.ArgumentParser) -> None:
         "--undirected", action="store_false", dest="directed", help="let all edges go both ways"
     )
     parser.add_argument("--threshold", help="drop edges whose weight is at most this in size")
-    parser.add_argument("--layout", help="read a table as `edges` or as a `matrix`")
+    parser.add_argument("--layout", help="read a table as `edges`, a `matrix` or an `adjlist`")
+    parser.add_argument("--weight", help="the column or attribute that holds the weights")
 
 
 def _graph(arguments: argparse.Namespace) -> "Graph":
@@ -67,6 +68,7 @@ def _graph(arguments: argparse.Namespace) -> "Graph":
         "RGRAPH.DIRECTED": arguments.directed,
         "RGRAPH.THRESHOLD": arguments.threshold,
         "RGRAPH.FILE_LAYOUT": arguments.layout,
+        "RGRAPH.WEIGHT": arguments.weight,
     }
     words += [f"{name}={value}" for name, value in options.items() if value is not None]
     return make_graph(load_config(arguments.cfg or {}, words))

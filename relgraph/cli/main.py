@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from relgraph.cli import (
@@ -23,7 +23,7 @@ from relgraph.cli import (
     train,
 )
 from relgraph.common.device_errors import explain
-from relgraph.common.errors import DeviceFailed, InputError, RankFailed
+from relgraph.common.errors import DeviceFailed, InputError, RankFailed, nearest
 from relgraph.common.notes import LOGGER, Notes
 from relgraph.common.plugins import import_plugins
 from relgraph.version import __version__
@@ -76,7 +76,9 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         arguments, words = parser.parse_known_args(argv)
         stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
         if stray:
-            parser.error(f"unknown argument {stray[0]} (config keys are given as KEY VALUE)")
+            guess = nearest(stray[0].partition("=")[0], _flags(parser, argv))
+            hint = f"did you mean {guess}?" if guess else "config keys are given as KEY VALUE"
+            parser.error(f"unknown argument {stray[0]} ({hint})")
         arguments.overrides = words
         import_plugins()
         return int(arguments.run(arguments) or 0)
@@ -95,6 +97,14 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         return _fail("interrupted", INTERRUPTED)
     finally:
         LOGGER.removeHandler(notes)
+
+
+def _flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> Iterator[str]:
+    """Of the command that `argv` names."""
+    for action in parser._actions:
+        yield from action.option_strings
+        if isinstance(action.choices, dict) and argv and argv[0] in action.choices:
+            yield from _flags(action.choices[argv[0]], argv[1:])
 
 
 def _fail(reason: object, status: int) -> int:

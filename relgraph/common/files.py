@@ -1,7 +1,7 @@
 """Reading text as people save it, and writing files that are whole or absent."""
 
-import codecs
 import gzip
+import logging
 import os
 import uuid
 import zlib
@@ -13,6 +13,8 @@ from typing import BinaryIO
 from relgraph.common.errors import InputError
 
 MEGABYTE = 2**20
+_ENCODINGS = ("utf-", "cp1252")
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # A refusal says it better.
 
 
 def check_file(path: Path, max_megabytes: int) -> None:
@@ -29,6 +31,8 @@ def check_file(path: Path, max_megabytes: int) -> None:
 
 def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+    from bs4 import UnicodeDammit
+
     check_file(path, max_megabytes)
     try:
         raw = path.read_bytes()
@@ -36,13 +40,11 @@ def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> s
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if gzipped_too and raw.startswith(b"\x1f\x8b"):
         raw = _unpacked(path, max_megabytes)
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file; save it as plain text in UTF-8")
+    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    is_guessed = decoded.contains_replacement_characters or not encoding.startswith(_ENCODINGS)
+    if (text and is_guessed) or "\0" in text:
+        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; use UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -1,7 +1,8 @@
 """Prints what relgraph logs as notes."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 LOGGER = logging.getLogger("relgraph")
 
@@ -18,6 +19,35 @@ class Notes(logging.StreamHandler):  # type: ignore[type-arg]
         if record.getMessage() not in self.said:
             self.said.add(record.getMessage())
             super().emit(record)
+
+
+@contextmanager
+def noted() -> Iterator[list[str]]:
+    """What is logged meanwhile, to be kept with a run. It is shown as ever."""
+    notes: list[str] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            notes.append(record.getMessage())
+            is_alone = LOGGER.handlers == [self] and not logging.root.handlers
+            if is_alone and logging.lastResort:  # Any handler silences Python's own.
+                logging.lastResort.handle(record)
+
+    LOGGER.addHandler(keeper := Keeper(logging.WARNING))
+    try:
+        yield notes
+    finally:
+        LOGGER.removeHandler(keeper)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def said_so_far() -> set[str]:

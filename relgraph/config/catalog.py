@@ -17,7 +17,8 @@ from relgraph.common.delimited import (
     with_decimal_point,
 )
 from relgraph.common.errors import InputError, located, nearest
-from relgraph.common.files import check_file, read_text
+from relgraph.common.files import check_file
+from relgraph.common.workbooks import table_text
 from relgraph.config.settings import from_words
 from relgraph.config.tree import KEYS
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
@@ -25,6 +26,7 @@ from relgraph.graphs.types import GRAPH_TYPES, reads_file
 log = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 64
+MAX_RUNS = 2_000_000
 DECIMALS = 6
 
 COLUMNS = {
@@ -49,13 +51,13 @@ class Entry(NamedTuple):
     """Checked values, by config key."""
 
 
-def read_catalog(path: Path, generator: str = "ws") -> list[Entry]:
+def read_catalog(path: Path, generator: str = "ws", most: int = MAX_RUNS) -> list[Entry]:
     """The rows of a CSV catalogue, or of one of graph2nn's `.npy` tables.
 
-    `generator` serves the rows that name neither one nor a file.
+    `generator` serves the rows that name neither one nor a file. Over `most` rows are refused.
     """
     generator = "ws" if reads_file(generator) else generator
-    rows = _array_rows(path) if path.suffix.lower() == ".npy" else _text_rows(path)
+    rows = _array_rows(path, most) if path.suffix.lower() == ".npy" else _text_rows(path, most)
     entries = []
     for place, cells in rows:
         with located(place):
@@ -72,7 +74,15 @@ def warn_of_lost_overrides(entries: list[Entry], overrides: list[str]) -> None:
             log.warning("%s has no effect, since the catalogue sets it", name)
 
 
-def _array_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def _check_size(path: Path, rows: int, most: int) -> None:
+    if rows > most:
+        raise InputError(
+            f"with over {most:,} rows, {path} gives this sweep over {MAX_RUNS:,} runs, which is "
+            "the limit; split it"
+        )
+
+
+def _array_rows(path: Path, most: int) -> Iterator[tuple[str, dict[str, str]]]:
     check_file(path, MAX_MEGABYTES)
     try:
         table = np.load(path, allow_pickle=False, mmap_mode="r")
@@ -83,14 +93,17 @@ def _array_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             f"{path} has shape {table.shape}; a catalogue has rows of {', '.join(COLUMNS)} "
             "and up to two measures"
         )
+    _check_size(path, len(table), most)
     for number, row in enumerate(table.tolist(), start=1):
         yield f"{path}, row {number}", dict(zip(COLUMNS, map(str, row), strict=False))
 
 
-def _text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    text = read_text(path, MAX_MEGABYTES)
+def _text_rows(path: Path, most: int) -> Iterator[tuple[str, dict[str, str]]]:
+    text = table_text(path, MAX_MEGABYTES)
     with located(path):
         delimiter, header = _find_header(text)
+    _check_size(path, len(re.findall(r"(?m)^[^\w\n#%]*\w", text)) - header.line, most)
+    with located(path):
         rows = [row for row in split_rows(text, delimiter) if row.line > header.line]
     for row in rows:
         place = f"{path}, line {row.line}"

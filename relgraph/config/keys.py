@@ -69,7 +69,7 @@ class Key:
         if hasattr(value, "tolist"):  # NumPy's numbers and arrays
             value = value.tolist()
         if self.type == tuple[int, ...]:
-            return tuple(self._integer(item) for item in _items(value))
+            return tuple(map(self._integer, whole_numbers(_items(value))))
         if self.type == tuple[str, ...]:
             if isinstance(value, str) and plain_name(value) in self.rules.choices:
                 value = [value]  # Or a lone `none` would be an empty list.
@@ -142,6 +142,13 @@ def _items(value: object) -> list[str]:
     if len(value) > _MAX_LIST_LENGTH:
         raise InputError(f"has {len(value):,} entries; the limit is {_MAX_LIST_LENGTH:,}")
     return [_text(item) for item in value]
+
+
+def whole_numbers(items: list[Any]) -> list[Any]:
+    """In `[1,024]`, the comma parts thousands, not entries."""
+    if padded := [item for item in items[1:] if re.fullmatch(r"0\d\d[kMG]?", str(item))]:
+        raise InputError(f"{padded[0]} may be the end of a number; write no commas within one")
+    return items
 
 
 def _boolean(text: str) -> bool:

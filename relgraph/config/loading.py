@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, warn_of_idle_graph_keys
+from relgraph.config.keys import whole_numbers
 from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
@@ -17,8 +19,15 @@ from relgraph.config.tree import KEYS, SWEEP_KEYS, flatten, updated
 GRID = "SWEEP.GRID."
 _KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
+_USUAL_NAMES = {
+    **dict.fromkeys(["LR", "LEARNING_RATE"], "OPTIM.BASE_LR"),
+    **dict.fromkeys(["EPOCH", "EPOCHS", "NUM_EPOCHS"], "OPTIM.MAX_EPOCH"),
+    **dict.fromkeys(["SEED", "RANDOM_SEED"], "RGRAPH.SEED_TRAIN_START"),
+    "WD": "OPTIM.WEIGHT_DECAY",
+}
 
 
+@public
 def load_config(
     source: str | Path | Mapping[str, Any] | Config,
     overrides: Mapping[str, Any] | Sequence[Any] = (),
@@ -98,7 +107,7 @@ def _layer(settings: Iterable[Setting], folder: Path) -> Values:
 
 def _convert(name: str, typed_value: Any, folder: Path) -> Any:
     if name.startswith(GRID):
-        swept, items = name.removeprefix(GRID), as_list(typed_value)
+        swept, items = name.removeprefix(GRID), whole_numbers(as_list(typed_value))
         if not items or swept in SWEEP_KEYS:
             raise InputError("expected a list of values for a key of a run")
         return tuple(dict.fromkeys(_convert(swept, item, folder) for item in items))
@@ -122,7 +131,9 @@ def _unknown_key(name: str) -> str:
         return f"this is a section; set one of its keys, such as {example}"
     if name.rpartition(".")[0] in _KNOWN_KEYS:
         return f"{name.rpartition('.')[0]} takes a value, not keys of its own"
-    leaf = name.rpartition(".")[2]
+    section, _, leaf = name.rpartition(".")
     misplaced = [known for known in KEYS if known.rpartition(".")[2] == leaf]
-    guess = " or ".join(misplaced) or nearest(name, _KNOWN_KEYS)
+    siblings = [known for known in _KNOWN_KEYS if known.rpartition(".")[0] == section]
+    exact = _USUAL_NAMES.get(leaf) or " or ".join(misplaced)
+    guess = exact or nearest(name, siblings) or nearest(name, _KNOWN_KEYS)
     return f"unknown key; did you mean {guess}?" if guess else "unknown key; see docs/config.md"

@@ -106,11 +106,12 @@ class GraphConfig:
     )
     file: str = settled_key("", "The graph's file, for `file` and the connectomes.", path="file")
     file_layout: str = settled_key(
-        "auto", "How to read a table that could be either.", choices=LAYOUTS
+        "auto", "How to read a table whose form is in doubt.", choices=LAYOUTS
     )
     threshold: float = settled_key(
         0.0, "A file's edge needs a weight of more than this size.", high=1e30
     )
+    weight: str = settled_key("", "The column or attribute of the file that holds the weights.")
     name: str = key("", "A label for the graph, in folder names and results.", scientific=False)
     save_graph: bool = key(False, "Also save the graph as GraphML and a picture.", scientific=False)
     seed_train_start: int = settled_key(1, "First training seed.", high=MAX_SEED)

@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 
 MAX_GIGABYTES = 16
 MAX_CLASSES = 100_000
+FEW_CLASSES, MAX_LONE_SHARE = 20, 0.1
+_EXPECTED = (
+    "expected arrays named x_train, y_train, x_test and y_test (or train_images, train_labels and "
+    "so on), or just x and y"
+)
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "inputs"], "images"),
     **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
@@ -66,6 +71,9 @@ def array_shape(arrays: Mapping[str, ArrayLike], request: Request) -> DataShape:
 
 def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
     with located(request.root):
+        if request.classes:
+            whole = _test_set(arrays, request)
+            return Dataset(whole, whole, request.classes, str(request.root), "")
         train, test, classes = _splits(arrays, request)
     known = {"train", *HELD_OUT_NAMES["val"]}
     unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
@@ -83,20 +91,38 @@ def _meaning(name: str) -> tuple[str, str] | None:
     return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
 
 
-def _splits(
-    arrays: Mapping[str, ArrayLike], request: Request
-) -> tuple[Split, Split | None, tuple[str, ...]]:
+def _pairs(arrays: Mapping[str, ArrayLike], request: Request) -> tuple[_Pair | None, _Pair | None]:
+    """Those for training, and those held out."""
     named = {_meaning(name): np.asarray(array) for name, array in arrays.items()}
     meanings = [meaning for name in arrays if (meaning := _meaning(name))]
     if twice := [name for name in arrays if meanings.count(_meaning(name) or ("", "")) > 1]:
         raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
-    train = _pair(named, "train")
-    if train is None:
+    held_out = (_pair(named, split) for split in HELD_OUT_NAMES[request.test_split])
+    return _pair(named, "train"), next(filter(None, held_out), None)
+
+
+def _test_set(arrays: Mapping[str, ArrayLike], request: Request) -> Split:
+    train, test = _pairs(arrays, request)
+    if not (pair := test or train):
+        raise InputError(_EXPECTED)
+    values, names = _classes(pair[1], arrays.get("classes"))
+    numbers = {name: number for number, name in enumerate(request.classes)}
+    places = np.searchsorted(values, pair[1])
+    if unknown := [names[place] for place in np.unique(places) if names[place] not in numbers]:
         raise InputError(
-            "expected arrays named x_train, y_train, x_test and y_test (or train_images, "
-            "train_labels and so on), or just x and y"
+            f"the run has no class {unknown[0]}, but {request.classes[0]} and so on; an array "
+            "`classes` names the labels"
         )
-    test = next(filter(None, (_pair(named, s) for s in HELD_OUT_NAMES[request.test_split])), None)
+    return Split(_channels_first(pair[0]), np.array([numbers.get(n, -1) for n in names])[places])
+
+
+def _splits(
+    arrays: Mapping[str, ArrayLike], request: Request
+) -> tuple[Split, Split | None, tuple[str, ...]]:
+    train, test = _pairs(arrays, request)
+    if train is None:
+        raise InputError(_EXPECTED)
+    _check_labels(train[1], are_named="classes" in arrays)
     if test and (test[0].shape[1:], test[0].dtype) != (train[0].shape[1:], train[0].dtype):
         shapes = (f"{images.dtype} of shape {images.shape[1:]}" for images, _ in (train, test))
         raise InputError("training images are {}, but held-out ones {}".format(*shapes))
@@ -133,11 +159,22 @@ def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> _Pair | None:
     return images, labels.astype(str) if labels.dtype.kind == "S" else labels
 
 
+def _check_labels(labels: NDArray[Any], *, are_named: bool) -> None:
+    counts = np.unique(labels, return_counts=True)[1]
+    if not 2 <= len(counts) <= MAX_CLASSES:
+        raise InputError(f"there must be from 2 to {MAX_CLASSES:,} classes, not {len(counts):,}")
+    is_sparse = len(counts) > FEW_CLASSES and np.mean(counts == 1) > MAX_LONE_SHARE
+    if is_sparse and labels.dtype.kind != "U" and not are_named:
+        raise InputError(
+            f"the target has {len(counts):,} values in {len(labels):,} rows, {sum(counts == 1):,} "
+            "of them once, so it looks like a quantity; if they are classes, name them in an "
+            "array `classes`"
+        )
+
+
 def _classes(labels: NDArray[Any], names: ArrayLike | None) -> tuple[NDArray[Any], tuple[str, ...]]:
     """The sorted label values and their names."""
     values = np.unique(labels)
-    if not 2 <= len(values) <= MAX_CLASSES:
-        raise InputError(f"there must be from 2 to {MAX_CLASSES:,} classes, not {len(values):,}")
     if names is None or values.dtype.kind == "U":
         return values, tuple(map(str, values))
     listed = tuple(np.ravel(names).astype(str).tolist())

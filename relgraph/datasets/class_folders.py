@@ -51,6 +51,10 @@ def inspect_class_folders(request: Request) -> DataShape:
 
 def read_class_folders(request: Request) -> Dataset:
     """List the images. Classes are numbered once, by the sorted folders of the training split."""
+    if request.classes:
+        folders = [*_held_out(request), *named_folders(request.root, _TRAIN_NAMES), request.root]
+        test = list_split(folders[0], request.classes)
+        return Dataset(test, test, request.classes, str(folders[0]), "")
     train_folder, test_folder = _split_folders(request)
     classes = tuple(_class_name(folder) for folder in _class_folders(train_folder))
     train = list_split(train_folder, classes)
@@ -61,19 +65,25 @@ def read_class_folders(request: Request) -> Dataset:
     else:
         test = list_split(test_folder, classes)
     origin = f"{request.root}" + (f", evaluating on {test_folder.name}/" if test_folder else "")
-    return Dataset(train, test, classes, origin, _digest(train, test))
+    return Dataset(train, test, classes, origin, *_digest(train, test))
 
 
 def read_imagenet(request: Request) -> Dataset:
     for root in (request.root, *named_folders(request.root, r"imagenet.*|ilsvrc.*")):
         if has_splits(root):
             return read_class_folders(replace(request, root=root))
+    if request.classes:
+        return read_class_folders(request)
     raise DataNotFound("train/ and val/, each with a folder of images for each class")
 
 
+def _held_out(request: Request) -> list[Path]:
+    names = HELD_OUT_NAMES[request.test_split]
+    return [folder for name in names for folder in named_folders(request.root, name)]
+
+
 def _split_folders(request: Request) -> tuple[Path, Path | None]:
-    root = request.root
-    held_out = [f for name in HELD_OUT_NAMES[request.test_split] for f in named_folders(root, name)]
+    root, held_out = request.root, _held_out(request)
     if has_splits(root):
         train = named_folders(root, _TRAIN_NAMES)[0]
         others = [folder for folder in subfolders(root) if folder != train]
@@ -163,12 +173,14 @@ def _ending(path: str) -> str:
     return path.rpartition(".")[2].lower()
 
 
-def _digest(*splits: Split) -> str:
-    """Of the labels and the files' bytes; in a huge set, of an evenly spaced part of the files."""
-    digest = hashlib.sha256()
+def _digest(*splits: Split) -> tuple[str, bool]:
+    """Of the labels and the files' bytes, and whether it took only a part of a huge set."""
+    digest, is_sampled = hashlib.sha256(), False
     for split in splits:
         digest.update(split.labels.astype("<i8").data)
         mean_size = np.mean([len(read_bytes(path)) for path in evenly_spaced(split.images, 100)])
-        for path in evenly_spaced(split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size)))):
+        paths = evenly_spaced(split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
+        is_sampled |= len(paths) < len(split)
+        for path in paths:
             digest.update(read_bytes(path))
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:16], is_sampled

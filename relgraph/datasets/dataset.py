@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
+from relgraph.datasets.images import read_bytes
 
 log = logging.getLogger(__name__)
 
+SAMPLED_IMAGES = 2048
 AUGMENTATIONS = ("none", "crop", "flip_crop", "imagenet")
 HELD_OUT_NAMES = {
     "val": ("val", "valid", "validation", "test", "testing"),
@@ -59,6 +62,17 @@ class Dataset:
     """Where it was read from, for the log."""
     digest: str
     """Tells this copy of the data from any other, wherever it lies."""
+    is_sampled: bool = False
+    """Whether the files are too many for `digest` to cover them all."""
+    all_files: str = ""
+    """Then, the digest that does."""
+    notes: tuple[str, ...] = ()
+    """What was noticed while it was read."""
+
+    @cached_property
+    def training_sample(self) -> NDArray[np.uint64]:
+        """It lets a run know its training images again, after they have moved."""
+        return image_hashes(evenly_spaced(self.train.images, SAMPLED_IMAGES))
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,8 @@ class Request:
     test_split: str = "val"
     holdout: float = 0.1
     split_seed: int = 0
+    classes: tuple[str, ...] = ()
+    """A trained model's. Then only a test set is wanted: the held-out split, or else everything."""
 
 
 class DataShape(NamedTuple):
@@ -110,6 +126,12 @@ def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: obj
         digest.update(np.ascontiguousarray(split.images).data)
         digest.update(split.labels.astype("<i8").data)
     return Dataset(train, test, classes, str(origin), digest.hexdigest()[:16])
+
+
+def image_hashes(images: NDArray[Any]) -> NDArray[np.uint64]:
+    """Of each file's or array's bytes."""
+    contents = (read_bytes(x) if isinstance(x, str) else x.tobytes() for x in images)
+    return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), "<u8")
 
 
 def choose_share(labels: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:

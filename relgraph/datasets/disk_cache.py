@@ -18,6 +18,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import features
 
+from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.datasets.images import read_bytes
 from relgraph.version import __version__
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "~/.cache/relgraph-decoded"
 ENDING = ".pixels"
+MAX_REREAD_BYTES = 2**28
 _DIGEST = "[0-9a-f]" * 32
 Images = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
 """One array where all have one shape."""
@@ -58,6 +60,27 @@ class DiskCache:
                 log.warning("decoded images are not cached (%s); see DATA.DISK_CACHE", reason)
         return images
 
+    def digest(self, paths: Sequence[str] | NDArray[Any]) -> str:
+        """Of all the files' bytes. That of a huge set is kept until one of its files is touched."""
+        from tqdm import tqdm
+
+        stats = [_status(path) for path in paths]
+        memo = self.folder / f"{hashlib.sha256(repr(stats).encode()).hexdigest()[:32]}{ENDING}"
+        is_huge = self.max_bytes and sum(size for size, *_ in stats) > MAX_REREAD_BYTES
+        with suppress(OSError):
+            if is_huge and len(known := memo.read_bytes()) == 8:
+                os.utime(memo)
+                return known.hex()
+        digest = hashlib.sha256()
+        for path in tqdm(paths, "reading every file once", disable=None, leave=False, delay=5):
+            digest.update(hashlib.sha256(read_bytes(path)).digest())
+        if is_huge:
+            with suppress(OSError):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                with replacing(memo) as file:
+                    file.write(digest.digest()[:8])
+        return digest.hexdigest()[:16]
+
     def sizes(self) -> dict[Path, int]:
         """Of the entries, whole or begun, with the one used last at the end."""
         stats = {}
@@ -80,6 +103,14 @@ class DiskCache:
         for content in map(read_bytes, paths):
             digest.update(len(content).to_bytes(8) + content)
         return self.folder / f"{digest.hexdigest()[:32]}{ENDING}"
+
+
+def _status(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (for millions of files)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _store(entry: Path, images: Images) -> None:

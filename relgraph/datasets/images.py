@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from relgraph.common.errors import InputError
 
 _MODES = {1: "L", 3: "RGB"}
+_TURNS: dict[object, int] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 
 
 def read_bytes(path: str) -> bytes:
@@ -23,7 +24,9 @@ def open_image(path: Path | str, channels: int) -> Image.Image:
     try:
         with Image.open(path) as stored:
             return as_seen(stored, channels)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders raise all manner of errors on a damaged file.
         reason = "unknown format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"cannot read the image {path} ({reason}); replace or remove it") from None
 
@@ -31,8 +34,9 @@ def open_image(path: Path | str, channels: int) -> Image.Image:
 def as_seen(image: Image.Image, channels: int) -> Image.Image:
     """The image as a viewer shows it: upright, on white where transparent, in 8 bits."""
     image.load()
-    if image.getexif():
-        image = ImageOps.exif_transpose(image) or image
+    # `ImageOps.exif_transpose` would write the other tags again, and fail on an odd one.
+    if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+        image = image.transpose(Image.Transpose(_TURNS[orientation]))
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
         pixels = np.asarray(image)
         if pixels.min() < 0 or pixels.max() >= 2**16:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.schema import Config, GraphConfig
@@ -12,6 +13,7 @@ from relgraph.graphs.transforms import oriented, shuffled
 from relgraph.graphs.types import GRAPH_TYPES
 
 
+@public
 def make_graph(config: Config) -> Graph:
     """The graph that a config's `RGRAPH` keys describe."""
     return _named(_graph(config.rgraph), config.rgraph)
@@ -65,7 +67,11 @@ def _read(rgraph: GraphConfig) -> Graph:
             raise InputError(f"RGRAPH.DIRECTED is true, but {kind} is symmetric; use {kind}raw")
         return read_connectome(path, kind, rgraph.threshold)
     return read_graph(
-        path, directed=rgraph.directed, threshold=rgraph.threshold, layout=rgraph.file_layout
+        path,
+        directed=rgraph.directed,
+        threshold=rgraph.threshold,
+        layout=rgraph.file_layout,
+        weight=rgraph.weight,
     )
 
 

@@ -31,6 +31,8 @@ class Fit:
     """Empty for a dense model; one for each block under `KEEP_GRAPH: false`; otherwise one."""
     method: str
     """The search that gave the widths: `stepwise`, `tight`, `tilt` or `none`."""
+    graph_file: bytes = b""
+    """As it was when the graph was read from it."""
 
     @property
     def dim_list(self) -> tuple[int, ...]:

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.config.loading import load_config
 from relgraph.config.precedence import GRAPH_KEYS
@@ -20,7 +21,8 @@ from relgraph.fitting.searches import Found, search
 from relgraph.fitting.searches.goal import Goal, Widths
 from relgraph.fitting.specs import data_spec, starting_spec, warn_of_idle_keys
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
-from relgraph.models.cost import block_count, count_cost, layers_of, too_narrow
+from relgraph.graphs.types import reads_file
+from relgraph.models.cost import block_count, count_cost, forget_users_layers, layers_of, too_narrow
 from relgraph.models.layers import Layer
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import Structure, wired_by
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
 
 
+@public
 def fit(config: Config, graph: GraphLike | None = None) -> Fit:
     """Scale the config's widths until its model meets the budget.
 
@@ -44,10 +47,10 @@ class Fitter:
 
     def __init__(self, config: Config, baseline_of: tuple[Path, ...] = ()) -> None:
         warn_of_idle_keys(config)
+        forget_users_layers(config.model.type)
         self.config = config
         self.data = data_spec(config)
         self.start = starting_spec(config, self.data)
-        self.blocks = block_count(replace(self.start, wired=True))
         self.budget = own_budget(config.match, self.start) or self._baseline_budget(baseline_of)
 
     def fit(self, graph_values: Mapping[str, Any] | None = None) -> Fit:
@@ -56,7 +59,14 @@ class Fitter:
         if graph_values is not None:
             config = updated(config, {"RGRAPH.ENABLED": True, **graph_values})
         graphs = block_graphs(config.rgraph, self.blocks) if config.rgraph.enabled else ()
-        return self._fit(config, graphs)
+        is_read = graphs and config.rgraph.file and reads_file(config.rgraph.message_type)
+        content = Path(config.rgraph.file).read_bytes() if is_read else b""
+        fit = self._fit(config, graphs)
+        return replace(fit, graph_file=content) if content else fit
+
+    @cached_property
+    def blocks(self) -> int:
+        return block_count(replace(self.start, wired=True))
 
     def fit_graph(self, graph: Graph) -> Fit:
         own_graph = {"RGRAPH.ENABLED": True, "RGRAPH.MESSAGE_TYPE": "file"}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import MAX_NODES, Graph, GraphLike, as_graph
 from relgraph.graphs.measures import clustering, path_length
@@ -19,6 +20,7 @@ MAX_ARROWS = 1500
 MAX_LABELLED_NODES = 32
 
 
+@public
 def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     """The graph on a ring, and the live weights of a layer with `width` inputs and outputs."""
     from relgraph.common.figures import Picture

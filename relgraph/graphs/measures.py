@@ -5,11 +5,15 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common.arguments import public
+from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 
 log = logging.getLogger(__name__)
 
 MAX_MODULARITY_EDGES = 200_000
+MAX_PATH_WORK = 2**39
+"""Diameter × nodes³ of a dense graph."""
 STRUCTURAL_MEASURES = (
     "clustering",
     "path_length",
@@ -26,6 +30,7 @@ STRUCTURAL_MEASURES = (
 )
 
 
+@public
 def measure_graph(graph: GraphLike, *, curvature: bool = False) -> dict[str, float | None]:
     """Every measure, by name. One that is undefined for this graph is None."""
     return measures_of(as_graph(graph), modularity=True, curvature=curvature)
@@ -89,6 +94,8 @@ def distances(graph: Graph) -> NDArray[np.float64]:
     reach = (graph.adjacency | np.eye(graph.nodes, dtype=bool)).astype(np.float32)
     one_step, steps = reach, 2 - np.eye(graph.nodes) - reach
     while not reach.all() and not np.array_equal(further := np.minimum(reach @ one_step, 1), reach):
+        if steps.max() * graph.nodes**3 > MAX_PATH_WORK:
+            raise InputError("this graph is too large, dense and long to be measured in minutes")
         reach = further
         steps += 1 - reach
     return np.where(reach, steps, np.inf)

@@ -6,12 +6,14 @@ import random
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph, check_node_count, is_connected
 
 MAX_TRIES = 100
 
 
+@public
 def ws_flex(nodes: int, sparsity: float, p: float, seed: int = 1) -> Graph:
     """A connected Watts-Strogatz graph whose mean degree, `nodes * sparsity`, may be fractional.
 

@@ -1,8 +1,6 @@
 """Scores a saved run."""
 
-import logging
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +12,13 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.config.schema import Config
 from relgraph.fitting.specs import DataSpec
+from relgraph.inference.held_out import find_test_set
 from relgraph.inference.trained import load_model
 from relgraph.loaders.batches import EvalBatches
 from relgraph.loaders.loader import Loader
-from relgraph.loaders.reading import read_dataset
-from relgraph.runs.scores import SCORING
 from relgraph.runs.stored import StoredRun
 from relgraph.training.problems import PROBLEM
 from relgraph.training.runtime import pick_device, training_setup
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,32 +56,12 @@ def evaluate_run(
     device, model = pick_device(config.device), load_model(run, weights or config.test.weights, ema)
     spec = _data_spec(run, config, model)
     model.to(device)
-    dataset = read_dataset(config, spec, for_training=False)
-    if dataset.classes != run.classes:
-        theirs, ours = next(p for p in zip_longest(dataset.classes, run.classes) if p[0] != p[1])
-        raise InputError(
-            f"{dataset.origin} has other classes than the run: {theirs or 'none'} where the run "
-            f"has {ours or 'none'}"
-        )
-    if dataset.digest != run.data_digest:
-        log.warning("the images in %s are not those that the run had", dataset.origin)
-    batches = Loader(config, spec, device).eval_batches(dataset.test, run.normalization)
+    test = find_test_set(run, config, spec)
+    batches = Loader(config, spec, device).eval_batches(test, run.normalization)
     with training_setup(device, config):
         logits, seen = _outputs(model, batches, features)
-    files = dataset.test.images.tolist() if dataset.test.on_disk else []
-    labels = torch.from_numpy(dataset.test.labels)
-    is_as_trained = (spec, dataset.digest) == (run.fit.data, run.data_digest)
-    if is_as_trained and not (ema or weights or config.test.weights):
-        _hold_against_result(run, PROBLEM.scores(PROBLEM.tally(logits, labels).sum(dim=0)))
-    return Evaluation(run.classes, labels, logits, seen, files)
-
-
-def _hold_against_result(run: StoredRun, scores: dict[str, float]) -> None:
-    """A run's identity cannot see an edit to the code of a user's own model."""
-    result, lead = run.folder.finished(), SCORING.lead
-    recorded = result.record[lead.name] if result else None
-    if recorded is not None and abs(recorded - scores[lead.name]) > 1:
-        log.warning("the run recorded %s; has its model's code changed?", lead.show(recorded))
+    files = test.images.tolist() if test.on_disk else []
+    return Evaluation(run.classes, torch.from_numpy(test.labels), logits, seen, files)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.datasets.images import as_seen
 from relgraph.loaders.augment import Normalize
@@ -59,6 +60,7 @@ class TrainedModel(nn.Module):
         return normalized
 
 
+@public
 def load_run(path: str | Path, *, weights: str | Path = "last", ema: bool = False) -> TrainedModel:
     """The model of the run in or below `path`, on the CPU and in evaluation mode.
 
@@ -76,8 +78,14 @@ def load_model(run: StoredRun, weights: str | Path | None, ema: bool) -> Trained
     if result is None or result.status != "finished":
         status = result.status if result else "is unfinished"
         log.warning("%s %s; these are the weights of %s", run.folder.path, status, path.name)
+    run.check_code(must_be_same=False)
     network = build_model(run.fit)
-    network.load_state_dict(state["ema" if ema else "model"])
+    try:
+        network.load_state_dict(state["ema" if ema else "model"])
+    except RuntimeError:
+        raise InputError(
+            f"{path} does not fit {run.fit.model.family}; restore the code that trained it"
+        ) from None
     return TrainedModel(network, run).eval()
 
 

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from relgraph.common.files import MEGABYTE
+from relgraph.common.notes import noted
 from relgraph.common.processor import usable_cores
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import (
@@ -41,6 +42,8 @@ class Data(NamedTuple):
     test: EvalBatches
     validation: EvalBatches | None
     normalization: Normalization
+    notes: tuple[str, ...] = ()
+    """All that was noticed about the data."""
 
 
 def view_of(spec: DataSpec) -> View:
@@ -62,8 +65,9 @@ class Loader:
         augmentation = Augmentation.named(spec.augment, spec.image)
         pixels = self._pixels(used, random_crops=augmentation.resized_crop)
         normalization = SOURCES[spec.name].normalization
-        if normalization is None or len(normalization.mean) != spec.image.channels:
-            normalization = _measure(_sample(pixels, used.images, view_of(spec)))
+        with noted() as notes:
+            if normalization is None or len(normalization.mean) != spec.image.channels:
+                normalization = _measure(_sample(pixels, used.images, view_of(spec)))
         mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
         batches = TrainBatches(
             pixels,
@@ -77,7 +81,7 @@ class Loader:
         )
         validation = None if spare is None else self.eval_batches(spare, normalization)
         test = self.eval_batches(dataset.test, normalization)
-        return Data(batches, test, validation, normalization)
+        return Data(batches, test, validation, normalization, (*dataset.notes, *notes))
 
     def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
         pixels, batch_size = self._pixels(split, random_crops=False), self.config.test.batch_size

@@ -1,25 +1,42 @@
 """Reads a config's data set, and holds it against the config."""
 
 import logging
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 
 from relgraph.common.errors import InputError
+from relgraph.common.notes import noted
 from relgraph.config.schema import Config
-from relgraph.datasets.dataset import DataNotFound, Dataset, Split, choose_share
+from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, choose_share
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.specs import DataSpec, check_classes, data_request, missing_data
+from relgraph.fitting.specs import DataSpec, check_classes, data_request, disk_cache, missing_data
 from relgraph.loaders.download import download
 
 log = logging.getLogger(__name__)
 
 MAX_DROPPED_SHARE = 0.2
+_DOWNLOADING = "downloading it"
 
 
-def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -> Dataset:
-    """Find the data, or download it, and hold it against the config. No image file is decoded."""
-    dataset = _read_or_download(config)
+def read_dataset(
+    config: Config, spec: DataSpec, *, for_training: bool = True, classes: tuple[str, ...] = ()
+) -> Dataset:
+    """Find the data, or download it, and hold it against the config. No image file is decoded.
+
+    For `classes`, see `Request`.
+    """
+    with noted() as notes:
+        dataset = _read_or_download(config, replace(data_request(config), classes=classes))
+        _check(config, spec, dataset, for_training=for_training)
+    if dataset.is_sampled:
+        paths = np.concatenate([dataset.train.images, dataset.test.images])
+        dataset = replace(dataset, all_files=disk_cache(config).digest(paths))
+    return replace(dataset, notes=tuple(note for note in notes if not note.endswith(_DOWNLOADING)))
+
+
+def _check(config: Config, spec: DataSpec, dataset: Dataset, *, for_training: bool) -> None:
     if spec.name == "digits" and config.data.root:
         log.warning("DATA.ROOT has no effect on digits; TRAIN.DATASET says what the folder holds")
     if for_training:
@@ -39,7 +56,6 @@ def read_dataset(config: Config, spec: DataSpec, *, for_training: bool = True) -
         _check_dali(dataset)
     if dataset.train.on_disk and spec.image.channels not in (1, 3):
         raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
-    return dataset
 
 
 def _check_dali(dataset: Dataset) -> None:
@@ -74,14 +90,14 @@ def _check_enough_images(config: Config, dataset: Dataset) -> None:
         raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")
 
 
-def _read_or_download(config: Config) -> Dataset:
-    source, request = SOURCES[config.train.dataset], data_request(config)
+def _read_or_download(config: Config, request: Request) -> Dataset:
+    source = SOURCES[config.train.dataset]
     try:
         return source.read(request)
     except DataNotFound as missing:
         if not (source.torchvision_name and config.data.download):
             raise missing_data(config, missing) from None
-        log.warning("found no %s in %s; downloading it", config.train.dataset, request.root)
+        log.warning("found no %s in %s; %s", config.train.dataset, request.root, _DOWNLOADING)
         if failure := download(source.torchvision_name, request.root):
             raise missing_data(config, missing, f" Downloading it failed: {failure}.") from None
     return source.read(request)

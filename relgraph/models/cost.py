@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.models.families import Factory, plan_of
+from relgraph.models.families import FAMILIES, Factory, plan_of
 from relgraph.models.layers import Layer, list_layers
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import DENSE, Structure
@@ -42,6 +42,12 @@ def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
     if isinstance(plan := plan_of(spec), Factory):
         return tuple(TORCH_HOOKS["spec_layers"](plan, spec))
     return tuple(list_layers(plan, spec.image))
+
+
+def forget_users_layers(family: str) -> None:
+    """A notebook's cell can redefine a class that a registered factory uses."""
+    if FAMILIES[family].is_users:
+        layers_of.cache_clear()
 
 
 def block_count(spec: ModelSpec) -> int:

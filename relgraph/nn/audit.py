@@ -1,7 +1,5 @@
 """Counts the cost of real modules, to check a plan or to give a budget."""
 
-import copy
-
 import torch
 from torch import nn
 
@@ -11,31 +9,36 @@ from relgraph.models.cost import METRICS, Cost
 from relgraph.models.families import Factory, plan_of
 from relgraph.models.nodes import ImageShape
 from relgraph.nn.build import build_model
-from relgraph.nn.counting import traced_layers
-from relgraph.nn.operators import Example
-from relgraph.nn.wired import WiredLayer
+from relgraph.nn.calls import Example, evaluating
+from relgraph.nn.counting import count
+from relgraph.nn.operators import Operators
 
 
-def measure_cost(model: nn.Module, image: ImageShape) -> Cost:
-    """Of a model that may be wired already."""
-    wired = {name: m for name, m in model.named_modules() if isinstance(m, WiredLayer)}
-    model = copy.deepcopy(model) if wired else model
-    dense = {name: layer.to_dense() for name, layer in wired.items()}
-    for name, layer in dense.items():
-        model.set_submodule(name, layer)
-    layers = traced_layers(model, Example((torch.zeros(1, *image),)), dense, {})
-    live = [wired[x.name].live.numel() if x.name in wired else x.dense_weights for x in layers]
-    return {name: sum(map(metric.of_layer, layers, live)) for name, metric in METRICS.items()}
+def measure_cost(model: nn.Module, image: ImageShape, operators: Operators | None = None) -> Cost:
+    counted = count(model, image, operators=operators)
+    return {name: getattr(counted, name) for name in METRICS}
 
 
 def audit(fit: Fit) -> str:
     """Hold a fit's cost against its built model, and say that they agree."""
-    if isinstance(plan_of(fit.model), Factory):
-        return "audit   not needed: fvcore counted this model for the fit"
-    measured = measure_cost(build_model(fit), fit.model.image)
+    plan, model, image = plan_of(fit.model), build_model(fit), fit.model.image
+    if isinstance(plan, Factory):  # fvcore miscounts attention and `einsum`.
+        judge, measured = "the built model", measure_cost(model, image, plan.operators)
+    else:
+        by_fvcore = {"dense_flops": _fvcore_flops(model, torch.zeros(1, *image))}
+        judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
     if measured != fit.cost:
-        raise RuntimeError(f"fvcore counts {measured}, but the plan gives {fit.cost}")
-    return f"audit   fvcore agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
+        raise RuntimeError(f"{judge} gives {measured}, but the plan gives {fit.cost}")
+    return f"audit   {judge} agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
+
+
+def _fvcore_flops(model: nn.Module, images: torch.Tensor) -> int:
+    with evaluating(model, Example((images,))):
+        from fvcore.nn import FlopCountAnalysis
+
+        analysis = FlopCountAnalysis(model, images).unsupported_ops_warnings(False)
+        counts = analysis.uncalled_modules_warnings(False).by_operator()
+    return int(counts["conv"] + counts["linear"])
 
 
 def torchvision_cost(name: str, image: ImageShape, classes: int) -> Cost:
@@ -54,8 +57,9 @@ def torchvision_cost(name: str, image: ImageShape, classes: int) -> Cost:
         )
     try:
         return measure_cost(model, image)
-    except (RuntimeError, AssertionError) as error:
+    except InputError as error:
+        reason = str(error.__cause__ or error).splitlines()[0]
         raise InputError(
             f"MATCH.BASELINE: torchvision's {name} cannot take images of {tuple(image)} "
-            f"({str(error).splitlines()[0]}); adjust DATA.CHANNELS or TRAIN.IM_SIZE"
+            f"({reason}); adjust DATA.CHANNELS or TRAIN.IM_SIZE"
         ) from None

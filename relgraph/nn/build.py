@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.config.schema import NormConfig
@@ -28,6 +29,7 @@ MAX_DENSE_WEIGHTS = 2_000_000_000
 ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 
 
+@public
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
     """The fitted model on the CPU, with the weights from which training with this seed starts."""
     return build(fit.model, structure_of(fit), fit.given.bn, seed, fit.given.rgraph.backend)

@@ -1,21 +1,147 @@
-"""Lists the layers of any module as a plan would, so that one trace serves every graph."""
+"""Counts the cost of any module, by watching the operators of one call."""
 
 import math
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.models.layers import Layer
-from relgraph.nn.operators import Example, Operators, count_flops
+from relgraph.nn.calls import Example, evaluating, example_for
+from relgraph.nn.dead_weights import DeadWeights, pruned
+from relgraph.nn.operators import Operators, Product, is_free, plain_name, product_rule
 from relgraph.nn.structured import DenseLayer, channels_of
 
-_PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
+_LAYER_FUNCTIONS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
+
+
+@dataclass(frozen=True)
+class Count:
+    """The cost of a module for one example."""
+
+    flops: int
+    """The multiply-adds of all its products, without those of dead weights."""
+    params: int
+    acts: int
+    """The elements that those products give."""
+    dense_flops: int
+
+
+@public
+def count(model: nn.Module, example: Any = None, *, operators: Operators | None = None) -> Count:
+    """`example` is the shape of one input, or a tuple or dict of arguments for a batch of one.
+
+    An operator whose cost is not known is refused, unless `operators` gives it.
+    """
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module  # Its ranks would wait for each other.
+    return _count(model, example_for(model, example), operators or {})
+
+
+def _count(model: nn.Module, example: Example, operators: Operators) -> Count:
+    counter = _Counter(DeadWeights(model), operators)
+    # Below autograd, an operator such as `lstm` comes whole, before those that it is made of.
+    with (
+        evaluating(model, example),
+        counter.watching_functions(),
+        torch._C._AutoDispatchBelowAutograd(),
+        counter,
+    ):
+        model(*example.args, **example.kwargs)
+    if counter.unknown:
+        names = list(dict.fromkeys(counter.unknown))
+        raise InputError(
+            f"the cost of {', '.join(names)} is not known; give its multiply-adds, as in "
+            f"operators={{{names[0]!r}: lambda input_shapes, output_shapes: ...}}"
+        )
+    dead = {id(own): int((mask == 0).sum()) for own, mask, _ in pruned(model)}
+    used = (p for p in model.parameters() if not nn.parameter.is_lazy(p))
+    params = sum(parameter.numel() - dead.get(id(parameter), 0) for parameter in used)
+    return Count(counter.flops, params, counter.acts, counter.dense_flops)
+
+
+class _Counter(TorchDispatchMode):
+    def __init__(self, dead: DeadWeights, given: Operators) -> None:
+        super().__init__()
+        self.dead = dead
+        self.given = {name.removeprefix("aten::").strip("_"): v for name, v in given.items()}
+        self.flops = self.dense_flops = self.acts = self.computations = 0
+        self.unknown: list[str] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs, rule = plain_name(func), kwargs or {}, product_rule(func)
+        if not rule and name not in self.given:
+            known = len(self.unknown)
+            with self:
+                result = func.decompose(*args, **kwargs)
+            if result is not NotImplemented:
+                if self.unknown[known:]:  # The user knows it by its outermost name.
+                    self.unknown[known:] = [func._schema.name]
+                return result
+        result = func(*args, **kwargs)
+        self.computations += not (func.is_view or "empty" in name or "copy" in name)
+        if name in self.given:
+            later = (kwargs.get(argument.name) for argument in func._schema.arguments[len(args) :])
+            self._add_given(name, (*args, *later), result)
+        elif rule:
+            self._add(rule(result, *args))
+        elif is_free(func):
+            self.dead.follow(name, args, result)
+        else:
+            self.unknown.append(func._schema.name)
+        return result
+
+    def _add(self, product: Product) -> None:
+        self.flops += round(product.flops * math.prod(map(self.dead.live_share, product.factors)))
+        self.dense_flops += product.flops
+        self.acts += product.acts
+
+    def _add_given(self, name: str, inputs: Sequence[Any], result: Any) -> None:
+        shapes = (
+            [list(value.shape) if isinstance(value, Tensor) else None for value in values]
+            for values in (inputs, result if isinstance(result, tuple) else [result])
+        )
+        cost = self.given[name]
+        self._add(Product(int(cost(*shapes) if callable(cost) else cost), 0))
+
+    @contextmanager
+    def watching_functions(self) -> Iterator[None]:
+        """An autograd `Function` may compute where torch does not see it, as a CUDA kernel does."""
+        with ExitStack() as undo:
+            for function in torch.autograd.Function.__subclasses__():
+                if function.__module__.partition(".")[0] not in ("torch", "relgraph"):
+                    name = f"prim::PythonOp.{function.__name__}"
+                    watched = staticmethod(partial(self._call, name, function.forward))
+                    undo.enter_context(mock.patch.object(function, "forward", watched))
+            yield
+
+    def _call(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        before = vars(self) | {"unknown": list(self.unknown)}
+        result = forward(*args, **kwargs)
+        if name in self.given:
+            for total in ("flops", "dense_flops", "unknown"):
+                setattr(self, total, before[total])
+            self._add_given(name, [arg for arg in args if isinstance(arg, Tensor)], result)
+        elif self.computations == before["computations"] and not _is_view(result, args):
+            self.unknown.append(name)
+        return result
+
+
+def _is_view(result: Any, args: Sequence[Any]) -> bool:
+    places = {arg.data_ptr() for arg in args if isinstance(arg, Tensor)}
+    return isinstance(result, Tensor) and result.data_ptr() in places
 
 
 class _Uses(TorchFunctionMode):
@@ -30,7 +156,7 @@ class _Uses(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         for leaf in tree_leaves((args, kwargs)):
             if (name := self.names.get(id(leaf))) and isinstance(result, Tensor):
-                if func not in _PRODUCTS:
+                if func not in _LAYER_FUNCTIONS:
                     raise InputError(
                         f"the weight of {name} goes into {getattr(func, '__name__', func)}, where "
                         "its dead part cannot be counted; leave that layer dense, with select"
@@ -42,21 +168,12 @@ class _Uses(TorchFunctionMode):
 def traced_layers(
     model: nn.Module, example: Example, wired: dict[str, DenseLayer], operators: Operators
 ) -> tuple[Layer, ...]:
-    """The layers to wire, then one for all else. `model` is dense, and `example` one sample."""
-    modes = {module: module.training for module in model.modules()}
-    fast_attention = torch.backends.mha.get_fastpath_enabled()
-    try:
-        # The fast path would hide a whole block in one operator.
-        torch.backends.mha.set_fastpath_enabled(False)
-        flops = count_flops(model.eval(), example, operators)
-        with torch.no_grad(), _Uses(wired) as uses:
+    """The layers to wire, then one for all else, so that one trace serves every graph."""
+    uses, total = _Uses(wired), _count(model, example, operators)
+    if wired:
+        with evaluating(model, example), uses:
             model(*example.args, **example.kwargs)
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_attention)
-        for module, training in modes.items():
-            module.training = training
-
-    layers, params = [], sum(parameter.numel() for parameter in model.parameters())
+    layers, flops, params = [], total.flops, total.params
     for block, (name, layer) in enumerate(wired.items()):
         (inputs, outputs), kernel = channels_of(layer), layer.weight.shape[2:]
         kind = f"conv {'x'.join(map(str, kernel))}" if kernel else "linear"

@@ -7,15 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.models.families import Factory
 from relgraph.models.layers import Layer
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import DENSE, Structure
+from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.counting import traced_layers
-from relgraph.nn.operators import Example
 from relgraph.nn.rewiring import replace, survey
 from relgraph.nn.structured import DenseLayer, Position, structured
 
@@ -38,19 +37,23 @@ def made(
     return model
 
 
+def settled(model: nn.Module, example: Example) -> nn.Module:
+    """Lazy layers learn their sizes, and become plain ones, at their first call."""
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        seed = int(torch.randint(2**62, ()))
+        with evaluating(model, example):
+            torch.default_generator.manual_seed(seed)
+            model(*example.args, **example.kwargs)
+    return model
+
+
 def factory_layers(
     factory: Factory, model: nn.Module, example: Example, wired: bool
 ) -> tuple[Layer, ...]:
-    survey(model, None, keep_ends=False)  # It refuses a model that is not dense.
+    survey(settled(model, example), None, keep_ends=False)  # It refuses a model that is not dense.
     chosen = _chosen(factory, model) if wired else {}
-    try:
-        return traced_layers(model, example, chosen, factory.operators)
-    except InputError:
-        raise
-    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-        shapes = ", ".join(str(tuple(x.shape)) for x in tree_leaves(example) if torch.is_tensor(x))
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"the model cannot be traced on an input of {shapes}: {reason}") from error
+    replace(model, chosen, lambda _, layer: layer)
+    return traced_layers(model, example, chosen, factory.operators)
 
 
 def _chosen(factory: Factory, model: nn.Module) -> dict[str, DenseLayer]:
@@ -83,14 +86,18 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
     wanted = list(inspect.signature(make).parameters)[1:]
     if not spec.widths:
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
-    return made(make, spec.widths, seed, **{n: getattr(spec, n) for n in offered if n in wanted})
+    options = {name: getattr(spec, name) for name in offered if name in wanted}
+    model = made(make, spec.widths, seed, **options)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return settled(model, Example((torch.zeros(1, *spec.image),)))
 
 
 def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
     model, image = dense_model(factory, spec), torch.zeros(1, *spec.image)
     layers = factory_layers(factory, model, Example((image,)), spec.wired)
-    with torch.no_grad():
-        logits = model.eval()(image)
+    with evaluating(model, Example((image,))):
+        logits = model(image)
     given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
     if given != (1, spec.classes):
         raise InputError(

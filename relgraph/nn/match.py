@@ -1,15 +1,13 @@
 """Fits the widths of any `widths -> nn.Module` function to a budget."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from numbers import Integral
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch import nn
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.config.schema import MatchConfig
 from relgraph.config.tree import KEYS
@@ -21,8 +19,9 @@ from relgraph.models.cost import count_cost, too_narrow
 from relgraph.models.families import Factory, Select
 from relgraph.models.layers import Layer
 from relgraph.models.structures import wired_by
-from relgraph.nn.factories import factory_layers, made, with_structure
-from relgraph.nn.operators import Example, Operators
+from relgraph.nn.calls import example_for
+from relgraph.nn.factories import factory_layers, made, settled, with_structure
+from relgraph.nn.operators import Operators
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Match:
         return self.build()
 
 
+@public
 def match(
     factory: Callable[[list[int]], nn.Module],
     graph: GraphLike | None,
@@ -64,6 +64,8 @@ def match(
     `baseline` is the widths of a dense model, which are also the `start`; or any dense module, or
     a number such as "4.1G". `example` is the shape of one input, or arguments for a batch of one.
     """
+    if isinstance(factory, nn.Module):
+        raise InputError("factory must be a function from widths to a module, not a module")
     given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance, "MULTIPLE": multiple}
     options = MatchConfig(**{k.lower(): _checked(f"MATCH.{k}", v) for k, v in given.items()})
     if not isinstance(baseline, nn.Module | int | float | str):
@@ -74,7 +76,7 @@ def match(
     start = _checked("RGRAPH.DIM_LIST", start)
     how = Factory(factory, select, keep_ends, operators or {})
     structure = wired_by([] if graph is None else [as_graph(graph)])
-    inputs = _call_for(example, made(factory, start))
+    inputs = example_for(made(factory, start), example)
 
     if isinstance(baseline, nn.Module):
         dense = factory_layers(how, baseline, inputs, wired=False)
@@ -106,7 +108,7 @@ def match(
         )
 
     def build() -> nn.Module:
-        return with_structure(how, factory(list(widths)), structure, "auto")
+        return with_structure(how, settled(factory(list(widths)), inputs), structure, "auto")
 
     return Match(widths, cost["flops"], cost["params"], cost["dense_flops"], target, gap, build)
 
@@ -115,23 +117,3 @@ def _checked(key: str, value: object) -> Any:
     """As the config key of that meaning is."""
     with located(key.rpartition(".")[2].lower()):
         return KEYS[key].convert(value)
-
-
-def _call_for(example: Any, model: nn.Module) -> Example:
-    if example is None:
-        first = next((m for m in model.modules() if list(m.parameters(recurse=False))), None)
-        if not (isinstance(model, nn.Sequential) and isinstance(first, nn.Linear)):
-            raise InputError("give the shape of one input, as in example=(3, 224, 224)")
-        example = first.in_features
-    if isinstance(example, Mapping):
-        call = Example((), dict(example))
-    else:
-        items = tuple(example) if isinstance(example, tuple | list) else (example,)
-        is_shape = all(isinstance(item, Integral) for item in items)
-        call = Example((torch.zeros(1, *items),) if is_shape else items)
-    tensors = [leaf for leaf in tree_leaves(call) if isinstance(leaf, Tensor)]
-    if not tensors or tensors[0].shape[:1] != (1,):
-        raise InputError(
-            "the example must be a shape, or arguments with tensors for a batch of one"
-        )
-    return call

@@ -2,12 +2,14 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from typing import TypeVar, get_args
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast, get_args
 
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
+from torch.nn.parameter import is_lazy
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.schema import BACKENDS
 from relgraph.graphs.graph import GraphLike, as_graph
@@ -23,6 +25,7 @@ M = TypeVar("M", bound=nn.Module)
 _OTHERS = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
 
 
+@public
 def wire(
     model: M,
     graph: GraphLike,
@@ -51,7 +54,12 @@ def wire(
     replace(model, chosen, lambda _, layer: wired_like(layer, wiring, backend, rescale))
     model.left_dense = left  # type: ignore[assignment]
     if left:
-        log.warning("wired %d layer(s), and left dense: %s", len(chosen), _in_words(left))
+        total = sum(p.numel() for p in model.parameters() if not is_lazy(p))
+        wired = sum(p.numel() for name in chosen for p in model.get_submodule(name).parameters())
+        log.warning(
+            "wired %d layer(s), with %.0f%% of the parameters, and left dense: %s",
+            *(len(chosen), 100 * wired / total, _in_words(left)),
+        )
     return model
 
 
@@ -59,18 +67,16 @@ def survey(
     model: nn.Module, select: Select | None, keep_ends: bool
 ) -> tuple[dict[str, DenseLayer], dict[str, str]]:
     """By name, the layers to wire, and why each other is not. The order is that of definition."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"expected a torch module, not a {type(model).__name__}")
     kinds = (nn.Linear, _ConvNd, WiredLayer, *_OTHERS)
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, kinds)}
+    layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or _is_gpt2s(m)}
     if any(isinstance(layer, WiredLayer) for layer in layers.values()):
         raise InputError("the model is wired already; start from a dense one")
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
-    names, left = list(layers), {}
+    names, chosen, left = list(layers), {}, {}
     for name, layer in layers.items():
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
-        elif not name or type(layer) not in get_args(DenseLayer):
+        elif not name or not (type(layer) in get_args(DenseLayer) or _is_gpt2s(layer)):
             left[name] = f"a {type(layer).__name__}" + (
                 ", which is the whole model" if not name else ""
             )
@@ -82,7 +88,31 @@ def survey(
             left[name] = "not selected"
         elif layer.weight.is_meta:
             raise InputError(f"{name} lies on the meta device; give the model weights first")
-    return {n: v for n, v in layers.items() if n not in left and isinstance(v, DenseLayer)}, left
+        else:
+            chosen[name] = _as_linear(layer) if _is_gpt2s(layer) else cast(DenseLayer, layer)
+    return chosen, left | _other_weights(model, layers.values())
+
+
+def _other_weights(model: nn.Module, layers: Iterable[nn.Module]) -> dict[str, str]:
+    """Matrices that no such layer holds: embeddings, experts, and whatever a user has written."""
+    known, others = {part for layer in layers for part in layer.modules()}, {}
+    for name, module in model.named_modules():
+        for own, parameter in module.named_parameters(recurse=False):
+            if module not in known and not is_lazy(parameter) and parameter.dim() > 1:
+                others[name or own] = f"weights of a {type(module).__name__}"
+    return others
+
+
+def _is_gpt2s(layer: nn.Module) -> bool:
+    """Hugging Face's `Conv1D` is a linear layer whose weight is transposed."""
+    return type(layer).__name__ == "Conv1D" and hasattr(layer, "nf")
+
+
+def _as_linear(layer: Any) -> nn.Linear:
+    linear = nn.Linear(len(layer.weight), layer.nf, device="meta").train(layer.training)
+    linear.weight = nn.Parameter(layer.weight.detach().T, layer.weight.requires_grad)
+    linear.bias = layer.bias
+    return linear
 
 
 def _has_hooks(layer: nn.Module) -> bool:
@@ -93,7 +123,10 @@ def replace(
     model: nn.Module, layers: dict[str, DenseLayer], make: Callable[[int, DenseLayer], nn.Module]
 ) -> None:
     """A layer that has several names is replaced under all of them."""
-    made = {id(layer): make(number, layer) for number, layer in enumerate(layers.values())}
+    made = {
+        id(model.get_submodule(name)): make(number, layer)
+        for number, (name, layer) in enumerate(layers.items())
+    }
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if id(module) in made:
             model.set_submodule(name, made[id(module)])

@@ -20,6 +20,14 @@ def is_traced(tensor: Tensor) -> bool:
     )
 
 
+def is_batched(gradient: Tensor) -> bool:
+    """As in a vectorised Jacobian, whose forward pass was an ordinary one."""
+    return not torch.compiler.is_compiling() and (
+        torch._C._functorch.is_legacy_batchedtensor(gradient)
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 def run_while_compiling(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from relgraph.common.arguments import public
 from relgraph.report.columns import PLANE
 from relgraph.report.graph_measures import SAME_MEASURE
 from relgraph.report.results import Results, tasks_of
@@ -18,6 +19,7 @@ DRAWS = 100
 SAMPLE_SIZES = 10
 
 
+@public
 def task_correlations(results: Results) -> pd.DataFrame:
     """For each two tasks that share five graphs or more, how those graphs' errors correlate."""
     rows = []
@@ -35,6 +37,7 @@ def task_correlations(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=names)
 
 
+@public
 def epoch_correlations(results: Results) -> pd.DataFrame:
     """How the graphs' errors at each epoch correlate (Pearson) with their final errors."""
     rows = []
@@ -49,6 +52,7 @@ def epoch_correlations(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["task", "epoch", "graphs", "pearson"]).dropna()
 
 
+@public
 def sample_agreement(results: Results) -> pd.DataFrame:
     """How well random samples of the graphs find the sweet spot, in each task that has one.
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from relgraph.common.arguments import public
 from relgraph.config.schema import CONTROLS
 from relgraph.report.results import Results, task_of
 from relgraph.report.stats.noise import ALPHA, seed_noise
@@ -13,6 +14,7 @@ HELD_FIXED = ("nothing", "first_width", "live_share")
 ALL_GRAPHS = "all graphs"
 
 
+@public
 def effects_table(results: Results, task: str | None = None) -> pd.DataFrame:
     """Each measure's effect on the graphs' errors: alone, and with width or live share held fixed.
 
@@ -31,6 +33,7 @@ def effects_table(results: Results, task: str | None = None) -> pd.DataFrame:
     return table.assign(p_value=holm(table["p_value"].to_numpy(float)))
 
 
+@public
 def controls_table(results: Results, task: str | None = None) -> pd.DataFrame:
     """Each graph's error minus its control's; below 0 the graph is the better.
 

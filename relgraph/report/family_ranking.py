@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from relgraph.common.arguments import public
 from relgraph.report.columns import BASELINE
 from relgraph.report.results import Results, task_of, tasks_of
 from relgraph.report.stats.noise import ALPHA
@@ -29,6 +30,7 @@ class Leader(NamedTuple):
     """What makes the comparison unfair."""
 
 
+@public
 def family_table(results: Results) -> pd.DataFrame:
     """A row for each family's dense and wired models at each budget, for the tasks that have one.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from relgraph.common.arguments import public
 from relgraph.report.columns import PLANE, STATUSES
 from relgraph.report.results import Results, task_of, tasks_of
 from relgraph.report.stats.noise import seeds_needed
@@ -49,6 +50,7 @@ def _around(value: float | None, margin: float | None) -> list[float] | None:
     return None if value is None or margin is None else [value - margin, value + margin]
 
 
+@public
 def summary_table(results: Results) -> pd.DataFrame:
     """A row for each task, with the fields of `summary.json`. Ranges become two columns."""
     rows = []
@@ -67,6 +69,7 @@ def summary_table(results: Results) -> pd.DataFrame:
     return table.astype({"best_beats_baseline": "boolean"})
 
 
+@public
 def graph_table(results: Results, task: str | None = None) -> pd.DataFrame:
     """A task's graphs, the best first, with each one's difference from the baseline.
 
@@ -78,6 +81,7 @@ def graph_table(results: Results, task: str | None = None) -> pd.DataFrame:
     return graphs.assign(near_best=chosen.near_best).join(chosen.graphs[columns])
 
 
+@public
 def seeds_table(results: Results, differences: Sequence[float] = DIFFERENCES) -> pd.DataFrame:
     """For each task whose noise is known, the seeds that each difference in points needs."""
     noises = {task.name: task.noise.std for task in tasks_of(results) if task.noise}

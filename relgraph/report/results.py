@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, error_columns
@@ -66,6 +67,7 @@ def task_of(results: Results, name: str | None) -> Task:
     return results._tasks[name or results.tasks[0]]
 
 
+@public
 def read_results(
     *sources: Source,
     error: str = "top1_err",

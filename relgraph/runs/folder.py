@@ -87,6 +87,15 @@ class RunFolder:
         return self.path / "pruned.json"
 
     @property
+    def adoption(self) -> Path:
+        """What a run of version 1 was found to be made of."""
+        return self.path / "adoption.json"
+
+    @property
+    def training_sample(self) -> Path:
+        return self.path / "training_sample.npy"
+
+    @property
     def log(self) -> Path:
         return self.path / "log.txt"
 
@@ -134,7 +143,8 @@ class RunFolder:
             lock.acquire(timeout=0.2)  # `is_locked` holds it for a moment.
         except Timeout:
             raise RunBusy(
-                f"another process is running {self.path}; wait for it, or stop it"
+                f"another process is running {self.path}; wait for it, or stop it. If none "
+                "is, this file system lacks flock: delete the folder's .lock"
             ) from None
         try:
             for partial in self.path.rglob(".*.partial"):  # What a kill during a write left.
@@ -194,7 +204,7 @@ class RunFolder:
     def finished(self) -> Result | None:
         return read_result(self.result) if self.result.exists() else None
 
-    def describe(self, run: RunSpec, data: dict[str, Any]) -> None:
+    def describe(self, run: RunSpec, inputs: dict[str, Any]) -> None:
         """Write the files that say what the run is."""
         fit, seed = run.fit, run.seed
         for outdated in (self.failure, self.pruned):
@@ -215,25 +225,27 @@ class RunFolder:
             "TRAIN.STOP_AFTER_MINUTES": 0.0,
         }
         if fit.graphs and reads_file(fit.given.rgraph.message_type):
-            own_values["RGRAPH.FILE"] = self._keep_graph_file(fit.given.rgraph.file)
+            own_values["RGRAPH.FILE"] = self._keep_graph_file(fit)
         write_text(self.config, _CONFIG_HEADER + dump(updated(fit.config, own_values)))
         graphs = [
             {"name": g.name, "nodes": g.nodes, "directed": g.directed, "edges": g.edges}
             for g in fit.graphs
         ]
         write_record(self.graphs, {"graphs": graphs})
-        write_record(self.manifest, {**run.identity, "data": data})
+        if run.is_in_former_folder:
+            write_record(self.adoption, {"contents": dict(run.contents), "tried": []})
+        write_record(self.manifest, {**run.identity, **inputs})
         if fit.given.rgraph.save_graph:
             self._export_graphs(fit)
 
-    def _keep_graph_file(self, file: str) -> str:
+    def _keep_graph_file(self, fit: Fit) -> str:
         """Copy it, as the original may change. Returns the copy's relative path."""
-        if not file:  # The graph was a Python object.
+        if not fit.graph_file:  # The graph was a Python object.
             return self.graphs.name
-        copy = self.path / "input" / Path(file).name
+        copy = self.path / "input" / Path(fit.given.rgraph.file).name
         copy.parent.mkdir(exist_ok=True)
         with replacing(copy) as stream:
-            stream.write(Path(file).read_bytes())
+            stream.write(fit.graph_file)
         return copy.relative_to(self.path).as_posix()
 
     def _export_graphs(self, fit: Fit) -> None:

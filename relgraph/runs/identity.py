@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "MODEL.NUM_CLASSES": fit.model.classes,
         "RGRAPH.DIM_LIST": fit.dim_list,
         "RGRAPH.DIM_FIRST": fit.dim_first,
-        "flops": fit.flops,  # These two tell versions of a user's own family apart.
+        "flops": fit.flops,
         "params": fit.params,
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
@@ -88,12 +89,17 @@ class RunSpec:
     data_digest: str
     weights_digest: str = ""
     teacher_digest: str = ""
+    contents: Mapping[str, str] = field(default_factory=dict)
+    """More digests, as `runs.contents` gives them."""
+    is_in_former_folder: bool = False
+    """Whether it lies where version 1 put it, whose settings lack the `contents`."""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         digests = {"TRAIN.WEIGHTS": self.weights_digest, "DISTILL.TEACHER": self.teacher_digest}
         weights = {name: digest for name, digest in digests.items() if digest}
-        return settings_of(self.fit) | {"data": self.data_digest} | weights
+        contents = {} if self.is_in_former_folder else dict(self.contents)
+        return settings_of(self.fit) | {"data": self.data_digest} | weights | contents
 
     @property
     def identity(self) -> dict[str, Any]:

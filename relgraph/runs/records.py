@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.files import read_text, write_text
+from relgraph.common.files import check_file, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MEGABYTES = 256
 _RESULT_FIELDS = ("status", "train_seed", "top1_err", "top5_err")
+
+
+class Damaged(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,10 @@ def as_result(folder: Path, record: dict[str, Any]) -> Result:
 
 
 def read_result(path: Path) -> Result:
-    return as_result(path.parent, read_record(path, _RESULT_FIELDS))
+    try:
+        return as_result(path.parent, read_record(path, _RESULT_FIELDS))
+    except Damaged as error:
+        raise Damaged(f"{error}; delete it, and the run ends once more") from None
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -44,19 +51,22 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
+    check_file(path, MAX_MEGABYTES)
     try:
-        record = json.loads(read_text(path, MAX_MEGABYTES))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise Damaged(f"{path} is damaged: {error}") from None
     checked = checked_format(record, path)
     if missing := [name for name in required if name not in checked]:
-        raise InputError(f"{path} is damaged: it has no {missing[0]}")
+        raise Damaged(f"{path} is damaged: it has no {missing[0]}")
     return checked
 
 
 def checked_format(record: Any, path: Path) -> dict[str, Any]:
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-        raise InputError(f"{path} was not written by relgraph: it has no format_version")
+        raise Damaged(f"{path} was not written by relgraph: it has no format_version")
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {record['format_version']}, but this relgraph reads up "

@@ -1,5 +1,6 @@
 """A run's errors on corrupted images, as its folder keeps them."""
 
+import logging
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,11 @@ from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import differences
 from relgraph.runs.records import read_record, write_record
+
+log = logging.getLogger(__name__)
+
+_SAMPLED_DIGEST_LENGTH = 12
+"""Version 1's. That of all the images is longer."""
 
 
 @dataclass
@@ -31,6 +37,12 @@ class Robustness:
         if not path.exists():
             return cls(path, protocol, {})
         stored = cls.read(path)
+        root = "ROBUSTNESS.ROOT"
+        is_sampled = len(stored.protocol[root]) == _SAMPLED_DIGEST_LENGTH
+        if is_sampled and protocol[root] and stored.protocol | {root: protocol[root]} == protocol:
+            log.warning("%s knew its images by a sample, so they are scored again", path)
+            path.replace(path.with_suffix(".sampled"))
+            return cls(path, protocol, {})
         if different := differences(stored.protocol, protocol):
             raise InputError(
                 f"{path} holds another study ({different}); set another ROBUSTNESS.NAME, or "

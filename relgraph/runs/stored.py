@@ -1,8 +1,9 @@
 """A run as its folder records it. Opening one needs neither its data nor a new fit."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,17 @@ from relgraph.common.errors import InputError
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
-from relgraph.datasets.dataset import Normalization
+from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.budget import Budget
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.specs import DataSpec, model_spec, starting_spec
-from relgraph.models.cost import count_cost, layers_of
+from relgraph.models.cost import count_cost, forget_users_layers, layers_of
 from relgraph.models.nodes import ImageShape
 from relgraph.models.structures import wired_by
+from relgraph.runs.contents import code_digest, contents_in, stored_contents
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, differences
+from relgraph.runs.states import State, state_of
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,21 @@ class StoredRun:
     normalization: Normalization
     data_digest: str
     trained_on_bytes: bool
+    contents: Mapping[str, str]
+
+    def had_images(self, dataset: Dataset) -> bool:
+        all_files = self.contents.get("all_files", dataset.all_files)
+        return (dataset.digest, dataset.all_files) == (self.data_digest, all_files)
+
+    def check_code(self, *, must_be_same: bool) -> None:
+        """Another version of torch may compute the same model with other operators."""
+        if (stored := self.contents.get("fitted_model")) and stored != code_digest(self.fit.model):
+            change = f"the code of {self.fit.model.family} changed after {self.folder.path} trained"
+            result = self.folder.finished()
+            torch = result.record["versions"]["torch"] if result else ""
+            if must_be_same and torch.startswith(version("torch")):
+                raise InputError(f"{change}; restore it, or train again")
+            log.warning("%s, or torch did; if its outputs did too, these are wrong", change)
 
 
 def open_run(path: str | Path) -> StoredRun:
@@ -50,12 +68,15 @@ def open_run(path: str | Path) -> StoredRun:
         raise InputError(
             f"{folder.config} and {folder.graphs} disagree on whether there is a graph"
         )
-    cost = count_cost(layers_of(model), wired_by(graphs))
+    # A user's model may have changed since, and so may the count of its operators.
+    forget_users_layers(model.family)
+    cost = {**count_cost(layers_of(model), wired_by(graphs))}
+    cost |= {name: settings[name] for name in ("flops", "params")}
     budget = Budget(settings["budget"], "the run's")
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
 
     digests = (settings.get(name, "") for name in ("data", "TRAIN.WEIGHTS", "DISTILL.TEACHER"))
-    run = RunSpec(fit, manifest["train_seed"], *digests)
+    run = replace(RunSpec(fit, manifest["train_seed"], *digests), contents=contents_in(settings))
     if different := differences(settings, run.settings):
         raise InputError(
             f"the config or graph in {folder.path} was edited after training; against "
@@ -70,6 +91,7 @@ def open_run(path: str | Path) -> StoredRun:
         normalization,
         settings["data"],
         data["dtype"] == "uint8",
+        stored_contents(folder, manifest),
     )
 
 
@@ -88,7 +110,7 @@ def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...
 
 def finished_runs(path: Path) -> list[RunFolder]:
     folders = list(RunFolder.all_below(path))
-    finished = [f for f in folders if (result := f.finished()) and result.status == "finished"]
+    finished = [folder for folder in folders if state_of(folder)[0] is State.FINISHED]
     if not finished:
         raise InputError(f"{path} holds no finished run")
     if len(finished) < len(folders):

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from relgraph.runs.records import read_record
 
@@ -14,13 +14,18 @@ SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIP
 Settings = dict[str, Any]
 
 
-def task_settings(run_settings: Settings, config: Mapping[str, Any], folder_name: str) -> Settings:
-    """What a run shares with the others of its task. `config` is the fitted one, by dotted key."""
-    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL")
+def task_settings(
+    run_settings: Settings, config: Mapping[str, Any], folder_name: str, weights: str
+) -> Settings:
+    """What a run shares with the others of its task.
+
+    `config` is the fitted one, by dotted key. `weights` stands for the file of initial weights.
+    """
+    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL", "fitted_model")
     return {
         **{name: value for name, value in run_settings.items() if name not in of_the_graph},
         "TASK": folder_name,
-        "TRAIN.WEIGHTS": config["TRAIN.WEIGHTS"],
+        "TRAIN.WEIGHTS": weights,
         "RGRAPH.DIM_LIST": list(config["FITTED.FROM_DIM_LIST"]),
         "RGRAPH.DIM_FIRST": config["FITTED.FROM_DIM_FIRST"],
         **{name: config[name] for name in SEARCH_KEYS},
@@ -28,10 +33,33 @@ def task_settings(run_settings: Settings, config: Mapping[str, Any], folder_name
     }
 
 
+class PlannedRun(NamedTuple):
+    path: str
+    """Below the `OUT_DIR`."""
+    graph: str
+    role: str
+    seed: int
+
+
+def planned_runs(task: dict[str, Any]) -> list[PlannedRun]:
+    elsewhere, replaced = task.get("elsewhere", {}), task.get("replaced", ())
+    return [
+        PlannedRun(elsewhere.get(path, path), graph, role, seed)
+        for model, graph, role in task["models"]
+        for seed in task["seeds"]
+        if (path := f"{model}/seed{seed}") not in replaced
+    ]
+
+
 def planned_tasks(out_dir: Path) -> list[dict[str, Any]]:
-    """The listings of every sweep that was started in a folder, oldest first."""
+    """The listings of every sweep that was started in a folder, oldest first.
+
+    A later plan takes over those runs of a version 1 plan that it adopted or that never began.
+    """
     files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
-    return [task for file in files for task in read_record(file, ("tasks",))["tasks"]]
+    tasks = [task for file in files for task in read_record(file, ("tasks",))["tasks"]]
+    replaced = {path for task in tasks for path in task.get("replaces", ())}
+    return [task if "replaces" in task else task | {"replaced": replaced} for task in tasks]
 
 
 def told_apart(

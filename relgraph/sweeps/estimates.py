@@ -6,7 +6,8 @@ from itertools import islice
 from relgraph.common.text import aligned
 from relgraph.fitting.describe import gaps_in_words
 from relgraph.fitting.fitted import graph_name
-from relgraph.runs.records import read_result
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.states import State, state_of
 from relgraph.sweeps.planning import Model, Plan, TaskPlan
 
 # One core, until a task has finished runs to measure.
@@ -28,11 +29,12 @@ def _assumed_seconds(task: TaskPlan, model: Model) -> float:
 
 def run_seconds(task: TaskPlan) -> tuple[list[float], bool]:
     """The training time of one run of each model, and whether finished runs went into it."""
-    results = ((m, read_result(f)) for m in task.models for f in m.path.glob("seed*/result.json"))
-    finished = ((model, result) for model, result in results if result.status == "finished")
+    folders = ((m, RunFolder(f.parent)) for m in task.models for f in m.path.glob("*/result.json"))
+    states = ((model, *state_of(folder)) for model, folder in folders)
+    finished = ((model, record) for model, state, record in states if state is State.FINISHED)
     ratios = [
-        result.record["total_train_seconds"] / _assumed_seconds(task, model)
-        for model, result in islice(finished, MEASURED_RUNS if task.data else 0)
+        record["total_train_seconds"] / _assumed_seconds(task, model)
+        for model, record in islice(finished, MEASURED_RUNS if task.data else 0)
     ]
     factor = statistics.median(ratios) if ratios else 1
     return [factor * _assumed_seconds(task, model) for model in task.models], bool(ratios)

@@ -3,10 +3,12 @@
 import logging
 import math
 import statistics
+from contextlib import suppress
 
+from relgraph.common.errors import InputError
 from relgraph.runs.records import write_record
 from relgraph.runs.scores import SCORING
-from relgraph.runs.states import evaluations_in
+from relgraph.runs.states import State, evaluations_in, state_of
 from relgraph.sweeps.planning import Model, TaskPlan
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ def _mean_error(task: TaskPlan, model: Model, epoch: int) -> float | None:
     lead, measure = SCORING.lead, SCORING.lead.on(validation=task.config.train.validate)
     errors = []
     for folder in map(model.folder, task.seeds):
-        found = [lead.rank(r[measure]) for r in evaluations_in(folder) if r["epoch"] == epoch]
-        result = folder.finished()
-        errors += found or ([math.inf] if result and result.status == "diverged" else [])
+        with suppress(InputError):  # The sweep's summary names a damaged run.
+            found = [lead.rank(r[measure]) for r in evaluations_in(folder) if r["epoch"] == epoch]
+            errors += found or ([math.inf] if state_of(folder)[0] is State.DIVERGED else [])
     return statistics.fmean(errors) if errors else None

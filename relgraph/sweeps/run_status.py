@@ -7,7 +7,7 @@ from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.scores import SCORING
 from relgraph.runs.states import State, state_of
-from relgraph.runs.tasks import SWEEPS, planned_tasks, told_apart
+from relgraph.runs.tasks import SWEEPS, planned_runs, planned_tasks, told_apart
 from relgraph.runs.walking import MANIFEST, walk
 
 MAX_DEPTH = 5
@@ -34,12 +34,12 @@ class RunStatus(NamedTuple):
 
 def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
     """Those of plans' listings. Where sweeps overlap, the last one's names count."""
-    labels = told_apart({task["key"]: (task["label"], task["settings"]) for task in tasks})
+    listed = [(task, own) for task in tasks if (own := planned_runs(task))]
+    labels = told_apart({task["key"]: (task["label"], task["settings"]) for task, _ in listed})
     runs = {
-        (f"{path}/seed{seed}", labels[task["key"]]): (graph, role)
-        for task in tasks
-        for path, graph, role in task["models"]
-        for seed in task["seeds"]
+        (run.path, labels[task["key"]]): (run.graph, run.role)
+        for task, own in listed
+        for run in own
     }
     return [RunStatus.read(out_dir / path, task, *model) for (path, task), model in runs.items()]
 

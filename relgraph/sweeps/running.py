@@ -7,18 +7,19 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.text import counted
-from relgraph.config.catalog import Entry, read_catalog, warn_of_lost_overrides
+from relgraph.config.catalog import MAX_RUNS, Entry, read_catalog, warn_of_lost_overrides
 from relgraph.config.shipped import find_catalog
 from relgraph.config.sweep_schema import LaunchConfig, SweepAxes, SweepConfig
 from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
+from relgraph.runs.states import State, state_of
 from relgraph.runs.tasks import SWEEPS
 from relgraph.sweeps.estimates import describe_cost, describe_models, run_seconds
 from relgraph.sweeps.halving import prune
 from relgraph.sweeps.local import LocalPool
-from relgraph.sweeps.planning import Model, Plan, TaskPlan, listing, make_plan
+from relgraph.sweeps.planning import Model, Plan, TaskPlan, listing, make_plan, seeds_of
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.run_status import listed_runs
 from relgraph.sweeps.slots import local_slots
@@ -80,9 +81,11 @@ def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
 def _catalogs(
     axes: SweepAxes, tasks: list[TaskConfig], overrides: list[Any]
 ) -> list[list[Entry] | None]:
+    runs_a_row = sum(len(seeds_of(task, axes)) for task in tasks) * (1 + len(axes.controls))
+
     @cache
     def entries(generator: str) -> list[Entry]:
-        found = read_catalog(find_catalog(axes.graphs), generator)
+        found = read_catalog(find_catalog(axes.graphs), generator, MAX_RUNS // runs_a_row)
         warn_of_lost_overrides(found, overrides)
         return found
 
@@ -96,8 +99,6 @@ def _cluster(launch: LaunchConfig, out_dir: str, detach: bool) -> SlurmCluster |
 
 
 def _announce(plan: Plan) -> None:
-    if not plan.tasks:
-        raise InputError(f"nothing of this sweep can be fitted; {plan.skipped[0]}")
     for reason in plan.skipped:
         print(f"skipped {reason}")
     models = sum(len(task.models) for task in plan.tasks)
@@ -123,7 +124,7 @@ def _record(plan: Plan) -> list[dict[str, Any]]:
 def _reopen_diverged(plan: Plan) -> None:
     for task in plan.tasks:
         for folder in (model.folder(seed) for model in task.models for seed in task.seeds):
-            if (result := folder.finished()) and result.status == "diverged":
+            if state_of(folder)[0] is State.DIVERGED:
                 folder.result.replace(folder.path / "diverged.json")
 
 

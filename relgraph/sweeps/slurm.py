@@ -3,37 +3,22 @@
 import contextlib
 import re
 import shutil
-import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from relgraph.common.errors import InputError
 from relgraph.config.sweep_schema import LaunchConfig
 from relgraph.runs.records import read_record, write_record
 from relgraph.sweeps.progress import Display
-from relgraph.sweeps.slots import MAX_GPU_THREADS
+from relgraph.sweeps.sbatch import ask, parameters, users_options, without_patterns
 from relgraph.sweeps.work import SweepRun, mark_failed
 from relgraph.training.signals import StopSignals
 
-COMMAND_TIMEOUT_SECONDS = 60
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.5, 30
 PACKED_SECONDS, MAX_PACKED_RUNS = 15 * 60, 200
-DEFAULT_PARALLEL_TASKS = 256
-
-
-def _ask(*command: str) -> str:
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"Slurm's {command[0]} does not answer") from None
-    if done.returncode:
-        raise InputError(f"Slurm's {command[0]} failed: {' '.join(done.stderr.split())}")
-    return done.stdout
 
 
 class SlurmCluster:
@@ -43,9 +28,9 @@ class SlurmCluster:
         if not all(map(shutil.which, ("sbatch", "squeue", "scontrol"))):
             raise InputError("there is no Slurm here (no sbatch); use --executor local")
         self.launch, self.folder, self.detach = launch, folder, detach
-        limits = re.findall(r"MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"))
+        limits = re.findall(r"MaxArraySize\s*=\s*(\d+)", ask("scontrol", "show", "config"))
         self.max_array = max(1, int(limits[0])) if limits else 1000
-        self.options = _sbatch_options(launch)
+        users_options(launch)  # Refused before the planning.
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +53,7 @@ class SlurmCluster:
                 self._wait(jobs, display, signals)
             if signals.received:
                 display.say("cancelling them; each saves its run, and the same command goes on")
-                _ask("scancel", *arrays)
+                ask("scancel", *arrays)
 
     def _queued_runs(self) -> dict[str, str]:
         """The task of each run that is in the queue."""
@@ -79,9 +64,7 @@ class SlurmCluster:
         return {run: job for tasks in records for job in alive & tasks.keys() for run in tasks[job]}
 
     def _alive(self) -> set[str]:
-        return set(
-            _ask("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split()
-        )
+        return set(ask("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split())
 
     def _submit(self, works: list[SweepRun]) -> Iterator[tuple[str, list[SweepRun]]]:
         import submitit
@@ -92,8 +75,10 @@ class SlurmCluster:
         for work in works:
             by_shape[max(1, work.fit.given.num_gpus), work.fit.given.device.lower()].append(work)
         for (ranks, device), alike in by_shape.items():
-            resources = self._resources(ranks, device)
-            executor = submitit.SlurmExecutor(self.folder, max_num_timeout=self.launch.max_retry)
+            resources = parameters(self.launch, ranks, device)
+            executor = submitit.SlurmExecutor(
+                without_patterns(self.folder), max_num_timeout=self.launch.max_retry
+            )
             executor.update_parameters(**resources)
             # One rank's error ends its whole task, so a task of several ranks gets one run.
             packs = list(packed(alike, 1 if ranks > 1 else self.launch.runs_per_task))
@@ -111,34 +96,6 @@ class SlurmCluster:
                 runs = {job: list(map(_key, pack)) for job, pack in tasks.items()}
                 write_record(self.folder / f"job-{jobs[0].job_id}.json", {"tasks": runs})
                 yield from tasks.items()
-
-    def _resources(self, ranks: int, device: str) -> dict[str, Any]:
-        launch = self.launch
-        per_node = min(ranks, launch.gpus_per_node)
-        if ranks % per_node:
-            raise InputError(
-                f"NUM_GPUS {ranks} does not fill nodes of LAUNCH.GPUS_PER_NODE {per_node}"
-            )
-        partition = [f"--partition={launch.partition}"] if launch.partition else []
-        has_gpus = device.startswith("cuda") or (
-            device == "auto" and "gpu" in _ask("sinfo", "--noheader", "--format=%G", *partition)
-        )
-        threads = launch.threads or (MAX_GPU_THREADS if has_gpus else 1)
-        resources = {
-            "job_name": "relgraph",
-            "partition": launch.partition or None,
-            "time": launch.time_limit,
-            "nodes": ranks // per_node,
-            "ntasks_per_node": per_node,
-            "cpus_per_task": threads,
-            "gpus_per_node": per_node if has_gpus else None,
-            "mem": f"{launch.mem_per_gpu * per_node}G" if launch.mem_per_gpu else None,
-            "array_parallelism": launch.workers or DEFAULT_PARALLEL_TASKS,
-            "stderr_to_stdout": True,
-            "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={threads}"],
-            "additional_parameters": {"requeue": True, **self.options},
-        }
-        return {name: value for name, value in resources.items() if value is not None}
 
     def _wait(
         self, jobs: dict[str, list[SweepRun]], display: Display, signals: StopSignals
@@ -187,15 +144,3 @@ def packed(works: Sequence[SweepRun], size: int) -> Iterator[list[SweepRun]]:
             pack = []
     if pack:
         yield pack
-
-
-def _sbatch_options(launch: LaunchConfig) -> dict[str, str | bool]:
-    """They become lines of a shell script, so none may hold a line break."""
-    options: dict[str, str | bool] = {}
-    for option in (*launch.sbatch, f"partition={launch.partition}"):
-        if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.*))?", option)):
-            raise InputError(
-                f"LAUNCH: expected an sbatch option such as account=lab, not {option!r}"
-            )
-        options[match[1]] = True if match[2] is None else match[2]
-    return {name: value for name, value in options.items() if value}

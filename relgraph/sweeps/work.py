@@ -1,8 +1,10 @@
 """One run of a sweep, as it is handed to a worker."""
 
 import enum
+from contextlib import suppress
 from typing import NamedTuple
 
+from relgraph.common.errors import InputError
 from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
@@ -37,7 +39,10 @@ class SweepRun(NamedTuple):
 
 
 def last_epoch(folder: RunFolder) -> int:
-    return max((record["epoch"] for record in evaluations_in(folder)), default=0)
+    """Resuming writes a damaged file of metrics anew."""
+    with suppress(InputError):
+        return max((record["epoch"] for record in evaluations_in(folder)), default=0)
+    return 0
 
 
 def mark_failed(folder: RunFolder, error: str, details: str = "") -> None:

@@ -36,7 +36,7 @@ class Worker:
 
     def do(self, work: SweepRun) -> Outcome:
         try:
-            train_fit(_as_one_run(work), _pause_of(work), self.cache)
+            train_fit(_as_one_run(work), _pause_of(work), self.cache, work.folder)
         except Exception as error:
             return _outcome_of(error, work, is_alone=True)
         return Outcome.ENDED
@@ -55,7 +55,7 @@ class Worker:
 
             def begin(work: SweepRun) -> None:
                 stream = next(stream for stream in self._streams if stream not in under_way)
-                given = _as_one_run(work), _pause_of(work), self.cache
+                given = _as_one_run(work), _pause_of(work), self.cache, work.folder
                 under_way[stream] = work, train_in_turns(*given, lambda: bool(signals.received))
 
             begin(first)

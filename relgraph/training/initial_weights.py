@@ -27,13 +27,12 @@ class InitialWeights:
     """The tensors that fit the model."""
     skipped: list[str]
     """In words, the layers that do not."""
+    source_digest: str
+    """Of all that the file holds, and so the same for every model that starts from it."""
 
     @property
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for name, tensor in sorted(self.state.items()):
-            digest.update(name.encode() + tensor.double().numpy().tobytes())
-        return digest.hexdigest()[:16]
+        return _digest(self.state)
 
     def record(self) -> dict[str, Any]:
         return {"path": str(self.path), "digest": self.digest, "skipped": self.skipped}
@@ -43,7 +42,8 @@ def read_initial_weights(reference: str, model: nn.Module, *, partial: bool) -> 
     """From a run folder, one of its checkpoints, or a saved `state_dict`."""
     with located("TRAIN.WEIGHTS"):
         path = _weights_file(Path(reference))
-        offered, wanted = _by_layer(_read_state(path)), _by_layer(model.state_dict())
+        source = _read_state(path)
+        offered, wanted = _by_layer(source), _by_layer(model.state_dict())
         misfits = {
             layer: reason
             for layer in {**wanted, **offered}
@@ -61,7 +61,25 @@ def read_initial_weights(reference: str, model: nn.Module, *, partial: bool) -> 
                 "TRAIN.PARTIAL_WEIGHTS true skips them; the other run's config.yaml with "
                 "TRAIN.AUTO_MATCH false keeps its widths"
             )
-    return InitialWeights(path, state, skipped)
+    return InitialWeights(path, state, skipped, _digest(source if partial else state))
+
+
+def whole(record: dict[str, Any], reference: str) -> str:
+    """The `source_digest` that version 1 did not keep; empty if the file is gone or changed."""
+    try:
+        source = _read_state(_weights_file(Path(reference)))
+    except InputError:
+        return ""
+    skipped = {words.partition(" (")[0] for words in record["skipped"]}
+    taken = {key: v for key, v in source.items() if key.rpartition(".")[0] not in skipped}
+    return _digest(source) if _digest(taken) == record["digest"] else ""
+
+
+def _digest(state: State) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(state.items()):
+        digest.update(name.encode() + tensor.detach().double().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _weights_file(path: Path) -> Path:

@@ -3,25 +3,30 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
 from relgraph.common.device_errors import memory_used_by
+from relgraph.common.errors import InputError
 from relgraph.config.tree import data_settings
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit
-from relgraph.fitting.fitted import Fit
+from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.loaders.loader import Data, Loader
 from relgraph.loaders.reading import read_dataset
+from relgraph.models.cost import count_cost, forget_users_layers, layers_of
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
+from relgraph.runs.contents import data_contents, model_contents, placed
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.outcomes import describe_results
 from relgraph.runs.records import Result
+from relgraph.training.adoption import adopt_runs
 from relgraph.training.distributed.world import World
 from relgraph.training.initial_weights import InitialWeights, read_initial_weights
 from relgraph.training.problems import PROBLEM
@@ -71,8 +76,15 @@ class Job:
     """What the seeds share. Making it checks all input, before anything is written."""
 
     def __init__(
-        self, fit: Fit, world: World, device: torch.device, cache: DataCache, method: Method
+        self,
+        fit: Fit,
+        world: World,
+        device: torch.device,
+        cache: DataCache,
+        method: Method,
+        planned: RunFolder | None = None,
     ) -> None:
+        """`planned` is where a sweep expects its one run."""
         self.fit, self.world, self.device, self.cache = fit, world, device, cache
         self.config = config = fit.config
         self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
@@ -83,9 +95,28 @@ class Job:
         seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
         self.own_loss = method(fit, self.dataset)
         digests = [part.digest if part else "" for part in (self.weights, self.own_loss)]
-        self.runs = [RunSpec(fit, seed, self.dataset.digest, *digests) for seed in seeds]
+        spec = RunSpec(fit, seeds[0], self.dataset.digest, digests[0], digests[1])
+        self.runs = world.on_main(lambda: self._placed(spec, seeds, planned))
         for run in self.runs:
             world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
+
+    def _placed(self, spec: RunSpec, seeds: range, planned: RunFolder | None) -> list[RunSpec]:
+        fit = self.fit
+        forget_users_layers(fit.model.family)
+        if count_cost(layers_of(fit.model), structure_of(fit)) != fit.cost:
+            raise InputError(f"the code of {fit.model.family} changed after the fit; fit it again")
+        contents = data_contents(fit.data.name, self.dataset) | model_contents(fit)
+        spec = replace(spec, contents=contents)
+        if not planned:
+            adopt_runs(fit, self.dataset)
+            return placed(spec, seeds)
+        for run in (spec, *placed(spec, seeds)):
+            if run.digest == planned.path.parent.name.rpartition("-")[2]:
+                return [run]
+        raise InputError(
+            "its data, model code, teacher or initial weights changed after the sweep was "
+            "planned; the same command plans it anew"
+        )
 
     def _data(self, run: RunSpec) -> Data:
         loader = Loader(self.config, self.fit.data, self.device, self.world.shard)

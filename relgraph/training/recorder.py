@@ -4,10 +4,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 
 from relgraph.common.errors import InputError
+from relgraph.common.files import replacing
 from relgraph.datasets.dataset import Dataset
+from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit, graph_measures
 from relgraph.fitting.fitted import Fit, fit_record
 from relgraph.loaders.loader import Data
@@ -65,8 +68,13 @@ class Recorder:
             else str(self.dataset.train.images.dtype),
             "classes": self.dataset.classes,
             **self.data.normalization._asdict(),
+            "notes": self.data.notes,
         }
-        self.folder.describe(self.spec, data_record)
+        source = self.weights.source_digest if self.weights else ""
+        self.folder.describe(self.spec, {"data": data_record, "initial_weights": source})
+        if SOURCES[self.spec.fit.data.name].inspect:  # A public set can be found again.
+            with replacing(self.folder.training_sample) as file:
+                np.save(file, self.dataset.training_sample)
         self.console.say(describe_fit(self.spec.fit), aloud=False)
         self.console.say(self._introduction())
         if self.backends and (
@@ -149,7 +157,7 @@ class Recorder:
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
             "best": best and {"chosen_by": self.best.measure, **best},
             "initial_weights": self.weights and self.weights.record(),
-            "notes": self.notes,
+            "notes": [*self.data.notes, *self.notes],
             "versions": versions(),
             "hardware": self.hardware,
             "backends": self.backends,

@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import relgraph
+from relgraph import analysis
 from tests.helpers import REPOSITORY, metrics_of, tiny_words
 
 
@@ -114,3 +116,34 @@ def test_help_and_refusals_import_nothing_slow(words):
 def test_every_public_name_resolves():
     for name in set(relgraph.__all__) - {"__version__"}:
         assert getattr(relgraph, name).__name__ == name
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("OPTIM.LR 1", "OPTIM.BASE_LR"),
+        ("OPTIM.EPOCHS 1", "OPTIM.MAX_EPOCH"),
+        ("RGRAPH.DIM_LIST [1,024]", "024"),
+        ("--budgets 500,000", "000"),
+        ("SWEEP.GRID.MATCH.TARGET 50,000", "000"),
+        ("--graphs many.csv --seeds " + " ".join(map(str, range(50))), "40,000 rows"),
+    ],
+    ids=lambda words: words[:20],
+)
+def test_a_slip_is_named(cli, write, words, named):
+    write("many.csv", "nodes,sparsity,p,graph_seed\n" + "16,0.25,0.2,1\n" * 40_001)
+    assert named in cli("sweep", "--cfg", "digits/mlp", *words.split()).refusal()
+
+
+def test_a_mistyped_flag_gets_its_nearest(cli):
+    assert "--seeds" in cli("sweep", "--cfg", "digits/mlp", "--seed", 1).refusal()
+
+
+@pytest.mark.parametrize("module", [relgraph, analysis], ids=["relgraph", "analysis"])
+def test_every_public_function_refuses_arguments_of_the_wrong_kind(module):
+    for function in filter(inspect.isfunction, (getattr(module, n) for n in module.__all__)):
+        needed = [
+            p for p in inspect.signature(function).parameters.values() if p.default is p.empty
+        ]
+        with pytest.raises(relgraph.InputError):
+            function(*(object() for _ in needed))

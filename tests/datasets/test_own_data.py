@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
+from sklearn.datasets import load_diabetes
 
-from relgraph import InputError, load_run, train
+from relgraph import InputError, analysis, load_run, train
 from relgraph.datasets.images import open_image
 from relgraph.fitting.specs import data_spec
 from relgraph.loaders.loader import Loader
@@ -234,3 +235,32 @@ class TestArrays:
         np.savez("a.npz", **arrays)
         with pytest.raises(InputError, match=f"a.npz.*{cause}"):
             read(config_for("npz", "a.npz"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_whatever_its_other_tags(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = orientation, "odd"
+    picture = Image.fromarray(np.arange(36, dtype=np.uint8).reshape(3, 4, 3))
+    expected = ImageOps.exif_transpose(Image.open(save(picture, "clean.png", exif=exif)))
+    # The text now stands under XResolution, where a number belongs.
+    save(picture, "odd.png", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a"))
+    assert np.array_equal(open_image("odd.png", 3), expected)
+
+
+def test_a_quantity_is_not_taken_for_classes():
+    x, y = load_diabetes(return_X_y=True)
+    np.savez("d.npz", x=x, y=y)
+    with pytest.raises(InputError, match="214 values in 442 rows"):
+        train(tiny_config({"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz"}))
+
+
+def test_a_warning_about_the_data_reaches_the_record_and_the_report(caplog):
+    for number in range(20):
+        dark = Image.fromarray(np.full((4, 4), number, np.uint16))
+        save(dark, f"scans/{number % 2}/{number}.png")
+    values = {"TRAIN.DATASET": "folder", "DATA.ROOT": "scans", "TRAIN.BATCH_SIZE": 9}
+    (result,) = train(tiny_config(values | {"RGRAPH.ENABLED": False}))
+    assert result.record["notes"] == caplog.messages[-2:]
+    reported = " ".join(analysis.read_results("runs").notes)
+    assert all(note in reported for note in result.record["notes"])

@@ -6,12 +6,16 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 
 import relgraph
 from relgraph import Graph, InputError, load_config, read_graph, train, ws_flex
+from relgraph.common.files import read_text
 from tests.helpers import assert_same_weights, fit, tiny_config
 
 UNDIRECTED = ws_flex(12, 0.3, 0.4)
@@ -109,6 +113,7 @@ DECLARING_DIRECTION = {
     "mtx": binary(lambda file, g: scipy.io.mmwrite(file, scipy.sparse.coo_array(1 * g.adjacency))),
     "dense mtx": binary(lambda file, graph: scipy.io.mmwrite(file, 1.0 * graph.adjacency)),
     "graphml": by_networkx(nx.write_graphml),
+    "gexf": by_networkx(nx.write_gexf),
     "gml": by_networkx(nx.write_gml),
     "pajek": by_networkx(nx.write_pajek),
 }
@@ -126,6 +131,54 @@ def test_every_format_gives_one_answer_whatever_the_extension(graph, form):
 def test_every_edge_list_gives_one_answer(graph, form):
     EDGE_LISTS[form](graph, Path("graph.csv"))
     assert read_graph("graph.csv", directed=graph.directed or None) == graph
+
+
+def test_an_adjacency_list_is_known_by_its_banner_or_its_ending(write):
+    nx.write_adjlist(UNDIRECTED.to_networkx(), "g.txt")
+    bare = write("g.adjlist", "\n".join(nx.generate_adjlist(UNDIRECTED.to_networkx())))
+    assert read_graph("g.txt") == read_graph(bare) == UNDIRECTED
+
+
+@pytest.mark.parametrize("write_file", [nx.write_graphml, nx.write_gexf, nx.write_gml])
+def test_the_weight_is_any_attribute(write_file):
+    graph = nx.Graph([(0, 1, {"fibres": 40.5}), (1, 2, {"fibres": 0.2})])
+    write_file(graph, "g")
+    assert read_graph("g", threshold=10).edges == [(0, 1)]
+    nx.set_edge_attributes(graph, {(0, 1): 1.0, (1, 2): 80.0}, "length")
+    write_file(graph, "g")
+    assert read_graph("g", threshold=10, weight="length").edges == [(1, 2)]
+    for weight in ("", "fibers"):
+        with pytest.raises(InputError, match="--weight"):
+            read_graph("g", threshold=10, weight=weight)
+
+
+def test_a_workbook_reads_as_its_one_sheet():
+    pd.DataFrame(UNDIRECTED.edges, columns=["source", "target"]).to_excel("edges.xlsx")
+    pd.DataFrame(1 * DIRECTED.adjacency, NAMES, NAMES).to_excel("matrix.xlsx")
+    assert (read_graph("edges.xlsx"), read_graph("matrix.xlsx")) == (UNDIRECTED, DIRECTED)
+    with pd.ExcelWriter("edges.xlsx", mode="a") as book:
+        pd.DataFrame([1]).to_excel(book, sheet_name="more")
+    with pytest.raises(InputError, match="Sheet1, more"):
+        read_graph("edges.xlsx")
+
+
+def test_a_row_that_is_dropped_as_a_comment_is_named(write, caplog):
+    assert read_graph(write("g", "#source,target\n1,2\n2,3\n3,1\n#4,2\n# so, done")).nodes == 3
+    assert ("#4,2" in caplog.text, "#source" in caplog.text) == (True, False)
+
+
+@given(
+    st.text("ab ,\néüµ€“œ", min_size=1, max_size=20),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_decoding_loses_nothing(write, text, encoding):
+    assert read_text(write("t", text.encode(encoding)), 1) == text
+    assert read_text(write("t", f"{text}é,".encode("cp1252")), 1) == f"{text}é,"
+
+
+def test_other_encodings_are_refused(write):
+    with pytest.raises(InputError, match=r"^g.*UTF-8"):
+        read_graph(write("g", "人,a\n考,b\na,b\nb,c".encode("shift_jis")))
 
 
 def test_what_was_done_is_said(write, caplog):
@@ -163,6 +216,18 @@ def test_what_was_done_is_said(write, caplog):
         ("1 2 1 99\n2 3 1 98\n", {"layout": "edges"}, [(0, 1), (1, 2)]),
         ("node1,node2\nnode2,node3\nnode3,node4", {}, [(0, 1), (1, 2), (2, 3)]),
         ("*Vertices 4\n*Arcs\n1 2\n*Edges\n2 3 1 c Blue", {}, [(0, 1), (1, 2), (2, 1)]),
+        ("*Vertices 3\n*Edges\n1 2\n*Partition p\n*Vertices 3\n1\n1\n2", {}, [(0, 1)]),
+        (
+            "%MatrixMarket matrix coordinate real general\n6 6 2\n2 6 .5\n3 1 2",
+            {},
+            [(1, 5), (2, 0)],
+        ),
+        ("source,target\nEU,NA\nNA,SA", {}, [(0, 1), (1, 2)]),
+        ("1 2 3 4\n2 3\n4", {"layout": "adjlist"}, [(0, 1), (0, 2), (0, 3), (1, 2)]),
+        ("b: a, c\n", {"layout": "adjlist", "directed": True}, [(1, 0), (1, 2)]),
+        ("from,to,weight,n\na,b,9,0\nb,c,0,9", {"weight": "N"}, [(1, 2)]),
+        ("n,left,right\n0,1,2\n5,2,3\n7,3,4\n0,4,1\n0,1,3", {"weight": "n"}, [(1, 2), (2, 3)]),
+        ("1 2 0 7\n2 3 7 0", {"weight": "4", "layout": "edges"}, [(0, 1)]),
         ("*vertices 3\n*edgeslist\n1 2 3", {}, [(0, 1), (0, 2)]),
         (
             "graph [ node [id 0] node [id 1] edge [source 0 target 1] edge [source 1 target 0] ]",

@@ -65,7 +65,7 @@ def test_closed_forms(graph, name, value):
 
 
 def test_curvature_has_a_size_limit():
-    with pytest.raises(InputError, match="20,000 edges"):
+    with pytest.raises(InputError, match="44,850 edges"):
         measure_graph(Graph(np.ones((300, 300))), curvature=True)
 
 

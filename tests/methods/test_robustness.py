@@ -133,9 +133,11 @@ def test_corrupted_sets_on_disk(cli, runs, layout):
         )
     assert errors["corrupted_bn_dim_light_3_err"] < 10  # Though folders list the images by class.
     if layout == "CIFAR-10-C":
-        np.save(root / "dim_light.npy", np.zeros((5 * len(TEST), 8, 8, 1), np.uint8))
-        words = "ROBUSTNESS.ROOT", root, "ROBUSTNESS.SEVERITIES", "1,3"
-        assert "holds another study" in cli("robustness", runs[0], *words).refusal()
+        np.load(root / "dim_light.npy", mmap_mode="r+")[1] = 0
+    else:
+        Image.new("L", (8, 8)).save(max(folder.iterdir()))
+    words = "ROBUSTNESS.ROOT", root, "ROBUSTNESS.SEVERITIES", "1,3"
+    assert "holds another study" in cli("robustness", runs[0], *words).refusal()
 
 
 def test_a_sweep_is_scored_once_and_analysed(cli, runs):

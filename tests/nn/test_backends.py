@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd.functional import hessian, jacobian
 
 import relgraph
 from relgraph.graphs.wiring import Wiring
@@ -130,6 +131,25 @@ def test_second_derivatives_and_torchs_transforms_work(backend):
     assert torch.autograd.gradcheck(apply, (live, maps), fast_mode=True, check_forward_ad=True)
     each = torch.func.vmap(apply, (None, 0))(live, maps[:, None])
     torch.testing.assert_close(each[:, 0], apply(live, maps))
+
+
+def test_vectorised_jacobians_and_hessians_equal_the_looped_ones(backend):
+    layer = WiredConv(9, 8, Window((2, 2)), WIRING, backend=backend).double()
+    torch.nn.init.normal_(layer.live)
+    model = torch.nn.Sequential(layer, FastMaxPool2d(2, 2, 0), torch.nn.Tanh())
+    maps = torch.randn(1, 9, 3, 3, dtype=torch.float64, requires_grad=True)
+    looped = jacobian(model, maps, create_graph=True)
+    at_once = jacobian(model, maps, create_graph=True, vectorize=True)
+    torch.testing.assert_close(at_once, looped)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), layer.live) for each in (at_once, looped))
+    )
+    torch.testing.assert_close(
+        *(hessian(lambda x: model(x).sum(), maps, vectorize=v) for v in (True, False))
+    )
+    outputs = model(maps).flatten()
+    rows = torch.func.vmap(lambda row: torch.autograd.grad(outputs, maps, row)[0])(torch.eye(8))
+    torch.testing.assert_close(rows.flatten(), looped.flatten())
 
 
 def test_a_model_exports_to_stock_operators_and_compiles_whole(backend):

@@ -130,8 +130,9 @@ def test_two_graphs_of_one_name_stay_apart():
     assert graphs.index.str.fullmatch("mine #[0-9a-f]{6}").all()
 
 
-def test_stored_runs_of_every_format_version_are_read():
-    runs = analysis.read_results(REPOSITORY / "tests/stored_runs").runs
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_runs_of_every_format_version_are_read(version):
+    runs = analysis.read_results(REPOSITORY / f"tests/stored_runs/v{version}").runs
     assert sorted(runs["status"]) == ["finished", "unfinished"]
 
 

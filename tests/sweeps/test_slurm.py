@@ -1,6 +1,7 @@
 """Against a real Slurm of two nodes, which scripts/local_slurm.sh starts on this machine."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from submitit.slurm.slurm import _make_sbatch_string
 
+from relgraph import InputError
+from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.sweeps import sbatch
 from relgraph.sweeps.slurm import packed
 from relgraph.sweeps.work import SweepRun
 from tests import processes
@@ -114,6 +119,44 @@ def test_ctrl_c_cancels_the_jobs_and_they_save(slurm):
 
 def test_slurms_refusal_is_passed_on(slurm):
     assert "nvalid partition" in finish(start_sweep(*ON_SLURM, LAUNCH__PARTITION="nowhere"), 2)
+
+
+def test_a_percent_sign_in_the_folder_and_sbatch_entries_reach_slurm(slurm):
+    options = {"LAUNCH__SBATCH": "[wckey=, comment=mine]", "RGRAPH__ENABLED": False}
+    finish(start_sweep(*ON_SLURM, **options, OUT_DIR="top%a/50%j"))
+    assert result_of(only_run("top%a"))["status"] == "finished"
+    script = next(Path("top%a").rglob("*_submission.sh")).read_text()
+    assert ("--wckey" in script, "--comment=mine" in script) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, {"gpus-per-node": None, "cpus-per-task": "1", "wckey": "submitit"}),
+        ({"partition": "big"}, {"gpus-per-node": "1", "partition": "big"}),
+        ({"sbatch": ("partition=big",)}, {"gpus-per-node": "1", "partition": "big"}),
+        ({"sbatch": ("gpus-per-node=a100:1",)}, {"gpus-per-node": "a100:1", "cpus-per-task": "8"}),
+        ({"sbatch": ("partition=big", "gres=gpu:1")}, {"gpus-per-node": None, "gres": "gpu:1"}),
+        ({"sbatch": ("--cpus-per-task=5", "time=1:00")}, {"cpus-per-task": "5", "time": "1:00"}),
+        ({"sbatch": ("wckey=", "no-requeue")}, {"wckey": None, "requeue": None, "no-requeue": ""}),
+        ({"sbatch": ("mem-per-cpu=2G",), "mem_per_gpu": 9}, {"mem": None, "mem-per-cpu": "2G"}),
+    ],
+    ids=str,
+)
+def test_the_script_has_each_option_once(monkeypatch, keys, expected):
+    monkeypatch.setattr(sbatch, "ask", lambda *_: "small* (null)\nbig gpu:a100:4\n")
+    script = _make_sbatch_string(
+        "run", "logs", **sbatch.parameters(LaunchConfig(**keys), 1, "auto")
+    )
+    options = re.findall(r"#SBATCH --([\w-]+)=?(.*)", script)
+    assert len(dict(options)) == len(options)
+    assert {name: dict(options).get(name) for name in expected} == expected
+    assert f"--cpus-per-task={dict(options)['cpus-per-task']} run" in script
+
+
+def test_an_option_that_would_lose_the_jobs_is_refused():
+    with pytest.raises(InputError, match="job-name"):
+        sbatch.users_options(LaunchConfig(sbatch=("job-name=mine",)))
 
 
 def test_short_runs_are_packed_and_long_ones_are_not():

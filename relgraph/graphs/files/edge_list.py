@@ -16,31 +16,40 @@ from relgraph.graphs.files.header import (
     find_columns,
     has_header,
 )
-from relgraph.graphs.files.raw_edges import RawEdges, from_named_edges
+from relgraph.graphs.files.matrix import IF_ADJLIST
+from relgraph.graphs.files.raw_edges import Hints, RawEdges, from_named_edges, weight_among
 
 
-def parse_edge_list(head: list[Row], rest: Iterator[Row], *, trust_order: bool) -> RawEdges:
+def parse_edge_list(head: list[Row], rest: Iterator[Row], hints: Hints) -> RawEdges:
     """`head` holds the first rows, which are enough to find the header and the weights."""
     header, body = (head[0].cells, head[1:]) if has_header(head) else ([], head)
     if not body:
         raise InputError("the file lists no edges")
+    trust_order = hints.layout == "edges"
     if not (header or trust_order) and _counts_the_rest(head):
         raise InputError(
             f"line {head[0].line} may count the nodes and edges, or be an edge; start it with # "
             f"if it counts them, or else {NAME_THE_COLUMNS}"
         )
-    columns = choose_columns(header, body, trust_order=trust_order)
     width = len(header) or len(body[0].cells)
+    names = [header[i] if header and header[i] else str(i + 1) for i in range(width)]
+    titles = header
+    if hints.weight:  # It stands for the weight, and no other column does.
+        chosen = weight_among(names, hints.weight)
+        titles = ["weight" if name == chosen else name for name in names]
+    columns = choose_columns(titles, body, trust_order=trust_order or bool(hints.weight))
+    columns = columns._replace(weight=names.index(chosen)) if hints.weight else columns
+    # Among codes such as EU and SA, NA is one more; elsewhere it is R's missing value.
+    has_codes = any(re.fullmatch("(?!NA)[A-Z]{2}", c) for row in body for c in row.cells[:3])
     rows = (row for row in chain(body, rest) if row.cells != header)
-    edges = (_edge(row, columns, width, exact=not header) for row in rows)
+    edges = (_edge(row, columns, width, exact=not header, has_codes=has_codes) for row in rows)
 
     raw = from_named_edges("edge list", edges)
     raw.directed = declared_direction(header, body)
     if header and find_columns(header, unmistakable=True) is None:
         raw.notes.append(f"line {head[0].line} taken as the header")
-    names = [header[i] if header and header[i] else str(i + 1) for i in range(width)]
     if columns.weight is not None:
-        raw.notes.append(f"weights from column {names[columns.weight]}")
+        raw.weight_name = f"column {names[columns.weight]}"
     if unused := [name for column, name in enumerate(names) if column not in columns]:
         raw.notes.append(f"column {', '.join(unused)} not used")
     return raw
@@ -52,26 +61,31 @@ def _counts_the_rest(rows: list[Row]) -> bool:
     return len(rows) > 3 and first[0] == str(len(nodes)) and first[-1] == str(len(rows) - 1)
 
 
-def _edge(row: Row, columns: Columns, width: int, *, exact: bool) -> tuple[str, str, float]:
+def _edge(
+    row: Row, columns: Columns, width: int, *, exact: bool, has_codes: bool
+) -> tuple[str, str, float]:
     cells = row.cells
     needed = [column for column in columns if column is not None]
     if len(cells) > width or (exact and len(cells) < width) or max(needed) >= len(cells):
-        raise InputError(f"line {row.line} has {len(cells)} cell(s), where {width} are expected")
+        raise InputError(
+            f"line {row.line} has {len(cells)} cell(s), where {width} are expected; {IF_ADJLIST}"
+        )
     weight = 1.0 if columns.weight is None else as_number(cells[columns.weight])
     if weight is None:
         raise InputError(f"line {row.line}: the weight {cells[needed[-1]]!r} is not a number")
     try:
-        return _node(cells[columns.source]), _node(cells[columns.target]), weight
+        ends = cells[columns.source], cells[columns.target]
+        return node_name(ends[0], has_codes), node_name(ends[1], has_codes), weight
     except InputError as error:
         raise InputError(f"line {row.line}: {error}") from None
 
 
 @lru_cache(maxsize=2**14)
-def _node(cell: str) -> str:
+def node_name(cell: str, may_be_na: bool = True) -> str:
     """One spelling for each node: 7, 07, 7.0 and 7e+00 are the same."""
     if cell.isascii() and cell.isdigit():
         return cell.lstrip("0") or "0"
-    if cell in ("", "NA") or cell.lower() in ("nan", "n/a", "#n/a", "null"):
+    if (cell == "NA" and not may_be_na) or cell.lower() in ("", "nan", "n/a", "#n/a", "null"):
         raise InputError(f"a node is missing ({cell or 'empty'})")
     if cell.startswith(COMMENT_MARKS):
         raise InputError(f"the node {cell} starts as a comment does; rename it")

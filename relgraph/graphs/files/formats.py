@@ -12,10 +12,20 @@ from typing import Any
 import numpy as np
 
 from relgraph.common.errors import InputError
-from relgraph.graphs.files.header import WEIGHT
+from relgraph.graphs.files.edge_list import node_name
+from relgraph.graphs.files.header import NO_WEIGHT, WEIGHT
 from relgraph.graphs.files.layouts import parse_table
-from relgraph.graphs.files.raw_edges import CATALOGUE, RawEdges, from_matrix, from_named_edges
+from relgraph.graphs.files.raw_edges import (
+    CATALOGUE,
+    Hints,
+    RawEdges,
+    from_matrix,
+    from_named_edges,
+    weight_among,
+)
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count
+
+_PAJEK_OBJECT = r"\s*\*(network|partition|vector|permutation|cluster|hierarchy)\b"
 
 
 @contextmanager
@@ -44,7 +54,9 @@ def parse_npy(path: Path, layout: str) -> RawEdges:
         raise InputError(CATALOGUE)
     is_edges = layout == "edges" or (layout == "auto" and array.shape[1] <= 3 < len(array))
     if is_edges:
-        return parse_table("\n".join(" ".join(map(str, row)) for row in array.tolist()), "edges")
+        return parse_table(
+            "\n".join(" ".join(map(str, row)) for row in array.tolist()), Hints("edges")
+        )
     _check_square(*array.shape)
     return from_matrix("NumPy matrix", np.array(array))
 
@@ -71,30 +83,60 @@ def parse_mat(path: Path) -> RawEdges:
     return from_matrix(f"MATLAB matrix {square[0]}", dense)
 
 
-def parse_matrix_market(text: str) -> RawEdges:
+def parse_matrix_market(text: str, _: Hints) -> RawEdges:
     from scipy import io as scipy_io
 
+    text = re.sub(r"(?i)\A\s*%+\s*MatrixMarket", "%%MatrixMarket", text.strip()) + "\n"
     with _parsing("Matrix Market"):
-        rows, columns, entries = scipy_io.mminfo(io.StringIO(text.strip() + "\n"))[:3]
+        rows, columns, entries = scipy_io.mminfo(io.StringIO(text))[:3]
         _check_square(rows, columns)
         if entries > len(text):
             raise ValueError(f"it is too short for its {entries:,} entries")
-        matrix = scipy_io.mmread(io.StringIO(text.strip() + "\n"))
+        matrix = scipy_io.mmread(io.StringIO(text))
     return from_matrix("Matrix Market", matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
-def parse_graphml(text: str) -> RawEdges:
+def parse_graphml(text: str, hints: Hints) -> RawEdges:
     import networkx as nx
 
+    with _parsing("GraphML"):
+        graph = nx.parse_graphml(_one_xml_graph(text), force_multigraph=True)
+        return _from_networkx("GraphML", graph, _labels(graph, "name"), hints)
+
+
+def parse_gexf(text: str, hints: Hints) -> RawEdges:
+    import networkx as nx
+
+    # Gephi writes version 1.3, which is alike in all that matters here.
+    text = re.sub(r'xmlns="[^"]*gexf\.net/1\.3"', 'xmlns="http://www.gexf.net/1.2draft"', text)
+    with _parsing("GEXF"):
+        graph = nx.read_gexf(io.BytesIO(_one_xml_graph(text).encode()))
+        return _from_networkx("GEXF", graph, _labels(graph, "name", "label"), hints)
+
+
+def _one_xml_graph(text: str) -> str:
+    """Without the declaration, as the text is decoded already."""
     _check_declared_nodes(text, r"<node[\s>]")
     if len(re.findall(r"<graph[\s>]", text)) > 1:
         raise InputError("it holds several graphs, or nested ones; keep one in each file")
-    with _parsing("GraphML"):
-        graph = nx.parse_graphml(re.sub(r"\A\s*<\?xml.*?\?>", "", text), force_multigraph=True)
-        return _from_networkx("GraphML", graph, _labels(graph, "name"))
+    return re.sub(r"\A\s*<\?xml.*?\?>", "", text)
 
 
-def parse_gml(text: str) -> RawEdges:
+def parse_adjacency_list(text: str) -> RawEdges:
+    """A node and its neighbours on each line."""
+    import networkx as nx
+
+    if "{" in text:
+        raise InputError("this adjacency list has edge data; save it as an edge list or GraphML")
+    lines = re.findall(r"(?m)^[ \t]*([^\s#].*)", re.sub(r"[,;]|:(?=\s)", " ", text))
+    check_node_count(max(2, len(lines)))
+    with _parsing("as an adjacency list"):
+        graph = nx.parse_adjlist(lines, create_using=nx.DiGraph)
+    edges = ((node_name(u), node_name(v), 1.0) for u, v in graph.edges)
+    return from_named_edges("adjacency list", edges, dict.fromkeys(map(node_name, graph)))
+
+
+def parse_gml(text: str, hints: Hints) -> RawEdges:
     import networkx as nx
 
     _check_declared_nodes(text, r"\bnode\s*\[")
@@ -102,7 +144,7 @@ def parse_gml(text: str) -> RawEdges:
         text = re.sub(r"(?m)^([^#\n]*?\bgraph\s*\[)", r"\1 multigraph 1 ", text, count=1)
     with _parsing("GML"):
         graph = nx.parse_gml(text, label=None)
-        return _from_networkx("GML", graph, _labels(graph, "name", "label"))
+        return _from_networkx("GML", graph, _labels(graph, "name", "label"), hints)
 
 
 def _labels(graph: Any, *attributes: str) -> dict[Any, str]:
@@ -121,29 +163,41 @@ def _unique(labels: dict[Any, str]) -> dict[Any, str]:
     return labels if len(set(labels.values())) == len(labels) else {id_: str(id_) for id_ in labels}
 
 
-def _from_networkx(kind: str, graph: Any, labels: dict[Any, str]) -> RawEdges:
-    def weight(data: dict[str, Any]) -> float:
-        named = {key.lower(): v for key, v in (graph.graph.get("edge_default", {}) | data).items()}
-        key = (
-            "weight" if "weight" in named else next(filter(re.compile(WEIGHT).fullmatch, named), "")
-        )
-        return float(named.get(key, 1))
-
-    names = _unique(labels)
-    edges = ((names[u], names[v], weight(data)) for u, v, data in graph.edges(data=True))
-    raw = from_named_edges(kind, edges, names.values())
-    raw.directed = graph.is_directed()
+def _from_networkx(kind: str, graph: Any, labels: dict[Any, str], hints: Hints) -> RawEdges:
+    names, defaults = _unique(labels), graph.graph.get("edge_default", {})
+    edges = [(names[u], names[v], defaults | data) for u, v, data in graph.edges(data=True)]
+    key = _weight_key({key: v for *_, data in edges for key, v in data.items()}, hints)
+    weighted = ((u, v, float(data.get(key, 1))) for u, v, data in edges)
+    raw = from_named_edges(kind, weighted, names.values())
+    raw.directed, raw.weight_name = graph.is_directed(), key
     return raw
 
 
-def parse_pajek(text: str) -> RawEdges:
+def _weight_key(attributes: dict[str, Any], hints: Hints) -> str:
+    if hints.weight:
+        return weight_among(list(attributes), hints.weight)
+    known = [key for word in ("weight", WEIGHT) for key in attributes if _is_named(key, word)]
+    numbers = [k for k, v in attributes.items() if isinstance(v, int | float)]
+    numbers = [key for key in numbers if not _is_named(key, NO_WEIGHT)]
+    return next(iter(known), numbers[0] if hints.needs_weights and len(numbers) == 1 else "")
+
+
+def _is_named(key: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, key.lower()))
+
+
+def parse_pajek(text: str, _: Hints) -> RawEdges:
     """networkx's parser takes an *Edges section that follows *Arcs for more arcs."""
     labels: dict[int, str] = {}
     edges: list[tuple[int, int, float, bool]] = []
-    section, matrix_row = "", 0
+    section, matrix_row, is_aside = "", 0, False
     for number, line in enumerate(text.splitlines(), start=1):
         with _parsing(f"Pajek in line {number}"):
             if not line.strip() or line.lstrip().startswith(("%", "#")):
+                continue
+            if heading := re.match(_PAJEK_OBJECT, line.lower()):
+                is_aside = heading[1] != "network"
+            if is_aside:
                 continue
             words = shlex.split(line.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}"))
             if words[0].startswith("*"):
@@ -187,7 +241,7 @@ def _pajek_edges(section: str, words: list[str], row: int) -> list[tuple[int, in
     raise ValueError(f"the section *{section} is not supported")
 
 
-def parse_run_graph(text: str) -> RawEdges:
+def parse_run_graph(text: str, _: Hints) -> RawEdges:
     """The `graph.json` of a run."""
     with _parsing("as a run's graph.json, the only JSON that is read"):
         stored = json.loads(text)["graphs"]

@@ -16,7 +16,7 @@ _NODE = "(node|vertex|id|neuron)_?"
 _FIRST = f"(.+_)?(source|from|pre)(_.+)?|{_NODE}[1a]|u|i|start|origin"
 _SECOND = f"(.+_)?(target|to|post)(_.+)?|{_NODE}[2b]|v|j|end"
 WEIGHT = r"(.+_)?(weights?|w|value|strength|count|synapses|nbr|score)"
-_NO_WEIGHT = r"|unnamed_\d+|(.+_)?(id|index|key|type|label|time|timestamp|date|year)|directed"
+NO_WEIGHT = r"|unnamed_\d+|(.+_)?(id|index|key|type|label|time|timestamp|date|year)|directed"
 
 
 class Columns(NamedTuple):
@@ -72,7 +72,7 @@ def choose_columns(header: list[str], body: list[Row], *, trust_order: bool) -> 
     columns = find_columns(header)
     if columns is None:
         names = [column_name(cell) for cell in header] if width > 2 else []
-        other = [i for i, name in enumerate(names) if re.fullmatch(f"{_NO_WEIGHT}|{WEIGHT}", name)]
+        other = [i for i, name in enumerate(names) if re.fullmatch(f"{NO_WEIGHT}|{WEIGHT}", name)]
         ends = [column for column in range(width) if column not in other]
         is_weight_an_end = any(re.fullmatch(WEIGHT, column_name(c)) and c != "w" for c in header)
         if len(ends) < 2 or (width == 2 and is_weight_an_end):
@@ -86,7 +86,7 @@ def choose_columns(header: list[str], body: list[Row], *, trust_order: bool) -> 
         is_weighted = any(as_number(cell) is not None for cell in _column(body, 2))
         return columns._replace(weight=2 if is_weighted else None)
     for column, name in enumerate(header):
-        may_be_weight = column not in columns and not re.fullmatch(_NO_WEIGHT, column_name(name))
+        may_be_weight = column not in columns and not re.fullmatch(NO_WEIGHT, column_name(name))
         if may_be_weight and 0 in map(as_number, _column(body, column)):
             raise InputError(
                 f"the column {name} has zeros, which mean no edge if it is the weight; "

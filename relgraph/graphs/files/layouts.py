@@ -16,21 +16,21 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.files.edge_list import parse_edge_list
 from relgraph.graphs.files.header import find_columns
 from relgraph.graphs.files.matrix import could_be_edges, parse_matrix
-from relgraph.graphs.files.raw_edges import CATALOGUE, RawEdges
+from relgraph.graphs.files.raw_edges import CATALOGUE, Hints, RawEdges
 from relgraph.graphs.graph import MAX_NODES
 
 MAX_TITLE_ROWS = 10
 _SAMPLE_CHARACTERS = 100_000
 
 
-def parse_table(text: str, layout: str) -> RawEdges:
+def parse_table(text: str, hints: Hints) -> RawEdges:
     if any(map(_is_catalogue_header, text[:2000].splitlines())):
         raise InputError(CATALOGUE)
     comments = "\n".join(re.findall(r"(?m)^[#%] *(.*)", text[:2000].lower()))
     if re.search(r"(?m)^bip\b", comments):
         raise InputError("this network has two kinds of node that share ids; renumber one kind")
-    text = _without_remarks(text)
-    rows = _rows(text, _delimiter(text))
+    marked, text = re.finditer(r"(?m)^[ \t]*[#%][^\s#%].*", text), _without_remarks(text)
+    rows = _rows(text, delimiter := _delimiter(text))
     # A table with more rows than a matrix may have is an edge list, and is never held whole.
     head = list(islice(rows, MAX_NODES + MAX_TITLE_ROWS + 2))
     if not head:
@@ -39,13 +39,17 @@ def parse_table(text: str, layout: str) -> RawEdges:
     titles = _count_titles(head)
     skipped, head = head[:titles], head[titles:]
 
-    if layout == "matrix" or (layout == "auto" and not _is_edge_list(head)):
+    if hints.layout == "matrix" or (hints.layout == "auto" and not _is_edge_list(head)):
         raw = parse_matrix(head)
     else:
-        raw = parse_edge_list(head, rows, trust_order=layout == "edges")
+        raw = parse_edge_list(head, rows, hints)
         if re.search(r"(?m)^(asym|directed graph)\b", comments):  # As KONECT and SNAP write.
             raw.directed = True
     raw.notes += [f"line {row.line} taken as a title" for row in skipped]
+    for row in split_rows("\n".join(line[0] for line in islice(marked, MAX_NODES)), delimiter):
+        if len(row.cells) == len(head[-1].cells) and not find_columns(row.cells):
+            raw.notes.append(f"{delimiter.join(row.cells)!r} and its like taken as comments")
+            break
     return raw
 
 

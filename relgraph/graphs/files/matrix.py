@@ -10,6 +10,7 @@ from relgraph.graphs.files.raw_edges import RawEdges, from_matrix
 from relgraph.graphs.graph import check_node_count
 
 SET_LAYOUT = "RGRAPH.FILE_LAYOUT (--layout)"
+IF_ADJLIST = f"if a line is a node and its neighbours, set {SET_LAYOUT} adjlist"
 
 
 def could_be_edges(rows: list[Row]) -> bool:
@@ -41,7 +42,7 @@ def parse_matrix(rows: list[Row]) -> RawEdges:
             raise InputError(
                 f"line {row.line} has {len(row.cells)} values, but a matrix of {len(body)} rows "
                 f"needs {len(body)} (write 0 for no edge). If this is an edge list, head its "
-                f"columns source and target, or say so with {SET_LAYOUT}"
+                f"columns source and target; {IF_ADJLIST}"
             )
     matrix = np.array([_numbers(row) for row in body])
     if not (row_labels or column_labels) and _has_numbered_border(matrix):

@@ -2,17 +2,35 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common.delimited import column_name
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count, natural_order
 
 MAX_NAMED = 16
 SET_DIRECTION = "RGRAPH.DIRECTED (--directed, --undirected)"
+SET_WEIGHT = "RGRAPH.WEIGHT (--weight)"
 CATALOGUE = "this is a catalogue of graphs, not a graph; give it to --graphs"
+
+
+class Hints(NamedTuple):
+    """What the user says of a file."""
+
+    layout: str = "auto"
+    weight: str = ""
+    needs_weights: bool = False
+
+
+def weight_among(names: Sequence[str], asked: str) -> str:
+    """The file's spelling of the weight that the user names."""
+    for name in names:
+        if column_name(name) == column_name(asked):
+            return name
+    raise InputError(f"{SET_WEIGHT} is {asked}, but the file has {', '.join(names) or 'no names'}")
 
 
 @dataclass
@@ -28,6 +46,7 @@ class RawEdges:
     """What the file declares. A matrix shows it by its symmetry, and an edge list not at all."""
     is_matrix: bool = False
     name: str = ""
+    weight_name: str = ""
     notes: list[str] = field(default_factory=list)
 
 
@@ -90,7 +109,7 @@ def to_graph(
     if not np.isfinite(weights[~is_loop]).all():
         raise InputError("some weights are not finite numbers; write 0 for no edge")
     if threshold and (weights == 1).all():
-        raise InputError(f"it has no weights for the threshold of {threshold:g}; head them weight")
+        raise InputError(f"it has no weights for a threshold; name them with {SET_WEIGHT}")
     kept = ~is_loop & (np.abs(weights) > threshold)
     listed = np.zeros((raw.nodes, raw.nodes), dtype=bool)
     listed[sources[kept], targets[kept]] = True
@@ -113,6 +132,7 @@ def to_graph(
     return graph, [
         f"{raw.kind} of {graph.nodes:,} nodes and {edges:,} edges",
         direction,
+        *([f"weights from {raw.weight_name}"] if raw.weight_name else []),
         *raw.notes,
         *(f"{count:,} {what}" for what, count in counts.items() if count > 0),
         *(["weights only decide whether there is an edge"] if (weights[kept] != 1).any() else []),

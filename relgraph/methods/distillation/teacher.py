@@ -58,13 +58,14 @@ def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
     """Held against the student's data."""
     with located("DISTILL.TEACHER"):
         run = open_run(fit.given.distill.teacher)
+        run.check_code(must_be_same=True)
         if run.classes != dataset.classes:
             raise InputError(f"{run.folder.path} has other classes than {dataset.origin}")
         theirs, ours = run.fit.data.image, fit.data.image
         are_pictures = run.trained_on_bytes and {theirs.channels, ours.channels} <= {1, 3}
         if theirs != ours and not are_pictures:
             raise InputError(f"it takes arrays of {tuple(theirs)}, and this run has {tuple(ours)}")
-    if run.data_digest != dataset.digest:
+    if not run.had_images(dataset):
         log.warning("the teacher had other images; make sure that none is held out here")
     return run
 

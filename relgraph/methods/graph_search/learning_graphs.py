@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
@@ -30,6 +31,7 @@ from relgraph.training.runtime import pick_device, training_setup
 from relgraph.training.unsaved import unsaved_loop
 
 
+@public
 def search(config: Config) -> Graph:
     """Learn a connected graph with the nodes and the density that the config's `RGRAPH` keys give.
 

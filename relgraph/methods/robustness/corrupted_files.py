@@ -7,13 +7,13 @@ import numpy as np
 
 from relgraph.common.errors import InputError
 from relgraph.datasets.class_folders import image_files, list_split
-from relgraph.datasets.dataset import Split, evenly_spaced
+from relgraph.datasets.dataset import Split
+from relgraph.datasets.disk_cache import DiskCache
 from relgraph.datasets.places import entries, subfolders
 
 SEVERITIES = 5
 LABELS = "labels.npy"
 MAX_DEPTH = 3
-SAMPLED_IMAGES = 200
 
 
 def find_corruptions(root: Path) -> dict[str, Path]:
@@ -44,18 +44,17 @@ def find_corruptions(root: Path) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def fingerprint(paths: list[Path]) -> str:
-    """Tells one corrupted set from another by a sample, wherever it lies."""
-    digest = hashlib.sha256()
+def fingerprint(paths: list[Path], cache: DiskCache) -> str:
+    """Of all the files, and of the folders that give their severity and class."""
+    files, sizes = [], {}
     for path in paths:
-        if path.is_dir():
-            for classes in map(subfolders, subfolders(path)):
-                for file in (file for folder in classes[:2] for file in image_files(folder)[:2]):
-                    digest.update(Path(file).read_bytes())
-        else:
-            digest.update(evenly_spaced(_load(path), SAMPLED_IMAGES).tobytes())
-            digest.update(_load(path.with_name(LABELS)).tobytes())
-    return digest.hexdigest()[:12]
+        if not path.is_dir():
+            files += [str(path), str(path.with_name(LABELS))]
+            continue
+        for folder in (folder for level in subfolders(path) for folder in subfolders(level)):
+            files += list(found := image_files(folder))
+            sizes["/".join(folder.parts[-2:]), path.stem] = len(found)
+    return hashlib.sha256(repr((sizes, cache.digest(files))).encode()).hexdigest()[:16]
 
 
 def read_corrupted(path: Path, severity: int, classes: tuple[str, ...]) -> Split:

@@ -13,6 +13,7 @@ from torch import nn
 
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.config.schema import Config
+from relgraph.fitting.specs import disk_cache
 from relgraph.inference.trained import load_model
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
@@ -64,7 +65,12 @@ class _Scorer:
             raise InputError(f"ROBUSTNESS.CORRUPTIONS: {not_one_of(name, known)}")
         self.corruptions = sorted(set(self.own.corruptions or known))
         self.severities = sorted(set(self.own.severities))
-        self.source = self.own.root and fingerprint([self.files[c] for c in self.corruptions])
+        run.check_code(must_be_same=True)
+        self.source = self.own.root and cache.get(
+            f"fingerprint of {self.own.root} {self.corruptions}",
+            run.fit,
+            lambda: fingerprint([self.files[c] for c in self.corruptions], disk_cache(config)),
+        )
 
     def studies(self) -> list[Robustness]:
         model = load_model(self.run, "last", ema=False).to(self.device)
@@ -111,7 +117,7 @@ class _Scorer:
         dataset = self.cache.get(
             "dataset", key, lambda: read_dataset(self.config, spec, for_training=False)
         )
-        if dataset.digest != run.data_digest:
+        if not run.had_images(dataset):
             raise InputError(f"the images in {dataset.origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)
         clean = self.cache.get(

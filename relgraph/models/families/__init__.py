@@ -36,6 +36,8 @@ class Family:
     keys: tuple[str, ...] = ()
     small_stem: int = 16
     large_stem: int = 16
+    is_users: bool = False
+    """Then its code can change under one name."""
 
 
 FAMILIES = {

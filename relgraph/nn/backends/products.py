@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from relgraph.nn.tracing import is_batched
+
 OUTPUTS, INPUTS, WEIGHTS = range(3)
 
 Product = Callable[..., Tensor]
@@ -35,29 +37,38 @@ def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
     torch.library.register_fake(f"relgraph::{name}", allocate)
     operator = getattr(torch.ops.relgraph, name).default
 
+    def save(ctx: Any, inputs: Any, output: Any = None) -> None:
+        ctx.wanted, a, b, _, *ctx.layer = inputs
+        ctx.save_for_backward(a, b)
+
+    def derive(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        run: Product = operator if is_batched(given) else Wired.apply
+        three = list(ctx.saved_tensors)
+        three.insert(ctx.wanted, given.contiguous())
+        roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
+        gradients = [
+            run(role, *three[:role], *three[role + 1 :], three[role].shape, *ctx.layer)
+            if is_needed
+            else None
+            for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
+        ]
+        return None, *gradients, None, *[None] * len(ctx.layer)
+
+    torch.library.register_autograd(f"relgraph::{name}", derive, setup_context=save)
+
     class Wired(torch.autograd.Function):
-        """This costs less for each call than registering the operator's derivative with torch."""
+        """This costs less for each call than the operator, which only torch's transforms need."""
 
         @staticmethod
         def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
             ctx.wanted, ctx.layer = wanted, layer
             ctx.save_for_backward(a, b)
-            # The dispatcher costs time, and only a compiler needs it.
             run = operator if torch.compiler.is_compiling() else on_contiguous
             return run(wanted, a, b, shape, *layer)
 
         @staticmethod
         def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
-            three = list(ctx.saved_tensors)
-            three.insert(ctx.wanted, given[0].contiguous())
-            roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
-            gradients = [
-                Wired.apply(role, *three[:role], *three[role + 1 :], three[role].shape, *ctx.layer)
-                if is_needed
-                else None
-                for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
-            ]
-            return None, *gradients, None, *[None] * len(ctx.layer)
+            return derive(ctx, given[0])
 
     def product(*arguments: Any) -> Tensor:
         result: Tensor = Wired.apply(*arguments)

@@ -13,7 +13,7 @@ from relgraph.nn.backends.products import INPUTS, OUTPUTS, WEIGHTS, allocate, di
 from relgraph.nn.backends.tf32 import has_tf32, uses_tf32
 from relgraph.nn.backends.tiles import SOURCE_MULTIPLE, Tiles, tiles_of
 from relgraph.nn.layout import Blocks, Window
-from relgraph.nn.tracing import run_while_compiling
+from relgraph.nn.tracing import is_batched, run_while_compiling
 
 IS_INSTALLED = importlib.util.find_spec("triton") is not None
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -150,7 +150,8 @@ _product = differentiable(
 
 def _transposed(matrix: Tensor) -> Tensor:
     """A compiler can fuse the plain form into the layers around; torch alone runs it slowly."""
-    return matrix.T.contiguous() if torch.compiler.is_compiling() else _Transpose.apply(matrix)
+    is_plain = torch.compiler.is_compiling() or is_batched(matrix)
+    return matrix.t().contiguous() if is_plain else _Transpose.apply(matrix)
 
 
 class _Transpose(torch.autograd.Function):

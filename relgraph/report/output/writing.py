@@ -11,6 +11,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.report.caveats import caveats
@@ -29,6 +30,7 @@ REPORT_FILE, SUMMARY_FILE = "report.html", "summary.json"
 _OWN_FILE = r"(figures/|tables/)?[\w-]+(\.\w+)+"
 
 
+@public
 def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
     """Write `report.html` with its figures, tables and data into a folder, and return its path.
 

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from relgraph.common.arguments import public
 from relgraph.report.columns import label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table
 from relgraph.report.family_ranking import fair_errors, family_table
@@ -17,6 +18,7 @@ MAX_TICKS = 8
 MAX_CONTROLLED_GRAPHS = 20
 
 
+@public
 def plot_budgets(results: Results) -> Figure:
     """Error against budget, with one deviation over the seeds. A panel for each data set."""
     table = family_table(results)
@@ -57,6 +59,7 @@ def _budget_axis(axes: Axes, budgets: pd.Series, metric: str) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: with_prefix(value)))
 
 
+@public
 def plot_distributions(results: Results) -> Figure:
     """The share of a task's models below each error: its EDF (Radosavovic et al., 2019).
 
@@ -96,6 +99,7 @@ def plot_distributions(results: Results) -> Figure:
     return figure
 
 
+@public
 def plot_controls(results: Results, task: str | None = None) -> Figure:
     """Each graph's error minus its controls', with intervals; for the twenty best graphs."""
     table, chosen = controls_table(results, task), task_of(results, task)

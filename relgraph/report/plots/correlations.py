@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
+from relgraph.common.arguments import public
 from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
 from relgraph.report.plots.style import (
     MAX_SHOWN,
@@ -18,6 +19,7 @@ from relgraph.report.plots.style import (
 from relgraph.report.results import Results
 
 
+@public
 def plot_task_correlations(results: Results) -> Figure:
     """How the errors of the same graphs correlate between tasks; of the first twelve."""
     pairs = task_correlations(results)
@@ -43,6 +45,7 @@ def plot_task_correlations(results: Results) -> Figure:
     return figure
 
 
+@public
 def plot_epoch_correlations(results: Results) -> Figure:
     """How early the final ranking of the graphs shows; for the first twelve tasks."""
     table = epoch_correlations(results)
@@ -56,6 +59,7 @@ def plot_epoch_correlations(results: Results) -> Figure:
     return figure
 
 
+@public
 def plot_sample_agreement(results: Results) -> Figure:
     """How few graphs find the same sweet spot; for the first twelve tasks that have one."""
     table = sample_agreement(results)

@@ -3,11 +3,13 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from relgraph.common.arguments import public
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of
 
 
+@public
 def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     """Mean curves of the baseline and the best graph, in the range of all graphs.
 

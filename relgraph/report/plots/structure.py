@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.drawing import draw_ring
 from relgraph.report.columns import PLAIN_MEASURES, PLANE, label
@@ -22,6 +23,7 @@ MIN_GRAPHS = 4
 MIN_VALUES_TO_FIT = 5
 
 
+@public
 def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     """The mean error in bins of clustering and path length, with the sweet spot boxed."""
     chosen = task_of(results, task)
@@ -55,6 +57,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     return figure
 
 
+@public
 def plot_measures(
     results: Results, task: str | None = None, measures: Sequence[str] = ()
 ) -> Figure:
@@ -99,6 +102,7 @@ def _baseline_band(axes: Axes, task: Task) -> None:
         axes.axhspan(error - margin, error + margin, color=style.GREY, alpha=0.2, lw=0, zorder=0)
 
 
+@public
 def plot_best_graphs(results: Results, task: str | None = None, count: int = 3) -> Figure:
     """The best graphs on rings. Where each block has its own graph, the first is drawn."""
     chosen = task_of(results, task)

@@ -17,7 +17,7 @@ from relgraph.common.delimited import (
     split_rows,
 )
 from relgraph.common.errors import InputError, located
-from relgraph.common.files import read_text
+from relgraph.common.workbooks import table_text
 from relgraph.report.columns import COLUMNS, PREFIXES, is_error, type_of
 
 MAX_MEGABYTES = 128
@@ -32,7 +32,7 @@ _FALSE = ("false", "no", "n", "falsch", "faux", "falso", "onwaar", "")
 
 def read_cells(path: Path) -> tuple[pd.DataFrame, list[str]]:
     """The known columns, indexed by line, and the names of the others."""
-    text = read_text(path, MAX_MEGABYTES, gzipped_too=True)
+    text = table_text(path, MAX_MEGABYTES, gzipped_too=True)
     with located(path):
         delimiter, header = find_header(text, COLUMNS, ALIASES)
         width, lines, rows = len(header.cells), [], []

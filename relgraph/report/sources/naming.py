@@ -7,7 +7,7 @@ from relgraph.report.columns import label, with_prefix
 from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
-_OF_THE_DATA = ("data", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
+_OF_THE_DATA = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
 _OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.")
 _NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
 

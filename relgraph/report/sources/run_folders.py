@@ -11,13 +11,15 @@ from relgraph.config.schema import CONTROLS
 from relgraph.report.columns import BASELINE, error_columns
 from relgraph.report.sources.naming import graph_names, task_columns
 from relgraph.report.sources.part import Part
-from relgraph.report.sources.stored_model import StoredModel
+from relgraph.report.sources.stored_model import UNVERIFIED, StoredModel
+from relgraph.runs.contents import CONTENT_KEYS, stored_contents
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.states import State, evaluations_in, state_of
-from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_tasks
+from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_runs, planned_tasks
 
+_INPUTS = (*CONTENT_KEYS, "TRAIN.WEIGHTS")
 _FITTING_KEYS = (*SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
 
 
@@ -40,6 +42,7 @@ class _Reader:
         self.curves: dict[Path, list[dict[str, float]]] = {}
         self.models: dict[object, StoredModel] = {}
         self.notes: list[str] = []
+        self.data_notes: dict[str, None] = {}
 
     def add_plans(self, out_dir: Path, within: list[Path]) -> None:
         try:
@@ -50,14 +53,23 @@ class _Reader:
                 f"Runs that have not started are unknown, as a plan is lost: {error}."
             )
         for task in tasks:
-            for model, graph, role in task["models"]:
-                for seed in task["seeds"]:
-                    path = out_dir / model / f"seed{seed}"
-                    if any(path.is_relative_to(root) for root in within):
-                        planned = {"graph": graph, "role": role, "train_seed": seed}
-                        planned["digest"] = model.rpartition("-")[2]
-                        self.runs[path] = planned | (self.runs.get(path) or self._read(path))
-                        self._join(task["settings"], path)
+            paths = []
+            for name, graph, role, seed in planned_runs(task):
+                path = out_dir / name
+                if any(path.is_relative_to(root) for root in within):
+                    planned = {"graph": graph, "role": role, "train_seed": seed}
+                    planned["digest"] = path.parent.name.rpartition("-")[2]
+                    self.runs[path] = planned | (self.runs.get(path) or self._read(path))
+                    paths.append(path)
+            self._join_planned(task["settings"], paths)
+
+    def _join_planned(self, settings: Settings, paths: list[Path]) -> None:
+        """What a run was made of counts, whatever the plan says. The unstarted follow the first."""
+        models = {path: self.runs[path]["model"] for path in paths if "model" in self.runs[path]}
+        for path in paths:
+            model = models.get(path) or next(iter(models.values()), None)
+            made_of = model.task_settings if model else settings
+            self._join(settings | {n: made_of[n] for n in _INPUTS if n in made_of}, path)
 
     def add_unplanned(self, path: Path) -> None:
         if path not in self.runs and "model" in (run := self._read(path)):
@@ -86,9 +98,12 @@ class _Reader:
 
     def _recorded(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
         manifest = folder.read_manifest()
-        digest = digest_of(manifest["settings"])
-        if (key := (folder.path.parent, digest)) not in self.models:
-            self.models[key] = StoredModel.read(folder, manifest["settings"], result.get("task"))
+        settings = {n: v for n, v in manifest["settings"].items() if n not in CONTENT_KEYS}
+        settings |= stored_contents(folder, manifest)
+        digest, weights = digest_of(settings), manifest.get("initial_weights")
+        if (key := (folder.path.parent, digest, weights, "task" in result)) not in self.models:
+            self.models[key] = StoredModel.read(folder, settings, weights, result)
+        self.data_notes.update(dict.fromkeys(manifest["data"].get("notes", ())))
         model = self.models[key]
         try:
             evaluations = evaluations_in(folder)
@@ -149,7 +164,23 @@ class _Reader:
                 if self.members[donors[0]] == dense[donors[0]]:
                     del self.members[donors[0]], self.tasks[donors[0]]
 
+    def _note_inputs(self) -> None:
+        self.notes += [f"Of the data: {note}." for note in self.data_notes]
+        known = {task["MODEL.TYPE"] for task in self.tasks.values() if "model" in task}
+        for task in self.tasks.values():
+            if task["MODEL.TYPE"] in known and "model" not in task:
+                self.notes.append(
+                    f"Some runs of {task['MODEL.TYPE']} do not say which code they had, and were "
+                    "not found to have that of later runs; they are a task of their own."
+                )
+            if task["TRAIN.WEIGHTS"].endswith(UNVERIFIED):
+                self.notes.append(
+                    f"Some runs started from parts of {task['TRAIN.WEIGHTS']}, which is gone or "
+                    "has changed; it is not known that all had the same weights."
+                )
+
     def batch(self) -> Part:
+        self._note_inputs()
         self._adopt_baselines()
         given_names = {m.task_settings["TASK"]: m.task_name for m in self.models.values()}
         tasks = task_columns(self.tasks, given_names)
@@ -171,7 +202,9 @@ class _Reader:
             for number, (path, _) in enumerate(rows)
             for evaluation in self.curves.get(path, ())
         )
-        return Part(pd.DataFrame(row for _, row in rows), curves, graphs, self.notes)
+        return Part(
+            pd.DataFrame(row for _, row in rows), curves, graphs, list(dict.fromkeys(self.notes))
+        )
 
 
 def _errors(record: dict[str, Any]) -> dict[str, float]:

@@ -8,6 +8,7 @@ import yaml
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
+from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
@@ -18,6 +19,7 @@ from relgraph.runs.tasks import Settings, task_settings
 
 # The config is not loaded as one, which would need the user's plugins and take far longer.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+UNVERIFIED = "(unverified)"
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,38 @@ class StoredModel:
     columns: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: RunFolder, settings: Settings, task_name: str | None) -> "StoredModel":
+    def read(
+        cls, folder: RunFolder, settings: Settings, weights: str | None, result: dict[str, Any]
+    ) -> "StoredModel":
+        """`weights` is the manifest's digest of the initial weights' file, if it has one."""
         graphs = folder.read_graphs()
         if [graph.digest for graph in graphs] != settings["graphs"]:
             raise InputError(f"{folder.graphs} is not the graph that was trained")
         try:
             config = _dotted(yaml.load(read_text(folder.config, 1), _LOADER))
             task_name = (
-                task_name
+                result.get("task")
                 or config["TASK"]
                 or unnamed_task(
                     settings["TRAIN.DATASET"], config["DATA.ROOT"], settings["MODEL.TYPE"]
                 )
             )
-            of_the_task = task_settings(settings, config, folder_name(task_name))
+            weights = _former_weights(settings, config, result) if weights is None else weights
+            of_the_task = task_settings(settings, config, folder_name(task_name), weights)
             columns = _costs(settings) | _graph_columns(graphs, config)
         except (yaml.YAMLError, KeyError, AttributeError, TypeError) as error:
             raise InputError(f"{folder.config} is damaged ({type(error).__name__})") from None
         role = settings.get("RGRAPH.CONTROL", [GRAPH if graphs else BASELINE])[0]
         name = graphs[0].name if graphs else "dense"
         return cls(task_name, of_the_task, name, role, graphs, columns)
+
+
+def _former_weights(settings: Settings, config: dict[str, Any], result: dict[str, Any]) -> str:
+    """Version 1 kept a digest of only those weights that the model took."""
+    path, taken = config["TRAIN.WEIGHTS"], result.get("initial_weights")
+    if not (path and config["TRAIN.PARTIAL_WEIGHTS"]):
+        return str(settings.get("TRAIN.WEIGHTS", ""))
+    return str((taken and TORCH_HOOKS["whole_digest"](taken, path)) or f"{path} {UNVERIFIED}")
 
 
 def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,0 +1,62 @@
+"""Which images a saved run is scored on, and whether it has trained on any of them."""
+
+import logging
+from contextlib import suppress
+
+import numpy as np
+
+from relgraph.common.errors import InputError
+from relgraph.common.notes import muted
+from relgraph.config.schema import Config
+from relgraph.config.tree import updated
+from relgraph.datasets.dataset import SAMPLED_IMAGES, Dataset, Split, evenly_spaced, image_hashes
+from relgraph.fitting.specs import DataSpec
+from relgraph.loaders.reading import read_dataset
+from relgraph.runs.stored import StoredRun
+
+log = logging.getLogger(__name__)
+
+MAX_COMPARED = 200_000
+
+
+def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
+    """The run's own held-out split, wherever it lies; or all of another test set."""
+    own = _own_data(run, config, spec)
+    dataset = own or read_dataset(config, spec, for_training=False, classes=run.classes)
+    if dataset.classes != run.classes:
+        raise InputError(f"{dataset.origin} has other classes than the run")
+    test = dataset.test
+    if not run.had_images(dataset):
+        log.warning("scoring %d images in %s, not the run's own", len(test), dataset.origin)
+        if run.trained_on_bytes and test.images.dtype.kind == "f":
+            log.warning("they are floats, and are taken in the run's units, 0 to 255")
+    _name_overlap(run, test, own or _own_data(run, run.fit.given, run.fit.data))
+    return test
+
+
+def _own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
+    with suppress(InputError), muted():
+        dataset = read_dataset(updated(config, {"DATA.DOWNLOAD": False}), spec, for_training=False)
+        if run.had_images(dataset) and dataset.classes == run.classes:
+            return dataset
+    return None
+
+
+def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
+    if own:
+        known = image_hashes(evenly_spaced(own.train.images, MAX_COMPARED))
+        is_whole = len(known) == len(own.train)
+    else:
+        try:
+            known = np.load(run.folder.training_sample)
+        except (OSError, ValueError, EOFError):
+            log.warning("the run's training images are not at hand, so overlap is not checked")
+            return
+        is_whole = 2 * len(known) <= SAMPLED_IMAGES  # A sample has over half as many.
+    if len(shared := np.flatnonzero(np.isin(image_hashes(test.images), known))):
+        log.warning(
+            "%s%d of the %d images are also training images, such as %s",
+            "" if is_whole else "at least ",
+            *(len(shared), len(test)),
+            test.images[shared[0]] if test.on_disk else f"row {shared[0]}",
+        )

@@ -1,0 +1,96 @@
+"""Calls a user's model once, to learn about it, and leaves it as it was."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
+
+from relgraph.common.errors import InputError
+from relgraph.nn.wired import WiredLayer
+
+
+class Example(NamedTuple):
+    """The arguments of a call with one sample."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = MappingProxyType({})
+
+
+def example_for(model: nn.Module, example: Any) -> Example:
+    """From a shape, or from a tuple or dict of arguments."""
+    if example is None:
+        first = next((m for m in model.modules() if list(m.parameters(recurse=False))), None)
+        if not (isinstance(model, nn.Sequential) and isinstance(first, nn.Linear)):
+            raise InputError("give the shape of one input, as in example=(3, 224, 224)")
+        example = first.in_features
+    if isinstance(example, Mapping):
+        call = Example((), dict(example))
+    else:
+        items = tuple(example) if isinstance(example, tuple | list) else (example,)
+        if all(isinstance(item, Integral) and int(item) >= 0 for item in items):
+            like = next((p for p in model.parameters() if p.is_floating_point()), torch.ones(()))
+            items = (torch.zeros(1, *items, dtype=like.dtype, device=like.device),)
+        call = Example(items)
+    shape = next((leaf.shape for leaf in tree_leaves(call) if isinstance(leaf, Tensor)), ())
+    has_time_first = any(getattr(m, "batch_first", True) is False for m in model.modules())
+    if shape[:1] != (1,) and not (has_time_first and len(shape) == 3 and shape[1] == 1):
+        raise InputError(
+            "the example must be a shape, or arguments with tensors for a batch of one"
+        )
+    return call
+
+
+@contextmanager
+def stock_operators() -> Iterator[None]:
+    """Fused and compiled kernels hide their products, and differ between machines."""
+    with ExitStack() as undo:
+        undo.enter_context(warnings.catch_warnings(action="ignore"))
+        undo.enter_context(torch.random.fork_rng(devices=[]))
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(sdpa_kernel(SDPBackend.MATH))
+        for library in (torch.backends.mkldnn, torch.backends.cudnn):
+            _set(library, "enabled", False, undo)
+        attention = torch.backends.mha
+        undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module, example: Example) -> Iterator[None]:
+    """What goes wrong inside is a fault of the model, or of the example."""
+    with ExitStack() as undo, stock_operators(), torch.no_grad():
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            if isinstance(module, WiredLayer):
+                _set(module, "backend", "masked", undo)
+        with suppress(NotImplementedError):  # An exported model has one mode.
+            model.eval()
+        try:
+            yield
+        except InputError:
+            raise
+        except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
+            tensors = (leaf for leaf in tree_leaves(example) if isinstance(leaf, Tensor))
+            shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"the model cannot be traced on an input of {shapes}: {reason}"
+            ) from error
+
+
+def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def storage_of(tensor: Tensor) -> int:
+    """A number that a tensor shares with its views, for as long as one of them lives."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)

@@ -1,0 +1,111 @@
+"""A digest of what a factory's model computes, whatever its source looks like.
+
+It covers every operator that initialises the model, evaluates it and takes a training step's
+gradients, with their arguments and how they feed each other. No computed value enters, as rounding
+differs between machines.
+"""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from relgraph.common.errors import InputError
+from relgraph.models.cost import layers_of
+from relgraph.models.families import Factory
+from relgraph.models.spec import ModelSpec
+from relgraph.nn.calls import stock_operators, storage_of
+from relgraph.nn.factories import dense_model
+from relgraph.nn.operators import plain_name
+
+
+def fingerprint(factory: Factory, spec: ModelSpec) -> str:
+    # Counting it also fills whatever caches the user's code keeps.
+    wired = [layer.name for layer in layers_of(spec) if layer.block is not None]
+    trace = _traced(factory, replace(spec, wired=False))
+    lines = [*wired, *trace.lines]
+    # Values from outside torch, such as pretrained weights, count unless they are drawn at random.
+    if trace.constants and trace.constants == _traced(factory, spec).constants:
+        lines += trace.constants
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+
+
+def _traced(factory: Factory, spec: ModelSpec) -> "_Trace":
+    with stock_operators(), _seeded(), torch.enable_grad(), _Trace() as trace:
+        model = dense_model(factory, spec)
+        images = torch.randn(2, *spec.image)
+        try:
+            outputs = [model.eval()(images), model.train()(images)]
+            torch.nn.functional.cross_entropy(outputs[1], torch.arange(2) % spec.classes).backward()
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{spec.family} cannot train on two images: {error}") from error
+        gradients = [parameter.grad for parameter in model.parameters()]
+        state = model.state_dict()
+        trace.lines.append(trace.words([outputs, gradients, list(state), list(state.values())]))
+    result: _Trace = trace
+    return result
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw)
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    torch.default_generator.manual_seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+
+
+class _Trace(TorchDispatchMode):
+    """A tensor is named by the line that last wrote its storage, and by its place in that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self.constants: list[str] = []
+        self._writers: dict[int, tuple[str, Tensor]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = "" if func.is_view else self.words([args, sorted((kwargs or {}).items())])
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            for number, tensor in enumerate(filter(torch.is_tensor, tree_leaves(result))):
+                self._writers[storage_of(tensor)] = f"{len(self.lines)}.{number}", tensor
+            self.lines.append(f"{plain_name(func)} {given}")
+        return result
+
+    def words(self, values: Any) -> str:
+        return " ".join(map(self._word, tree_leaves(values)))
+
+    def _word(self, value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.6g}"
+        if not isinstance(value, Tensor):
+            is_plain = isinstance(value, int | str | torch.dtype)
+            return str(value) if is_plain else type(value).__name__
+        if storage_of(value) not in self._writers:
+            self._writers[storage_of(value)] = f"constant {len(self.constants)}", value
+            self.constants.append(_digest(value))
+        place = (value.stride(), value.storage_offset()) if value.layout == torch.strided else ()
+        return f"{self._writers[storage_of(value)][0]}{tuple(value.shape)}{place}"
+
+
+def _digest(tensor: Tensor) -> str:
+    with torch.utils._python_dispatch._disable_current_modes():
+        if tensor.is_meta:
+            return ""
+        is_strided = tensor.layout == torch.strided
+        whole = tensor.untyped_storage() if is_strided else tensor.to_dense().untyped_storage()
+        content = torch.empty(0, dtype=torch.uint8).set_(whole.cpu())
+        return hashlib.sha256(content.numpy().data).hexdigest()

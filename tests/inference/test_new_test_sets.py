@@ -1,0 +1,63 @@
+"""Which images `relgraph eval` scores."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from relgraph import train
+from tests.datasets.test_own_data import fill
+from tests.helpers import tiny_config
+
+SMALL = {"RGRAPH.ENABLED": False, "TRAIN.BATCH_SIZE": 9, "TENSORBOARD": False}
+
+
+@pytest.fixture
+def run():
+    fill("own", 20)
+    values = {"TRAIN.DATASET": "folder", "DATA.ROOT": "own", "TRAIN.IM_SIZE": 8}
+    return train(tiny_config(SMALL | values))[0]
+
+
+def scored(cli, run, root):
+    outcome = cli("eval", run.folder, "--json", "DATA.ROOT", root)
+    (scores,) = outcome.json_lines()
+    return scores, outcome.err
+
+
+def test_a_new_test_set_is_scored_whole(cli, run):
+    fill("a new set", 20)
+    fill("only/test", 4, ["red"])
+    fill("both of/train", 3), fill("both of/val", 2)
+    for root, count in (("a new set", 60), ("only", 4), ("only/test", 4), ("both of", 6)):
+        scores, notes = scored(cli, run, root)
+        assert (scores["images"], "also training" in notes) == (count, False)
+    assert list(scored(cli, run, "only")[0]["per_class"]) == ["red"]
+    Path("only/test/red").rename("only/test/pink")
+    assert "pink" in cli("eval", run.folder, "DATA.ROOT", "only").refusal()
+
+
+@pytest.mark.parametrize("move", [shutil.copytree, shutil.move])
+def test_its_own_data_keeps_its_split_and_overlap_is_counted(cli, run, move):
+    move("own", "moved")
+    scores, notes = scored(cli, run, "moved")
+    assert (scores["images"], notes) == (6, "")
+    assert scores["test_loss"] == pytest.approx(run.record["test_loss"], rel=1e-4)
+    fill("moved/red/more", 1, ["red"])
+    scores, notes = scored(cli, run, "moved")
+    assert scores["images"] == 61
+    assert "note: 54 of the 61 images" in notes
+
+
+def test_arrays_are_matched_by_the_names_of_their_classes(cli):
+    y = np.arange(90) % 3
+    x = (np.eye(3)[y] + np.random.default_rng(0).normal(0, 0.01, (90, 3))).astype("f4")
+    np.savez("own.npz", x=x, y=y, classes=["a", "b", "c"])
+    values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "own.npz", "OPTIM.MAX_EPOCH": 5}
+    (run,) = train(tiny_config(SMALL | values))
+    np.savez("new.npz", x_test=np.eye(3)[[2, 2, 0]], y_test=[0, 0, 1], classes=["c", "a"])
+    scores, _ = scored(cli, run, "new.npz")
+    assert (scores["images"], scores["top1_err"]) == (3, 0)
+    np.savez("new.npz", x=np.eye(3), y=[0, 1, 2])
+    assert "`classes`" in cli("eval", run.folder, "DATA.ROOT", "new.npz").refusal()
