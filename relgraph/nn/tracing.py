@@ -9,12 +9,24 @@ from torch import Tensor, nn
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def run_while_compiling(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@run_while_compiling
+def _is_exporting() -> bool:
+    """Older compilers take torch's function to be true whenever they trace it."""
+    return torch.compiler.is_exporting()
+
+
 def is_traced(tensor: Tensor) -> bool:
     """Exporters, FLOP counters and `torch.func` cannot follow a tensor into the kernel."""
     return (
         type(tensor) not in (Tensor, nn.Parameter)
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        or torch.compiler.is_exporting()
+        or _is_exporting()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
@@ -26,9 +38,3 @@ def is_batched(gradient: Tensor) -> bool:
         torch._C._functorch.is_legacy_batchedtensor(gradient)
         or torch._C._are_functorch_transforms_active()
     )
-
-
-def run_while_compiling(function: F) -> F:
-    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function

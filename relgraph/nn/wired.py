@@ -1,6 +1,7 @@
 """Linear and convolution layers that keep only the weights which a graph allows."""
 
 import copy
+import ctypes
 import math
 from typing import Any
 
@@ -100,7 +101,7 @@ class WiredLayer(nn.Module):
     def indices(self, backend: str) -> tuple[Tensor, ...]:
         """They can outweigh the weights, so only a back end that needs them makes them."""
         if not is_traced(self.live):
-            _keep_indices(self, backend)
+            _keep_indices(id(self), backend)
         return self._indices[backend] if self._has_indices(backend) else self._new_indices(backend)
 
     def _has_indices(self, backend: str) -> bool:
@@ -185,8 +186,12 @@ class MaskedConv(WiredLayer):
 
 
 @run_while_compiling
-def _keep_indices(layer: WiredLayer, backend: str) -> None:
-    """Inside a compiled graph, they would be made anew at every step."""
+def _keep_indices(layer_id: int, backend: str) -> None:
+    """Inside a compiled graph, they would be made anew at every step.
+
+    Older compilers hand such a function no module, but only constants.
+    """
+    layer = ctypes.cast(layer_id, ctypes.py_object).value
     if not layer._has_indices(backend):
         with torch.inference_mode(False):
             layer._indices[backend] = layer._new_indices(backend)

@@ -45,6 +45,7 @@ def results_below(folder):
     return [json.loads(file.read_text()) for file in files]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="older versions cannot fake a device")
 def test_every_command_runs_on_fake_cuda_and_gives_the_cpus_results(cli, in_process, monkeypatch):
     """The commands that are left out, such as `export`, choose no device."""
     Image.new("L", (8, 8), 7).save("seven.png")
