@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from relgraph.registry import register_generator as register_generator
     from relgraph.registry import register_model as register_model
     from relgraph.runs.records import Result as Result
+    from relgraph.sweeps.api import sweep as sweep
     from relgraph.trainer import train as train
 
 _HOMES = {
@@ -63,6 +64,7 @@ _HOMES = {
     "register_generator": "registry",
     "register_model": "registry",
     "search": "methods.graph_search.learning_graphs",
+    "sweep": "sweeps.api",
     "train": "trainer",
     "wire": "nn.rewiring",
     "ws_flex": "graphs.wsflex",

@@ -1,6 +1,7 @@
 """Tables and figures from the results of runs; see `docs/analysis.md`."""
 
 from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
+from relgraph.report.answers import comparison_table, pairs_table
 from relgraph.report.effects import controls_table, effects_table
 from relgraph.report.family_ranking import family_table
 from relgraph.report.output.writing import write_report
@@ -11,19 +12,23 @@ from relgraph.report.plots.correlations import (
     plot_task_correlations,
 )
 from relgraph.report.plots.learning import plot_learning_curves
+from relgraph.report.plots.ranking import plot_comparison, plot_tuning, plot_tuning_progress
 from relgraph.report.plots.structure import plot_best_graphs, plot_measures, plot_sweet_spot
 from relgraph.report.rankings import graph_table, seeds_table, summary_table
 from relgraph.report.results import Results, read_results
 
 __all__ = [
     "Results",
+    "comparison_table",
     "controls_table",
     "effects_table",
     "epoch_correlations",
     "family_table",
     "graph_table",
+    "pairs_table",
     "plot_best_graphs",
     "plot_budgets",
+    "plot_comparison",
     "plot_controls",
     "plot_distributions",
     "plot_epoch_correlations",
@@ -32,6 +37,8 @@ __all__ = [
     "plot_sample_agreement",
     "plot_sweet_spot",
     "plot_task_correlations",
+    "plot_tuning",
+    "plot_tuning_progress",
     "read_results",
     "sample_agreement",
     "seeds_table",

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
+from relgraph.common.plugins import IMPORTING
 from relgraph.config.keys import plain_name
 from relgraph.datasets.sources import SOURCES, array_source
+from relgraph.fitting.registrations import REGISTERED
 from relgraph.graphs.graph import GraphLike
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.models.cost import layers_of
@@ -76,3 +78,5 @@ def _register(table: dict[str, T], name: str, function: object, entry: T) -> Non
         ):
             raise InputError(f"the name {taken} is taken; register {name} under another")
     table[name] = entry
+    if not IMPORTING:  # Every process imports the plugins itself.
+        REGISTERED.add((id(table), name))

@@ -48,7 +48,7 @@ def results_in(out_dir):
         file.parent.relative_to(out_dir).as_posix(): json.loads(file.read_text())
         for file in Path(out_dir).glob("*/*/*/result.json")
     }
-    names = ("top1_err", "test_loss", "train_loss", "graph", "train_seed", "epoch")
+    names = ("top1_err", "test_loss", "train_loss", "graph", "train_seed", "epoch", "tuned")
     return {folder: [record.get(name) for name in names] for folder, record in records.items()}
 
 

@@ -62,7 +62,7 @@ def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_jso
     warn_of_lost_overrides(entries, overrides)
     rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "masked")]
     failures = []
-    for place, values in entries:
+    for place, values, _ in entries:
         try:
             fit = _audited(fitter.fit(values))
         except InputError as error:

@@ -18,8 +18,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--graphs", metavar="CATALOG", help="a catalogue: a file or a name")
     add("--budgets", nargs="+", action="extend", help="such as 1M 4M, in MATCH.METRIC")
     add("--seeds", nargs="+", action="extend", help="training seeds, such as 1 2 3")
+    add("--tune", metavar="TRIALS", help="give every model so many trials, and train the best")
     add("--controls", nargs="*", help=f"add some of {', '.join(ALL_CONTROLS)}, or all three")
-    add("--halving", nargs="+", metavar="EPOCH", help="prune the worse graphs after these epochs")
+    add(
+        "--halving", nargs="+", metavar="EPOCH", help="prune the worse graphs or trials after these"
+    )
     add("--executor", help="`local` (the default) or `slurm`")
     add("--dry-run", action="store_true", help="print the plan, and train nothing")
     add(
@@ -32,7 +35,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from relgraph.sweeps.running import sweep
+    from relgraph.sweeps.running import run_sweep
 
     lists = {
         "SWEEP.BUDGETS": arguments.budgets,
@@ -50,17 +53,18 @@ def run(arguments: argparse.Namespace) -> int:
             words += [*given[len(values) :], name, ",".join(values or ALL_CONTROLS)]
     for name, value in (
         ("SWEEP.GRAPHS", arguments.graphs),
+        ("TUNE.TRIALS", arguments.tune),
         ("LAUNCH.EXECUTOR", arguments.executor),
     ):
         words += [name, value] if value is not None else []
-    is_sound = sweep(
+    swept = run_sweep(
         arguments.cfg,
         words,
         dry_run=arguments.dry_run,
         retry=arguments.retry,
         detach=arguments.detach,
     )
-    return int(not is_sound)
+    return int(not swept.is_sound)
 
 
 def _starts_override(word: str) -> bool:

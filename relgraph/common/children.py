@@ -3,9 +3,13 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 
 from tqdm import tqdm
 
@@ -28,3 +32,13 @@ def cause_of_death(process: BaseProcess) -> str:
     process.join()
     code = process.exitcode or 0
     return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+
+
+@contextmanager
+def without_main() -> Iterator[None]:
+    """A process that is spawned meanwhile does not run the user's script again."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

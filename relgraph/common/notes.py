@@ -41,6 +41,17 @@ def noted() -> Iterator[list[str]]:
 
 
 @contextmanager
+def each_once() -> Iterator[None]:
+    """For a long call from Python, unless its caller has set logging up."""
+    notes = logging.NullHandler() if LOGGER.hasHandlers() else Notes()
+    LOGGER.addHandler(notes)
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(notes)
+
+
+@contextmanager
 def muted() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -9,12 +9,18 @@ from pathlib import Path
 from relgraph.common.errors import InputError
 
 VARIABLE = "RELGRAPH_PLUGINS"
+IMPORTING: list[str] = []
+"""The plugin that is being imported, if one is."""
 
 
 def import_plugins() -> None:
     """A variable names them, not a config key: opening someone's config must run no code."""
     for name in filter(None, os.environ.get(VARIABLE, "").split(",")):
-        _import(name.strip())
+        IMPORTING.append(name)
+        try:
+            _import(name.strip())
+        finally:
+            IMPORTING.pop()
 
 
 @cache

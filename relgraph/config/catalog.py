@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from relgraph.common.files import check_file
 from relgraph.common.workbooks import table_text
 from relgraph.config.settings import from_words
 from relgraph.config.tree import KEYS
+from relgraph.graphs.graph import Graph
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class Entry(NamedTuple):
     """The file and line, for messages."""
     values: dict[str, Any]
     """Checked values, by config key."""
+    graph: Graph | None = None
+    """One that was given as an object."""
 
 
 def read_catalog(path: Path, generator: str = "ws", most: int = MAX_RUNS) -> list[Entry]:
@@ -67,7 +70,7 @@ def read_catalog(path: Path, generator: str = "ws", most: int = MAX_RUNS) -> lis
     return entries
 
 
-def warn_of_lost_overrides(entries: list[Entry], overrides: list[str]) -> None:
+def warn_of_lost_overrides(entries: list[Entry], overrides: Sequence[Any]) -> None:
     """An override of a number that every row replaces would be lost."""
     for name in (setting.name.upper() for setting in from_words(overrides)):
         if name in COLUMNS.values() and all(name in entry.values for entry in entries):

@@ -19,6 +19,10 @@ from relgraph.graphs.types import GRAPH_TYPES, reads_file
 log = logging.getLogger(__name__)
 
 MAX_SEEDS = 10_000
+NO_VALIDATION = (
+    "TRAIN.VALIDATE needs images to spare, or data with both a val and a test split; set "
+    "TRAIN.PORTION, to 0.9 say"
+)
 _OWN_FIELDS = {
     "steps": ("steps", "lr_mult"),
     "exp": ("gamma",),
@@ -38,13 +42,20 @@ def check_config(config: Config) -> None:
     _check_seeds(config.rgraph)
     _check_budget(config.match)
     _check_optimizer(config.optim)
-    if config.train.validate and config.train.portion == 1:
-        raise InputError("TRAIN.VALIDATE needs images to spare; set TRAIN.PORTION, to 0.9 say")
+    if config.train.validate and config.train.portion == 1 and not _may_have_val(config):
+        raise InputError(NO_VALIDATION)
+    model = config.model
+    if (model.base_dim_list or model.base_dim_first) and model.parameterization != "mup":
+        raise InputError("MODEL.BASE_DIM_LIST and BASE_DIM_FIRST need MODEL.PARAMETERIZATION mup")
     if config.distill != DistillConfig() and not config.distill.teacher:
         raise InputError("DISTILL.TEMPERATURE and DISTILL.WEIGHT need DISTILL.TEACHER")
     _check_robustness(config.robustness)
     if config.train.partial_weights and not config.train.weights:
         raise InputError("TRAIN.PARTIAL_WEIGHTS needs TRAIN.WEIGHTS")
+
+
+def _may_have_val(config: Config) -> bool:
+    return config.train.dataset not in ("digits", "mnist", "fashion_mnist")
 
 
 def warn_of_idle_graph_keys(config: Config, since_enabled: set[str], overrides: Values) -> None:

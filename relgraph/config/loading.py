@@ -14,9 +14,12 @@ from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
 from relgraph.config.shipped import find_config
+from relgraph.config.space import read_range
 from relgraph.config.tree import KEYS, SWEEP_KEYS, flatten, updated
 
-GRID = "SWEEP.GRID."
+GRID, SPACE = "SWEEP.GRID.", "TUNE.SPACE."
+ConfigSource = str | Path | Mapping[str, Any] | Config
+
 _KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
 _USUAL_NAMES = {
@@ -29,7 +32,7 @@ _USUAL_NAMES = {
 
 @public
 def load_config(
-    source: str | Path | Mapping[str, Any] | Config,
+    source: ConfigSource,
     overrides: Mapping[str, Any] | Sequence[Any] = (),
 ) -> Config:
     """Read and check a config.
@@ -38,14 +41,15 @@ def load_config(
     such as a yacs `CfgNode`, or another `Config`. `overrides` is a mapping, as in
     `{"OPTIM.MAX_EPOCH": 3}`, or the words of a command line.
     """
-    layers: Iterable[Values]
+    return config_of(source_layers(source), override_layer(overrides))
+
+
+def source_layers(source: ConfigSource) -> list[Values]:
     if isinstance(source, Config):
-        layers = [{name: v for name, v in flatten(source).items() if v != KEYS[name].default}]
-    elif isinstance(source, Mapping):
-        layers = _layers(list(from_mapping(source)), Path(), ())
-    else:
-        layers = file_layers(find_config(source))
-    return config_of(layers, override_layer(overrides))
+        return [{name: v for name, v in flatten(source).items() if v != KEYS[name].default}]
+    if isinstance(source, Mapping):
+        return list(_layers(list(from_mapping(source)), Path(), ()))
+    return list(file_layers(find_config(source)))
 
 
 def config_of(layers: Iterable[Values], last: Values) -> Config:
@@ -54,7 +58,7 @@ def config_of(layers: Iterable[Values], last: Values) -> Config:
     for layer in (*layers, last):
         values = laid_over(values, layer)
         since_enabled = set() if "RGRAPH.ENABLED" in layer else since_enabled | layer.keys()
-    if swept := [name for name in values if name.startswith("SWEEP.")]:
+    if swept := [name for name in values if name.startswith(("SWEEP.", "TUNE."))]:
         raise InputError(f"{swept[0]} makes this a sweep; give it to `relgraph sweep`")
     values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
     if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
@@ -67,10 +71,19 @@ def config_of(layers: Iterable[Values], last: Values) -> Config:
     return config
 
 
+def override_words(overrides: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
+    if isinstance(overrides, Mapping):
+        pairs = ((s.name, "" if s.value is None else s.value) for s in from_mapping(overrides))
+        return [word for pair in pairs for word in pair]
+    return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+
+
 def override_layer(overrides: Mapping[str, Any] | Sequence[Any]) -> Values:
-    if isinstance(overrides, str):
-        overrides = shlex.split(overrides)
-    settings = from_mapping(overrides) if isinstance(overrides, Mapping) else from_words(overrides)
+    settings = (
+        from_mapping(overrides)
+        if isinstance(overrides, Mapping)
+        else from_words(override_words(overrides))
+    )
     # As with any command, an override given twice takes its last value.
     return _layer({setting.name.upper(): setting for setting in settings}.values(), Path())
 
@@ -111,6 +124,10 @@ def _convert(name: str, typed_value: Any, folder: Path) -> Any:
         if not items or swept in SWEEP_KEYS:
             raise InputError("expected a list of values for a key of a run")
         return tuple(dict.fromkeys(_convert(swept, item, folder) for item in items))
+    if name.startswith(SPACE):
+        if (tuned := name.removeprefix(SPACE)) not in _KNOWN_KEYS:
+            raise InputError(_unknown_key(tuned))
+        return read_range(_KNOWN_KEYS[tuned], typed_value)
     if name not in _KNOWN_KEYS:
         raise InputError(_unknown_key(name))
     key = _KNOWN_KEYS[name]

@@ -52,7 +52,7 @@ def _row(key: Key) -> str:
     meaning = key.rules.doc
     if key.rules.choices:
         meaning += f" One of {', '.join(f'`{choice}`' for choice in key.rules.choices)}."
-    mark = "" if key.rules.scientific and key.name in KEYS else " †"
+    mark = "" if key.rules.scientific and not key.name.startswith(("SWEEP", "LAUNCH")) else " †"
     return f"| `{key.name.rpartition('.')[2]}`{mark} | `{shown}` | {meaning} |"
 
 

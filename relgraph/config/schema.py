@@ -42,6 +42,16 @@ class ModelConfig:
         choices=("auto", "small", "large"),
     )
     num_classes: int = settled_key(0, "Classes. 0 takes them from the data.", high=10**6)
+    parameterization: str = key(
+        "paper",
+        "[`mup`](tuning.md#one-recipe-for-all-widths) scales initial weights and rates by width "
+        "and density.",
+        choices=("paper", "mup"),
+    )
+    base_dim_list: tuple[int, ...] = key(
+        (), "`mup`: the widths that the recipe is for. Empty: as written.", low=1, high=MAX_WIDTH
+    )
+    base_dim_first: int = key(0, "`mup`: its stem. 0: as written.", high=MAX_WIDTH)
 
 
 @dataclass(frozen=True)
@@ -162,6 +172,17 @@ class FittedConfig:
 
 
 @dataclass(frozen=True)
+class TunedConfig:
+    """Written into a run's config by `relgraph sweep --tune`."""
+
+    trial: int = key(0, "The number of the trial that this run is.")
+    holdout: float = data_key(0.0, "A trial's share to validate on, if the data has none.", high=1)
+    procedure: str = key("", "How a final run's recipe was tuned.")
+    repeat: int = key(0, "In which repeat of that.")
+    seal: str = key("", "These keys apply while the settings have this digest.", scientific=False)
+
+
+@dataclass(frozen=True)
 class DataConfig:
     root: str = data_key(
         "", "Folder of the data. Empty is `~/.cache/relgraph`.", path="folder", scientific=False
@@ -213,7 +234,7 @@ class TrainConfig:
     portion: float = data_key(
         1.0, "The share of each training class to train on.", low=1e-6, high=1
     )
-    validate: bool = data_key(False, "Score the rest too, and pick the best checkpoint by it.")
+    validate: bool = data_key(False, "Choose by [validation data](tuning.md#three-splits).")
     accumulate: int = key(1, "Take each batch in so many pieces, to save memory.", low=1)
     label_smoothing: float = key(0.0, "The share of a label spread over all classes.", high=1)
     mixup_alpha: float = data_key(0.0, "Strength of mixup. 0 is off.")
@@ -365,6 +386,7 @@ class Config:
     task: str = key(
         "", "Names the study and its folder. Empty is `<data>-<family>`.", scientific=False
     )
+    label: str = key("", "Names the run in TensorBoard. A sweep sets it.", scientific=False)
     out_dir: str = key("runs", "Folder for the runs.", path="folder", scientific=False)
     device: str = data_key(
         "auto", "`cpu`, `cuda`, `cuda:1` or `mps`. `auto` tries CUDA, then MPS.", scientific=False
@@ -395,6 +417,11 @@ class Config:
     cudnn: CudnnConfig = CudnnConfig()
     prec_time: TimingConfig = TimingConfig()
     fitted: FittedConfig = FittedConfig()
+    tuned: TunedConfig = TunedConfig()
     distill: DistillConfig = DistillConfig()
     search: SearchConfig = SearchConfig()
     robustness: RobustnessConfig = RobustnessConfig()
+
+
+def validates(config: Config) -> bool:
+    return config.train.validate or config.tuned.holdout > 0

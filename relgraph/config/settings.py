@@ -105,12 +105,17 @@ def from_words(words: Sequence[Any]) -> Iterator[Setting]:
         value = text if equals else next(remaining, None)
         if value is None:
             raise InputError(f"{name} has no value; overrides come in pairs, as KEY VALUE")
-        while isinstance(value, str) and value.count("[") > value.count("]") and value[0] == "[":
+        while isinstance(value, str) and _is_open(value):
             rest = next(remaining, None)
             if rest is None:
                 raise InputError(f"{name}: the list {value} lacks its closing bracket")
             value = f"{value} {rest}"
         yield Setting(name, value)
+
+
+def _is_open(text: str) -> bool:
+    is_list = text.startswith("[") and text.count("[") > text.count("]")
+    return is_list or (text.startswith(("log(", "linear(")) and ")" not in text)
 
 
 def _json_object(text: str) -> Any:

@@ -1,4 +1,4 @@
-"""The keys that only `relgraph sweep` reads. None is part of a run's identity."""
+"""The keys that only `relgraph sweep` reads."""
 
 from dataclasses import dataclass
 
@@ -23,8 +23,24 @@ class SweepAxes:
     )
     seeds: tuple[int, ...] = key((), "Training seeds. Empty: each config's range.", high=MAX_SEED)
     controls: tuple[str, ...] = key((), "Controls to add for each graph.", choices=CONTROLS)
-    halving_epochs: tuple[int, ...] = key((), "Epochs after which graphs are pruned.", low=1)
-    halving_keep: float = key(0.5, "The share of graphs that goes on each time.", low=1e-6, high=1)
+    halving_epochs: tuple[int, ...] = key(
+        (), "Epochs after which to prune graphs or trials.", low=1
+    )
+    halving_keep: float = key(0.5, "The share that goes on each time.", low=1e-6, high=1)
+
+
+@dataclass(frozen=True)
+class TuneConfig:
+    trials: int = key(0, "Recipes to try for each model; see [Tuning](tuning.md).", high=4096)
+    holdout: float = key(
+        0.1, "The share of the training data to validate on, if it has none.", low=1e-6, high=0.9
+    )
+    repeats: int = key(1, "Repeats of the whole procedure.", low=1, high=100)
+    scope: str = key(
+        "model",
+        "Tune each model, only each task's baseline, or each model at its smallest budget.",
+        choices=("model", "baseline", "smallest"),
+    )
 
 
 @dataclass(frozen=True)
@@ -48,4 +64,5 @@ class LaunchConfig:
 @dataclass(frozen=True)
 class SweepConfig:
     sweep: SweepAxes = SweepAxes()
+    tune: TuneConfig = TuneConfig()
     launch: LaunchConfig = LaunchConfig()

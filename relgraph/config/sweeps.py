@@ -4,14 +4,24 @@ import logging
 import math
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError, located
 from relgraph.config.catalog import COLUMNS
-from relgraph.config.loading import GRID, config_of, file_layers, override_layer
+from relgraph.config.loading import (
+    GRID,
+    SPACE,
+    ConfigSource,
+    config_of,
+    file_layers,
+    override_layer,
+    source_layers,
+)
 from relgraph.config.precedence import GRAPH_KEYS, Values
 from relgraph.config.schema import Config
 from relgraph.config.shipped import find_config, short_name
+from relgraph.config.space import Space, default_space, untuned
 from relgraph.config.sweep_schema import SweepAxes, SweepConfig
 from relgraph.config.tree import KEYS, SWEEP_KEYS, updated
 
@@ -25,12 +35,19 @@ class TaskConfig(NamedTuple):
 
     label: str
     config: Config
+    series: str
+    """The label without the budget."""
+    space: Space
+    """Empty without tuning."""
 
 
 def load_sweep(
-    sources: Sequence[str], overrides: Sequence[Any]
+    sources: Sequence[ConfigSource], overrides: Sequence[Any]
 ) -> tuple[SweepConfig, list[TaskConfig]]:
-    files = {source: list(file_layers(find_config(source))) for source in sources}
+    files = {
+        str(source) if isinstance(source, str | Path) else f"config{number}": source_layers(source)
+        for number, source in enumerate(sources, start=1)
+    }
     last = override_layer(overrides)
     own = _sweep_values(files, last)
     sweep = updated(SweepConfig(), {name: v for name, v in own.items() if name in SWEEP_KEYS})
@@ -41,7 +58,10 @@ def load_sweep(
         (above,) = files.values()
         files = {name: [*file_layers(find_config(name)), *above] for name in sweep.sweep.configs}
     grid = {name.removeprefix(GRID): v for name, v in own.items() if name.startswith(GRID)}
+    space = {name.removeprefix(SPACE): v for name, v in own.items() if name.startswith(SPACE)}
     _check_axes(sweep.sweep, grid, last)
+    if not sweep.tune.trials and (idle := [name for name in own if name.startswith("TUNE.")]):
+        log.warning("%s has no effect without --tune", idle[-1])
     if sweep.sweep.budgets:
         grid = {"MATCH.TARGET": sweep.sweep.budgets, **grid}
     if (count := len(files) * math.prod(map(len, grid.values()))) > MAX_TASKS:
@@ -52,18 +72,23 @@ def load_sweep(
     tasks = []
     for (name, layers), values in product(files.items(), product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
-        varied = (f"{key}={_shown(v)}" for key, v in point.items() if key not in GRAPH_KEYS)
-        label = " ".join([short_name(name), *varied])
+        varied = {k: f"{k}={_shown(v)}" for k, v in point.items() if k not in GRAPH_KEYS}
+        label = " ".join([short_name(name), *varied.values()])
+        series = " ".join([name, *(words for k, words in varied.items() if k != "MATCH.TARGET")])
         *earlier, typed = (
             {k: v for k, v in x.items() if not _is_sweep_key(k)} for x in (*layers, last)
         )
         with located(label):
-            tasks.append(TaskConfig(label, config_of(earlier, typed | override_layer(point))))
+            config = untuned(config_of(earlier, typed | override_layer(point)))
+            tuned = (space or default_space(config)) if sweep.tune.trials else {}
+            for key in tuned.keys() & grid.keys():
+                raise InputError(f"{key} is both tuned and swept; set a TUNE.SPACE without it")
+            tasks.append(TaskConfig(label, config, series, dict(sorted(tuned.items()))))
     return sweep, tasks
 
 
 def _is_sweep_key(name: str) -> bool:
-    return name in SWEEP_KEYS or name.startswith(GRID)
+    return name in SWEEP_KEYS or name.startswith((GRID, SPACE))
 
 
 def _sweep_values(files: dict[str, list[Values]], overrides: Values) -> Values:

@@ -5,6 +5,8 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from relgraph.common.errors import InputError, located
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
+    TEST_NAMES,
+    VAL_NAMES,
     DataNotFound,
     Dataset,
     DataShape,
@@ -74,13 +78,17 @@ def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
         if request.classes:
             whole = _test_set(arrays, request)
             return Dataset(whole, whole, request.classes, str(request.root), "")
-        train, test, classes = _splits(arrays, request)
+        train, held_out, classes = _splits(arrays, request)
     known = {"train", *HELD_OUT_NAMES["val"]}
     unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
     if unused:
         log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
-    splits = split_off(train, request) if test is None else (train, test)
-    return from_arrays(*splits, classes, request.root)
+    train, test = (train, held_out[0]) if held_out else split_off(train, request)
+    dataset = from_arrays(train, test, classes, request.root)
+    for val in held_out[1:]:
+        digest = from_arrays(val, val, classes, request.root).digest
+        return replace(dataset, validation=val, validation_digest=digest)
+    return dataset
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
@@ -91,19 +99,24 @@ def _meaning(name: str) -> tuple[str, str] | None:
     return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
 
 
-def _pairs(arrays: Mapping[str, ArrayLike], request: Request) -> tuple[_Pair | None, _Pair | None]:
-    """Those for training, and those held out."""
+def _pairs(arrays: Mapping[str, ArrayLike], request: Request) -> tuple[_Pair | None, list[_Pair]]:
+    """That for training; and that for testing, followed by any for validation."""
     named = {_meaning(name): np.asarray(array) for name, array in arrays.items()}
     meanings = [meaning for name in arrays if (meaning := _meaning(name))]
     if twice := [name for name in arrays if meanings.count(_meaning(name) or ("", "")) > 1]:
         raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
-    held_out = (_pair(named, split) for split in HELD_OUT_NAMES[request.test_split])
-    return _pair(named, "train"), next(filter(None, held_out), None)
+
+    def first(names: tuple[str, ...]) -> list[_Pair]:
+        return list(islice(filter(None, (_pair(named, name) for name in names)), 1))
+
+    if request.validates and any((name, "labels") in named for name in TEST_NAMES):
+        return _pair(named, "train"), first(TEST_NAMES) + first(VAL_NAMES)
+    return _pair(named, "train"), first(HELD_OUT_NAMES[request.test_split])
 
 
 def _test_set(arrays: Mapping[str, ArrayLike], request: Request) -> Split:
-    train, test = _pairs(arrays, request)
-    if not (pair := test or train):
+    train, held_out = _pairs(arrays, request)
+    if not (pair := next(iter(held_out), train)):
         raise InputError(_EXPECTED)
     values, names = _classes(pair[1], arrays.get("classes"))
     numbers = {name: number for number, name in enumerate(request.classes)}
@@ -118,23 +131,23 @@ def _test_set(arrays: Mapping[str, ArrayLike], request: Request) -> Split:
 
 def _splits(
     arrays: Mapping[str, ArrayLike], request: Request
-) -> tuple[Split, Split | None, tuple[str, ...]]:
-    train, test = _pairs(arrays, request)
+) -> tuple[Split, list[Split], tuple[str, ...]]:
+    train, held_out = _pairs(arrays, request)
     if train is None:
         raise InputError(_EXPECTED)
     _check_labels(train[1], are_named="classes" in arrays)
-    if test and (test[0].shape[1:], test[0].dtype) != (train[0].shape[1:], train[0].dtype):
-        shapes = (f"{images.dtype} of shape {images.shape[1:]}" for images, _ in (train, test))
-        raise InputError("training images are {}, but held-out ones {}".format(*shapes))
-
     values, names = _classes(train[1], arrays.get("classes"))
-    if test and len(unknown := np.setdiff1d(test[1], values)):
-        raise InputError(f"the held-out label {unknown[0]} never occurs in training")
+    for test in held_out:
+        if (test[0].shape[1:], test[0].dtype) != (train[0].shape[1:], train[0].dtype):
+            shapes = (f"{images.dtype} of shape {images.shape[1:]}" for images, _ in (train, test))
+            raise InputError("training images are {}, but held-out ones {}".format(*shapes))
+        if len(unknown := np.setdiff1d(test[1], values)):
+            raise InputError(f"the held-out label {unknown[0]} never occurs in training")
 
     def split(pair: _Pair) -> Split:
         return Split(_channels_first(pair[0]), np.searchsorted(values, pair[1]).astype(np.int64))
 
-    return split(train), split(test) if test else None, names
+    return split(train), list(map(split, held_out)), names
 
 
 def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> _Pair | None:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,15 @@ import numpy as np
 from relgraph.common.errors import InputError
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
+    TEST_NAMES,
+    VAL_NAMES,
     DataNotFound,
     Dataset,
     DataShape,
     Request,
     Split,
     evenly_spaced,
+    image_hashes,
     split_off,
 )
 from relgraph.datasets.images import open_image, read_bytes
@@ -65,7 +69,14 @@ def read_class_folders(request: Request) -> Dataset:
     else:
         test = list_split(test_folder, classes)
     origin = f"{request.root}" + (f", evaluating on {test_folder.name}/" if test_folder else "")
-    return Dataset(train, test, classes, origin, *_digest(train, test))
+    dataset = Dataset(train, test, classes, origin, *_digest(train, test))
+    if both := _val_and_test(request):
+        val = list_split(both[0], classes)
+        digest = hashlib.sha256(
+            val.labels.astype("<i8").tobytes() + image_hashes(val.images).tobytes()
+        )
+        return replace(dataset, validation=val, validation_digest=digest.hexdigest()[:16])
+    return dataset
 
 
 def read_imagenet(request: Request) -> Dataset:
@@ -78,8 +89,22 @@ def read_imagenet(request: Request) -> Dataset:
 
 
 def _held_out(request: Request) -> list[Path]:
-    names = HELD_OUT_NAMES[request.test_split]
+    both = _val_and_test(request)
+    return [both[1]] if both else _named(request, HELD_OUT_NAMES[request.test_split])
+
+
+def _named(request: Request, names: tuple[str, ...]) -> list[Path]:
     return [folder for name in names for folder in named_folders(request.root, name)]
+
+
+def _val_and_test(request: Request) -> tuple[Path, Path] | None:
+    """A test folder without labels, as ImageNet's, is no split."""
+    if not request.validates:
+        return None
+    for val, test in product(_named(request, VAL_NAMES), _named(request, TEST_NAMES)):
+        if set(map(_class_name, subfolders(val))) & set(map(_class_name, subfolders(test))):
+            return val, test
+    return None
 
 
 def _split_folders(request: Request) -> tuple[Path, Path | None]:

@@ -19,10 +19,8 @@ log = logging.getLogger(__name__)
 
 SAMPLED_IMAGES = 2048
 AUGMENTATIONS = ("none", "crop", "flip_crop", "imagenet")
-HELD_OUT_NAMES = {
-    "val": ("val", "valid", "validation", "test", "testing"),
-    "test": ("test", "testing", "val", "valid", "validation"),
-}
+VAL_NAMES, TEST_NAMES = ("val", "valid", "validation"), ("test", "testing")
+HELD_OUT_NAMES = {"val": VAL_NAMES + TEST_NAMES, "test": TEST_NAMES + VAL_NAMES}
 
 
 class DataNotFound(InputError):
@@ -68,6 +66,9 @@ class Dataset:
     """Then, the digest that does."""
     notes: tuple[str, ...] = ()
     """What was noticed while it was read."""
+    validation: Split | None = None
+    """The data's own, if it was asked for."""
+    validation_digest: str = ""
 
     @cached_property
     def training_sample(self) -> NDArray[np.uint64]:
@@ -83,6 +84,8 @@ class Request:
     test_split: str = "val"
     holdout: float = 0.1
     split_seed: int = 0
+    validates: bool = False
+    """Then data with two held-out splits is tested on `test`, and validated on `val`."""
     classes: tuple[str, ...] = ()
     """A trained model's. Then only a test set is wanted: the held-out split, or else everything."""
 

@@ -7,7 +7,8 @@ from typing import Any
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.fitting.budget import Budget
-from relgraph.fitting.specs import DataSpec
+from relgraph.fitting.registrations import Registrations
+from relgraph.fitting.specs import DataSpec, base_spec
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import Cost
 from relgraph.models.spec import ModelSpec
@@ -33,6 +34,8 @@ class Fit:
     """The search that gave the widths: `stepwise`, `tight`, `tilt` or `none`."""
     graph_file: bytes = b""
     """As it was when the graph was read from it."""
+    registrations: Registrations | None = None
+    """What another process needs in order to train it."""
 
     @property
     def dim_list(self) -> tuple[int, ...]:
@@ -81,6 +84,8 @@ class Fit:
             "FITTED.TO_DIM_LIST": self.dim_list,
             "FITTED.TO_DIM_FIRST": self.dim_first,
         }
+        if base := base_spec(self.given, self.start):
+            values |= {"MODEL.BASE_DIM_LIST": base.widths, "MODEL.BASE_DIM_FIRST": base.stem}
         return updated(self.given, values)
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from relgraph.fitting.config_graphs import block_graphs, controlled
 from relgraph.fitting.fitted import Fit, gaps, graph_name
 from relgraph.fitting.searches import Found, search
 from relgraph.fitting.searches.goal import Goal, Widths
-from relgraph.fitting.specs import data_spec, starting_spec, warn_of_idle_keys
+from relgraph.fitting.specs import base_spec, data_spec, starting_spec, warn_of_idle_keys
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.graphs.types import reads_file
 from relgraph.models.cost import block_count, count_cost, forget_users_layers, layers_of, too_narrow
@@ -51,6 +51,7 @@ class Fitter:
         self.config = config
         self.data = data_spec(config)
         self.start = starting_spec(config, self.data)
+        base_spec(config, self.start)
         self.budget = own_budget(config.match, self.start) or self._baseline_budget(baseline_of)
 
     def fit(self, graph_values: Mapping[str, Any] | None = None) -> Fit:
@@ -68,10 +69,12 @@ class Fitter:
     def blocks(self) -> int:
         return block_count(replace(self.start, wired=True))
 
-    def fit_graph(self, graph: Graph) -> Fit:
+    def fit_graph(self, graph: Graph, values: Mapping[str, Any] | None = None) -> Fit:
         own_graph = {"RGRAPH.ENABLED": True, "RGRAPH.MESSAGE_TYPE": "file"}
         defaults = {name: KEYS[name].default for name in (*GRAPH_KEYS, "RGRAPH.NAME")}
-        return self._fit(updated(self.config, defaults | own_graph), (graph,))
+        return self._fit(
+            updated(self.config, {**defaults, **own_graph, **(values or {})}), (graph,)
+        )
 
     def _baseline_budget(self, baseline_of: tuple[Path, ...]) -> Budget:
         match = self.config.match

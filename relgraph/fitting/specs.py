@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE
-from relgraph.config.schema import Config
+from relgraph.config.schema import Config, validates
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
@@ -34,7 +34,8 @@ class DataSpec:
 
 def data_request(config: Config) -> Request:
     root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
-    return Request(root, config.test.split, config.data.holdout, config.data.split_seed)
+    data = config.data
+    return Request(root, config.test.split, data.holdout, data.split_seed, validates(config))
 
 
 def disk_cache(config: Config) -> DiskCache:
@@ -137,6 +138,17 @@ def starting_spec(config: Config, data: DataSpec) -> ModelSpec:
         if spec.stem == fitted.to_dim_first:
             spec = replace(spec, stem=fitted.from_dim_first or spec.stem)
     return spec
+
+
+def base_spec(config: Config, start: ModelSpec) -> ModelSpec | None:
+    """Under `mup`, the dense model that the recipe is for."""
+    model = config.model
+    if model.parameterization != "mup":
+        return None
+    widths, stem = model.base_dim_list or start.widths, model.base_dim_first or start.stem
+    if len(widths) != len(start.widths):
+        raise InputError(f"MODEL.BASE_DIM_LIST needs {len(start.widths)} widths, as DIM_LIST has")
+    return replace(start, widths=widths, stem=stem, wired=False)
 
 
 def warn_of_idle_keys(config: Config) -> None:

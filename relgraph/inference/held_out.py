@@ -21,7 +21,7 @@ MAX_COMPARED = 200_000
 
 def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
     """The run's own held-out split, wherever it lies; or all of another test set."""
-    own = _own_data(run, config, spec)
+    own = own_data(run, config, spec)
     dataset = own or read_dataset(config, spec, for_training=False, classes=run.classes)
     if dataset.classes != run.classes:
         raise InputError(f"{dataset.origin} has other classes than the run")
@@ -30,15 +30,18 @@ def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
         log.warning("scoring %d images in %s, not the run's own", len(test), dataset.origin)
         if run.trained_on_bytes and test.images.dtype.kind == "f":
             log.warning("they are floats, and are taken in the run's units, 0 to 255")
-    _name_overlap(run, test, own or _own_data(run, run.fit.given, run.fit.data))
+    _name_overlap(run, test, own or own_data(run, run.fit.given, run.fit.data))
     return test
 
 
-def _own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
-    with suppress(InputError), muted():
-        dataset = read_dataset(updated(config, {"DATA.DOWNLOAD": False}), spec, for_training=False)
-        if run.had_images(dataset) and dataset.classes == run.classes:
-            return dataset
+def own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
+    """Version 1 tested on `val/` under validation too, where there was a `test/` beside it."""
+    for validate in dict.fromkeys([config.train.validate, False]):
+        with suppress(InputError), muted():
+            offline = updated(config, {"DATA.DOWNLOAD": False, "TRAIN.VALIDATE": validate})
+            dataset = read_dataset(offline, spec, for_training=False)
+            if run.had_images(dataset) and dataset.classes == run.classes:
+                return dataset
     return None
 
 

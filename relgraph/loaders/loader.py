@@ -39,7 +39,8 @@ MAX_MEASURED_VALUES = 200_000_000
 
 class Data(NamedTuple):
     train: TrainBatches
-    test: EvalBatches
+    test: EvalBatches | None
+    """A trial has none."""
     validation: EvalBatches | None
     normalization: Normalization
     notes: tuple[str, ...] = ()
@@ -61,7 +62,7 @@ class Loader:
 
     def data(self, dataset: Dataset) -> Data:
         train, spec = self.config.train, self.spec
-        used, spare = portions(self.config, dataset.train)
+        used, spare = portions(self.config, dataset)
         augmentation = Augmentation.named(spec.augment, spec.image)
         pixels = self._pixels(used, random_crops=augmentation.resized_crop)
         normalization = SOURCES[spec.name].normalization
@@ -80,7 +81,7 @@ class Loader:
             mixing if train.mixup_alpha or train.cutmix_alpha else None,
         )
         validation = None if spare is None else self.eval_batches(spare, normalization)
-        test = self.eval_batches(dataset.test, normalization)
+        test = None if self.config.tuned.holdout else self.eval_batches(dataset.test, normalization)
         return Data(batches, test, validation, normalization, (*dataset.notes, *notes))
 
     def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:

@@ -8,6 +8,7 @@ import numpy as np
 
 from relgraph.common.errors import InputError
 from relgraph.common.notes import noted
+from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, choose_share
 from relgraph.datasets.sources import SOURCES
@@ -74,7 +75,7 @@ def require_dali() -> None:
 
 
 def _check_enough_images(config: Config, dataset: Dataset) -> None:
-    used, spare = portions(config, dataset.train)
+    used, spare = portions(config, dataset)
     if len(used) < config.train.batch_size:
         raise InputError(
             f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
@@ -86,8 +87,10 @@ def _check_enough_images(config: Config, dataset: Dataset) -> None:
             "a lower TRAIN.BATCH_SIZE uses more",
             *(dropped, len(used)),
         )
+    if spare is None and config.train.validate:
+        raise InputError(NO_VALIDATION)
     if spare is not None and not len(spare):
-        raise InputError(f"{dataset.origin} has too few images to spare any for TRAIN.VALIDATE")
+        raise InputError(f"{dataset.origin} has too few images to spare any for validation")
 
 
 def _read_or_download(config: Config, request: Request) -> Dataset:
@@ -103,9 +106,15 @@ def _read_or_download(config: Config, request: Request) -> Dataset:
     return source.read(request)
 
 
-def portions(config: Config, train: Split) -> tuple[Split, Split | None]:
-    """The images to train on, and the rest if they serve for validation."""
-    if config.train.portion == 1:
-        return train, None
-    spare = choose_share(train.labels, 1 - config.train.portion, config.data.split_seed)
-    return train[~spare], train[spare] if config.train.validate else None
+def portions(config: Config, dataset: Dataset) -> tuple[Split, Split | None]:
+    """The images to train on, and those to validate on."""
+    train, validation, seed = dataset.train, dataset.validation, config.data.split_seed
+    if config.train.portion < 1:
+        spare = choose_share(train.labels, 1 - config.train.portion, seed)
+        if config.train.validate and validation is None:
+            validation = train[spare]
+        train = train[~spare]
+    if config.tuned.holdout and validation is None:
+        spare = choose_share(train.labels, config.tuned.holdout, seed)
+        return train[~spare], train[spare]
+    return train, validation

@@ -14,14 +14,16 @@ from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.config.schema import NormConfig
 from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.fitting.specs import base_spec
 from relgraph.models import nodes
 from relgraph.models.cost import layers_of
 from relgraph.models.families import Factory, plan_of
 from relgraph.models.spec import ModelSpec
-from relgraph.models.structures import Structure
+from relgraph.models.structures import DENSE, Structure
 from relgraph.nn import containers
 from relgraph.nn.backends.max_pool import FastMaxPool2d
 from relgraph.nn.factories import dense_model, with_structure
+from relgraph.nn.mup import parameterize
 from relgraph.nn.structured import DenseLayer, Position, structured
 
 LINEAR_STD = 0.01
@@ -32,7 +34,11 @@ ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 @public
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
     """The fitted model on the CPU, with the weights from which training with this seed starts."""
-    return build(fit.model, structure_of(fit), fit.given.bn, seed, fit.given.rgraph.backend)
+    config = fit.given
+    model = build(fit.model, structure_of(fit), config.bn, seed, config.rgraph.backend)
+    if base := base_spec(config, fit.start):
+        parameterize(model, build(base, DENSE, config.bn, seed), fit.model.classes)
+    return model
 
 
 def build(

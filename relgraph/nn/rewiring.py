@@ -68,7 +68,7 @@ def survey(
 ) -> tuple[dict[str, DenseLayer], dict[str, str]]:
     """By name, the layers to wire, and why each other is not. The order is that of definition."""
     kinds = (nn.Linear, _ConvNd, WiredLayer, *_OTHERS)
-    layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or _is_gpt2s(m)}
+    layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or is_gpt2s(m)}
     if any(isinstance(layer, WiredLayer) for layer in layers.values()):
         raise InputError("the model is wired already; start from a dense one")
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
@@ -76,7 +76,7 @@ def survey(
     for name, layer in layers.items():
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
-        elif not name or not (type(layer) in get_args(DenseLayer) or _is_gpt2s(layer)):
+        elif not name or not (type(layer) in get_args(DenseLayer) or is_gpt2s(layer)):
             left[name] = f"a {type(layer).__name__}" + (
                 ", which is the whole model" if not name else ""
             )
@@ -89,7 +89,7 @@ def survey(
         elif layer.weight.is_meta:
             raise InputError(f"{name} lies on the meta device; give the model weights first")
         else:
-            chosen[name] = _as_linear(layer) if _is_gpt2s(layer) else cast(DenseLayer, layer)
+            chosen[name] = _as_linear(layer) if is_gpt2s(layer) else cast(DenseLayer, layer)
     return chosen, left | _other_weights(model, layers.values())
 
 
@@ -103,7 +103,7 @@ def _other_weights(model: nn.Module, layers: Iterable[nn.Module]) -> dict[str, s
     return others
 
 
-def _is_gpt2s(layer: nn.Module) -> bool:
+def is_gpt2s(layer: nn.Module) -> bool:
     """Hugging Face's `Conv1D` is a linear layer whose weight is transposed."""
     return type(layer).__name__ == "Conv1D" and hasattr(layer, "nf")
 

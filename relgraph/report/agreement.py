@@ -1,15 +1,17 @@
 """Does a result carry over: to another task, from an early epoch, from fewer graphs?"""
 
-from itertools import combinations
+from itertools import islice
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import stats
 
 from relgraph.common.arguments import public
 from relgraph.report.columns import PLANE
 from relgraph.report.graph_measures import SAME_MEASURE
 from relgraph.report.results import Results, tasks_of
+from relgraph.report.stats.noise import ALPHA
 from relgraph.report.stats.selection import Floats
 from relgraph.report.stats.sweet_spot import Box, as_good_as_best, bin_edges, binned_means
 from relgraph.report.task import Task
@@ -22,19 +24,50 @@ SAMPLE_SIZES = 10
 @public
 def task_correlations(results: Results) -> pd.DataFrame:
     """For each two tasks that share five graphs or more, how those graphs' errors correlate."""
-    rows = []
-    tasks = [task for task in tasks_of(results) if len(task.graphs) >= MIN_GRAPHS]
-    for task, other in combinations(tasks, 2):
-        ours, theirs = task.graphs.align(other.graphs, join="inner", axis=0)
-        # Two tables may use one name for different graphs.
-        is_same = ~((ours[PLANE] - theirs[PLANE]).abs() > 2 * SAME_MEASURE).any(axis=1)
-        errors = ours["error"][is_same].to_numpy(), theirs["error"][is_same].to_numpy()
-        if is_same.sum() >= MIN_GRAPHS and not np.isnan(_correlation(*errors)):
-            pearson = stats.pearsonr(*errors)
-            found = pearson.statistic, *pearson.confidence_interval(), stats.spearmanr(*errors)[0]
-            rows.append((task.name, other.name, is_same.sum(), *found))
     names = ["task", "other", "graphs", "pearson", "low", "high", "spearman"]
-    return pd.DataFrame(rows, columns=names)
+    tasks = {task.name: task.graphs for task in tasks_of(results) if len(task.graphs) >= MIN_GRAPHS}
+    if len(tasks) < 2:
+        return pd.DataFrame(columns=names)
+    graphs, tables = pd.concat(tasks.values()).index.unique(), []
+    errors, *measures = np.stack(
+        [g[["error", *PLANE]].reindex(graphs).T for g in tasks.values()], 1
+    )
+    for number, task in enumerate(list(tasks)[:-1]):
+        own, later = ~np.isnan(errors[number]), slice(number + 1, None)
+        is_shared = ~np.isnan(errors[later, own])
+        for values in measures:  # Two tables may use one name for different graphs.
+            is_shared &= ~(np.abs(values[later, own] - values[number, own]) > 2 * SAME_MEASURE)
+        # What is not shared ranks last, and is then masked.
+        both = np.where(
+            is_shared, np.broadcast_arrays(errors[number, own], errors[later, own]), np.inf
+        )
+        pearson, spearman = (
+            _masked_correlations(x, is_shared) for x in (both, stats.rankdata(both, axis=2))
+        )
+        count = is_shared.sum(axis=1)
+        with np.errstate(all="ignore"):
+            z, margin = np.arctanh(pearson), stats.norm.isf(ALPHA / 2) / np.sqrt(count - 3)
+        found = (
+            task,
+            list(tasks)[later],
+            count,
+            pearson,
+            np.tanh(z - margin),
+            np.tanh(z + margin),
+            spearman,
+        )
+        tables.append(pd.DataFrame(dict(zip(names, found, strict=True)))[count >= MIN_GRAPHS])
+    return pd.concat(tables).dropna(subset="pearson").reset_index(drop=True)
+
+
+def _masked_correlations(both: Floats, mask: NDArray[np.bool_]) -> Floats:
+    """Of each row of `both[0]` with that of `both[1]`. NaN where one of them is constant."""
+    with np.errstate(all="ignore"):
+        values = np.where(mask, both, 0)
+        centred = mask * (values - values.sum(axis=2, keepdims=True) / mask.sum(axis=1)[:, None])
+        norms = np.linalg.norm(centred, axis=2)
+        correlations = centred.prod(axis=0).sum(axis=1) / norms.prod(axis=0)
+    return np.where(norms.min(axis=0) > 1e-9, correlations.clip(-1, 1), np.nan)
 
 
 @public
@@ -60,7 +93,12 @@ def sample_agreement(results: Results) -> pd.DataFrame:
     are its quartiles. `pearson` is the median correlation of the sample's heat map with that of
     the other graphs, over the bins that both fill.
     """
-    rows = [row for task in tasks_of(results) for row in _samples(task)]
+    return first_agreements(results, None)
+
+
+def first_agreements(results: Results, most: int | None) -> pd.DataFrame:
+    each = islice(filter(None, map(_samples, tasks_of(results))), most)
+    rows = [row for samples in each for row in samples]
     return pd.DataFrame(rows, columns=["task", "graphs", "low", "overlap", "high", "pearson"])
 
 

@@ -6,11 +6,11 @@ import pandas as pd
 
 from relgraph.common.text import counted
 from relgraph.config.schema import CONTROLS
-from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
+from relgraph.report.columns import FINISHED, GRAPH, STATUSES, is_error, label
 from relgraph.report.family_ranking import MAX_GAP
-from relgraph.report.task import Task
+from relgraph.report.task import Task, once_a_task
 
-MAX_EXAMPLES = 3
+MAX_EXAMPLES, MAX_NOTES = 3, 6
 FEW_IMAGES = 200
 
 _STATES = {
@@ -23,25 +23,26 @@ _STATES = {
 }
 
 
+@once_a_task
 def caveats(task: Task) -> list[str]:
-    return [*_uncounted_runs(task), *_of_the_seeds(task), *_of_the_models(task)]
+    return [*_uncounted_runs(task), *_of_the_seeds(task), *_of_the_models(task), *_of_tuning(task)]
 
 
-def _examples(names: Iterable[str]) -> str:
+def examples(names: Iterable[str], most: int = MAX_EXAMPLES) -> str:
     names = list(names)
-    more = len(names) - MAX_EXAMPLES
-    return ", ".join(names[:MAX_EXAMPLES]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _runs(runs: pd.DataFrame) -> str:
-    return _examples(runs["graph"] + " seed " + runs["train_seed"].astype(str))
+    return examples(runs["graph"] + " seed " + runs["train_seed"].astype(str))
 
 
 def _uncounted_runs(task: Task) -> Iterator[str]:
     status = task.runs["status"]
-    for name in STATUSES[1:]:
-        if len(runs := task.runs[status == name]):
-            yield f"Not counted: {counted(len(runs), 'run')} {_STATES[name]} ({_runs(runs)})."
+    for name in filter(set(status).__contains__, STATUSES[1:]):
+        runs = task.runs[status == name]
+        yield f"Not counted: {counted(len(runs), 'run')} {_STATES[name]} ({_runs(runs)})."
     if len(runs := task.runs[(status == FINISHED) & task.runs[task.error].isna()]):
         yield f"Not counted: {counted(len(runs), 'run')} without {task.error} ({_runs(runs)})."
     if task.diverged & set(task.models.index):
@@ -63,7 +64,7 @@ def _of_the_seeds(task: Task) -> Iterator[str]:
     elif len(short := seeds[seeds < everyone]):
         yield (
             f"Fewer than the {everyone} seeds that occur: {counted(len(short), 'model')} "
-            f"({_examples(f'{name} has {count}' for name, count in short.items())})."
+            f"({examples(f'{name} has {count}' for name, count in short.items())})."
         )
     if task.held_out and task.held_out.graphs < len(task.graphs):
         yield (
@@ -88,14 +89,24 @@ def _of_the_models(task: Task) -> Iterator[str]:
     if 0 < (images := task.finished["test_images"].fillna(0).max()) < FEW_IMAGES:
         yield f"There are only {images} test images, so one of them is {100 / images:.1f} points."
     if len(unplaced := task.graphs.index.difference(task.placed.index)):
-        yield f"Clustering or path length is unknown for {_examples(unplaced)}."
+        yield f"Clustering or path length is unknown for {examples(unplaced)}."
     matched = models[models["role"] != "unfitted"]
     if len(off := matched[matched["gap"].abs() > MAX_GAP]):
-        gaps = _examples(f"{name} {gap:+.0%}" for name, gap in off["gap"].items())
+        gaps = examples(f"{name} {gap:+.0%}" for name, gap in off["gap"].items())
         yield f"These are not at equal cost, being over {MAX_GAP:.0%} off the budget: {gaps}."
     graphs = models.index[models["role"] == GRAPH]
     alone = models[models["role"].isin(CONTROLS) & ~models["control_of"].isin(graphs)]
     if len(alone):
-        yield f"No finished graph goes with the control {_examples(alone.index)}."
-    if 0 < models["error"].max() <= 1:
+        yield f"No finished graph goes with the control {examples(alone.index)}."
+    if is_error(task.error) and 0 < models["error"].max() <= 1:
         yield f"Every {label(task.error)} is at most 1. They are read as percent, not as fractions."
+
+
+def _of_tuning(task: Task) -> Iterator[str]:
+    notes = task.runs[task.runs["tune_notes"] != ""].groupby("tune_notes")["graph"].unique()
+    for note, graphs in notes[:MAX_NOTES].items():
+        yield f"In tuning {examples(graphs)}: {note}."
+    if len(notes) > MAX_NOTES:
+        yield f"results.csv has {len(notes) - MAX_NOTES:,} more such notes."
+    if task.unit == "tune_repeat":
+        yield "Where this task's tables say seeds, they count repeats of the tuning."

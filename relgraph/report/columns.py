@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from relgraph.config.tree import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
+from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 
 BASELINE, GRAPH = "baseline", "graph"
 FINISHED = "finished"
@@ -11,6 +13,8 @@ STATUSES = (FINISHED, "diverged", "pruned", "failed", "unfinished", "no result",
 
 RUN = ["task", "graph", "train_seed"]
 """What identifies a run."""
+STUDY = ["task", "graph", "tune_repeat"]
+"""What identifies the trials of one model."""
 GENERATOR_NUMBERS = ["nodes", "sparsity", "p", "graph_seed"]
 PLANE = ["clustering", "path_length"]
 
@@ -48,7 +52,17 @@ COLUMNS: dict[str, type] = {
     "task_key": str,
     "machine": str,
     "folder": str,
+    "tune_trials": int,
+    "tune_scope": str,
+    "tune_repeat": int,
+    "tune_notes": str,
 }
+OF_A_TRIAL = {"trial": int, "chosen": bool}
+LOSSES = (LOSS, VAL_LOSS, f"ema_{LOSS}", f"ema_{VAL_LOSS}", "train_loss", "trial_loss")
+ON_VALIDATION = [SCORING.lead.on(validation=True), VAL_LOSS]
+"""What choices go by, in this order."""
+OF_THE_BEST_TRIAL = [f"trial_{SCORING.lead.name}", "trial_loss"]
+"""The same, of the trial whose recipe a final run has."""
 OF_A_TASK = ["dataset", "family", "metric", "budget"]
 PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
 """What can be plotted against without the graph's edges."""
@@ -59,6 +73,7 @@ _LABELS = {
     "p": "rewiring probability",
     "top1_err": "top-1 error",
     "top5_err": "top-5 error",
+    "val_top1_err": "validation error",
     "flops": "FLOPs",
     "params": "parameters",
 }
@@ -72,13 +87,42 @@ def error_columns(columns: Iterable[str]) -> list[str]:
     return [column for column in columns if is_error(column)]
 
 
+def score_columns(columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if is_error(column) or column in LOSSES]
+
+
+def key_columns(columns: Iterable[str]) -> list[str]:
+    """Those that hold the values of a config key."""
+    return [column for column in columns if "." in column and column in KEYS]
+
+
 def type_of(column: str) -> type | None:
-    """None for a column that is not read."""
-    return float if is_error(column) or column in STRUCTURAL_MEASURES else COLUMNS.get(column)
+    """None for a column that is not read. A config key's holds numbers if all its cells do."""
+    if is_error(column) or column in LOSSES or column in STRUCTURAL_MEASURES:
+        return float
+    return object if key_columns([column]) else COLUMNS.get(column)
 
 
 def label(column: str) -> str:
     return _LABELS.get(column, column if is_error(column) else column.replace("_", " "))
+
+
+def number_form(score: str) -> str:
+    return ".2f" if is_error(score) else ".4f"
+
+
+def with_unit(value: float, score: str) -> str:
+    return f"{value:{number_form(score)}}{'%' if is_error(score) else ''}"
+
+
+def in_points(value: float, score: str, sign: str = "") -> str:
+    """A difference of two scores."""
+    return f"{value:{sign}{number_form(score)}}{' points' if is_error(score) else ''}"
+
+
+def budget_in_words(budget: float, metric: str) -> str:
+    unit = "FLOPs, parameters matched too" if metric == "both" else label(metric)
+    return f"{with_prefix(budget)} {unit}".strip()
 
 
 PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}

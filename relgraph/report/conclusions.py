@@ -1,15 +1,27 @@
 """What the results show, in plain words."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
 
 from relgraph.common.text import counted
-from relgraph.report.columns import FINISHED, label, with_prefix
+from relgraph.report.answers import answer, has_winner
+from relgraph.report.caveats import examples
+from relgraph.report.columns import (
+    BASELINE,
+    FINISHED,
+    GRAPH,
+    in_points,
+    is_error,
+    label,
+    number_form,
+    with_unit,
+)
+from relgraph.report.comparison import Comparison
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
-from relgraph.report.family_ranking import leaders
 from relgraph.report.rankings import task_summary
-from relgraph.report.results import Results, tasks_of
+from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.stats.noise import ALPHA, seeds_needed
 from relgraph.report.task import SWEET_SPOT_LEVEL, Task
 
@@ -20,7 +32,45 @@ _CONTROLS = {
 }
 
 
+def conclusion(results: Results) -> list[str]:
+    """The answer first. Where only the graphs of one task meet, that is the verdict on them."""
+    compared = [each for each in comparisons_of(results) if len(each.models) > 1]
+    has_graphs = (results.runs["role"] == GRAPH).any()
+    is_tuned = results.runs["tune_trials"].notna().any()
+    on_graphs, answers = headline(results), list(map(answer, compared))
+    lacking = int((results.runs["status"] != FINISHED).sum())
+    uncounted = f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
+    if not any(is_tuned or len(each.tasks) > 1 for each in compared):
+        first, *rest = on_graphs, *answers
+    else:
+        overall = [_overall(compared)] if len(compared) > 1 else []
+        first, *rest = *overall, *answers, *([on_graphs + _outdone(compared)] if has_graphs else [])
+    return [first + (uncounted if lacking else ""), *rest]
+
+
+def _overall(compared: list[Comparison]) -> str:
+    wins = Counter(each.models.index[0] for each in compared if has_winner(each))
+    if not wins:
+        return (
+            f"In none of the {len(compared)} comparisons is one model clearly ahead of all others."
+        )
+    each = examples(f"{name} in {count}" for name, count in wins.most_common())
+    return f"Clearly the best at equal cost, of {len(compared)} comparisons: {each}."
+
+
+def _outdone(compared: list[Comparison]) -> str:
+    """A graph may win only under a recipe that is bad for both."""
+    count = 0
+    for comparison in compared:
+        dense = comparison.models["error"][comparison.models["role"] == BASELINE].min()
+        wins = (task for task in comparison.tasks if task.best_beats_baseline)
+        count += sum(task.graphs["error"].iloc[0] > dense for task in wins)
+    words = f" In {count} of them, the dense model of another task is ahead of that graph."
+    return words if count else ""
+
+
 def headline(results: Results) -> str:
+    """Of the graphs against their own tasks' baselines."""
     tasks = tasks_of(results)
     verdicts = [task.best_beats_baseline for task in tasks]
     wins, undecided = verdicts.count(True), verdicts.count(None)
@@ -47,20 +97,24 @@ def headline(results: Results) -> str:
             text += " Among so many tasks, that may itself be luck."
     if another_wins:
         text += " Another graph than the best does beat it; see below."
-    if lacking := int((results.runs["status"] != FINISHED).sum()):
-        text += f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
     return text
 
 
 def verdict(task: Task) -> str:
+    def shown(value: float) -> str:
+        return with_unit(value, task.error)
+
     if task.best is None:
-        dense = "" if task.baseline is None else f" The baseline has {task.baseline['error']:.2f}%."
+        dense = (
+            "" if task.baseline is None else f" The baseline has {shown(task.baseline['error'])}."
+        )
         return f"No graph has a finished run.{dense}"
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
-    text = f"{subject} has {summary['best_err']:.2f}% {label(task.error)}"
+    subject += " on validation data" if is_search and task.chosen_by else ""
+    text = f"{subject} has {shown(summary['best_err'])} {label(task.error)}"
     if task.baseline is not None:
-        text += f" against the baseline's {summary['baseline_err']:.2f}%"
+        text += f" against the baseline's {shown(summary['baseline_err'])}"
     if task.obstacle:
         return f"{text}. There is no verdict: {task.obstacle}.{_other_winners(task)}"
     if task.best_beats_baseline:
@@ -71,11 +125,12 @@ def verdict(task: Task) -> str:
         text += ": it is worse, though noise could explain that."
     else:
         text += ", which noise could explain."
-    if is_search and summary["held_out_gain_interval"]:
+    if is_search and summary["held_out_gain_interval"] and not task.chosen_by:
         gain, (low, high) = summary["held_out_gain"], summary["held_out_gain_interval"]
+        form = f"+{number_form(task.error)}"
         text += (
-            f" On seeds that did not pick it, expect {summary['held_out_err']:.2f}%: a gain of "
-            f"{gain:+.2f} points (95% interval {low:+.2f} to {high:+.2f})."
+            f" On seeds that did not pick it, expect {shown(summary['held_out_err'])}: a gain of "
+            f"{in_points(gain, task.error, '+')} (95% interval {low:{form}} to {high:{form}})."
         )
     return text + _other_winners(task)
 
@@ -113,11 +168,13 @@ def _sweet_spot(task: Task) -> Iterator[str]:
 def _noise(task: Task) -> Iterator[str]:
     if not task.noise:
         return
-    text = f"In a comparison, a run's seed noise is {task.noise.std:.2f} points (one deviation)"
+    std = in_points(task.noise.std, task.error)
+    text = f"In a comparison, a run's seed noise is {std} (one deviation)"
     if task.spread:
         text += f", which explains {task.spread.noise_share:.0%} of the variance between graphs"
     needed = seeds_needed(0.5, task.noise.std)
-    yield f"{text}. To show a difference of half a point, two models need {needed:,} seeds each."
+    advice = f" To show a difference of half a point, two models need {needed:,} seeds each."
+    yield f"{text}.{advice if is_error(task.error) else ''}"
 
 
 def _effects(results: Results, task: Task) -> Iterator[str]:
@@ -144,9 +201,10 @@ def _controls(results: Results, task: Task) -> Iterator[str]:
             judgement = "which cannot be tested"
         elif row["low"] * row["high"] > 0:
             judgement = "which is more than noise"
+        size = in_points(abs(row["difference"]), task.error)
         yield (
-            f"Against {_CONTROLS[control]}, {subject} is {abs(row['difference']):.2f} points "
-            f"{side}, {judgement}.{_single_graphs(rows[1:])}"
+            f"Against {_CONTROLS[control]}, {subject} is {size} {side}, {judgement}."
+            + _single_graphs(rows[1:])
         )
 
 
@@ -156,24 +214,3 @@ def _single_graphs(rows: pd.DataFrame) -> str:
     if not better + worse:
         return ""
     return f" Of the {len(rows):,} graphs, clearly better: {better:,}; clearly worse: {worse:,}."
-
-
-def family_conclusions(results: Results) -> Iterator[str]:
-    for model, rivals, unbeaten, doubts in leaders(results):
-        lead = "clearly ahead of all others"
-        if unbeaten == rivals:
-            lead = "but noise could explain its lead"
-        elif unbeaten:
-            lead = f"clearly ahead of only {rivals - unbeaten} of the {rivals} others"
-        yield (
-            f"At {budget_in_words(model['budget'], model['metric'])}"
-            + (f" on {model['dataset']}" if model["dataset"] else "")
-            + f", {model['family']} ({model['model']}) has the lowest error, "
-            f"{model['error']:.2f}%, {lead}."
-            + (f" Take care: {'; '.join(doubts)}." if doubts else "")
-        )
-
-
-def budget_in_words(budget: float, metric: str) -> str:
-    unit = "FLOPs, parameters matched too" if metric == "both" else label(metric)
-    return f"{with_prefix(budget)} {unit}".strip()

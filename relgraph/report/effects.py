@@ -8,7 +8,8 @@ from relgraph.common.arguments import public
 from relgraph.config.schema import CONTROLS
 from relgraph.report.results import Results, task_of
 from relgraph.report.stats.noise import ALPHA, seed_noise
-from relgraph.report.stats.regression import Effect, effect, holm
+from relgraph.report.stats.regression import MIN_GRAPHS, Effect, effect, holm
+from relgraph.report.task import Task, once_a_task
 
 HELD_FIXED = ("nothing", "first_width", "live_share")
 ALL_GRAPHS = "all graphs"
@@ -21,12 +22,19 @@ def effects_table(results: Results, task: str | None = None) -> pd.DataFrame:
     Sparser graphs get wider layers, so a measure may seem to matter only because it goes with
     these. The p-values allow for the whole table.
     """
-    graphs, rows = task_of(results, task).graphs, []
-    for measure in results.measures:
+    return measure_effects(task_of(results, task), results.measures)
+
+
+@once_a_task
+def measure_effects(task: Task, measures: tuple[str, ...]) -> pd.DataFrame:
+    graphs, rows = task.graphs, []
+    for measure in measures if len(graphs) >= MIN_GRAPHS else ():
         for held in (name for name in HELD_FIXED if name != measure):
             names = ["error", measure, *([held] if held != "nothing" else [])]
-            values = graphs[names].dropna().astype(float)
-            values = values[(values.iloc[:, 2:] > 0).all(axis=1)].to_numpy()
+            values = np.column_stack(
+                [graphs[name].to_numpy(float, na_value=np.nan) for name in names]
+            )
+            values = values[~np.isnan(values).any(axis=1) & (values[:, 2:] > 0).all(axis=1)]
             if found := effect(*values.T):
                 rows.append((measure, held, len(values), *found))
     table = pd.DataFrame(rows, columns=["measure", "held_fixed", "graphs", *Effect._fields])
@@ -40,7 +48,11 @@ def controls_table(results: Results, task: str | None = None) -> pd.DataFrame:
     The single graphs' intervals hold all at once. The first rows, `all graphs`, average over the
     graphs, and their intervals hold at once for the kinds of control.
     """
-    chosen = task_of(results, task)
+    return _against_controls(task_of(results, task))
+
+
+@once_a_task
+def _against_controls(chosen: Task) -> pd.DataFrame:
     models = chosen.models
     controls = models[
         models["role"].isin(CONTROLS) & models["control_of"].isin(chosen.graphs.index)

@@ -10,11 +10,12 @@ from relgraph.common.arguments import public
 from relgraph.report.columns import PLANE, STATUSES
 from relgraph.report.results import Results, task_of, tasks_of
 from relgraph.report.stats.noise import seeds_needed
-from relgraph.report.task import Task
+from relgraph.report.task import Task, once_a_task
 
 DIFFERENCES = (0.1, 0.25, 0.5, 1.0, 2.0)
 
 
+@once_a_task
 def task_summary(task: Task) -> dict[str, Any]:
     """A task's entry in `summary.json`. What the runs cannot tell is None."""
     baseline = None if task.baseline is None else float(task.baseline["error"])
@@ -30,6 +31,7 @@ def task_summary(task: Task) -> dict[str, Any]:
         "baseline_err": baseline,
         "baseline_interval": _around(baseline, margins[0]),
         "best_graph": None if task.best is None else task.best.name,
+        "chosen_on": "validation" if task.chosen_by else "test",
         "best_err": None if task.best is None else float(task.best["error"]),
         "best_difference": best.get("difference"),
         "best_difference_interval": [best["low"], best["high"]] if "low" in best else None,
@@ -56,7 +58,7 @@ def summary_table(results: Results) -> pd.DataFrame:
     rows = []
     for task in tasks_of(results):
         summary = task_summary(task)
-        del summary["runs"]
+        del summary["runs"], summary["chosen_on"]
         box = summary.pop("sweet_spot") or dict.fromkeys(PLANE)
         row = {}
         for name, value in (summary | {f"{n}_interval": box[n] for n in PLANE}).items():

@@ -1,8 +1,8 @@
 """The results of many runs, as one table."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,14 @@ import pandas as pd
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, error_columns
+from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, score_columns
+from relgraph.report.comparison import Comparison, compared
 from relgraph.report.graph_measures import KnownGraphs, with_measures
 from relgraph.report.sources.finding import Source, read_sources
+from relgraph.report.sources.grids import tuned_by_grid
+from relgraph.report.sources.labels import NAMED, labelled, shortened
 from relgraph.report.sources.merge import merge
+from relgraph.report.sources.part import Part
 from relgraph.report.task import Task
 
 log = logging.getLogger(__name__)
@@ -36,6 +40,17 @@ class Results:
     sources: tuple[Path, ...]
     """The tables that were read, which a report never overwrites."""
     _graphs: KnownGraphs
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each trial of a tuned model."""
+    _labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def comparisons(self) -> list[str]:
+        return [comparison.name for comparison in self._comparisons]
+
+    @cached_property
+    def _comparisons(self) -> list[Comparison]:
+        return compared(tasks_of(self), self.trials, self._labels)
 
     @property
     def tasks(self) -> list[str]:
@@ -67,41 +82,81 @@ def task_of(results: Results, name: str | None) -> Task:
     return results._tasks[name or results.tasks[0]]
 
 
+def comparisons_of(results: Results) -> list[Comparison]:
+    return results._comparisons
+
+
+def comparison_of(results: Results, name: str | None) -> Comparison:
+    """The name may be left out where there is only one."""
+    names = results.comparisons
+    if not names:
+        raise InputError("no model has a finished run")
+    if name is None and len(names) > 1:
+        raise InputError(f"name one of the comparisons: {', '.join(names)}")
+    if name is not None and name not in names:
+        raise InputError(f"the comparison {not_one_of(name, names)}")
+    return results._comparisons[names.index(name) if name else 0]
+
+
 @public
 def read_results(
     *sources: Source,
     error: str = "top1_err",
     measures: Sequence[str] = (),
     tasks: Sequence[str] = (),
+    tune: Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
 ) -> Results:
-    """Read run folders, results tables, graph2nn's arrays, earlier reports and DataFrames.
+    """Read run folders, what `train` returns, tables, graph2nn's arrays and earlier reports.
 
     `measures` are analysed beside clustering and path length. `tasks` keeps only those named.
+    `tune` names keys of a grid, of which each model keeps its best values. `labels` renames tasks,
+    families, graphs and models.
     """
-    names = list(dict.fromkeys([*PLANE, *_as_list(measures)]))
-    for name in names:
+    for name in _as_list(measures):
         if name not in STRUCTURAL_MEASURES + PLAIN_MEASURES:
             raise InputError(
                 f"the measure {not_one_of(name, STRUCTURAL_MEASURES + PLAIN_MEASURES)}"
             )
-    if not sources:
+    if not (parts := read_sources(sources)):
         raise InputError("give at least one path or DataFrame to read results from")
-    batch = merge(read_sources(sources))
-    runs, curves = batch.runs, batch.curves
+    part, labels = merge(parts), dict(labels or {})
+    part = tuned_by_grid(part, _as_list(tune)) if tune else part
+    names = {name for column in NAMED for name in part.runs[column].unique()} if labels else set()
+    names |= set(map(shortened, names))
+    part = labelled(part, labels) if labels else part
+    for name in sorted(set(_as_list(tasks)) - set(part.runs["task"])):
+        raise InputError(f"the task {not_one_of(name, part.runs['task'].unique())}")
     if tasks:
-        for name in sorted(set(_as_list(tasks)) - set(runs["task"])):
-            raise InputError(f"the task {not_one_of(name, runs['task'].unique())}")
-        runs, curves = (t[t["task"].isin(_as_list(tasks))] for t in (runs, curves))
-    recorded = error_columns(runs.dropna(axis=1, how="all")) or ["top1_err"]
+        tables = part.runs, part.curves, part.trials
+        part.runs, part.curves, part.trials = (t[t["task"].isin(_as_list(tasks))] for t in tables)
+    results = results_of(part, error, _as_list(measures))
+    if of_models := {old: new for old, new in labels.items() if old not in names}:
+        _check_model_labels(results, of_models, names)
+    for note in part.notes:
+        log.warning("%s", note)
+    return replace(results, _labels=of_models)
+
+
+def results_of(part: Part, error: str = "top1_err", measures: Sequence[str] = ()) -> Results:
+    """Of a merged part."""
+    names = list(dict.fromkeys([*PLANE, *measures]))
+    recorded = score_columns(part.runs.dropna(axis=1, how="all")) or ["top1_err"]
     if error not in recorded:
         raise InputError(f"the error {not_one_of(error, recorded)}")
-    runs = with_measures(runs, [n for n in names if n in STRUCTURAL_MEASURES], batch.graphs)
-    for note in batch.notes:
-        log.warning("%s", note)
-    runs, curves = runs.reset_index(drop=True), curves.reset_index(drop=True)
-    return Results(
-        runs, curves, error, tuple(names), tuple(batch.notes), tuple(batch.files), batch.graphs
-    )
+    runs = with_measures(part.runs, [n for n in names if n in STRUCTURAL_MEASURES], part.graphs)
+    runs, curves, trials = (t.reset_index(drop=True) for t in (runs, part.curves, part.trials))
+    notes, files = tuple(part.notes), tuple(part.files)
+    return Results(runs, curves, error, tuple(names), notes, files, part.graphs, trials)
+
+
+def _check_model_labels(results: Results, labels: Mapping[str, str], others: set[str]) -> None:
+    each = [list(comparison.models.index) for comparison in comparisons_of(results)]
+    known = sorted({name for names in each for name in names})
+    for old in (old for old in labels if old not in known):
+        raise InputError(f"the name to label, {not_one_of(old, [*known, *sorted(others - {''})])}")
+    if any(len({labels.get(name, name) for name in names}) < len(names) for names in each):
+        raise InputError("two models of one comparison would have the same label")
 
 
 def _as_list(names: Sequence[str]) -> list[str]:

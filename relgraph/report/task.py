@@ -1,16 +1,36 @@
 """The runs of one task, and what they show."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from relgraph.report.columns import BASELINE, FINISHED, GRAPH, PLANE, error_columns
+from relgraph.report.columns import (
+    BASELINE,
+    FINISHED,
+    GRAPH,
+    OF_THE_BEST_TRIAL,
+    ON_VALIDATION,
+    PLANE,
+    is_error,
+    score_columns,
+)
 from relgraph.report.graph_measures import KnownGraphs
 from relgraph.report.stats.bootstrap import Intervals, bootstrap
 from relgraph.report.stats.noise import Noise, Spread, seed_noise, spread_between
-from relgraph.report.stats.selection import HeldOut, against_baseline, held_out, ranked
+from relgraph.report.stats.selection import (
+    HeldOut,
+    against_baseline,
+    by_validation,
+    held_out,
+    ranked,
+)
 from relgraph.report.stats.sweet_spot import Box, as_good_as_best
+
+T = TypeVar("T")
 
 SWEET_SPOT_LEVEL = 0.01
 """Graphs must differ at this level, as a report shows many tasks and a box persuades."""
@@ -25,6 +45,8 @@ class Task:
     runs: pd.DataFrame
     curves: pd.DataFrame
     known_graphs: KnownGraphs
+    known: dict[object, Any] = field(default_factory=dict)
+    """What `once_a_task` keeps."""
 
     @cached_property
     def finished(self) -> pd.DataFrame:
@@ -32,16 +54,37 @@ class Task:
         return self.runs[(self.runs["status"] == FINISHED) & self.runs[self.error].notna()]
 
     @cached_property
+    def unit(self) -> str:
+        """What varies at random: the seed, or the repeat of a whole tuning with its seeds."""
+        return "tune_repeat" if self.finished["tune_repeat"].nunique() > 1 else "train_seed"
+
+    def _by_unit(self, column: str) -> pd.DataFrame:
+        return self.finished.groupby(["graph", self.unit])[column].mean().unstack()
+
+    @cached_property
+    def chosen_by(self) -> list[str]:
+        """The validation scores that rank the models, if all have them."""
+        for names in (OF_THE_BEST_TRIAL, ON_VALIDATION):
+            if names[0] in self.finished and self.finished[names[0]].notna().all():
+                return names if len(self.finished) else []
+        return []
+
+    @cached_property
     def errors(self) -> pd.DataFrame:
         """Models × seeds, the best model first."""
-        errors = self.finished.pivot(index="graph", columns="train_seed", values=self.error)
-        return errors.iloc[ranked(errors.to_numpy(float))]
+        errors = self._by_unit(self.error)
+        if not self.chosen_by:
+            return errors.iloc[ranked(errors.to_numpy(float))]
+        scores = (
+            self.finished.reindex(columns=self.chosen_by).groupby(self.finished["graph"]).mean()
+        )
+        return errors.loc[by_validation(scores, scores.index.isin(self.diverged))]
 
     @cached_property
     def models(self) -> pd.DataFrame:
         """A row for each model with a finished run, in the order of `errors`."""
         runs = self.finished.groupby("graph")
-        described = runs.first().drop(columns=[*_OF_A_RUN, *error_columns(self.runs)])
+        described = runs.first().drop(columns=[*_OF_A_RUN, *score_columns(self.runs)])
         return described.reindex(self.errors.index).assign(
             error=self.errors.mean(axis=1),
             deviation=self.errors.std(axis=1),
@@ -57,11 +100,11 @@ class Task:
     def graph_errors(self) -> pd.DataFrame:
         return self.errors.loc[self.graphs.index].dropna(axis=1, how="all")
 
-    @property
+    @cached_property
     def baseline(self) -> pd.Series | None:
         return _first(self.models[self.models["role"] == BASELINE])
 
-    @property
+    @cached_property
     def best(self) -> pd.Series | None:
         return _first(self.graphs)
 
@@ -72,7 +115,16 @@ class Task:
 
     @cached_property
     def noise(self) -> Noise | None:
-        return seed_noise(self.compared_errors)
+        return seed_noise(self.compared_errors, floor=self.least_std if self.chosen_by else 0)
+
+    @cached_property
+    def least_std(self) -> float:
+        """An error moves in whole images, so seeds often tie. One in three is taken to differ."""
+        images = self.finished["test_images"].fillna(0).max() if len(self.finished) else 0
+        if not (images and is_error(self.error)) or "val_" in self.error:
+            return 0
+        runs_a_unit = len(self.finished) / self.errors.count().sum()
+        return float(100 / images / (3 * runs_a_unit) ** 0.5)
 
     @cached_property
     def spread(self) -> Spread | None:
@@ -80,7 +132,12 @@ class Task:
 
     @cached_property
     def held_out(self) -> HeldOut | None:
-        return held_out(self.graph_errors)
+        if not self.chosen_by:
+            return held_out(self.graph_errors)
+        scores = self._by_unit(self.chosen_by[0])
+        # Ties go to the model that is ranked first.
+        rank = pd.Series(range(len(self.errors)), self.errors.index)
+        return held_out(self.graph_errors, scores.round(7).add(1e-8 * rank, axis=0))
 
     @cached_property
     def intervals(self) -> Intervals | None:
@@ -151,13 +208,35 @@ class Task:
         return None if points.isna().any(axis=None) else Box.around(points.to_numpy())
 
     @cached_property
-    def mean_curves(self) -> pd.DataFrame:
-        """Epochs × models, where all finished seeds have that epoch. Epoch 0 is before training."""
+    def _evaluations(self) -> Any:
+        """Grouped by epoch and model. Epoch 0 is before training."""
         curves = self.curves.reindex(columns=["graph", "train_seed", "epoch", self.error]).dropna()
         curves = curves[curves["epoch"] > 0].merge(self.finished[["graph", "train_seed"]])
-        points = curves.groupby(["epoch", "graph"])[self.error]
-        means, seeds = points.mean().unstack(), points.count().unstack()
-        return means.where(seeds == self.models["seeds"].reindex(seeds.columns)).dropna(how="all")
+        return curves.groupby(["epoch", "graph"])[self.error]
+
+    @cached_property
+    def mean_curves(self) -> pd.DataFrame:
+        """Epochs × models, where all finished seeds have that epoch."""
+        means, seeds = self._evaluations.mean().unstack(), self._evaluations.count().unstack()
+        everyone = self.finished["graph"].value_counts().reindex(seeds.columns)
+        return means.where(seeds == everyone).dropna(how="all")
+
+    @property
+    def curve_stds(self) -> pd.DataFrame:
+        return self._evaluations.std().unstack()
+
+
+def once_a_task(function: Callable[..., T]) -> Callable[..., T]:
+    """A report asks for the same thing in several places. Each gets a copy."""
+
+    @wraps(function)
+    def remembered(task: Task, *others: object) -> T:
+        if (key := (function, *others)) not in task.known:
+            task.known[key] = function(task, *others)
+        result: T = copy(task.known[key])
+        return result
+
+    return remembered
 
 
 def _first(models: pd.DataFrame) -> pd.Series | None:

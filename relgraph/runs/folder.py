@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
+from relgraph.config.schema import TunedConfig
 from relgraph.config.tree import dump, updated
 from relgraph.fitting.fitted import Fit
 from relgraph.graphs.graph import Graph
@@ -94,6 +95,21 @@ class RunFolder:
     @property
     def training_sample(self) -> Path:
         return self.path / "training_sample.npy"
+
+    @property
+    def examples(self) -> Path:
+        """The last evaluation's scores for each test example."""
+        return self.path / "examples.npz"
+
+    def tuning(self, repeat: int) -> Path:
+        """The trials that chose a final run's recipe. Its seeds share the file."""
+        return self.path.parent / f"tuning-{repeat}.json"
+
+    @property
+    def is_trial(self) -> bool:
+        with suppress(InputError):
+            return "TUNED.TRIAL" in self.read_manifest()["settings"]
+        return False
 
     @property
     def log(self) -> Path:
@@ -221,6 +237,8 @@ class RunFolder:
             "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
             **{name: str(Path(path).absolute()) for name, path in paths.items() if path},
             "LOG_DEST": "stdout",
+            "LABEL": "",
+            "TUNED.SEAL": run.seal if fit.given.tuned != TunedConfig() else "",
             "TRAIN.STOP_AFTER_EPOCHS": 0,
             "TRAIN.STOP_AFTER_MINUTES": 0.0,
         }

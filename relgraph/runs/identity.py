@@ -93,13 +93,18 @@ class RunSpec:
     """More digests, as `runs.contents` gives them."""
     is_in_former_folder: bool = False
     """Whether it lies where version 1 put it, whose settings lack the `contents`."""
+    validation_digest: str = ""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        digests = {"TRAIN.WEIGHTS": self.weights_digest, "DISTILL.TEACHER": self.teacher_digest}
-        weights = {name: digest for name, digest in digests.items() if digest}
+        digests = {
+            "TRAIN.WEIGHTS": self.weights_digest,
+            "DISTILL.TEACHER": self.teacher_digest,
+            "validation": self.validation_digest,
+        }
+        inputs = {name: digest for name, digest in digests.items() if digest}
         contents = {} if self.is_in_former_folder else dict(self.contents)
-        return settings_of(self.fit) | {"data": self.data_digest} | weights | contents
+        return settings_of(self.fit) | {"data": self.data_digest} | inputs | contents
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -107,18 +112,43 @@ class RunSpec:
 
     @property
     def digest(self) -> str:
-        """Of the settings, so all seeds share it."""
+        return model_digest(self.settings)
+
+    @property
+    def seal(self) -> str:
         return digest_of(self.settings)
 
     @cached_property
     def path(self) -> Path:
         """`OUT_DIR/task/graph-digest/seed1`. The digest alone finds a graph that was renamed."""
         task = Path(self.fit.given.out_dir, folder_name(task_name(self.fit)))
-        model = task / f"{folder_name(graph_name(self.fit))}-{self.digest}"
+        trial = f"-trial{number}" if (number := self.fit.given.tuned.trial) else ""
+        model = task / f"{folder_name(graph_name(self.fit))}{trial}-{self.digest}"
         if task.is_dir() and not model.exists():
             names = _names_by_digest(task.absolute(), task.stat().st_mtime_ns)
             model = task / names.get(self.digest, model.name)
         return model / f"seed{self.seed}"
+
+
+def procedure_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """How a final run was tuned. Its `own` is the untuned recipe. Empty for any other run."""
+    return dict(json.loads(settings.get("TUNED.PROCEDURE", "{}")))
+
+
+def tuned_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    own = procedure_of(settings).get("own", ())
+    return {name: settings.get(name, KEYS[name].default) for name in own}
+
+
+def before_tuning(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The procedure stands for what it chose, in any repeat."""
+    chosen = {*tuned_values(settings), "TUNED.REPEAT"}
+    return {name: value for name, value in settings.items() if name not in chosen}
+
+
+def model_digest(settings: Mapping[str, Any]) -> str:
+    """All seeds share it. A tuned model's is known before its trials have run."""
+    return digest_of(before_tuning(settings))
 
 
 def digest_of(value: object) -> str:

@@ -23,7 +23,9 @@ def describe_results(results: Sequence[Result]) -> str:
 
     if finished:
         seeds = f"{len(finished)} seeds" if len(finished) > 1 else "1 seed, so no deviation"
-        lines.append(", ".join(f"{s.label} {spread(s)}" for s in SCORING.scores) + f" ({seeds})")
+        if SCORING.lead.name in finished[0]:
+            scores = ", ".join(f"{score.label} {spread(score)}" for score in SCORING.scores)
+            lines.append(f"{scores} ({seeds})")
         others = {"ema_": "with averaged weights", "val_": f"on the validation {SCORING.examples}"}
         for prefix, what in others.items():
             if prefix + SCORING.lead.name in finished[0]:

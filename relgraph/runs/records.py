@@ -7,10 +7,10 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, write_text
+from relgraph.runs.scores import SCORING
 
 FORMAT_VERSION = 2
 MAX_MEGABYTES = 256
-_RESULT_FIELDS = ("status", "train_seed", "top1_err", "top5_err")
 
 
 class Damaged(InputError):
@@ -19,7 +19,9 @@ class Damaged(InputError):
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. Errors are percentages at the last evaluation, and None if it diverged."""
+    """How a run ended. Errors are percentages at the last evaluation,
+    and None if it diverged or is a trial.
+    """
 
     folder: Path
     status: str
@@ -32,13 +34,16 @@ class Result:
 
 
 def as_result(folder: Path, record: dict[str, Any]) -> Result:
-    status, seed, top1_err, top5_err = (record[name] for name in _RESULT_FIELDS)
-    return Result(folder, status, seed, top1_err, top5_err, record)
+    errors = record.get("top1_err"), record.get("top5_err")
+    return Result(folder, record["status"], record["train_seed"], *errors, record)
 
 
 def read_result(path: Path) -> Result:
     try:
-        return as_result(path.parent, read_record(path, _RESULT_FIELDS))
+        record = read_record(path, ("status", "train_seed"))
+        if "trial" not in record and SCORING.lead.name not in record:
+            raise Damaged(f"{path} is damaged: it has no {SCORING.lead.name}")
+        return as_result(path.parent, record)
     except Damaged as error:
         raise Damaged(f"{error}; delete it, and the run ends once more") from None
 

@@ -70,3 +70,11 @@ def latest_progress(folder: RunFolder) -> RecordedProgress:
     except (InputError, IndexError):
         return RecordedProgress()
     return RecordedProgress(epoch, f"epoch {epoch}")
+
+
+def read_tuning(folder: RunFolder, repeat: int) -> dict[str, Any]:
+    """What a sweep recorded of the trials behind a final run. Empty if that is lost."""
+    try:
+        return read_record(folder.tuning(repeat), ("trials", "scores", "warnings"))
+    except InputError:
+        return {}

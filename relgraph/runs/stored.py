@@ -76,7 +76,9 @@ def open_run(path: str | Path) -> StoredRun:
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
 
     digests = (settings.get(name, "") for name in ("data", "TRAIN.WEIGHTS", "DISTILL.TEACHER"))
-    run = replace(RunSpec(fit, manifest["train_seed"], *digests), contents=contents_in(settings))
+    run = RunSpec(fit, manifest["train_seed"], *digests)
+    validation = settings.get("validation", "")
+    run = replace(run, contents=contents_in(settings), validation_digest=validation)
     if different := differences(settings, run.settings):
         raise InputError(
             f"the config or graph in {folder.path} was edited after training; against "
@@ -109,7 +111,8 @@ def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...
 
 
 def finished_runs(path: Path) -> list[RunFolder]:
-    folders = list(RunFolder.all_below(path))
+    """Without trials, which are never tested."""
+    folders = [folder for folder in RunFolder.all_below(path) if not folder.is_trial]
     finished = [folder for folder in folders if state_of(folder)[0] is State.FINISHED]
     if not finished:
         raise InputError(f"{path} holds no finished run")

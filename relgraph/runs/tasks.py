@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from relgraph.config.tree import KEYS
+from relgraph.runs.identity import before_tuning, digest_of, procedure_of
 from relgraph.runs.records import read_record
 
 SWEEPS = "sweeps"
@@ -22,8 +24,15 @@ def task_settings(
     `config` is the fitted one, by dotted key. `weights` stands for the file of initial weights.
     """
     of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL", "fitted_model")
+    shared = before_tuning(run_settings)
+    if procedure := procedure_of(run_settings):
+        own = {n: v for n, v in procedure["own"].items() if v != KEYS[n].default}
+        shared |= own | {
+            "TUNE.TRIALS": procedure["trials"],
+            "TUNED.PROCEDURE": digest_of(procedure),
+        }
     return {
-        **{name: value for name, value in run_settings.items() if name not in of_the_graph},
+        **{name: value for name, value in shared.items() if name not in of_the_graph},
         "TASK": folder_name,
         "TRAIN.WEIGHTS": weights,
         "RGRAPH.DIM_LIST": list(config["FITTED.FROM_DIM_LIST"]),
@@ -51,15 +60,29 @@ def planned_runs(task: dict[str, Any]) -> list[PlannedRun]:
     ]
 
 
+def _plans(out_dir: Path) -> list[dict[str, Any]]:
+    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
+    return [read_record(file, ("tasks",)) for file in files]
+
+
 def planned_tasks(out_dir: Path) -> list[dict[str, Any]]:
     """The listings of every sweep that was started in a folder, oldest first.
 
     A later plan takes over those runs of a version 1 plan that it adopted or that never began.
     """
-    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
-    tasks = [task for file in files for task in read_record(file, ("tasks",))["tasks"]]
+    tasks = [task for plan in _plans(out_dir) for task in plan["tasks"]]
     replaced = {path for task in tasks for path in task.get("replaces", ())}
     return [task if "replaces" in task else task | {"replaced": replaced} for task in tasks]
+
+
+def skipped_in(out_dir: Path) -> list[str]:
+    """What sweeps left out, and why. The latest sweep of a task has the last word on it."""
+    reasons: list[str] = []
+    for plan in _plans(out_dir):
+        own = plan.get("skipped", [])
+        labels = [*(task["label"] for task in plan["tasks"]), *(r.partition(": ")[0] for r in own)]
+        reasons = [reason for reason in reasons if reason.partition(": ")[0] not in labels] + own
+    return reasons
 
 
 def told_apart(

@@ -5,10 +5,10 @@ from itertools import islice
 
 from relgraph.common.text import aligned
 from relgraph.fitting.describe import gaps_in_words
-from relgraph.fitting.fitted import graph_name
+from relgraph.fitting.fitted import Fit, graph_name
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import State, state_of
-from relgraph.sweeps.planning import Model, Plan, TaskPlan
+from relgraph.sweeps.plan import Plan, TaskPlan
 
 # One core, until a task has finished runs to measure.
 ASSUMED_FLOPS_PER_SECOND = 20e9
@@ -18,33 +18,33 @@ RECORD_BYTES, BYTES_PER_EPOCH = 50_000, 1000
 MAX_LISTED = 60
 
 
-def _assumed_seconds(task: TaskPlan, model: Model) -> float:
-    """A training step costs about three forward passes."""
-    config, images = task.config, task.data.training_images if task.data else 0
-    flops = min(model.fit.dense_flops, 2 * model.fit.flops)  # Masked, or in the kernel.
-    per_image = 3 * flops / ASSUMED_FLOPS_PER_SECOND
-    per_image += ASSUMED_STEP_SECONDS / config.train.batch_size
-    return config.optim.max_epoch * images * per_image
+class Timing:
+    """Estimates the training time of a task's runs, by any that have finished."""
+
+    def __init__(self, task: TaskPlan) -> None:
+        self.images, self.factor = task.data.training_images if task.data else 0, 1.0
+        files = ((m, f) for m in task.models for f in m.path.glob("*/result.json"))
+        states = ((model, *state_of(RunFolder(file.parent))) for model, file in files)
+        finished = ((model, record) for model, state, record in states if state is State.FINISHED)
+        ratios = [
+            record["total_train_seconds"] / self.seconds(model.fit, record["epoch"])
+            for model, record in islice(finished, MEASURED_RUNS if task.data else 0)
+        ]
+        self.factor, self.is_measured = statistics.median(ratios or [1]), bool(ratios)
+
+    def seconds(self, fit: Fit, epochs: int | None = None) -> float:
+        """A training step costs about three forward passes."""
+        flops = min(fit.dense_flops, 2 * fit.flops)  # Masked, or in the kernel.
+        per_image = 3 * flops / ASSUMED_FLOPS_PER_SECOND
+        per_image += ASSUMED_STEP_SECONDS / fit.given.train.batch_size
+        return self.factor * (epochs or fit.given.optim.max_epoch) * self.images * per_image
 
 
-def run_seconds(task: TaskPlan) -> tuple[list[float], bool]:
-    """The training time of one run of each model, and whether finished runs went into it."""
-    folders = ((m, RunFolder(f.parent)) for m in task.models for f in m.path.glob("*/result.json"))
-    states = ((model, *state_of(folder)) for model, folder in folders)
-    finished = ((model, record) for model, state, record in states if state is State.FINISHED)
-    ratios = [
-        record["total_train_seconds"] / _assumed_seconds(task, model)
-        for model, record in islice(finished, MEASURED_RUNS if task.data else 0)
-    ]
-    factor = statistics.median(ratios) if ratios else 1
-    return [factor * _assumed_seconds(task, model) for model in task.models], bool(ratios)
-
-
-def _run_bytes(task: TaskPlan, model: Model) -> int:
+def _run_bytes(fit: Fit) -> int:
     """The last checkpoint with the optimiser's state, the best weights, and the records."""
-    optim = task.config.optim
+    optim = fit.given.optim
     copies = 2 * (1 + bool(optim.ema_decay)) + (2 if optim.optimizer == "adamw" else 1)
-    return 4 * copies * model.fit.params + RECORD_BYTES + BYTES_PER_EPOCH * optim.max_epoch
+    return 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * optim.max_epoch
 
 
 def duration(seconds: float) -> str:
@@ -76,6 +76,7 @@ def describe_models(plan: Plan) -> str:
             else ""
         )
         seeds = ", ".join(map(str, task.seeds))
+        more += "".join(f"\ntuning {name} in {values}" for name, values in task.space.items())
         parts.append(
             f"{task.label} (budget {task.models[0].fit.target:,}; seeds {seeds})\n{table}{more}\n"
         )
@@ -83,14 +84,14 @@ def describe_models(plan: Plan) -> str:
 
 
 def describe_cost(plan: Plan) -> str:
-    seconds, size, missing, measured = 0.0, 0, 0, True
-    for task in plan.tasks:
-        times, is_measured = run_seconds(task)
-        measured &= is_measured
-        for model, each in zip(task.models, times, strict=True):
-            count = sum(not model.folder(seed).result.exists() for seed in task.seeds)
-            seconds, size = seconds + count * each, size + count * _run_bytes(task, model)
-            missing += count
+    """Halving makes it less."""
+    timings = {id(task): Timing(task) for task in plan.tasks}
+    runs = [(t, m.fit, m.folder(seed)) for t in plan.tasks for m in t.models for seed in t.seeds]
+    runs += [(s.task, trial.spec.fit, trial.folder) for s in plan.studies for trial in s.trials]
+    due = {folder: (timings[id(t)], fit) for t, fit, folder in runs if not folder.result.exists()}
+    seconds = sum(timing.seconds(fit) for timing, fit in due.values())
+    size, missing = sum(_run_bytes(fit) for _, fit in due.values()), len(due)
+    measured = all(timing.is_measured for timing in timings.values())
     basis = "going by the finished runs" if measured else "a rough guess for one CPU core"
     time = f"{duration(seconds)} of one worker ({basis})"
     if any(task.data is None for task in plan.tasks):

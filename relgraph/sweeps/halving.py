@@ -1,48 +1,75 @@
-"""Successive halving: after a few epochs, only the best share of the graphs goes on."""
+"""Successive halving: after a few epochs, only the best share of the graphs or trials goes on."""
 
 import logging
 import math
-import statistics
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from relgraph.common.errors import InputError
+from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import SCORING
+from relgraph.runs.scores import standing
 from relgraph.runs.states import State, evaluations_in, state_of
-from relgraph.sweeps.planning import Model, TaskPlan
+from relgraph.sweeps.plan import Model, Study, TaskPlan, Trial
 
 log = logging.getLogger(__name__)
 
+K = TypeVar("K")
+
 
 def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[Model]:
-    """The models that go on; the runs of the others are marked.
-
-    The baseline always goes on, and a control goes with its graph. The choice is made anew from
-    the metrics each time, so a larger share, or none, continues pruned runs.
-    """
-    errors = {m.path: _mean_error(task, m, epoch) for m in models if m.role == "graph"}
-    ranked = sorted((error, path) for path, error in errors.items() if error is not None)
-    if len(ranked) < max(2, len(errors)):
-        log.warning(
-            "%s: halving at epoch %d can rank only %d of %d graph(s); the others go on",
-            *(task.label, epoch, len(ranked), len(errors)),
-        )
-    count = math.ceil(round(keep * len(ranked), 9))
-    dropped = {path: rank for rank, (_, path) in enumerate(ranked, start=1) if rank > count}
+    """The models that go on: the baseline always, and a control with its graph."""
+    graphs = {m.path: list(map(m.folder, task.seeds)) for m in models if m.role == "graph"}
+    dropped = _dropped(task.label, graphs, epoch, keep)
     for model in models:
-        for folder in map(model.folder, task.seeds if model.parent in dropped else ()):
-            if folder.path.exists() and not (folder.result.exists() or folder.pruned.exists()):
-                place = {"epoch": epoch, "rank": dropped[model.parent], "of": len(ranked)}
-                write_record(folder.pruned, place)
+        if model.parent in dropped:
+            _mark(map(model.folder, task.seeds), dropped[model.parent])
     return [model for model in models if model.parent not in dropped]
 
 
-def _mean_error(task: TaskPlan, model: Model, epoch: int) -> float | None:
-    """On the validation images if there are any. None if no seed has that evaluation."""
-    lead, measure = SCORING.lead, SCORING.lead.on(validation=task.config.train.validate)
-    errors = []
-    for folder in map(model.folder, task.seeds):
+def prune_trials(study: Study, trials: list[Trial], epoch: int, keep: float) -> list[Trial]:
+    """The config's own recipe always goes on, to show what tuning gains."""
+    label = f"{study.task.label} {study.model.name}"
+    dropped = _dropped(label, {trial.number: [trial.folder] for trial in trials}, epoch, keep)
+    dropped.pop(1, None)
+    for number, place in dropped.items():
+        _mark([study.trials[number - 1].folder], place)
+    return [trial for trial in trials if trial.number not in dropped]
+
+
+def _dropped(
+    label: str, entrants: Mapping[K, list[RunFolder]], epoch: int, keep: float
+) -> dict[K, dict[str, int]]:
+    """Chosen anew from the metrics each time, so a larger share, or none, continues pruned runs."""
+    places = {key: _standing_at(folders, epoch) for key, folders in entrants.items()}
+    ranked = sorted((place, key) for key, place in places.items() if place)
+    if len(ranked) < max(2, len(places)):
+        log.warning(
+            "%s: halving at epoch %d can rank only %d of %d; the others go on",
+            *(label, epoch, len(ranked), len(places)),
+        )
+    count = math.ceil(round(keep * len(ranked), 9))
+    return {
+        key: {"epoch": epoch, "rank": rank, "of": len(ranked)}
+        for rank, (_, key) in enumerate(ranked, start=1)
+        if rank > count
+    }
+
+
+def _standing_at(folders: list[RunFolder], epoch: int) -> tuple[float, float] | None:
+    """None if no seed has that evaluation."""
+    records: list[dict[str, Any]] = []
+    for folder in folders:
         with suppress(InputError):  # The sweep's summary names a damaged run.
-            found = [lead.rank(r[measure]) for r in evaluations_in(folder) if r["epoch"] == epoch]
-            errors += found or ([math.inf] if state_of(folder)[0] is State.DIVERGED else [])
-    return statistics.fmean(errors) if errors else None
+            found = [record for record in evaluations_in(folder) if record["epoch"] == epoch]
+            if not found and state_of(folder)[0] is State.DIVERGED:
+                return math.inf, math.inf
+            records += found
+    return standing(records) if records else None
+
+
+def _mark(folders: Iterable[RunFolder], place: dict[str, int]) -> None:
+    for folder in folders:
+        if folder.path.exists() and not (folder.result.exists() or folder.pruned.exists()):
+            write_record(folder.pruned, place)

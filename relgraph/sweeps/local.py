@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Self
 
-from relgraph.common.children import bind_to_parent, cause_of_death
+from relgraph.common.children import bind_to_parent, cause_of_death, without_main
 from relgraph.common.errors import DeviceFailed
 from relgraph.common.notes import LOGGER, Notes, said_so_far
 from relgraph.runs.folder import RunFolder
@@ -43,7 +43,8 @@ class _Process:
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
             self.process = context.Process(target=_serve, args=(self.slot, theirs, said_so_far()))
-            self.process.start()
+            with without_main():
+                self.process.start()
             theirs.close()
         self.works[work.folder] = work
         with contextlib.suppress(BrokenPipeError):  # Its death is noticed when it does not answer.

@@ -32,7 +32,8 @@ class Display:
         self.bar = tqdm(
             total=self.count,
             file=sys.stdout,
-            disable=None,
+            disable=False if "ipykernel" in sys.modules else None,  # A notebook redraws lines.
+            mininterval=1,
             leave=False,
             dynamic_ncols=True,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} runs [{elapsed}{postfix}]",
@@ -66,8 +67,7 @@ class Display:
         if "error" in record:
             self._report(work, f"{state.in_status}: {record['error']}")
         elif self.bar.disable:
-            lead, is_done = SCORING.lead, state is State.FINISHED
-            words = f"{lead.label} {lead.show(record[lead.name])}" if is_done else "paused"
+            words = SCORING.lead.in_words(record) if state is State.FINISHED else "paused"
             self._report(work, words)
 
     def say(self, text: str) -> None:
@@ -76,7 +76,8 @@ class Display:
         self.last_spoken = time.monotonic()
 
     def _report(self, work: SweepRun, text: str) -> None:
-        self.say(f"[{self.ended}/{self.count}, {self._time_left()}] {work.folder.path}: {text}")
+        name = work.label + ("" if work.fit.given.tuned.trial else f" seed {work.seed}")
+        self.say(f"[{self.ended}/{self.count}, {self._time_left()}] {name}: {text}")
 
     def _seconds(self, work: SweepRun, share: float) -> float:
         """The estimate for the way from where this command found the run to that share of it."""

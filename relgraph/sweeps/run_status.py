@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.scores import SCORING
-from relgraph.runs.states import State, state_of
+from relgraph.runs.scores import SCORING, VAL_LOSS
+from relgraph.runs.states import State, read_tuning, state_of
 from relgraph.runs.tasks import SWEEPS, planned_runs, planned_tasks, told_apart
 from relgraph.runs.walking import MANIFEST, walk
 
 MAX_DEPTH = 5
 """A run lies three folders below its `OUT_DIR`."""
+_DECISIVE = SCORING.lead.on(validation=True), VAL_LOSS
 
 
 class RunStatus(NamedTuple):
@@ -22,14 +23,22 @@ class RunStatus(NamedTuple):
     role: str
     state: State
     score: float | None
-    val_score: float | None
+    validation: dict[str, float]
+    """Its scores there; a tuned run's are those of its best trial."""
+    tuned: dict[str, Any]
     error: str
 
     @classmethod
     def read(cls, folder: Path, task: str, graph: str, role: str) -> "RunStatus":
         state, record = state_of(RunFolder(folder))
-        score, val = (record.get(SCORING.lead.on(validation=each)) for each in (False, True))
-        return cls(folder, task, graph, role, state, score, val, record.get("error", ""))
+        scores, tuned = record, record.get("tuned", {})
+        if tuned:
+            scores = read_tuning(RunFolder(folder), record["repeat"]).get("scores") or record
+        validation = {name: scores[name] for name in _DECISIVE if name in scores}
+        # Finding the rates that diverge is a part of tuning.
+        error = "" if "trial" in record else record.get("error", "")
+        score = record.get(SCORING.lead.name)
+        return cls(folder, task, graph, role, state, score, validation, tuned, error)
 
 
 def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
@@ -41,6 +50,9 @@ def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:
         for task, own in listed
         for run in own
     }
+    for task, _ in listed:
+        label = labels[task["key"]]
+        runs |= {(path, label): (graph, "trial") for path, graph in task.get("trials", ())}
     return [RunStatus.read(out_dir / path, task, *model) for (path, task), model in runs.items()]
 
 

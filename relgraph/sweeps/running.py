@@ -1,66 +1,81 @@
 """A sweep from start to end: plan it, run what is missing, and say how it stands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.common.text import counted
 from relgraph.config.catalog import MAX_RUNS, Entry, read_catalog, warn_of_lost_overrides
+from relgraph.config.loading import ConfigSource
 from relgraph.config.shipped import find_catalog
-from relgraph.config.sweep_schema import LaunchConfig, SweepAxes, SweepConfig
+from relgraph.config.sweep_schema import LaunchConfig, SweepConfig
 from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
 from relgraph.runs.states import State, state_of
 from relgraph.runs.tasks import SWEEPS
-from relgraph.sweeps.estimates import describe_cost, describe_models, run_seconds
-from relgraph.sweeps.halving import prune
+from relgraph.sweeps.estimates import describe_cost, describe_models
 from relgraph.sweeps.local import LocalPool
-from relgraph.sweeps.planning import Model, Plan, TaskPlan, listing, make_plan, seeds_of
+from relgraph.sweeps.plan import Plan, listing
+from relgraph.sweeps.planning import make_plan, runs_of_a_model
 from relgraph.sweeps.progress import Display
+from relgraph.sweeps.rounds import Rounds
 from relgraph.sweeps.run_status import listed_runs
 from relgraph.sweeps.slots import local_slots
 from relgraph.sweeps.slurm import SlurmCluster
 from relgraph.sweeps.summary import describe_status, summarize
-from relgraph.sweeps.work import SweepRun
 
 
-def sweep(
-    sources: Sequence[str], overrides: list[Any], *, dry_run: bool, retry: bool, detach: bool
-) -> bool:
-    """Returns whether no run failed or diverged."""
+class Swept(NamedTuple):
+    plan: Plan
+    is_sound: bool
+    """Whether no run failed, and none but trials diverged."""
+
+
+def run_sweep(
+    sources: Sequence[ConfigSource],
+    overrides: list[Any],
+    graphs: list[Entry] | None = None,
+    *,
+    dry_run: bool,
+    retry: bool,
+    detach: bool,
+) -> Swept:
+    """`graphs` stand in for a catalogue."""
     config, tasks = load_sweep(sources, overrides)
     _check(config, tasks, detach)
-    catalogs = _catalogs(config.sweep, tasks, overrides)
+    catalogs = _catalogs(config, tasks, overrides, graphs)
     if dry_run:
-        plan = make_plan(tasks, config.sweep, catalogs, dry_run=True)
+        plan = make_plan(tasks, config, catalogs, dry_run=True)
         print(describe_models(plan))
         _announce(plan)
         print(describe_cost(plan))
-        return True
+        return Swept(plan, True)
 
     check_writable(tasks[0].config.out_dir)
     cluster = _cluster(config.launch, tasks[0].config.out_dir, detach)
-    plan = make_plan(tasks, config.sweep, catalogs, dry_run=False)
+    plan = make_plan(tasks, config, catalogs, dry_run=False)
     executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
     _announce(plan)
-    planned = _record(plan)
+    planned, rounds = _record(plan), Rounds(plan, config.sweep)
     if retry:
         _reopen_diverged(plan)
     with executor:
-        for works in _rounds(plan, config.sweep):
+        for works in rounds:
             with Display(works) as display:
                 if len(works) < plan.run_count:
-                    display.say(f"{len(works):,} left to train, {display.resumed:,} of them begun")
+                    kind = "trial" if works[0].fit.given.tuned.trial else "final run"
+                    due = counted(len(works), kind) if plan.studies else f"{len(works):,} left"
+                    display.say(f"{due} to train, {display.resumed:,} of them begun")
                 executor.run(works, display)
             if detach:
                 break
     summary = summarize(listed_runs(plan.out_dir, planned))
-    print(f"\n{describe_status(summary)}")
-    return not summary["problems"]
+    print("", describe_status(summary), *rounds.conflicts, sep="\n")
+    return Swept(plan, not (summary["problems"] or rounds.conflicts))
 
 
 def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
@@ -79,9 +94,12 @@ def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
 
 
 def _catalogs(
-    axes: SweepAxes, tasks: list[TaskConfig], overrides: list[Any]
+    config: SweepConfig, tasks: list[TaskConfig], overrides: list[Any], given: list[Entry] | None
 ) -> list[list[Entry] | None]:
-    runs_a_row = sum(len(seeds_of(task, axes)) for task in tasks) * (1 + len(axes.controls))
+    axes = config.sweep
+    if given is not None or not axes.graphs:
+        return [given for _ in tasks]
+    runs_a_row = sum(runs_of_a_model(task, config) for task in tasks) * (1 + len(axes.controls))
 
     @cache
     def entries(generator: str) -> list[Entry]:
@@ -89,7 +107,7 @@ def _catalogs(
         warn_of_lost_overrides(found, overrides)
         return found
 
-    return [entries(task.config.rgraph.message_type) if axes.graphs else None for task in tasks]
+    return [entries(task.config.rgraph.message_type) for task in tasks]
 
 
 def _cluster(launch: LaunchConfig, out_dir: str, detach: bool) -> SlurmCluster | None:
@@ -105,6 +123,7 @@ def _announce(plan: Plan) -> None:
     print(
         f"{counted(plan.run_count, 'run')} of {counted(models, 'model')} "
         + f"in {counted(len(plan.tasks), 'task')}"
+        + (f"; {len(plan.trial_folders):,} of them are trials" if plan.studies else "")
         + (f"; {len(plan.skipped):,} skipped" if plan.skipped else "")
         + (f"; {counted(plan.duplicates, 'duplicate')} run once" if plan.duplicates else ""),
         flush=True,
@@ -122,45 +141,7 @@ def _record(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _reopen_diverged(plan: Plan) -> None:
-    for task in plan.tasks:
-        for folder in (model.folder(seed) for model in task.models for seed in task.seeds):
-            if state_of(folder)[0] is State.DIVERGED:
-                folder.result.replace(folder.path / "diverged.json")
-
-
-def _rounds(plan: Plan, axes: SweepAxes) -> Iterator[list[SweepRun]]:
-    """What is missing up to each halving epoch, and then up to the end."""
-    active = [task.models for task in plan.tasks]
-    tried = set()
-    for epoch in (*sorted(set(axes.halving_epochs)), None):
-        pairs = list(zip(plan.tasks, active, strict=True))
-        works = [
-            work
-            for task, models in pairs
-            for work in _missing(task, models, epoch)
-            if not (work.folder in tried and work.folder.failure.exists())
-        ]
-        works = list({work.folder: work for work in works}.values())  # Tasks may share a model.
-        for work in works:
-            work.folder.failure.unlink(missing_ok=True)
-            tried.add(work.folder)
-        if works:
-            yield works
-        if epoch:
-            active = [prune(task, models, epoch, axes.halving_keep) for task, models in pairs]
-
-
-def _missing(task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[SweepRun]:
-    """Seed by seed, so that an unfinished sweep has seen every graph.
-
-    The last seed's longest runs go first, so that the workers end together.
-    """
-    share = (epoch or task.config.optim.max_epoch) / task.config.optim.max_epoch
-    seconds = dict(zip((m.path for m in task.models), run_seconds(task)[0], strict=True))
-    for seed in task.seeds:
-        if seed == task.seeds[-1] != task.seeds[0]:
-            models = sorted(models, key=lambda model: -seconds[model.path])
-        for model in models:
-            work = SweepRun(model.fit, seed, model.folder(seed), epoch, share * seconds[model.path])
-            if not work.is_done():
-                yield work
+    finals = (m.folder(seed) for task in plan.tasks for m in task.models for seed in task.seeds)
+    for folder in (*finals, *plan.trial_folders):
+        if state_of(folder)[0] is State.DIVERGED:
+            folder.result.replace(folder.path / "diverged.json")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.text import aligned, counted
+from relgraph.config.space import in_words
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.scores import SCORING
+from relgraph.runs.scores import SCORING, standing
 from relgraph.runs.states import State, latest_progress
 from relgraph.sweeps.run_status import RunStatus
 
@@ -51,25 +52,27 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
 
 
 def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
-    """The best few, by validation error where there is one, and the baseline wherever it stands.
+    """The best few, by validation where all have it, and the baseline wherever it stands.
 
     A model that diverged on some seed comes after all that did not.
     """
+    scored = [runs for runs in models if _scored(runs)]
+    validates = all(run.validation for runs in scored for run in _scored(runs))
 
-    def standing(runs: list[RunStatus]) -> tuple[bool, float]:
-        scores = _values(runs, "val_score") or _values(runs, "score")
-        return any(run.state is State.DIVERGED for run in runs), LEAD.rank(statistics.fmean(scores))
+    def place(runs: list[RunStatus]) -> tuple[bool, tuple[float, float]]:
+        records = [r.validation if validates else {LEAD.name: r.score} for r in _scored(runs)]
+        return any(run.state is State.DIVERGED for run in runs), standing(records)
 
-    ranked = sorted((runs for runs in models if _values(runs, "score")), key=standing)
     return [
-        {"rank": rank, **_figures(runs)}
-        for rank, runs in enumerate(ranked, start=1)
+        {"rank": rank, **_figures(runs, validates)}
+        for rank, runs in enumerate(sorted(scored, key=place), start=1)
         if rank <= MAX_LEADERS or runs[0].role == "baseline"
     ]
 
 
-def _figures(runs: list[RunStatus]) -> dict[str, Any]:
-    scores, on_validation = _values(runs, "score"), _values(runs, "val_score")
+def _figures(runs: list[RunStatus], validates: bool) -> dict[str, Any]:
+    scores = [run.score for run in runs if run.score is not None]
+    on_validation = [run.validation[ON_VALIDATION] for run in _scored(runs) if validates]
     return {
         "graph": runs[0].graph,
         "role": runs[0].role,
@@ -78,11 +81,12 @@ def _figures(runs: list[RunStatus]) -> dict[str, Any]:
         ON_VALIDATION: statistics.fmean(on_validation) if on_validation else None,
         "seeds": len(scores),
         "diverged": sum(run.state is State.DIVERGED for run in runs),
+        "tuned": _scored(runs)[0].tuned or None,
     }
 
 
-def _values(runs: list[RunStatus], name: str) -> list[float]:
-    return [value for run in runs if (value := getattr(run, name)) is not None]
+def _scored(runs: list[RunStatus]) -> list[RunStatus]:
+    return [run for run in runs if run.score is not None]
 
 
 def _table(leaders: list[dict[str, Any]]) -> str:
@@ -95,6 +99,7 @@ def _table(leaders: list[dict[str, Any]]) -> str:
         "deviation": ("deviation", "{:.2f}".format),
         "seeds": ("seeds", str),
         "diverged": ("diverged", str),
+        "tuned": ("tuned", in_words),
     }
     rows = [leader | {"diverged": leader["diverged"] or None} for leader in leaders]
     shown = [name for name in columns if any(row[name] is not None for row in rows)]
@@ -108,7 +113,8 @@ def describe_status(summary: dict[str, Any]) -> str:
     )
     parts = [f"{counted(summary['runs'], 'run')}: {', '.join(counts)}"]
     parts += [f"{task['task']}\n{_table(task['leaders'])}" for task in summary["tasks"]]
-    if any(len(task["leaders"]) > 2 for task in summary["tasks"]):
+    leaders = [task["leaders"] for task in summary["tasks"]]
+    if any(len(each) > 2 and each[0][ON_VALIDATION] is None for each in leaders):
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )

@@ -25,6 +25,8 @@ class SweepRun(NamedTuple):
     """Where successive halving pauses it."""
     seconds: float
     """An estimate."""
+    label: str = ""
+    """What tells its model from the others of the sweep."""
     alone: bool = False
     """Whether it must have its worker to itself."""
 

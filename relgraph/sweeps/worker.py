@@ -103,6 +103,7 @@ def _as_one_run(work: SweepRun) -> Fit:
         "RGRAPH.SEED_TRAIN_START": work.seed,
         "RGRAPH.SEED_TRAIN_END": work.seed + 1,
         "LOG_DEST": "file",
+        "LABEL": work.label,
         "DEVICE": config.device.partition(":")[0],  # A worker sees only its own GPUs.
         "TRAIN.EVAL_PERIOD": math.gcd(config.train.eval_period, work.until_epoch or 0),
     }

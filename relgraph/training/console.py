@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import LOSS, SCORING
+from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 from relgraph.runs.states import RecordedProgress
 from relgraph.training.loop import Progress, Record, Sink
 
@@ -93,11 +93,13 @@ def _figures(record: Record) -> list[str]:
     figures = []
     if LOSS in record:
         lead, *others = SCORING.scores
-        figures.append(f"{lead.label} {lead.show(record[lead.name], 5)}")
+        figures.append(lead.in_words(record, 5))
         figures += [f"{s.label.split()[0]} {s.show(record[s.name], 5)}" for s in others]
         for prefix in ("ema", "val"):
             if (value := record.get(f"{prefix}_{lead.name}")) is not None:
                 figures.append(f"{prefix} {lead.show(value, 5)}")
+    elif VAL_LOSS in record:
+        figures.append(SCORING.lead.in_words(record, 5))
     if record["epoch"]:
         figures.append(
             "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)

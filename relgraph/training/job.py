@@ -1,5 +1,6 @@
 """The runs of one fitted model, one seed after another."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,6 +12,8 @@ import torch
 
 from relgraph.common.device_errors import memory_used_by
 from relgraph.common.errors import InputError
+from relgraph.config.schema import TunedConfig
+from relgraph.config.space import untuned
 from relgraph.config.tree import data_settings
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
@@ -36,6 +39,8 @@ from relgraph.training.runtime import training_setup
 from relgraph.training.signals import StopSignals
 from relgraph.training.sinks import Callback
 from relgraph.training.streams import Turns, run_to_end
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -85,7 +90,17 @@ class Job:
         planned: RunFolder | None = None,
     ) -> None:
         """`planned` is where a sweep expects its one run."""
-        self.fit, self.world, self.device, self.cache = fit, world, device, cache
+        self.world, self.device, self.cache = world, device, cache
+        self._prepare(fit, method, planned)
+        tuned = fit.given.tuned
+        if not planned and tuned != TunedConfig() and tuned.seal != self.runs[0].seal:
+            log.warning("this is not the run that was tuned, so it counts as an untuned one")
+            self._prepare(replace(fit, given=untuned(fit.given)), method, planned)
+        for run in self.runs:
+            world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
+
+    def _prepare(self, fit: Fit, method: Method, planned: RunFolder | None) -> None:
+        self.fit, world, cache = fit, self.world, self.cache
         self.config = config = fit.config
         self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
         if world.size > 1 and SOURCES[fit.data.name].torchvision_name:
@@ -96,9 +111,8 @@ class Job:
         self.own_loss = method(fit, self.dataset)
         digests = [part.digest if part else "" for part in (self.weights, self.own_loss)]
         spec = RunSpec(fit, seeds[0], self.dataset.digest, digests[0], digests[1])
+        spec = replace(spec, validation_digest=self.dataset.validation_digest)
         self.runs = world.on_main(lambda: self._placed(spec, seeds, planned))
-        for run in self.runs:
-            world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
 
     def _placed(self, spec: RunSpec, seeds: range, planned: RunFolder | None) -> list[RunSpec]:
         fit = self.fit

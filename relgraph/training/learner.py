@@ -80,7 +80,8 @@ class Learner:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.optim.clip_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self._lr.value
+            scale = group["lr_scale"]
+            group["lr"] = self._lr.value if scale == 1 else self._lr.value * scale
             if self.graphs:  # AdamW wants this in a capture, and warns of it outside one.
                 group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.scaler.step(self.optimizer)

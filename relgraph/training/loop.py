@@ -13,7 +13,7 @@ from torch import Tensor
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.schema import OptimConfig
 from relgraph.loaders.batches import TrainBatches
-from relgraph.runs.scores import LOSS
+from relgraph.runs.scores import LOSS, VAL_LOSS
 from relgraph.training.distributed.world import World
 from relgraph.training.learner import Learner
 from relgraph.training.schedule import learning_rate
@@ -180,5 +180,5 @@ class Loop:
 
 def evaluations(history: Sequence[Record]) -> list[Record]:
     """The records that hold scores, as `metrics.jsonl` has them."""
-    scored = (record for record in history if LOSS in record)
+    scored = (record for record in history if LOSS in record or VAL_LOSS in record)
     return [{name: v for name, v in record.items() if name != "time"} for record in scored]

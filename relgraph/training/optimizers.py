@@ -1,29 +1,36 @@
 """Optimisers, fused into one pass over the weights where the device has that."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from relgraph.config.schema import OptimConfig
+from relgraph.nn.mup import fans_of
 
 
 def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimizer:
     parameters = list(model.parameters())
     fused = parameters[0].device.type in ("cpu", "cuda") or None
+    by_scale, fans = defaultdict(list), fans_of(model)
+    for name, parameter in model.named_parameters():
+        by_scale[fans[name].lr_scale(optim.optimizer) if fans else 1].append(parameter)
+    # The product of the rate and the decay stays as it is.
+    groups = [
+        {"params": members, "lr_scale": scale, "weight_decay": optim.weight_decay / scale}
+        for scale, members in by_scale.items()
+    ]
     if optim.optimizer == "adamw":
         betas = (optim.beta1, optim.beta2)
-        return torch.optim.AdamW(
-            parameters, betas=betas, weight_decay=optim.weight_decay, fused=fused
-        )
+        return torch.optim.AdamW(groups, betas=betas, fused=fused)
     # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step. Starting
     # from zero gives the same steps, unless they are dampened.
     optimizer = torch.optim.SGD(
-        parameters,
+        groups,
         momentum=optim.momentum,
         dampening=optim.dampening,
         nesterov=optim.nesterov and optim.momentum > 0,
-        weight_decay=optim.weight_decay,
         fused=None if optim.dampening else fused,
     )
     if optim.momentum and not optim.dampening:
@@ -41,9 +48,10 @@ def restore_optimizer(
         is_alike = isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape
         return torch.empty_like(parameter).copy_(value) if is_alike else value
 
+    names = {parameter: name for name, parameter in model.named_parameters()}
     by_index = optimizer.state_dict()["state"] | {
         index: {key: laid_out(value, parameter) for key, value in state[name].items()}
-        for index, (name, parameter) in enumerate(model.named_parameters())
-        if name in state
+        for index, parameter in enumerate(p for g in optimizer.param_groups for p in g["params"])
+        if (name := names[parameter]) in state
     }
     optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})

@@ -20,7 +20,8 @@ from relgraph.nn.backends.base import Workload
 from relgraph.nn.backends.tf32 import tf32_operators
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec, task_name
+from relgraph.runs.hyperparameters import hyperparameters
+from relgraph.runs.identity import RunSpec, task_name, tuned_values
 from relgraph.runs.records import Result, as_result, read_result, write_record
 from relgraph.training.checkpoints import Checkpoints
 from relgraph.training.console import Console
@@ -96,9 +97,12 @@ class Recorder:
             machine += ", CUDA graphs"
         ranks = f", {self.hardware['ranks']} ranks" if self.hardware["ranks"] > 1 else ""
         layers = f"; wired layers: {self._backends_in_words()}" if self.backends else ""
+        splits = {"validation": self.data.validation, "held-out": self.data.test}
+        sizes = [f"{len(self.data.train.labels):,} training"]
+        sizes += [f"{len(split.labels):,} {name}" for name, split in splits.items() if split]
         return (
             f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
-            f"{len(self.data.train.labels):,} training and {len(self.dataset.test):,} held-out "
+            f"{', '.join(sizes[:-1])} and {sizes[-1]} "
             f"images from {self.dataset.origin}; augmentation: {self.spec.fit.data.augment}"
         )
 
@@ -131,10 +135,12 @@ class Recorder:
         return f"after epoch {progress.epochs_done}{steps}"
 
     def sinks(self) -> list[Sink]:
-        sinks = [MetricsFile(self.folder.metrics), self.best, self.console]
+        # A tuned run that has no validation data chooses nothing on its test data.
+        chooses = self.data.validation or not self.config.tuned.procedure
+        sinks = [MetricsFile(self.folder.metrics), *([self.best] if chooses else []), self.console]
         if self.config.tensorboard:
             costs = {"flops": self.spec.fit.flops, "params": self.spec.fit.params}
-            sinks.append(TensorBoard(self.folder.tensorboard, costs))
+            sinks.append(TensorBoard(self.folder.tensorboard, costs, *hyperparameters(self.spec)))
         return sinks
 
     def save(self, progress: Progress) -> None:
@@ -146,10 +152,19 @@ class Recorder:
         }
         self.checkpoints.save(progress.steps_done(len(self.data.train)), state)
 
-    def conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
-        fit, best = self.spec.fit, self.best.record
+    def conclude(
+        self, outcome: dict[str, Any], progress: Progress, examples: dict[str, torch.Tensor]
+    ) -> Result:
+        fit, best, tuned = self.spec.fit, self.best.record, self.config.tuned
+        values = tuned_values(self.spec.settings)
+        if examples:
+            arrays: dict[str, Any] = {name: values.numpy() for name, values in examples.items()}
+            with replacing(self.folder.examples) as file:
+                np.savez_compressed(file, **arrays)
         record = {
             **outcome,
+            **({"trial": tuned.trial} if tuned.trial else {}),
+            **({"tuned": values, "repeat": tuned.repeat} if values else {}),
             "task": task_name(fit),
             "train_seed": self.spec.seed,
             **fit_record(fit),

@@ -4,20 +4,22 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from relgraph.datasets.dataset import Dataset
 from relgraph.loaders.loader import Data
 from relgraph.nn.build import build_model
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
-from relgraph.runs.scores import LOSS, SCORING
+from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 from relgraph.training.distributed.world import World
-from relgraph.training.evaluation import evaluate
+from relgraph.training.evaluation import evaluate, scores_of, tallies
 from relgraph.training.initial_weights import InitialWeights
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
 from relgraph.training.precise_bn import update_norm_statistics
+from relgraph.training.problems import PROBLEM
 from relgraph.training.problems.problem import Objective
 from relgraph.training.recorder import Recorder
 from relgraph.training.sinks import Callback, CallbackSink
@@ -44,6 +46,8 @@ class Run:
         device = data.train.device
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
+        self._tallies: dict[str, Tensor] = {}
+        """Of the latest test, by the prefix of its scores."""
 
     def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
         progress, train = self._resume(), self.config.train
@@ -60,7 +64,8 @@ class Run:
             if self.learner.graphs:
                 stack.callback(self.learner.graphs.clear)
             outcome = yield from self._outcome(self._loop(progress, sinks, wants_pause))
-        return self.world.on_main(lambda: self.recorder.conclude(outcome, progress))
+            examples = self._examples() if outcome["status"] == "finished" else {}
+        return self.world.on_main(lambda: self.recorder.conclude(outcome, progress, examples))
 
     def _resume(self) -> Progress:
         state = self.world.on_main(self.recorder.begin)
@@ -92,24 +97,39 @@ class Run:
             world=self.world,
         )
 
-    @staticmethod
-    def _outcome(loop: Loop) -> Turns[dict[str, Any]]:
+    def _outcome(self, loop: Loop) -> Turns[dict[str, Any]]:
         try:
             status = "finished" if (yield from loop.turns()) else "paused"
         except Diverged as diverged:
+            names = [*(score.name for score in SCORING.scores), LOSS] if self.data.test else []
             return {
                 "status": "diverged",
                 "diverged_step": diverged.step,
                 "epoch": loop.progress.epochs_done,
-                **dict.fromkeys([*(score.name for score in SCORING.scores), LOSS]),
+                **dict.fromkeys(names),
             }
         return {"status": status, **evaluations(loop.progress.history)[-1]}
 
+    def _models(self) -> dict[str, nn.Module]:
+        """By the prefix of their scores."""
+        ema = self.learner.ema
+        return {"": self.learner.model} | ({"ema_": ema.model} if ema else {})
+
     def _evaluate(self, epoch: int) -> dict[str, float]:
-        record = self._scores(self.learner.model, epoch, prefix="")
-        if self.learner.ema:
-            record |= self._scores(self.learner.ema.model, epoch, prefix="ema_")
-        return record
+        each = (self._scores(model, epoch, prefix) for prefix, model in self._models().items())
+        return {name: value for scores in each for name, value in scores.items()}
+
+    def _examples(self) -> dict[str, Tensor]:
+        """A run that was killed after its last checkpoint has no evaluation at hand."""
+        found: dict[str, Tensor] = {}
+        if test := self.data.test:
+            for prefix, model in self._models().items():
+                rows = torch.zeros(len(test.labels), PROBLEM.tallies)
+                own = self._tallies.get(prefix)
+                rows[test.shard] = tallies(model, test, None) if own is None else own
+                scores = PROBLEM.per_example(self.world.sum(rows))
+                found |= {prefix + name: values for name, values in scores.items()}
+        return found
 
     def _scores(self, model: nn.Module, epoch: int, prefix: str) -> dict[str, float]:
         """Each model gets norm statistics of its own first."""
@@ -119,12 +139,15 @@ class Run:
             update_norm_statistics(model, sample, self.world)
         else:
             self.world.copy_main_statistics(model)
-        test = evaluate(model, self.data.test, self.world, self.learner.graphs)
-        count = test.pop(SCORING.examples)
-        record = {prefix + name: value for name, value in test.items()}
-        record[f"test_{SCORING.examples}"] = count
+        record = {}
+        if self.data.test:
+            self._tallies[prefix] = tallies(model, self.data.test, self.learner.graphs)
+            test = scores_of(self._tallies[prefix], self.world)
+            count = test.pop(SCORING.examples)
+            record = {prefix + name: value for name, value in test.items()}
+            record[f"test_{SCORING.examples}"] = count
         if self.data.validation:
             scores = evaluate(model, self.data.validation, self.world, self.learner.graphs)
             record |= {prefix + s.on(validation=True): scores[s.name] for s in SCORING.scores}
-            record[f"{prefix}val_loss"] = scores[LOSS]
+            record[prefix + VAL_LOSS] = scores[LOSS]
         return record

@@ -4,9 +4,10 @@ import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from relgraph.common.files import write_text
-from relgraph.runs.scores import LOSS, SCORING
+from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS, standing
 from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Record, Sink, evaluations
@@ -41,6 +42,7 @@ class TensorBoard(Sink):
         "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
         "eval": {
             LOSS: "loss",
+            VAL_LOSS: VAL_LOSS,
             **{
                 prefix + score.name: prefix + score.name
                 for prefix in ("", "ema_", "val_", "ema_val_")
@@ -49,14 +51,22 @@ class TensorBoard(Sink):
         },
     }
 
-    def __init__(self, folder: Path, constants: Mapping[str, float]) -> None:
-        """`constants`, such as FLOPs, go beside every epoch's figures."""
+    def __init__(
+        self, folder: Path, constants: Mapping[str, float], name: str, hparams: Mapping[str, Any]
+    ) -> None:
+        """`constants`, such as FLOPs, go beside every epoch's figures.
+
+        The view of hyperparameters averages the runs of one `name`.
+        """
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from torch.utils.tensorboard import SummaryWriter
 
         # The history is written anew on resuming. Marking the lost epochs with `purge_step`
         # would hide them from TensorBoard, but not from other readers of its files.
-        for stale in folder.glob("*/events.out.tfevents.*"):
+        for stale in folder.rglob("events.out.tfevents.*"):
             stale.unlink()
+        with SummaryWriter(str(folder)) as writer:
+            writer._get_file_writer().add_summary(hparams_pb(dict(hparams), name))
         self.writers = {name: SummaryWriter(str(folder / name)) for name in self.TAGS}
         self.constants = constants
 
@@ -74,7 +84,7 @@ class TensorBoard(Sink):
         for name, writer in self.writers.items():
             for record in history:
                 scalars = {tag: record[f] for f, tag in self.TAGS[name].items() if f in record}
-                if scalars.get("loss") is not None:
+                if scalars.get("loss", scalars.get(VAL_LOSS)) is not None:
                     for tag, value in {**scalars, **self.constants}.items():
                         writer.add_scalar(tag, value, record["epoch"], walltime=record["time"])
             writer.flush()
@@ -98,8 +108,7 @@ class BestWeights(Sink):
 
     def on_epoch(self, progress: Progress) -> None:
         for record in evaluations(progress.history[-1:]):
-            both = self.record or record, record
-            if min(both, key=lambda each: SCORING.lead.rank(each[self.measure])) is record:
+            if self.record is None or standing([record]) < standing([self.record]):
                 self.record = record
                 self.checkpoints.save_best({**self.learner.weights(), "record": record})
 

@@ -13,9 +13,10 @@ import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
 from scipy import stats
+from statsmodels.regression.linear_model import OLS
 
 from relgraph import InputError, analysis
-from relgraph.report.conclusions import family_conclusions, headline
+from relgraph.report.conclusions import headline
 from relgraph.report.output.markup import Table, as_markdown
 from tests.tables import by_hand, simulated, valley
 
@@ -72,7 +73,7 @@ def odd_report(tmp_path_factory):
 def test_the_page_is_self_contained_and_opens_with_the_conclusion(odd_report):
     page = Page(odd_report / "report.html")
     assert all(link.startswith(("data:", "#")) for link in page.links)
-    assert sum(link.startswith("data:image/png") for link in page.links) == 5
+    assert sum(link.startswith("data:image/png") for link in page.links) == 6
     assert page.texts[page.texts.index("Conclusion") + 1].startswith("The best graph beats")
     assert "script" not in page.tags
     assert set(ODD_NAMES) <= set(page.texts)
@@ -145,21 +146,20 @@ def test_families_are_compared_at_each_budget():
         [8.2, 0.2, 3, -2]
     )
     assert row["high"] == pytest.approx(-2 + 2.776 * 0.2 * np.sqrt(2 / 3), abs=1e-3)
-    assert list(family_conclusions(results)) == [
-        "At 1M FLOPs, cnn (ring) has the lowest error, 8.20%, clearly ahead of all others.",
-        "At 4M FLOPs, cnn (ring) has the lowest error, 16.10%, "
-        "clearly ahead of only 2 of the 3 others.",
-    ]
+    pairs = analysis.pairs_table(results).query("a == 'cnn ring' and differs")
+    assert list(pairs.loc["1M FLOPs", "b"]) == ["cnn dense", "mlp ring", "mlp dense"]
+    assert list(pairs.loc["4M FLOPs", "b"]) == ["cnn dense", "mlp dense"]
     assert headline(results).startswith("In all 4 tasks")
 
 
-def test_the_best_of_many_graphs_meets_other_families_with_its_held_out_error():
+def test_the_luckiest_of_many_graphs_does_not_beat_a_better_family():
     cost = {"budget": 1000, "metric": "flops"}
     searched = simulated([30] * 200, noise=1, baseline=40).assign(family="searched", **cost)
     single = by_hand({"dense": [29.3, 29.4]}, task="single", family="single", **cost)
     results = analysis.read_results(searched, single)
     assert analysis.family_table(results)["error"].min() < 29
-    assert ", single (dense) has the lowest error" in next(family_conclusions(results))
+    pairs = analysis.pairs_table(results).set_index("b")
+    assert (len(pairs), pairs.loc["single dense", "differs"]) == (201, False)
 
 
 def test_the_figures_show_the_tables_numbers():
@@ -192,25 +192,34 @@ def test_every_axis_is_labelled_and_a_figure_without_data_says_why():
         plot = getattr(analysis, name)
         with pytest.raises(InputError, match=r"\w+ \w+ \w+"):
             plot(poor)
-        if name not in ("plot_controls", "plot_best_graphs"):
-            figure = plot(rich, "toy") if "task" in plot.__annotations__ else plot(rich)
+        if not name.startswith(("plot_controls", "plot_best_graphs", "plot_tuning")):
+            is_named = plot.__annotations__.keys() & {"task", "comparison"}
+            figure = plot(rich, "toy") if is_named else plot(rich)
             assert re.search(r"\w", figure.axes[0].get_xlabel())
             assert re.search(r"\w", figure.axes[0].get_ylabel())
 
 
-@pytest.mark.parametrize(
-    ("change", "doubt"),
-    [
-        ({"epoch": 1}, "the recipes differ in their number of epochs"),
-        ({"recipe": "OPTIM.BASE_LR=0.3"}, "the recipes differ in OPTIM.BASE_LR"),
-        ({"flops": 4000}, "cnn (a) is +300% off the budget"),
-        ({"status": ["finished", "finished", "diverged"]}, "cnn (a) diverged on some seeds"),
-    ],
-)
-def test_an_unfair_comparison_of_families_says_so(change, doubt):
-    cnn, mlp = (
-        by_hand({"a": errors}, task=name, family=name, budget=1000, metric="flops", epoch=9)
-        for name, errors in (("cnn", [1, 2, 3]), ("mlp", [7, 8, 9]))
-    )
-    (sentence,) = family_conclusions(analysis.read_results(cnn.assign(**change), mlp))
-    assert sentence.endswith(f"Take care: {doubt}.")
+def test_a_curve_is_drawn_only_where_the_test_finds_one_and_has_statsmodels_band():
+    noise = analysis.plot_measures(analysis.read_results(simulated([30] * 40)))
+    assert [len(axes.lines) for axes in noise.axes] == [1, 1]  # The baseline.
+    results = analysis.read_results(simulated((valley, 40), seed=1))
+    flat, curved = analysis.plot_measures(results).axes
+    assert (len(flat.lines), len(curved.lines)) == (1, 2)
+    graphs, grid = analysis.graph_table(results), curved.lines[0].get_xdata()
+    fitted = OLS(graphs["error"].to_numpy(), np.vander(graphs["path_length"], 3)).fit()
+    band = curved.collections[-1].get_paths()[0].vertices
+    ours = pd.Series(band[:, 1]).groupby(band[:, 0]).agg(["min", "max"])
+    np.testing.assert_allclose(ours, fitted.get_prediction(np.vander(grid, 3)).conf_int())
+    bars = [np.ptp(segment[:, 1]) / 2 for segment in curved.collections[1].get_segments()]
+    assert bars == pytest.approx(graphs["deviation"].tolist())
+
+
+def test_a_legend_is_smaller_than_its_plot():
+    runs = [
+        simulated([30, 31], task=f"{n} {budget}").assign(family=f"family {n} " * 6, budget=budget)
+        for n in range(20)
+        for budget in (1000, 2000)
+    ]
+    figure = analysis.plot_budgets(analysis.read_results(pd.concat(runs)))
+    figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().height < figure.axes[0].bbox.height

@@ -46,7 +46,7 @@ def effects(config):
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
         outputs = model(torch.randn(4, *fit.model.image))
-    held_out = [*data.test, *(data.validation or [])]
+    held_out = [*(data.test or []), *(data.validation or [])]
     tensors = [*batch, *map(torch.cat, zip(*held_out, strict=True))]
     return Effects(
         RunSpec(fit, seed, dataset.digest).identity,

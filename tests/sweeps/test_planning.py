@@ -15,7 +15,8 @@ from relgraph.config.sweeps import load_sweep
 from relgraph.nn.audit import measure_cost
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
-from relgraph.sweeps.planning import listing, make_plan
+from relgraph.sweeps.plan import listing
+from relgraph.sweeps.planning import make_plan
 from relgraph.sweeps.slots import local_slots
 from tests.helpers import fit
 
@@ -25,7 +26,7 @@ HEADER = "nodes,sparsity,p,graph_seed\n"
 def plan_of(*sources, overrides=""):
     config, tasks = load_sweep(sources, overrides.split())
     catalog = read_catalog(find_catalog(config.sweep.graphs)) if config.sweep.graphs else None
-    return make_plan(tasks, config.sweep, [catalog] * len(tasks), dry_run=True)
+    return make_plan(tasks, config, [catalog] * len(tasks), dry_run=True)
 
 
 def test_three_families_land_on_three_budgets_dense_and_wired():

@@ -46,10 +46,10 @@ def test_the_time_left_counts_only_the_epochs_that_this_command_trains(capsys, m
 
     folders[0].path.mkdir()
     reach(50)
-    works = [SweepRun(model, 1, folder, None, 7.0) for folder in folders]
+    works = [SweepRun(model, 1, folder, None, 7.0, folder.path.name) for folder in folders]
     with progress.Display(works) as display:
         for clock.now, epoch in ((60, 51), (600, 60), (660, 61)):
             reach(epoch)
             display.tick(works)
     # Ten epochs took ten minutes, and 40 + 100 are left.
-    assert capsys.readouterr().out == "[0/2, ETA 2.3 h] resumed: epoch 60\n"
+    assert capsys.readouterr().out == "[0/2, ETA 2.3 h] resumed seed 1: epoch 60\n"

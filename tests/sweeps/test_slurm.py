@@ -76,6 +76,16 @@ def test_a_sweep_killed_twice_equals_an_undisturbed_local_one(slurm, undisturbed
     assert results_in("runs") == undisturbed_sweep
 
 
+@pytest.mark.slow
+def test_a_tuned_sweep_with_halving_equals_a_local_one(slurm):
+    words = ("--tune", 4, "--halving", 1, "--seeds", 1, 2)
+    finish(start_sweep(*words, *ON_SLURM, "--detach"))
+    finish(start_sweep(*words, *ON_SLURM))
+    finish(start_sweep(*words, OUT_DIR="local"))
+    assert results_in("runs") == results_in("local")
+    assert len(list(Path("runs").rglob("examples.npz"))) == 4
+
+
 def assert_ends_as_a_local_run(requeues, **settings):
     folder = only_run()
     assert (folder / "log.txt").read_text().count("resuming after") == requeues

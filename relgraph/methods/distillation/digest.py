@@ -7,6 +7,7 @@ from relgraph.common.errors import InputError, located
 from relgraph.config.schema import Config
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
+from relgraph.runs.scores import LOSS, VAL_LOSS
 
 
 def teacher_digest(config: Config) -> str:
@@ -28,4 +29,5 @@ def _digest(folder: RunFolder, changed: int) -> str:
     result, manifest = folder.finished(), folder.read_manifest()
     if result is None or result.status != "finished":
         raise InputError(f"{folder.path} diverged, and has nothing to teach")
-    return digest_of([manifest["settings"], manifest["train_seed"], result.record["test_loss"]])
+    loss = result.record.get(LOSS, result.record.get(VAL_LOSS))
+    return digest_of([manifest["settings"], manifest["train_seed"], loss])

@@ -12,6 +12,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
+from relgraph.config.space import untuned
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import Dataset, choose_share
 from relgraph.fitting.fitted import Fit
@@ -64,12 +65,13 @@ def _checked(config: Config) -> Config:
         "TRAIN.WEIGHTS": config.train.weights,
         "DISTILL.TEACHER": config.distill.teacher,
         "NUM_GPUS": config.num_gpus > 1,
+        "MODEL.PARAMETERIZATION": config.model.parameterization != "paper",
     }
     for name in (name for name, is_set in unsupported.items() if is_set):
         raise InputError(f"a search learns one undirected graph, alone and anew; unset {name}")
     check_batch_splits(config, 1)
     plain = {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False, "TRAIN.CUDA_GRAPHS": False}
-    return updated(config, plain)
+    return updated(untuned(config), plain)
 
 
 def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
@@ -89,14 +91,16 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
     learner = GateLearner(model, config, gates, gate_batches, steps)
     sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
     try:
-        unsaved_loop(learner, data.train, seed, lambda _: evaluate(model, data.test), sinks).run()
+        unsaved_loop(
+            learner, data.train, seed, lambda _: evaluate(model, data.test or ()), sinks
+        ).run()
     except Diverged as error:
         raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
 
 
 def _portions(config: Config, dataset: Dataset) -> tuple[Dataset, Dataset]:
     """Both are scored on the gates' images."""
-    train, _ = portions(config, dataset.train)
+    train, _ = portions(config, dataset)
     spare = choose_share(train.labels, 1 - config.search.portion, config.data.split_seed)
     parts = train[~spare], train[spare]
     if (fewest := min(map(len, parts))) < config.train.batch_size:
@@ -104,7 +108,9 @@ def _portions(config: Config, dataset: Dataset) -> tuple[Dataset, Dataset]:
             f"SEARCH.PORTION {config.search.portion:g} leaves {fewest} images on one side, fewer "
             f"than TRAIN.BATCH_SIZE ({config.train.batch_size}); change either"
         )
-    weights, gates = (replace(dataset, train=part, test=parts[1]) for part in parts)
+    weights, gates = (
+        replace(dataset, train=part, test=parts[1], validation=None) for part in parts
+    )
     return weights, gates
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.config.schema import Config
 from relgraph.fitting.specs import disk_cache
+from relgraph.inference.held_out import own_data
 from relgraph.inference.trained import load_model
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
@@ -114,11 +115,10 @@ class _Scorer:
             spec = replace(spec, augment="none") if split.on_disk else spec
             return Loader(self.config, spec, self.device).eval_batches(split, run.normalization)
         key = replace(run.fit, given=self.config)
-        dataset = self.cache.get(
-            "dataset", key, lambda: read_dataset(self.config, spec, for_training=False)
-        )
-        if not run.had_images(dataset):
-            raise InputError(f"the images in {dataset.origin} are not those that the run had")
+        dataset = self.cache.get("dataset", key, lambda: own_data(run, self.config, spec))
+        if not (dataset and run.had_images(dataset)):
+            origin = read_dataset(self.config, spec, for_training=False).origin
+            raise InputError(f"the images in {origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)
         clean = self.cache.get(
             "clean", key, lambda: loader.eval_batches(dataset.test, run.normalization)

@@ -6,23 +6,32 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
-from relgraph.report import conclusions
+from relgraph.report import answers, conclusions
 from relgraph.report.caveats import caveats
+from relgraph.report.comparison import Comparison
 from relgraph.report.output import tables
 from relgraph.report.output.markup import Table
 from relgraph.report.output.pictures import Image, rendered
-from relgraph.report.plots import comparisons, correlations, learning, structure
+from relgraph.report.plots import comparisons, correlations, learning, ranking, structure
 from relgraph.report.plots.style import MAX_SHOWN, NothingToPlot
-from relgraph.report.results import Results, tasks_of
+from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.task import Task
 
-MAX_ILLUSTRATED_TASKS = 24
+MAX_ILLUSTRATED_TASKS, MAX_ILLUSTRATED_COMPARISONS = 24, 8
+ILLUSTRATED_OF_MANY = 4
+"""Of more tasks than that, the first few serve as examples."""
 
 _FIGURES: dict[Callable[..., Figure], str] = {
+    ranking.plot_comparison: "Means with 95% intervals. The dots are single seeds, or repeats.",
+    ranking.plot_tuning: "Each trial's validation error against each tuned key.",
+    ranking.plot_tuning_progress: "The best validation error after so many trials.",
     structure.plot_sweet_spot: "Mean error in bins of clustering and path length.",
-    structure.plot_measures: "Each graph's mean error against its measures.",
+    structure.plot_measures: (
+        "Each graph's mean error against its measures, with one deviation over the seeds. A curve "
+        "is drawn only where a test finds one."
+    ),
     structure.plot_best_graphs: "The graphs with the lowest mean error.",
-    learning.plot_learning_curves: "Error over the epochs, averaged over the seeds.",
+    learning.plot_learning_curves: "Mean error over the epochs, in bands of one deviation.",
     comparisons.plot_controls: "Graphs against their controls. Left of 0, the graph is better.",
     comparisons.plot_budgets: "Error against budget. Bars are one deviation over the seeds.",
     comparisons.plot_distributions: "Distributions of the graphs' mean errors (EDFs).",
@@ -45,27 +54,26 @@ class Section:
     sentences: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     verdict: str = ""
-    """Of a task."""
 
 
 @dataclass
 class Document:
-    headline: str
-    family_conclusions: list[str]
-    overview: list[Table]
+    conclusion: list[str]
     notes: list[str]
     sections: list[Section]
 
     @property
     def parts(self) -> list[Table | Image]:
-        return [*self.overview, *(part for section in self.sections for part in section.parts)]
+        return [part for section in self.sections for part in section.parts]
 
 
 def compose(results: Results) -> Document:
     def figures(*plots: Callable[..., Figure]) -> Iterator[Image]:
         return _images(plots, results)
 
+    tasks = tasks_of(results)
     general = [
+        Section("tasks", "Graphs against their baselines", [*tables.overview(results)]),
         Section("noise", "Seed noise", [*tables.noise(results)]),
         Section(
             "families",
@@ -83,26 +91,51 @@ def compose(results: Results) -> Document:
             ],
         ),
     ]
-    tasks = tasks_of(results)
+    compared = [
+        each for each in comparisons_of(results) if len(each.models) > 1 or len(each.trials)
+    ]
     notes = list(results.notes)
-    if len(tasks) > MAX_ILLUSTRATED_TASKS:
-        notes.append(
-            f"Only the first {MAX_ILLUSTRATED_TASKS} tasks have figures; --task picks others."
-        )
+    illustrated = len(tasks) if len(tasks) <= MAX_ILLUSTRATED_TASKS else ILLUSTRATED_OF_MANY
+    if illustrated < len(tasks):
+        notes.append(f"Only the first {illustrated} tasks have figures; --task picks others.")
+    if len(compared) > MAX_ILLUSTRATED_COMPARISONS:
+        notes.append(f"Only the first {MAX_ILLUSTRATED_COMPARISONS} comparisons have figures.")
     if len(tasks) > MAX_SHOWN:
         notes.append(
-            f"A figure that compares tasks has room for the first {MAX_SHOWN} lines or panels."
+            f"A figure that compares tasks has room for {MAX_SHOWN} lines or panels at most."
         )
     each = [
-        _task_section(results, task, stem, illustrated=number < MAX_ILLUSTRATED_TASKS)
+        _task_section(results, task, stem, illustrated=number < illustrated)
         for number, (task, stem) in enumerate(zip(tasks, _file_stems(results.tasks), strict=True))
     ]
-    return Document(
-        conclusions.headline(results),
-        list(conclusions.family_conclusions(results)),
-        list(tables.overview(results)),
-        notes,
-        [section for section in general if section.parts] + each,
+    stems = _file_stems([f"compare {comparison.name}" for comparison in compared])
+    first = [
+        _comparison_section(results, comparison, stem, number < MAX_ILLUSTRATED_COMPARISONS)
+        for number, (comparison, stem) in enumerate(zip(compared, stems, strict=True))
+    ]
+    sections = [*first, *(section for section in general if section.parts), *each]
+    return Document(conclusions.conclusion(results), notes, sections)
+
+
+def _comparison_section(
+    results: Results, comparison: Comparison, stem: str, illustrated: bool
+) -> Section:
+    def figures(*plots: Callable[..., Figure]) -> Iterator[Image]:
+        return _images(plots if illustrated else (), results, comparison.name)
+
+    parts: list[Table | Image] = [
+        *figures(ranking.plot_comparison),
+        *tables.ranking(comparison),
+        *tables.pairs(comparison),
+        *figures(ranking.plot_tuning, ranking.plot_tuning_progress),
+    ]
+    return Section(
+        stem,
+        f"Ranking: {comparison.name}",
+        [part._replace(name=f"{stem}-{part.name}") for part in parts],
+        answers.findings(comparison),
+        answers.doubts(comparison),
+        answers.answer(comparison),
     )
 
 

@@ -5,17 +5,25 @@ from typing import Any
 
 import pandas as pd
 
+from relgraph.config.space import in_words
 from relgraph.report.agreement import task_correlations
-from relgraph.report.columns import label, with_prefix
-from relgraph.report.conclusions import budget_in_words
+from relgraph.report.columns import (
+    budget_in_words,
+    is_error,
+    key_columns,
+    label,
+    number_form,
+    with_prefix,
+)
+from relgraph.report.comparison import Comparison
 from relgraph.report.effects import controls_table, effects_table
 from relgraph.report.family_ranking import SAME_COST, fair_errors, family_table
 from relgraph.report.output.markup import Table
-from relgraph.report.rankings import graph_table, seeds_table, summary_table
+from relgraph.report.rankings import DIFFERENCES, graph_table, seeds_table, summary_table
 from relgraph.report.results import Results
 
 UNKNOWN = "\N{EN DASH}"
-MAX_GRAPHS = 10
+MAX_GRAPHS, MAX_MODELS = 10, 12
 MAX_ROWS = 200
 
 
@@ -33,8 +41,16 @@ def _estimate(value: float, low: float, high: float, form: str = ".2f") -> str:
     return _number(value, form) + (f" ({_range(low, high, form)})" if pd.notna(low) else "")
 
 
-def _mean(mean: float, std: float) -> str:
-    return _number(mean) + (f" ± {_number(std)}" if pd.notna(std) else "")
+def _mean(mean: float, std: float, form: str) -> str:
+    return _number(mean, form) + (f" ± {_number(std, form)}" if pd.notna(std) else "")
+
+
+def _mean_of(score: str) -> str:
+    return f"Mean {label(score)}{' in percent' if is_error(score) else ''}"
+
+
+def _answer(flag: Any, unknown: str = UNKNOWN) -> str:
+    return unknown if pd.isna(flag) else ("no", "yes")[int(flag)]
 
 
 def _amount(value: float) -> str:
@@ -51,6 +67,61 @@ def _table(name: str, caption: str, rows: list[dict[str, str]], text: int = 1) -
         yield Table(name, caption, header, cells, sum(shown[:text]))
 
 
+def ranking(comparison: Comparison) -> Iterator[Table]:
+    form, recipes = number_form(comparison.error), _tuned_recipes(comparison)
+    rows = [
+        {
+            "Model": r.Index,
+            "Tuned to": recipes.get(r.Index, UNKNOWN),
+            "Mean": _number(r.error, form),
+            "95% interval": _range(r.low, r.high, form),
+            "Seeds": str(r.seeds) if r.unit == "train_seed" else UNKNOWN,
+            "Repeats": UNKNOWN if r.unit == "train_seed" else str(r.seeds),
+        }
+        for r in comparison.models[:MAX_MODELS].itertuples()
+    ]
+    caption = f"{_mean_of(comparison.error)}, with each model's own interval."
+    if len(comparison.models) > MAX_MODELS:
+        caption += (
+            f" The first {MAX_MODELS} of {len(comparison.models):,}, flattered by their luck."
+        )
+    return _table("ranking", caption, rows, 2)
+
+
+def _tuned_recipes(comparison: Comparison) -> dict[str, str]:
+    """Those of the first repeat."""
+    trials = comparison.trials
+    chosen = (
+        trials[trials["chosen"]].drop_duplicates("model").set_index("model")
+        if len(trials)
+        else trials
+    )
+    rows = chosen[key_columns(chosen)].iterrows()
+    return {name: in_words(row.dropna().to_dict()) for name, row in rows}
+
+
+def pairs(comparison: Comparison) -> Iterator[Table]:
+    form, table = number_form(comparison.error), comparison.pairs
+    is_long = len(comparison.models) > MAX_MODELS
+    rows = [
+        {
+            "Model": r.a,
+            "Minus": r.b,
+            "Difference": _estimate(r.difference, r.low, r.high, form),
+            "Holds": _answer(r.differs, "untested"),
+            "From the test set alone": _range(r.test_low, r.test_high, form),
+            "Holds against both": _answer(r.beyond_test_set),
+        }
+        for r in (table[:MAX_MODELS] if is_long else table).itertuples()
+    ]
+    caption = "The 95% intervals hold for all pairs at once."
+    if is_long:
+        caption += (
+            f" summary.json has all {len(table):,}, of which {table['differs'].sum():,} hold."
+        )
+    return _table("pairs", caption, rows, 2)
+
+
 def overview(results: Results) -> Iterator[Table]:
     rows = [
         {
@@ -60,39 +131,39 @@ def overview(results: Results) -> Iterator[Table]:
             "Baseline": _number(r.baseline_err, ".3f"),
             "Best": _number(r.best_err, ".3f"),
             "Held-out": _number(r.held_out_err, ".3f"),
-            "Beats baseline": (
-                "no verdict"
-                if pd.isna(r.best_beats_baseline)
-                else ("no", "yes")[int(r.best_beats_baseline)]
-            ),
+            "Beats baseline": _answer(r.best_beats_baseline, "no verdict"),
             "Sweet spot: clustering": _range(r.clustering_low, r.clustering_high, ".3f"),
             "path length": _range(r.path_length_low, r.path_length_high, ".3f"),
         }
         for r in summary_table(results).itertuples()
     ]
     caption = (
-        f"Mean {label(results.error)} in percent. Best is flattered by having been chosen; the "
+        f"{_mean_of(results.error)}. Unless validation chose it, the best is flattered; the "
         "held-out error is that of the graph which the other seeds pick."
     )
     return _table("summary", caption, rows)
 
 
 def noise(results: Results) -> Iterator[Table]:
-    summary, seeds = summary_table(results), seeds_table(results)
+    form = number_form(results.error)
+    sizes = [size if is_error(results.error) else size / 10 for size in DIFFERENCES]
+    summary, seeds = summary_table(results), seeds_table(results, sizes)
     rows = [
         {
             "Task": r.Index,
-            "Held-out gain": _estimate(r.held_out_gain, r.held_out_gain_low, r.held_out_gain_high),
-            "Seed deviation": _number(r.seed_deviation),
+            "Held-out gain": _estimate(
+                r.held_out_gain, r.held_out_gain_low, r.held_out_gain_high, form
+            ),
+            "Seed deviation": _number(r.seed_deviation, form),
             "Noise share": _number(r.noise_share, ".0%"),
             **{f"Seeds for {size:g}": f"{n:,}" for size, n in seeds.loc[r.Index].items()},
         }
         for r in summary.loc[seeds.index].itertuples()
     ]
     caption = (
-        "The gain over the baseline in points, with its 95% bootstrap interval; the share of the "
+        "The gain over the baseline, with its 95% bootstrap interval; the share of the "
         "variance between graphs that is seed noise; and the seeds that each of two models needs "
-        "to show a true difference of so many points, four times in five."
+        "to show a true difference of that size, four times in five."
     )
     return _table("noise", caption, rows)
 
@@ -106,20 +177,21 @@ def families(results: Results) -> Iterator[Table]:
         for dataset, metric, budget in table[SAME_COST].itertuples(index=False)
     ]
     yield from _family_grid(table, results.error)
+    form = number_form(results.error)
     rows = [
         {
             "Budget": r.cost,
             "Family": r.family,
             "Model": r.model,
             "Widths": r.widths or UNKNOWN,
-            "Error": _mean(r.error, r.deviation),
-            "Held-out": _number(r.held_out_err),
+            "Error": _mean(r.error, r.deviation, form),
+            "Held-out": _number(r.held_out_err, form),
             "Seeds": str(r.seeds),
             "FLOPs": _amount(r.flops),
             "Params": _amount(r.params),
             "Gap": _number(r.gap, "+.2%"),
             "Training (s)": _number(r.train_seconds, ",.1f"),
-            "Minus dense": _estimate(r.difference, r.low, r.high),
+            "Minus dense": _estimate(r.difference, r.low, r.high, form),
         }
         for r in table.itertuples()
     ]
@@ -128,15 +200,17 @@ def families(results: Results) -> Iterator[Table]:
 
 
 def _family_grid(table: pd.DataFrame, error: str) -> Iterator[Table]:
-    is_search = table["model"] != table["graph"]
+    is_search, form = table["model"] != table["graph"], number_form(error)
     cells = [
-        f"{_number(fair)} held out" if chosen else f"{_mean(r.error, r.deviation)} ({r.seeds})"
+        f"{_number(fair, form)} held out"
+        if chosen
+        else f"{_mean(r.error, r.deviation, form)} ({r.seeds})"
         for r, fair, chosen in zip(table.itertuples(), fair_errors(table), is_search, strict=True)
     ]
     grid = table.assign(cell=cells).groupby(["family", "model", "cost"], sort=False)["cell"]
     grid = grid.agg("; ".join).unstack().reindex(columns=table["cost"].unique()).fillna(UNKNOWN)
     rows = [{"Family": f, "Model": m, **row} for (f, m), row in grid.sort_index().iterrows()]
-    caption = f"Mean {label(error)} in percent ± the deviation over (so many) seeds."
+    caption = f"{_mean_of(error)} ± the deviation over (so many) seeds."
     return _table("family_by_budget", caption, rows, 2)
 
 
@@ -155,13 +229,13 @@ def correlations(results: Results) -> Iterator[Table]:
 
 
 def best_graphs(results: Results, task: str) -> Iterator[Table]:
-    graphs = graph_table(results, task)
+    graphs, form = graph_table(results, task), number_form(results.error)
     rows = [
         {
             "Graph": name,
-            "Error": _mean(r["error"], r["deviation"]),
+            "Error": _mean(r["error"], r["deviation"], form),
             "Seeds": str(r["seeds"]),
-            "Minus baseline": _estimate(r["difference"], r["low"], r["high"]),
+            "Minus baseline": _estimate(r["difference"], r["low"], r["high"], form),
             "Clustering": _number(r["clustering"], ".3f"),
             "Path length": _number(r["path_length"], ".3f"),
             "Live share": _number(r["live_share"], ".3f"),
@@ -181,27 +255,28 @@ def effects(results: Results, task: str) -> Iterator[Table]:
         {
             "Measure": label(r.measure),
             "Held fixed": label(r.held_fixed),
-            "Slope": _estimate(r.slope, r.low, r.high),
+            "Slope": _estimate(r.slope, r.low, r.high, number_form(results.error)),
             "Explained": _number(r.explained, ".0%"),
             "p": "< 0.001" if r.p_value < 0.001 else _number(r.p_value, ".3f"),
         }
         for r in effects_table(results, task).itertuples()
     ]
     caption = (
-        "The slope is in points of error for one deviation of the measure, with a 95% interval. "
+        "The slope is the change for one deviation of the measure, with a 95% interval. "
         "The variance explained, and p, are those of a quadratic, which also finds a U."
     )
     return _table("effects", caption, rows, 2)
 
 
 def controls(results: Results, task: str) -> Iterator[Table]:
+    form = number_form(results.error)
     rows = [
         {
             "Control": r.control,
             "Graph": r.graph,
-            "Its error": _number(r.graph_err),
-            "The control's": _number(r.control_err),
-            "Difference": _estimate(r.difference, r.low, r.high),
+            "Its error": _number(r.graph_err, form),
+            "The control's": _number(r.control_err, form),
+            "Difference": _estimate(r.difference, r.low, r.high, form),
         }
         for r in controls_table(results, task).itertuples()
     ]

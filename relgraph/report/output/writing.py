@@ -14,15 +14,16 @@ import pandas as pd
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
+from relgraph.report.answers import comparison_summary
 from relgraph.report.caveats import caveats
 from relgraph.report.columns import type_of
 from relgraph.report.conclusions import verdict
 from relgraph.report.output.document import Document, compose
 from relgraph.report.output.markup import Table, as_latex, as_markdown
 from relgraph.report.rankings import task_summary
-from relgraph.report.results import Results, tasks_of
+from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.sources.cells import FORMULA_START
-from relgraph.report.sources.finding import CURVES_FILE, RESULTS_FILE
+from relgraph.report.sources.finding import CURVES_FILE, RESULTS_FILE, TRIALS_FILE
 from relgraph.runs.records import FORMAT_VERSION, read_record
 from relgraph.version import __version__
 
@@ -49,12 +50,13 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
             file.write(content)
 
     # The summary claims the files first, so that an interrupted report can be written again.
-    write(SUMMARY_FILE, _summary(results, document, earlier | set(files)))
+    summary = _summary(results, document)
+    write(SUMMARY_FILE, _json(summary, earlier | set(files)))
     for name, content in files.items():
         write(name, content)
     for name in earlier - set(files):
         (out / name).unlink(missing_ok=True)
-    write(SUMMARY_FILE, _summary(results, document, set(files)))
+    write(SUMMARY_FILE, _json(summary, set(files)))
     return out / REPORT_FILE
 
 
@@ -85,6 +87,8 @@ def _files(results: Results, document: Document) -> dict[str, bytes]:
     curves = results.curves.dropna(axis=1, how="all")
     if len(curves) > len(results.runs):
         files[CURVES_FILE] = gzip.compress(_csv(curves), compresslevel=6, mtime=0)
+    if len(results.trials):
+        files[TRIALS_FILE] = _csv(results.trials)
     for part in document.parts:
         if isinstance(part, Table):
             files[f"tables/{part.name}.md"] = as_markdown(part).encode()
@@ -98,7 +102,7 @@ def _csv(table: pd.DataFrame) -> bytes:
     texts = {
         name: table[name].str.replace(f"^(?={FORMULA_START})", "'", regex=True)
         for name in table
-        if type_of(name) is str
+        if type_of(name) in (str, object) and not pd.api.types.is_numeric_dtype(table[name])
     }
     text: str = table.assign(**texts).to_csv(index=False, float_format="%.10g", lineterminator="\n")
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark.
@@ -112,17 +116,22 @@ def _html(document: Document) -> str:
     return environment.from_string(template).render(document=document, version=__version__)
 
 
-def _summary(results: Results, document: Document, files: set[str]) -> bytes:
+def _summary(results: Results, document: Document) -> dict[str, object]:
     tasks = {
         task.name: task_summary(task) | {"conclusion": verdict(task), "caveats": caveats(task)}
         for task in tasks_of(results)
     }
-    summary = {
+    return {
         "format_version": FORMAT_VERSION,
         "error": results.error,
-        "conclusion": document.headline,
+        "conclusion": document.conclusion[0],
         "notes": document.notes,
+        "comparisons": list(map(comparison_summary, comparisons_of(results))),
         "tasks": tasks,
-        "files": sorted(files),
     }
-    return (json.dumps(summary, indent=2, allow_nan=False) + "\n").encode()
+
+
+def _json(summary: dict[str, object], files: set[str]) -> bytes:
+    return (
+        json.dumps(summary | {"files": sorted(files)}, indent=2, allow_nan=False) + "\n"
+    ).encode()

@@ -7,35 +7,34 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import label, with_prefix
+from relgraph.report.columns import is_error, label, with_prefix
 from relgraph.report.effects import ALL_GRAPHS, controls_table
 from relgraph.report.family_ranking import fair_errors, family_table
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of, tasks_of
 
-MAX_TICKS = 8
+MAX_TICKS, MAX_EDFS = 8, 4
 MAX_CONTROLLED_GRAPHS = 20
 
 
 @public
 def plot_budgets(results: Results) -> Figure:
-    """Error against budget, with one deviation over the seeds. A panel for each data set."""
+    """Error against budget, with one deviation over the seeds. Of the twelve best lines."""
     table = family_table(results)
     if table["task"].nunique() < 2:
         raise NothingToPlot("fewer than two tasks state a budget")
     # The best of many is another graph at each budget, but one line.
     table["line"] = table["model"].where(table["model"] == table["graph"], "best, held out")
     table["error"] = fair_errors(table)
+    best = table.groupby(["family", "line"])["error"].min().sort_values()[: style.MAX_SHOWN]
+    table = table[table.set_index(["family", "line"]).index.isin(best.index)]
     groups = list(table.groupby(["dataset", "metric"]))[: style.MAX_SHOWN]
     families = table["family"].unique()
     lines = dict(zip(families, style.line_styles(len(families)), strict=True))
     wired = [name for name in table["line"].unique() if name != "dense"]
     dashes = {"dense": "--"} | {n: ("-", ":", "-.")[i % 3] for i, n in enumerate(wired)}
-    entries = sum(
-        len(f"{f}, {n}") // 40 * 2.5 + 1 for f, n in table.groupby(["family", "line"]).groups
-    )
-    figure, grid = panels(len(groups), (6.4, 3.9 + 0.1 * entries), columns=2)
+    figure, grid = panels(len(groups), (6.4, 4.4), columns=2)
     for axes, ((dataset, metric), rows) in zip(grid, groups, strict=True):
         series = rows.groupby(["family", "line"], sort=False)
         shifts = np.linspace(0.98, 1.02, series.ngroups)  # So that no bar hides another.
@@ -63,7 +62,7 @@ def _budget_axis(axes: Axes, budgets: pd.Series, metric: str) -> None:
 def plot_distributions(results: Results) -> Figure:
     """The share of a task's models below each error: its EDF (Radosavovic et al., 2019).
 
-    Tasks of one data set and budget share a panel. With one graph, its runs make the steps.
+    Four tasks of a data set and budget share a panel. With one graph, its runs make the steps.
     """
     groups: dict[object, list[tuple[str, pd.Series, float | None]]] = {}
     for task in tasks_of(results):
@@ -81,7 +80,7 @@ def plot_distributions(results: Results) -> Figure:
         raise NothingToPlot("no task has two graphs, or two runs of one")
     shown = list(groups.values())[: style.MAX_SHOWN]
     figure, grid = panels(len(shown), (3.5, 3.3) if len(shown) > 1 else (5.2, 4), sharey=True)
-    for axes, tasks in zip(grid, shown, strict=True):
+    for axes, tasks in zip(grid, (each[:MAX_EDFS] for each in shown), strict=True):
         for (name, errors, baseline), line in zip(
             tasks, style.line_styles(len(tasks)), strict=True
         ):
@@ -117,7 +116,7 @@ def plot_controls(results: Results, task: str | None = None) -> Figure:
             rows["difference"], range(len(names)), None, margins, "o", color=style.BLUE, ms=4
         )
         axes.axvline(0, color=style.BLACK, lw=0.8)
-        axes.set_xlabel(f"graph minus {control} (points)")
+        axes.set_xlabel(f"graph minus {control}" + (" (points)" if is_error(results.error) else ""))
     grid[0].set_yticks(range(len(names)), [as_text(name, 40) for name in names], size=8)
     grid[0].set(ylim=(len(names) - 0.5, -0.5), ylabel="graph")
     figure.suptitle(as_text(chosen.name), size=10)

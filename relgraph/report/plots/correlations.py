@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from relgraph.common.arguments import public
-from relgraph.report.agreement import epoch_correlations, sample_agreement, task_correlations
+from relgraph.report.agreement import epoch_correlations, first_agreements, task_correlations
 from relgraph.report.plots.style import (
     MAX_SHOWN,
     NothingToPlot,
@@ -25,9 +25,8 @@ def plot_task_correlations(results: Results) -> Figure:
     pairs = task_correlations(results)
     if pairs.empty:
         raise NothingToPlot("no two tasks share five graphs")
-    names = [name for name in results.tasks if name in {*pairs["task"], *pairs["other"]}][
-        :MAX_SHOWN
-    ]
+    paired = {*pairs["task"], *pairs["other"]}
+    names = [name for name in results.tasks if name in paired][:MAX_SHOWN]
     matrix = pairs.pivot(index="other", columns="task", values="pearson")
     matrix = matrix.reindex(index=names[1:], columns=names[:-1])
     side = 2.6 + 0.55 * len(names)
@@ -62,7 +61,7 @@ def plot_epoch_correlations(results: Results) -> Figure:
 @public
 def plot_sample_agreement(results: Results) -> Figure:
     """How few graphs find the same sweet spot; for the first twelve tasks that have one."""
-    table = sample_agreement(results)
+    table = first_agreements(results, MAX_SHOWN)
     if table.empty:
         raise NothingToPlot("no task has a sweet spot and ten graphs")
     figure, grid = panels(2, (4.0, 4.1))

@@ -11,7 +11,7 @@ from relgraph.report.results import Results, task_of
 
 @public
 def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
-    """Mean curves of the baseline and the best graph, in the range of all graphs.
+    """Mean curves of the baseline and the best graph, in bands of a deviation over the seeds.
 
     The second panel enlarges the last third, where the differences are.
     """
@@ -26,19 +26,20 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     for axes, part in zip(grid, parts, strict=True):
         if len(chosen.graphs) > 1:
             graphs = part[chosen.graphs.index].dropna(how="all")
-            band: style.Look = {
-                "color": style.SKY,
-                "alpha": 0.3,
-                "lw": 0,
-                "label": "range of the graphs",
-            }
-            axes.fill_between(graphs.index, graphs.min(axis=1), graphs.max(axis=1), **band)
+            edges = graphs.agg(["min", "max"], axis=1).to_numpy(float)
+            axes.plot(graphs.index, edges, color=style.SKY, lw=0.8, ls=":")
+            axes.lines[-1].set_label("range of the graphs")
         for model, name, colour, dashes in lines:
             if model is not None:
                 name = name or ("best: " if len(chosen.graphs) > 1 else "") + as_text(
                     model.name, 30
                 )
-                axes.plot(part[model.name].dropna(), color=colour, ls=dashes, lw=1.4, label=name)
+                mean = part[model.name].dropna()
+                std = chosen.curve_stds[model.name].reindex(mean.index)
+                axes.plot(mean, color=colour, ls=dashes, lw=1.4, label=name)
+                axes.fill_between(
+                    mean.index, mean - std, mean + std, color=colour, alpha=0.15, lw=0
+                )
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         axes.set_xlabel("epoch")
     grid[0].set_ylabel(error_label(results.error))

@@ -11,11 +11,14 @@ from matplotlib.patheffects import withStroke
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.drawing import draw_ring
-from relgraph.report.columns import PLAIN_MEASURES, PLANE, label
+from relgraph.report.columns import PLAIN_MEASURES, PLANE, label, with_unit
+from relgraph.report.effects import measure_effects
 from relgraph.report.graph_measures import graphs_of
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of
+from relgraph.report.stats.noise import ALPHA
+from relgraph.report.stats.regression import quadratic_band
 from relgraph.report.stats.sweet_spot import bin_edges, binned_means
 from relgraph.report.task import Task
 
@@ -61,7 +64,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
 def plot_measures(
     results: Results, task: str | None = None, measures: Sequence[str] = ()
 ) -> Figure:
-    """Error against each measure, with a quadratic fit and the baseline's 95% band."""
+    """Error against each measure, with the baseline's band, and a quadratic where one holds."""
     chosen = task_of(results, task)
     names = [measures] if isinstance(measures, str) else list(measures or results.measures)
     known = list(dict.fromkeys((*results.measures, *PLAIN_MEASURES)))
@@ -72,7 +75,7 @@ def plot_measures(
         raise NothingToPlot(f"{chosen.name} has fewer than two graphs with these measures")
     figure, grid = panels(len(names), (4.0, 3.7) if len(names) > 1 else (5.2, 4), sharey=True)
     for axes, name in zip(grid, names, strict=True):
-        _scatter(axes, chosen, name)
+        _scatter(axes, chosen, name, _has_curve(results, chosen, name))
         _baseline_band(axes, chosen)
         axes.set_xlabel(label(name))
     for axes in grid[::3]:
@@ -82,14 +85,28 @@ def plot_measures(
     return figure
 
 
-def _scatter(axes: Axes, task: Task, measure: str) -> None:
-    x, y = task.graphs[[measure, "error"]].dropna().to_numpy(float).T
+def _has_curve(results: Results, task: Task, measure: str) -> bool:
+    """By the test that the table of effects gives."""
+    measures = tuple(dict.fromkeys([*results.measures, measure]))
+    effects = measure_effects(task, measures).set_index(["measure", "held_fixed"])["p_value"]
+    return bool(effects.get((measure, "nothing"), 1) < ALPHA)
+
+
+def _scatter(axes: Axes, task: Task, measure: str, has_curve: bool) -> None:
+    graphs = task.graphs.dropna(subset=measure)
+    x, y, stds = graphs[[measure, "error", "deviation"]].to_numpy(float).T
     many = len(x) > style.MANY_MARKS
     dots: style.Look = {"alpha": 0.35 if many else 0.85, "linewidths": 0, "rasterized": many}
     axes.scatter(x, y, 6 if many else 22, style.BLUE, label="a graph's mean", **dots)
-    if len(np.unique(x)) >= MIN_VALUES_TO_FIT:
-        curve = np.polynomial.Polynomial.fit(x, y, 2).linspace()
-        axes.plot(*curve, color=style.VERMILION, lw=2, label="quadratic fit")
+    if not many:
+        axes.vlines(x, y - stds, y + stds, style.BLUE, lw=0.7, alpha=0.5)
+    if has_curve and len(np.unique(x)) >= MIN_VALUES_TO_FIT:
+        grid = np.linspace(x.min(), x.max(), 100)
+        curve, margin = quadratic_band(x, y, grid)
+        axes.plot(grid, curve, color=style.VERMILION, lw=2, label="quadratic, 95% band")
+        axes.fill_between(
+            grid, curve - margin, curve + margin, color=style.VERMILION, alpha=0.2, lw=0
+        )
 
 
 def _baseline_band(axes: Axes, task: Task) -> None:
@@ -118,6 +135,9 @@ def plot_best_graphs(results: Results, task: str | None = None, count: int = 3) 
         draw_ring(axes, graph)
         axes.set_adjustable("datalim")  # Lets the layout make room for the titles.
         axes.autoscale()
-        axes.set_title(f"{rank}. {as_text(name, 34)}: {error:.2f}%\n{axes.get_title()}", size=9)
+        axes.set_title(
+            f"{rank}. {as_text(name, 34)}: {with_unit(error, chosen.error)}\n{axes.get_title()}",
+            size=9,
+        )
     figure.suptitle(as_text(chosen.name, 34 * len(best)), size=10)
     return figure

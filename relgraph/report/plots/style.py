@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from relgraph.common.errors import InputError
 from relgraph.common.figures import Picture
-from relgraph.report.columns import label
+from relgraph.report.columns import is_error, label
+from relgraph.report.sources.labels import shortened
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
@@ -54,6 +55,7 @@ def panels(
 
 def as_text(name: str, width: int = MAX_LABEL) -> str:
     """A user's name as a label: never mathematics, nor hidden from a legend, nor too wide."""
+    name = shortened(name)
     if len(name) > 2.5 * width:  # Names of tasks differ most at their ends.
         name = f"{name[:width]}…{name[-width:]}"
     lines = textwrap.wrap(name, width, break_on_hyphens=False)
@@ -62,7 +64,7 @@ def as_text(name: str, width: int = MAX_LABEL) -> str:
 
 
 def error_label(error: str) -> str:
-    return f"{as_text(label(error))} (%)"
+    return as_text(label(error)) + (" (%)" if is_error(error) else "")
 
 
 def line_styles(count: int) -> list[Look]:
@@ -83,5 +85,8 @@ def legend_below(figure: Figure, columns: int = 3) -> None:
         longest = max(len(line) for name in handles for line in name.splitlines())
         if longest > 22:
             columns = max(1, min(columns, int(figure.get_figwidth() / (0.075 * longest + 0.6))))
+        # A legend takes at most a third of its figure.
+        lines = math.ceil(len(handles) / columns) * max(name.count("\n") + 1 for name in handles)
+        figure.set_figheight(max(figure.get_figheight(), 3 * (0.2 * lines + 0.15)))
         style = {"frameon": False, "fontsize": 9, "columnspacing": 1.2}
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, **style)

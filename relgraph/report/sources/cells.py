@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
@@ -18,10 +19,14 @@ from relgraph.common.delimited import (
 )
 from relgraph.common.errors import InputError, located
 from relgraph.common.workbooks import table_text
-from relgraph.report.columns import COLUMNS, PREFIXES, is_error, type_of
+from relgraph.config.tree import KEYS
+from relgraph.report.columns import COLUMNS, LOSSES, PREFIXES, is_error, key_columns, type_of
+
+Types = Mapping[str, type]
 
 MAX_MEGABYTES = 128
 ALIASES = {"seed": "train_seed", "name": "graph", "top_1_err": "top1_err", "top_5_err": "top5_err"}
+ALIASES |= {column_name(name): name for name in key_columns(KEYS)}
 FORMULA_START = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. It is written behind an apostrophe, and read without."""
 
@@ -30,8 +35,8 @@ _TRUE = ("true", "yes", "y", "wahr", "vrai", "verdadero", "vero", "verdadeiro", 
 _FALSE = ("false", "no", "n", "falsch", "faux", "falso", "onwaar", "")
 
 
-def read_cells(path: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The known columns, indexed by line, and the names of the others."""
+def read_cells(path: Path, more: Types = MappingProxyType({})) -> tuple[pd.DataFrame, list[str]]:
+    """The known columns and some `more`, indexed by line, and the names of the others."""
     text = table_text(path, MAX_MEGABYTES, gzipped_too=True)
     with located(path):
         delimiter, header = find_header(text, COLUMNS, ALIASES)
@@ -52,7 +57,7 @@ def read_cells(path: Path) -> tuple[pd.DataFrame, list[str]]:
                 )
             lines.append(row.line)
             rows.append(row.cells + [""] * (width - len(row.cells)))
-        return _typed(pd.DataFrame(rows, lines, header.cells, dtype=object), "line")
+        return _typed(pd.DataFrame(rows, lines, header.cells, dtype=object), "line", more)
 
 
 def frame_cells(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -60,29 +65,37 @@ def frame_cells(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     frame = frame.reset_index(drop=not any(frame.index.names))
     texts = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
     texts.columns = [ALIASES.get(name, name) for name in map(column_name, map(str, frame))]
-    return _typed(texts, "row")
+    return _typed(texts, "row", {})
 
 
-def _typed(texts: pd.DataFrame, unit: str) -> tuple[pd.DataFrame, list[str]]:
+def _typed(texts: pd.DataFrame, unit: str, more: Types) -> tuple[pd.DataFrame, list[str]]:
     names = list(texts.columns)
-    known = [name for name in names if type_of(name)]
+    known = [name for name in names if type_of(name) or name in more]
     if repeated := [name for name in known if names.count(name) > 1]:
         raise InputError(f"two columns are named {repeated[0]}; keep one")
     table = pd.DataFrame(index=texts.index)
     for name in known:
-        read, values = _reader(name), {}
+        read, values = _reader(name, more.get(name) or type_of(name)), {}
         for line, cell in texts[name].drop_duplicates().items():
             try:
                 values[cell] = read(cell)
             except InputError as error:
                 raise InputError(f"{unit} {line}, {name}: {error}") from None
         table[name] = texts[name].map(values)
-    return table, [name for name in names if name and not type_of(name)]
+    return table, [name for name in names if name and name not in known]
 
 
-def _reader(column: str) -> Callable[[str], Any]:
-    readers = {str: _text, bool: _truth, int: _whole_number, float: _number}
-    return _percentage if is_error(column) else readers[type_of(column) or str]
+def _reader(column: str, kind: type | None) -> Callable[[str], Any]:
+    if column in LOSSES:
+        return _loss
+    readers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: _whole_number, float: _number}
+    return _percentage if is_error(column) else readers.get(kind, _text)
+
+
+def _loss(cell: str) -> float:
+    """A table may hold anything beside its errors, and still be read for those."""
+    number = as_number(cell)
+    return number if number is not None and math.isfinite(number) else math.nan
 
 
 def _text(cell: str) -> str:

@@ -13,21 +13,22 @@ from relgraph.report.sources.part import Part
 from relgraph.report.sources.run_folders import read_folders
 from relgraph.report.sources.table import read_frame, read_report, read_table
 from relgraph.runs.folder import RUN_DEPTH
+from relgraph.runs.records import Result
 from relgraph.runs.tasks import SWEEPS
 from relgraph.runs.walking import MANIFEST, walk
 
-RESULTS_FILE, CURVES_FILE = "results.csv", "curves.csv.gz"
+RESULTS_FILE, CURVES_FILE, TRIALS_FILE = "results.csv", "curves.csv.gz", "trials.csv"
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Result | list[Result]
 
 
 def read_sources(sources: Sequence[Source]) -> list[Part]:
     batches, search = [], _Search()
-    for source in sources:
+    for source in (each for s in sources for each in (s if isinstance(s, list | tuple) else [s])):
         if isinstance(source, pd.DataFrame):
             batches.append(read_frame(source))
             continue
-        path = Path(source).expanduser()
+        path = Path(source.folder if isinstance(source, Result) else source).expanduser()
         if path.is_dir():
             if not search.finds_any(path):
                 batches.append(_read_report_folder(path))
@@ -49,7 +50,7 @@ def _read_report_folder(path: Path) -> Part:
         raise InputError(
             f"{path} holds no results; give an OUT_DIR, a table, or graph2nn's final_results"
         )
-    return read_report(path / RESULTS_FILE, path / CURVES_FILE)
+    return read_report(path / RESULTS_FILE, path / CURVES_FILE, path / TRIALS_FILE)
 
 
 class _Search:

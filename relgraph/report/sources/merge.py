@@ -6,7 +6,17 @@ import pandas as pd
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import natural_order
 from relgraph.report import columns
-from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, error_columns, type_of
+from relgraph.report.columns import (
+    BASELINE,
+    COLUMNS,
+    FINISHED,
+    RUN,
+    STUDY,
+    error_columns,
+    key_columns,
+    score_columns,
+    type_of,
+)
 from relgraph.report.sources.part import Part
 from relgraph.runs.tasks import told_apart
 
@@ -23,19 +33,39 @@ def merge(batches: list[Part]) -> Part:
     runs = pd.concat([batch.runs for batch in batches], keys=range(len(batches)))
     runs = _typed(runs.rename_axis(["batch", "run"]).reset_index())
     runs["task"] = _task_names(runs)
+    trials = _trials(batches, runs)
     runs = _each_once(runs, notes)
     _check_models(runs)
     runs["gap"] = runs["gap"].fillna(_gaps(runs))
 
     curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
-    curves = curves.reindex(columns=["batch", "run", "epoch", *error_columns(curves)]).astype(float)
+    curves = curves.reindex(columns=["batch", "run", "epoch", *score_columns(curves)]).astype(float)
     curves = runs[["batch", "run", *RUN]].merge(curves, on=["batch", "run"])
     curves = curves.drop(columns=["batch", "run"]).astype({"epoch": "Int64"})
     graphs = {name: graphs for batch in batches for name, graphs in batch.graphs.items()}
     files = [file for batch in batches for file in batch.files]
     orders = _orders(runs)
     runs, curves = _sorted(runs, orders), _sorted(curves, orders)
-    return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files)
+    return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files, trials)
+
+
+def _trials(batches: list[Part], runs: pd.DataFrame) -> pd.DataFrame:
+    found = [batch.trials.assign(batch=n) for n, batch in enumerate(batches) if len(batch.trials)]
+    if not found:
+        return pd.DataFrame(columns=[*STUDY, *columns.OF_A_TRIAL, "status"])
+    trials = runs[["batch", "run", *STUDY]].merge(pd.concat(found), on=["batch", "run"])
+    trials = trials.drop(columns=["batch", "run"]).drop_duplicates([*STUDY, "trial"])
+    trials = _with_numbers(trials).astype({"trial": int})
+    return trials.sort_values([*STUDY, "trial"], ignore_index=True)
+
+
+def _with_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """A config key's column holds numbers, or else text."""
+    for name in key_columns(table):
+        texts = table[name].astype(object).where(table[name].notna(), "").astype(str)
+        numbers = pd.to_numeric(texts, errors="coerce")
+        table[name] = numbers.astype(float) if (numbers.notna() | (texts == "")).all() else texts
+    return table
 
 
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:
@@ -44,12 +74,12 @@ def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     for name in (*COLUMNS, *extra):
         if type_of(name) is str:
             runs[name] = runs[name].astype(object).where(runs[name].notna(), "").astype(str)
-        elif name != "baseline":
+        elif type_of(name) in (int, float):
             runs[name] = runs[name].astype("Int64" if type_of(name) is int else float)
     runs["baseline"] = runs["role"] == BASELINE
     implied = (runs["sparsity"] + 1 / runs["nodes"].astype(float)).mask(runs["baseline"], 1)
     runs["live_share"] = runs["live_share"].fillna(implied.clip(upper=1))
-    return runs
+    return _with_numbers(runs)
 
 
 def _gaps(runs: pd.DataFrame) -> pd.Series:
@@ -125,7 +155,8 @@ def _check_models(runs: pd.DataFrame) -> None:
     for task, names in runs[runs["baseline"]].groupby("task")["graph"].unique().items():
         if len(names) > 1:
             raise InputError(f"{task} has two baselines, {names[0]} and {names[1]}; keep one")
-    epochs = runs[runs["status"] == FINISHED].groupby("task")["epoch"].agg(["min", "max"]).dropna()
+    untuned = runs[(runs["status"] == FINISHED) & runs["tune_trials"].isna()]
+    epochs = untuned.groupby("task")["epoch"].agg(["min", "max"]).dropna()
     for task, low, high in epochs[epochs["min"] < epochs["max"]].itertuples():
         raise InputError(
             f"{task} has finished runs of {low} and of {high} epochs; give each recipe a task"

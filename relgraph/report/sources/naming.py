@@ -1,15 +1,17 @@
 """Names for the tasks and graphs of run folders: as short as can be, but never one for two."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from relgraph.report.columns import label, with_prefix
+from relgraph.report.columns import key_columns, label, with_prefix
 from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
-_OF_THE_DATA = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS", "TEST.SPLIT")
-_OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.")
+_OF_THE_DATA = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS")
+_OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.", "TUNE.", "MODEL.PARAM")
 _NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
+_LAST_RESORTS = ("TUNED.PROCEDURE", "validation", "MODEL.BASE_DIM_LIST", "MODEL.BASE_DIM_FIRST")
 
 
 def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str, dict[str, Any]]:
@@ -25,16 +27,16 @@ def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str,
     datasets = told_apart(data)
     families: dict[str, str] = {}
     for dataset in set(datasets.values()):
-        families |= told_apart(
+        families |= _named(
             {
                 key: (s["MODEL.TYPE"], {n: v for n, v in s.items() if n not in ("budget", "TASK")})
                 for key, s in tasks.items()
                 if datasets[key] == dataset
             }
         )
-    short = told_apart(names, _spell)
+    short = _named(names, _spell)
     if len(set(short.values())) < len(short):  # Two budgets round alike.
-        short = told_apart(names)
+        short = _named(names)
     return {
         key: {
             "task": short[key],
@@ -52,6 +54,28 @@ def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str,
         }
         for key, s in tasks.items()
     }
+
+
+def varied_keys(tasks: Iterable[Settings]) -> list[str]:
+    """The config keys in which some tasks of one family differ, as a grid's do."""
+    first: dict[str, Settings] = {}
+    varied = set()
+    for task in tasks:
+        other = first.setdefault(task["MODEL.TYPE"], task)
+        varied |= {name for name in task | other if task.get(name) != other.get(name)}
+    return key_columns(sorted(varied - {"TUNED.PROCEDURE"}))
+
+
+def _named(
+    tasks: dict[str, tuple[str, Settings]], spell: Callable[[str, Any], str] = "{}={}".format
+) -> dict[str, str]:
+    """Some settings mostly follow from others, and are named only where nothing else differs."""
+
+    def part(settings: Settings, is_last: bool) -> Settings:
+        return {name: v for name, v in settings.items() if (name in _LAST_RESORTS) == is_last}
+
+    names = told_apart({key: (name, part(s, False)) for key, (name, s) in tasks.items()}, spell)
+    return told_apart({key: (names[key], part(s, True)) for key, (_, s) in tasks.items()})
 
 
 def _spell(name: str, value: Any) -> str:

@@ -18,6 +18,8 @@ class Part:
     graphs: Mapping[str, tuple[Graph, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each trial. Its `run` is one of the final runs that it was for."""
 
 
 def generated_name(generator: str, *numbers: float) -> str:

@@ -8,17 +8,20 @@ import pandas as pd
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import CONTROLS
-from relgraph.report.columns import BASELINE, error_columns
-from relgraph.report.sources.naming import graph_names, task_columns
+from relgraph.config.tree import KEYS
+from relgraph.report.columns import BASELINE, score_columns
+from relgraph.report.sources.naming import graph_names, task_columns, varied_keys
 from relgraph.report.sources.part import Part
 from relgraph.report.sources.stored_model import UNVERIFIED, StoredModel
+from relgraph.report.sources.tuned_runs import tuning_columns
 from relgraph.runs.contents import CONTENT_KEYS, stored_contents
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import digest_of
+from relgraph.runs.identity import digest_of, model_digest
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.states import State, evaluations_in, state_of
-from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_runs, planned_tasks
+from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_runs, planned_tasks, skipped_in
 
+MAX_SKIPPED = 50
 _INPUTS = (*CONTENT_KEYS, "TRAIN.WEIGHTS")
 _FITTING_KEYS = (*SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
 
@@ -33,6 +36,13 @@ def read_folders(folders: list[Path], out_dirs: list[Path], within: list[Path]) 
     return reader.batch()
 
 
+def read_listing(out_dir: Path, tasks: list[dict[str, Any]], skipped: list[str]) -> Part:
+    """The runs of one sweep, whatever else its folder holds."""
+    reader = _Reader()
+    reader.add_listing(out_dir, tasks, skipped, [out_dir])
+    return reader.batch()
+
+
 class _Reader:
     def __init__(self) -> None:
         self.tasks: dict[str, Settings] = {}
@@ -41,18 +51,29 @@ class _Reader:
         self.runs: dict[Path, dict[str, Any]] = {}
         self.curves: dict[Path, list[dict[str, float]]] = {}
         self.models: dict[object, StoredModel] = {}
+        self.trial_folders: set[Path] = set()
         self.notes: list[str] = []
         self.data_notes: dict[str, None] = {}
 
     def add_plans(self, out_dir: Path, within: list[Path]) -> None:
         try:
-            tasks = planned_tasks(out_dir)
+            tasks, skipped = planned_tasks(out_dir), skipped_in(out_dir)
         except InputError as error:
-            tasks = []
             self.notes.append(
                 f"Runs that have not started are unknown, as a plan is lost: {error}."
             )
+        else:
+            is_whole = any(out_dir.is_relative_to(root) for root in within)
+            self.add_listing(out_dir, tasks, skipped if is_whole else [], within)
+
+    def add_listing(
+        self, out_dir: Path, tasks: list[dict[str, Any]], skipped: list[str], within: list[Path]
+    ) -> None:
+        self.notes += [f"Skipped {reason}." for reason in skipped[:MAX_SKIPPED]]
+        if len(skipped) > MAX_SKIPPED:
+            self.notes.append(f"{len(skipped) - MAX_SKIPPED:,} more were skipped; see the plans.")
         for task in tasks:
+            self.trial_folders.update(out_dir / path for path, _ in task.get("trials", ()))
             paths = []
             for name, graph, role, seed in planned_runs(task):
                 path = out_dir / name
@@ -72,7 +93,11 @@ class _Reader:
             self._join(settings | {n: made_of[n] for n in _INPUTS if n in made_of}, path)
 
     def add_unplanned(self, path: Path) -> None:
-        if path not in self.runs and "model" in (run := self._read(path)):
+        if path in self.runs or path in self.trial_folders:
+            return
+        if RunFolder(path).is_trial:
+            self.notes.append("Trials have no test scores, and count only through final runs.")
+        elif "model" in (run := self._read(path)):
             self.runs[path] = run
             self._join(run["model"].task_settings, path)
 
@@ -100,7 +125,7 @@ class _Reader:
         manifest = folder.read_manifest()
         settings = {n: v for n, v in manifest["settings"].items() if n not in CONTENT_KEYS}
         settings |= stored_contents(folder, manifest)
-        digest, weights = digest_of(settings), manifest.get("initial_weights")
+        digest, weights = model_digest(settings), manifest.get("initial_weights")
         if (key := (folder.path.parent, digest, weights, "task" in result)) not in self.models:
             self.models[key] = StoredModel.read(folder, settings, weights, result)
         self.data_notes.update(dict.fromkeys(manifest["data"].get("notes", ())))
@@ -120,6 +145,7 @@ class _Reader:
             "train_seed": manifest["train_seed"],
             **model.columns,
             **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
+            **tuning_columns(folder, settings),
             "robustness": self._robustness(folder),
             "test_images": result.get("test_images"),
             "train_seconds": result.get("total_train_seconds"),
@@ -184,8 +210,13 @@ class _Reader:
         self._adopt_baselines()
         given_names = {m.task_settings["TASK"]: m.task_name for m in self.models.values()}
         tasks = task_columns(self.tasks, given_names)
+        varied = varied_keys(self.tasks.values())
+        values = {
+            key: {name: task.get(name, KEYS[name].default) for name in varied}
+            for key, task in self.tasks.items()
+        }
         rows: list[tuple[Path, dict[str, Any]]] = [
-            (path, self.runs[path] | tasks[key] | {"task_key": key})
+            (path, values[key] | self.runs[path] | tasks[key] | {"task_key": key})
             for key, paths in self.members.items()
             for path in paths
         ]
@@ -202,10 +233,15 @@ class _Reader:
             for number, (path, _) in enumerate(rows)
             for evaluation in self.curves.get(path, ())
         )
-        return Part(
-            pd.DataFrame(row for _, row in rows), curves, graphs, list(dict.fromkeys(self.notes))
-        )
+        studies = {
+            (row["task"], row["graph"], row["tune_repeat"]): (number, row.pop("trials"))
+            for number, (_, row) in enumerate(rows)
+            if "trials" in row
+        }
+        trials = pd.DataFrame({"run": run} | t for run, each in studies.values() for t in each)
+        runs = pd.DataFrame(row for _, row in rows)
+        return Part(runs, curves, graphs, list(dict.fromkeys(self.notes)), trials=trials)
 
 
 def _errors(record: dict[str, Any]) -> dict[str, float]:
-    return {name: record[name] for name in ("epoch", *error_columns(record)) if name in record}
+    return {name: record[name] for name in ("epoch", *score_columns(record)) if name in record}

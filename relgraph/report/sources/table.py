@@ -10,7 +10,14 @@ import pandas as pd
 from relgraph.common.errors import InputError, located, nearest, not_one_of
 from relgraph.config.schema import CONTROLS
 from relgraph.report import columns
-from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH, error_columns
+from relgraph.report.columns import (
+    BASELINE,
+    FINISHED,
+    GENERATOR_NUMBERS,
+    GRAPH,
+    error_columns,
+    score_columns,
+)
 from relgraph.report.sources.cells import frame_cells, read_cells
 from relgraph.report.sources.part import Part, generated_name
 from relgraph.runs.identity import digest_of
@@ -34,20 +41,26 @@ def read_frame(frame: pd.DataFrame) -> Part:
         return _batch(*frame_cells(frame), "results", "row")
 
 
-def read_report(results: Path, curves: Path) -> Part:
-    """The two tables that `relgraph analyze` writes."""
+def read_report(results: Path, curves: Path, trials: Path) -> Part:
+    """The tables that `relgraph analyze` writes."""
     batch = read_table(results)
-    if curves.exists():
-        evaluations, _ = read_cells(curves)
-        with located(curves):
-            _require(evaluations, [*columns.RUN, "epoch"], [])
-        runs = batch.runs[columns.RUN].reset_index(names="run")
-        batch.curves = evaluations.merge(runs, on=columns.RUN).drop(columns=columns.RUN)
+
+    def beside_runs(path: Path, keys: list[str], needed: str) -> pd.DataFrame:
+        if not path.exists():
+            return pd.DataFrame()
+        table, _ = read_cells(path, columns.OF_A_TRIAL)
+        with located(path):
+            _require(table, [*keys, needed], [])
+        runs = batch.runs[keys].drop_duplicates().reset_index(names="run")
+        return table.merge(runs, on=keys).drop(columns=keys)
+
+    batch.curves = beside_runs(curves, columns.RUN, "epoch") if curves.exists() else batch.curves
+    batch.trials = beside_runs(trials, columns.STUDY, "trial")
     return batch
 
 
 def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str) -> Part:
-    errors = error_columns(table)
+    errors = error_columns(table) or score_columns(table)
     identity = ["graph"] if "graph" in table else GENERATOR_NUMBERS
     _require(table, ["train_seed", *identity, *(errors or ["top1_err"])], unread)
     if table.empty:
@@ -74,7 +87,7 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     notes = [f"These columns are not read: {', '.join(unread)}."] if unread else []
     if repeats := len(table) - len(distinct):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
-    curves = distinct[["run", "epoch", *errors]].dropna(subset="epoch")
+    curves = distinct[["run", "epoch", *score_columns(table)]].dropna(subset="epoch")
     return Part(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
 
 

@@ -39,8 +39,8 @@ class Spread(NamedTuple):
     """How much of the variance between the models' means the seeds alone would cause."""
 
 
-def seed_noise(errors: pd.DataFrame, *, paired: bool = True) -> Noise | None:
-    """From models × seeds. None without a repeated run, or without any variation.
+def seed_noise(errors: pd.DataFrame, *, paired: bool = True, floor: float = 0) -> Noise | None:
+    """From models × seeds. None without a repeated run, or without any variation or `floor`.
 
     A seed fixes the order of the data for every model. Where all models have all seeds, what a
     seed does to all alike cancels in a comparison, and `paired` leaves it out.
@@ -52,7 +52,7 @@ def seed_noise(errors: pd.DataFrame, *, paired: bool = True) -> Noise | None:
         dofs *= 1 - 1 / len(errors)
     squares, dof = (residuals**2).sum(axis=1), round(dofs.sum())
     if not dof or (std := math.sqrt(squares.sum() / dof)) < _MIN_STD:
-        return None
+        return Noise(floor, dof, 1, pd.Series(floor**2, errors.index)) if dof and floor else None
     own = squares / dofs.where(dofs > 0)
     fourth_power = (own**2 / (1 + 2 / dofs)).mean()  # Without the bias of a squared estimate.
     evenness = min(1.0, max(1 / len(errors), own.mean() ** 2 / fourth_power))

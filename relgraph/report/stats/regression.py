@@ -56,6 +56,14 @@ def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effec
     return Effect(*map(float, (slope, slope - margin, slope + margin, explained, p_value)))
 
 
+def quadratic_band(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """A quadratic's values on the grid, and half the width of their pointwise 95% intervals."""
+    design, at = (np.vander((values - x.mean()) / x.std(), 3) for values in (x, grid))
+    inverse, dof = np.linalg.pinv(design), len(x) - 3
+    variance = np.sum(_residuals(y, design) ** 2) / dof * np.sum((at @ inverse) ** 2, axis=1)
+    return at @ inverse @ y, stats.t.isf(ALPHA / 2, dof) * np.sqrt(variance)
+
+
 def holm(p_values: Floats) -> Floats:
     """Holm's (1979) adjustment for having made all these tests."""
     order = np.argsort(p_values)

@@ -1,7 +1,7 @@
 """The best of many graphs is partly the luckiest. These estimates allow for that."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
 from relgraph.report.stats.noise import ALPHA, Noise
-
-TIE_DECIMALS = 9
+from relgraph.runs.scores import TIE_DECIMALS
 
 Floats = NDArray[np.float64]
 
@@ -32,6 +31,13 @@ def ranked(errors: Floats) -> NDArray[np.intp]:
     return np.lexsort(np.round(keys, TIE_DECIMALS))
 
 
+def by_validation(scores: pd.DataFrame, diverged: Any) -> pd.Index:
+    """The order of `runs.scores.standing`, for a row of mean validation scores for each model."""
+    score, loss = scores.to_numpy(float).T
+    keys = loss, score.round(TIE_DECIMALS), np.asarray(diverged)
+    return scores.index[np.lexsort(keys)]
+
+
 def picks(errors: Floats) -> Floats:
     """For each seed, weights that choose the best graph on the other seeds. Ties share."""
     others = np.round(errors.sum(axis=-1, keepdims=True) - errors, TIE_DECIMALS)
@@ -39,12 +45,14 @@ def picks(errors: Floats) -> Floats:
     return np.asarray(is_best / is_best.sum(axis=-2, keepdims=True))
 
 
-def held_out(errors: pd.DataFrame) -> HeldOut | None:
+def held_out(errors: pd.DataFrame, chosen_by: pd.DataFrame | None = None) -> HeldOut | None:
     """The mean over seeds of the error, on that seed, of the graph that the others pick."""
-    complete = errors.dropna().to_numpy(float)
+    complete = errors.dropna()
     if not len(complete) or complete.shape[1] < 2:
         return None
-    return HeldOut(float((picks(complete) * complete).sum(axis=0).mean()), len(complete))
+    basis = complete if chosen_by is None else chosen_by.reindex_like(complete)
+    weighted = picks(basis.to_numpy(float)) * complete.to_numpy(float)
+    return HeldOut(float(weighted.sum(axis=0).mean()), len(complete))
 
 
 def against_baseline(

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from relgraph.report.stats.noise import ALPHA
-from relgraph.report.stats.selection import TIE_DECIMALS, Floats
+from relgraph.report.stats.selection import Floats
+from relgraph.runs.scores import TIE_DECIMALS
 
 MAX_BINS = 9
 

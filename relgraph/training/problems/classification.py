@@ -35,6 +35,9 @@ class Classification:
         errors = {"top1_err": 100 * top1_misses / count, "top5_err": 100 * top5_misses / count}
         return {**errors, LOSS: loss / count, "images": round(count)}
 
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        return {"top1_err": 100 * rows[:, 0], "top5_err": 100 * rows[:, 1], LOSS: rows[:, 2]}
+
 
 def _cross_entropy(smoothing: float, forward: Forward, batch: Batch) -> Tensor:
     return F.cross_entropy(forward(batch.inputs).float(), batch.targets, label_smoothing=smoothing)

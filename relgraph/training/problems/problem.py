@@ -28,3 +28,6 @@ class Problem(Protocol):
 
     def scores(self, totals: Tensor) -> dict[str, float]:
         """Those of its `Scoring`, the loss, and the number of examples."""
+
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        """For each score that is a mean over the examples, their values."""

@@ -1,0 +1,114 @@
+"""The values that tuning may give to each key, and the points that it tries."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from relgraph.common.errors import InputError
+from relgraph.common.seeding import keyed_generator
+from relgraph.config.keys import Key, whole_numbers
+from relgraph.config.schema import Config, TunedConfig
+from relgraph.config.settings import as_list
+from relgraph.config.tree import KEYS, flatten
+
+DIGITS = 3
+EDGE = 0.1
+"""The share of a range that counts as each of its edges."""
+_DRAWS_A_TRIAL = 64
+_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DISTILL.", "DATA.AUGMENT")
+_OF_THE_DATA = ("TRAIN.DATASET", "TRAIN.IM_SIZE", "TRAIN.PORTION", "TRAIN.VALIDATE")
+
+
+class Range(NamedTuple):
+    scale: str
+    """`log` or `linear` between two values, or a `list` of any number."""
+    values: tuple[Any, ...]
+
+    def at(self, share: float) -> Any:
+        if self.scale == "list":
+            return self.values[int(share * len(self.values))]
+        low, high = self.values
+        value = low * (high / low) ** share if self.scale == "log" else low + share * (high - low)
+        # A narrow range, such as a momentum's, needs more digits.
+        digits = DIGITS + max(0, int(math.log10(high / (high - low))))
+        return round(value) if isinstance(low, int) else min(high, max(low, _round(value, digits)))
+
+    def edge(self, best: Any, tried: list[Any]) -> str | None:
+        """`low` or `high` if a better value may well lie beyond those that were tried."""
+        is_few = self.scale == "list" and len(self.values) < 3
+        if is_few or isinstance(best, bool | str | tuple | None) or len(set(tried)) < 2:
+            return None
+        is_list = self.scale == "list"
+        if best <= (min(tried) if is_list else max(min(tried), self.at(EDGE))):
+            return "low" if min(self.values) > 0 else None
+        if best >= (max(tried) if is_list else min(max(tried), self.at(1 - EDGE))):
+            return "high"
+        return None
+
+    def __str__(self) -> str:
+        return str(list(self.values)) if self.scale == "list" else f"{self.scale}{self.values}"
+
+
+Space = Mapping[str, Range]
+Point = dict[str, Any]
+
+
+def _round(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def read_range(key: Key, typed: Any) -> Range:
+    is_recipe = key.name in KEYS and key.name.startswith(_RECIPE) and key.name not in _OF_THE_DATA
+    if not is_recipe or key.rules.settled or not key.rules.scientific:
+        raise InputError(
+            "only keys of the recipe can be tuned. For one of the model, use SWEEP.GRID with "
+            "TRAIN.VALIDATE, and `analyze --tune`"
+        )
+    match = re.fullmatch(r"\s*(log|linear)\s*\((.*)\)\s*", str(typed), re.IGNORECASE)
+    items = whole_numbers(re.findall(r"[^,\s]+", match[2]) if match else as_list(typed))
+    if not items or (not match and "(" in str(items[0])):
+        raise InputError("expected log(low, high), linear(low, high) or a list")
+    values = tuple(dict.fromkeys(map(key.convert, items)))
+    if not match:
+        return Range("list", values)
+    if key.type not in (int, float) or len(values) != 2 or values[0] > values[1]:
+        raise InputError(f"{match[1]}(low, high) takes two rising numbers")
+    if match[1].lower() == "log" and values[0] <= 0:
+        raise InputError("log(low, high) cannot begin at 0; use linear, or a list")
+    return Range(match[1].lower(), values)
+
+
+def default_space(config: Config) -> Space:
+    own = {"OPTIM.BASE_LR": config.optim.base_lr, "OPTIM.WEIGHT_DECAY": config.optim.weight_decay}
+    if not any(own.values()):
+        raise InputError("the rate and the weight decay are 0; give a TUNE.SPACE")
+    return {n: Range("log", (_round(v / 10, 12), _round(v * 10, 12))) for n, v in own.items() if v}
+
+
+def points(space: Space, config: Config, count: int, repeat: int) -> Iterator[tuple[Point, int]]:
+    """The config's own recipe, and then a scrambled Sobol sequence without its repetitions.
+
+    Lists may have too few points. Then these come round again, so each has its lap beside it.
+    """
+    from scipy.stats import qmc
+
+    sobol = qmc.Sobol(len(space), rng=keyed_generator(repeat, "trials"))
+    found = {tuple(flatten(config)[name] for name in space): None}
+    while len(found) < count and sobol.num_generated < _DRAWS_A_TRIAL * count:
+        for shares in sobol.random(max(_DRAWS_A_TRIAL, sobol.num_generated)).tolist():
+            found[tuple(map(Range.at, space.values(), shares))] = None
+    distinct = list(found)
+    for number in range(count):
+        lap, place = divmod(number, len(distinct))
+        yield dict(zip(space, distinct[place], strict=True)), lap
+
+
+def untuned(config: Config) -> Config:
+    """A tuned run's config keeps its values, but no claim that they were tuned."""
+    return replace(config, tuned=TunedConfig())
+
+
+def in_words(point: Mapping[str, Any]) -> str:
+    return " ".join(f"{name.rpartition('.')[2].lower()}={value}" for name, value in point.items())

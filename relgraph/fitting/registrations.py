@@ -1,0 +1,54 @@
+"""Carries what a notebook has registered to the processes that train it."""
+
+import pickle
+from functools import cache
+from typing import Any
+
+from relgraph.common.errors import InputError
+from relgraph.config.schema import Config
+from relgraph.datasets.sources import SOURCES
+from relgraph.graphs.types import GRAPH_TYPES
+from relgraph.models.cost import layers_of
+from relgraph.models.families import FAMILIES
+
+_TABLES: tuple[dict[str, Any], ...] = (FAMILIES, SOURCES, GRAPH_TYPES)
+REGISTERED: set[tuple[int, str]] = set()
+"""By the `id` of a table, the names that were entered in it, other than by a plugin."""
+
+
+class Registrations:
+    """Unpickling it registers them."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled = pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (self.pickled,)
+
+
+def registrations(config: Config) -> Registrations | None:
+    """Those that a config uses. Functions and classes that no module holds go by value."""
+    names = config.model.type, config.train.dataset, config.rgraph.message_type
+    entries = [
+        table[name] if (id(table), name) in REGISTERED else None
+        for table, name in zip(_TABLES, names, strict=True)
+    ]
+    if not any(entries):
+        return None
+    import cloudpickle
+
+    try:
+        return Registrations(cloudpickle.dumps((names, entries)))
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"what is registered as {' or '.join(names)} cannot be sent to a worker ({error}); "
+            "register it in a module that RELGRAPH_PLUGINS names"
+        ) from None
+
+
+@cache
+def _registered(pickled: bytes) -> Registrations:
+    for table, name, entry in zip(_TABLES, *pickle.loads(pickled), strict=True):
+        table.update({name: entry} if entry else {})
+    layers_of.cache_clear()
+    return Registrations(pickled)

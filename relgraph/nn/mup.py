@@ -1,0 +1,139 @@
+"""Initial weights and rates that carry one recipe across widths and densities.
+
+It joins μP (Yang et al., 2022) and its sparse form (Dey et al., 2024).
+"""
+
+import math
+from collections import Counter
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
+
+from relgraph.common.errors import InputError
+from relgraph.nn.rewiring import is_gpt2s
+from relgraph.nn.wired import WiredLayer
+
+_LAYERS = (nn.Linear, _ConvNd, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)
+
+
+class Fans(NamedTuple):
+    """A parameter's outputs and live fan-in, each over that in the base model."""
+
+    outputs: float
+    fan_in: float
+
+    def lr_scale(self, optimizer: str) -> float:
+        return (self.outputs if optimizer == "sgd" else 1) / self.fan_in
+
+
+class _Sized(NamedTuple):
+    name: str
+    parameter: Tensor
+    outputs: int
+    inputs: int
+    """0 for what is no layer's matrix: a bias, a norm's scale, an embedding."""
+
+    @property
+    def fan_in(self) -> float:
+        return self.parameter.numel() / self.outputs
+
+
+def fans_of(model: nn.Module) -> dict[str, Fans]:
+    """By the names of its parameters. Empty unless it is under `mup`."""
+    return dict(getattr(model, "mup_fans", {}))
+
+
+@torch.no_grad()
+def parameterize(model: nn.Module, base: nn.Module, classes: int) -> None:
+    """Scale the initial weights to those of `base`, and note the fans for the optimiser."""
+    own, theirs = _sizes(model), _sizes(base)
+    head = _classifier(model, own, classes)
+    fans = {}
+    for name, sized in own.items():
+        twin = theirs.get(name)
+        found = _fans(sized, twin) if twin else _from_neighbours(name, own, theirs)
+        fans[sized.name] = found
+        # A layer that the base lacks keeps its own size, which its widths have set.
+        if twin and (size := _rms(sized.parameter)):
+            wanted = _rms(twin.parameter) / found.fan_in ** (1 if name == head else 0.5)
+            sized.parameter.mul_(wanted / size)
+    vars(model)["mup_fans"] = fans
+    attentions = dict(base.named_modules())
+    for name, module in model.named_modules():
+        twin_module = attentions.get(name)
+        if isinstance(module, nn.MultiheadAttention) and isinstance(twin_module, type(module)):
+            factor = math.sqrt(twin_module.head_dim / module.head_dim)
+            module.register_forward_pre_hook(partial(_scale_keys, factor), with_kwargs=True)
+
+
+def _sizes(model: nn.Module) -> dict[str, _Sized]:
+    """By the name that each parameter has in a dense model."""
+    sizes = {}
+    for name, parameter in model.named_parameters():
+        owner, _, leaf = name.rpartition(".")
+        module, shape = model.get_submodule(owner), tuple(parameter.shape)
+        dense_name, outputs, inputs = name, parameter.numel(), 0
+        if isinstance(module, WiredLayer) and leaf == "live":
+            dense_name, outputs, inputs = f"{owner}.weight", module.outputs, module.inputs
+        elif "weight" in leaf and (is_gpt2s(module) or getattr(module, "transposed", False)):
+            inputs, outputs = shape[0], shape[1] * getattr(module, "groups", 1)
+        elif "weight" in leaf and isinstance(module, _LAYERS) and len(shape) > 1:
+            outputs, inputs = shape[:2]
+        sizes[dense_name] = _Sized(name, parameter, outputs, inputs)
+    return sizes
+
+
+def _fans(own: _Sized, base: _Sized) -> Fans:
+    if own.inputs:
+        return Fans(own.outputs / base.outputs, own.fan_in / base.fan_in)
+    # Any other parameter is a matrix only if it grows in two directions.
+    shapes = zip(own.parameter.shape, base.parameter.shape, strict=False)
+    first, *others = [ours / theirs for ours, theirs in shapes if ours != theirs] or [1]
+    return Fans(first, math.prod(others))
+
+
+def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized]) -> Fans:
+    """For a shortcut that only these widths need: as the nearest layers of the same sizes grew."""
+    sized = own[name]
+    parts = name.split(".")
+
+    def distance(other: str) -> list[bool]:
+        return [ours != theirs for ours, theirs in zip_longest(parts, other.split("."))]
+
+    near = sorted((other for other in own if other in base), key=distance)
+
+    def growth(side: str) -> float:
+        sizes = ((getattr(own[n], side), getattr(base[n], side)) for n in near)
+        return next((ours / theirs for ours, theirs in sizes if ours == getattr(sized, side)), 1.0)
+
+    if not sized.inputs:
+        return Fans(growth("outputs"), 1)
+    taps = math.prod(sized.parameter.shape[1 if sized.name.endswith(".live") else 2 :])
+    return Fans(growth("outputs"), growth("inputs") * min(1, sized.fan_in / taps / sized.inputs))
+
+
+def _classifier(model: nn.Module, sizes: dict[str, _Sized], classes: int) -> str:
+    heads = [name for name, sized in sizes.items() if sized.inputs and sized.outputs == classes]
+    owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+    if not heads or owners[id(sizes[heads[-1]].parameter)] > 1:
+        raise InputError(
+            f"MODEL.PARAMETERIZATION mup needs a classifier: a linear or convolution layer of "
+            f"{classes} outputs, whose weights are not tied"
+        )
+    return heads[-1]
+
+
+def _rms(values: Tensor) -> float:
+    """By NumPy, whose sum is the same on any number of threads."""
+    return math.sqrt((values.detach().double().numpy() ** 2).mean())
+
+
+def _scale_keys(factor: float, _: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The scores then go as 1 over the head's width. The keys' bias cancels in the softmax."""
+    if "key" in kwargs:
+        return args, kwargs | {"key": kwargs["key"] * factor}
+    return (args[0], args[1] * factor, *args[2:]), kwargs

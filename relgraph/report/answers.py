@@ -1,0 +1,187 @@
+"""At the same cost, which model is better? The comparisons as tables, as data and in words."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from relgraph.common.arguments import public
+from relgraph.common.text import counted
+from relgraph.report.caveats import examples
+from relgraph.report.columns import in_points, label, with_unit
+from relgraph.report.comparison import Comparison
+from relgraph.report.family_ranking import MAX_GAP
+from relgraph.report.results import Results, comparisons_of
+
+_MODEL_COLUMNS = ["error", "low", "high", "deviation", "seeds", "task", "graph"]
+_PAIR_COLUMNS = ["a", "b", "difference", "low", "high", "differs", "test_low", "test_high"]
+_SCOPES = {
+    "baseline": "Only each task's baseline was tuned, and its recipe handed on, which favours it.",
+    "smallest": "Each model was tuned at its smallest budget, and that recipe carried up.",
+    "grid": "Each model's point of the grid was chosen by these same runs' validation scores.",
+}
+
+
+@public
+def comparison_table(results: Results) -> pd.DataFrame:
+    """The models of each comparison in order, with the 95% interval of each one's mean."""
+    tables = {each.name: each.models[_MODEL_COLUMNS] for each in comparisons_of(results)}
+    return _stacked(tables, _MODEL_COLUMNS)
+
+
+@public
+def pairs_table(results: Results) -> pd.DataFrame:
+    """`a` minus `b`. The intervals of one comparison hold together at 95%.
+
+    `low` and `high` allow for the seeds, `test_low` and `test_high` for the finite test set, and
+    `beyond_test_set` says whether a difference holds against both.
+    """
+    tables = {each.name: each.pairs for each in comparisons_of(results)}
+    table = _stacked(tables, [*_PAIR_COLUMNS, "beyond_test_set"])
+    return table.droplevel(1) if tables else table
+
+
+def _stacked(tables: dict[str, pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    return pd.concat(tables, names=["comparison"]) if tables else pd.DataFrame(columns=columns)
+
+
+def comparison_summary(comparison: Comparison) -> dict[str, Any]:
+    """Its entry in `summary.json`. What the runs cannot tell is None."""
+    orders = comparison.orders
+    return {
+        "name": comparison.name,
+        "dataset": comparison.dataset,
+        "metric": comparison.metric,
+        "budget": comparison.budget,
+        "score": comparison.error,
+        "models": [
+            {
+                "name": m.Index,
+                "mean": m.error,
+                "interval": _interval(m.low, m.high),
+                "task": m.task,
+                "graph": m.graph,
+            }
+            for m in comparison.models.itertuples()
+        ],
+        "pairs": [
+            {
+                "a": p.a,
+                "b": p.b,
+                "difference": p.difference,
+                "interval": _interval(p.low, p.high),
+                "differs": _flag(p.differs),
+                "test_interval": _interval(p.test_low, p.test_high),
+                "beyond_test_set": _flag(p.beyond_test_set),
+            }
+            for p in comparison.pairs.itertuples()
+        ],
+        "untuned_order": orders and orders[0],
+        "tuning_changed_order": orders and orders[0] != orders[1],
+        "conclusion": answer(comparison),
+        "caveats": doubts(comparison),
+    }
+
+
+def _interval(low: float, high: float) -> list[float] | None:
+    return None if math.isnan(low) else [low, high]
+
+
+def _flag(value: Any) -> bool | None:
+    return None if pd.isna(value) else bool(value)
+
+
+def _of_the_leader(comparison: Comparison) -> pd.DataFrame:
+    return comparison.pairs[comparison.pairs["a"] == comparison.models.index[0]]
+
+
+def has_winner(comparison: Comparison) -> bool:
+    return bool(0 < _of_the_leader(comparison)["differs"].sum() == len(comparison.models) - 1)
+
+
+def answer(comparison: Comparison) -> str:
+    models, pairs, score = comparison.models, _of_the_leader(comparison), comparison.error
+    place = f"{'In' if comparison.budget is None else 'At'} {comparison.name}"
+    value = with_unit(models["error"].iloc[0], score)
+    if len(models) == 1:
+        return f"{place}, {models.index[0]} is alone, with a {label(score)} of {value}."
+    text = f"{place}, {models.index[0]} has the lowest {label(score)}, {value}"
+    beaten, rest = (pairs["b"][pairs["differs"].fillna(False) == flag] for flag in (True, False))
+    if has_winner(comparison):
+        lead = in_points(-pairs["difference"].max(), score)
+        if len(beaten) > 1:
+            return f"{text}, clearly ahead of all others, by {lead} or more."
+        return f"{text}, clearly ahead of {beaten.iloc[0]}, by {lead}."
+    if pairs["differs"].isna().all():
+        return f"{text}, but these runs cannot test its lead."
+    ahead = f", clearly ahead of {examples(beaten)}" if len(beaten) else ""
+    return (
+        text
+        + ahead
+        + (f", but noise could explain its lead over {examples(rest)}." if len(rest) else ".")
+    )
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """What else it shows, after the answer."""
+    return [*_of_the_order(comparison), *_of_the_test_set(comparison)]
+
+
+def _of_the_order(comparison: Comparison) -> Iterator[str]:
+    if orders := comparison.orders:
+        untuned, tuned = (examples(order, 6) for order in orders)
+        if orders[0] == orders[1]:
+            yield "Tuning did not change the order on validation data."
+        else:
+            yield f"Tuning changed the order on validation data, from {untuned} to {tuned}."
+
+
+def _of_the_test_set(comparison: Comparison) -> Iterator[str]:
+    clear = comparison.pairs[comparison.pairs["differs"].fillna(False)]
+    clear = clear.dropna(subset="beyond_test_set")
+    if len(weak := clear[~clear["beyond_test_set"]]):
+        pairs = examples(weak["a"] + " against " + weak["b"])
+        share = f"{len(weak)} of {counted(len(clear), 'clear difference')}"
+        yield f"Another test set of this size might undo {share}: {pairs}."
+    elif len(clear):
+        yield "Every clear difference also holds against the luck of the test set."
+
+
+def doubts(comparison: Comparison) -> list[str]:
+    """What makes it less than fair."""
+    return [*_of_the_recipes(comparison.models), *_of_the_tuning(comparison.models)]
+
+
+def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
+    recipes = [set(recipe.split("; ")) - {""} for recipe in models["recipe"].unique()]
+    differing = set.union(*recipes) - set.intersection(*recipes)
+    if keys := sorted({setting.partition("=")[0] for setting in differing}):
+        yield f"The recipes differ in {', '.join(keys)}."
+    if models["epochs"].nunique() > 1:
+        lengths = models.groupby("epochs").groups.items()
+        each = "; ".join(
+            f"{counted(int(n), 'epoch')} for {examples(names)}" for n, names in lengths
+        )
+        yield f"The lengths of training differ: {each}."
+    if len(diverged := models.index[models["diverged"]]):
+        yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
+    if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):
+        yield f"Off the budget: {examples(f'{name} {gap:+.0%}' for name, gap in gaps.items())}."
+
+
+def _of_the_tuning(models: pd.DataFrame) -> Iterator[str]:
+    tuned = models[models["tune_trials"].notna()]
+    yield from (words for scope, words in _SCOPES.items() if scope in set(tuned["tune_scope"]))
+    if len(efforts := models.groupby(models["tune_trials"].fillna(0)).groups) > 1:
+        each = "; ".join(
+            f"{counted(int(n), 'trial')} for {examples(m)}" for n, m in efforts.items()
+        )
+        yield f"The effort is unequal: {each}."
+    if (tuned["unit"] == "train_seed").any():
+        yield (
+            "Tuning was done once, so the intervals cover the seeds but not the luck of tuning; "
+            "TUNE.REPEATS 3 would."
+        )
+    elif len(tuned):
+        yield "Intervals are over the means of the repeats, so they cover the luck of tuning too."

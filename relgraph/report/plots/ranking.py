@@ -1,0 +1,124 @@
+"""The models of one comparison, and their tuning."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from relgraph.common.arguments import public
+from relgraph.report.columns import BASELINE, ON_VALIDATION, key_columns
+from relgraph.report.comparison import Comparison
+from relgraph.report.plots import style
+from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
+from relgraph.report.results import Results, comparison_of
+
+MAX_RANKED, MAX_TUNED = 20, 7
+LOG_SPAN = 8
+"""Values that span this factor get a logarithmic axis."""
+SCORE = ON_VALIDATION[0]
+
+
+@public
+def plot_comparison(results: Results, comparison: str | None = None) -> Figure:
+    """The twenty best models and the baselines in order, with intervals and single seeds."""
+    chosen = comparison_of(results, comparison)
+    if len(models := chosen.models) < 2:
+        raise NothingToPlot(f"{chosen.name} has only one model")
+    models = models[(np.arange(len(models)) < MAX_RANKED) | (models["role"] == BASELINE)]
+    models, errors = models[: 2 * MAX_RANKED], {task.name: task.errors for task in chosen.tasks}
+    names = [as_text(name, 44) for name in models.index]
+    height = 1.2 + 0.3 * len(models) * (1 + 0.3 * any("\n" in name for name in names))
+    figure, (axes,) = panels(1, (6.4, height))
+    places, margins = np.arange(len(models)), models["high"] - models["error"]
+    seeds = [errors[m.task].loc[m.graph].dropna() for m in models.itertuples()]
+    rows = np.repeat(places + 0.2, list(map(len, seeds)))
+    axes.scatter(np.concatenate(seeds), rows, 9, style.GREY, linewidths=0)
+    axes.errorbar(models["error"], places, None, margins, "o", color=style.BLUE, ms=5, capsize=2)
+    axes.set_yticks(places, names)
+    axes.set(ylim=(len(models) - 0.4, -0.6), xlabel=error_label(chosen.error), ylabel="model")
+    axes.set_xlim(left=max(0, axes.get_xlim()[0]))
+    axes.grid(axis="x", lw=0.4, alpha=0.5)
+    axes.set_title(as_text(chosen.name), size=10)
+    return figure
+
+
+def _tuned_models(comparison: Comparison) -> list[tuple[str, pd.DataFrame, style.Look]]:
+    if SCORE not in comparison.trials:
+        raise NothingToPlot(f"{comparison.name} has no finished trials of its own")
+    models = list(comparison.trials.groupby("model", sort=False))[:MAX_TUNED]
+    # All models try the same points and often tie, so no marker may hide another.
+    sizes = np.linspace(8, 4, len(models)) if len(models) > 1 else [5]
+    looks = [
+        x | {"markersize": s} for x, s in zip(style.line_styles(len(sizes)), sizes, strict=True)
+    ]
+    return [(as_text(n, 40), rows, look) for (n, rows), look in zip(models, looks, strict=True)]
+
+
+@public
+def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
+    """Each trial's validation error against each tuned key; for the seven best models."""
+    chosen = comparison_of(results, comparison)
+    models, keys = _tuned_models(chosen), key_columns(chosen.trials)[: style.MAX_SHOWN]
+    figure, grid = panels(len(keys), (4.0, 3.9) if len(keys) > 1 else (5.6, 4.2), sharey=True)
+    for axes, key in zip(grid, keys, strict=True):
+        for name, trials, look in models:
+            trials = trials.dropna(subset=key)
+            best, lost = trials[trials["chosen"]], trials[trials["status"] == "diverged"]
+            axes.plot(trials[key], trials[SCORE], ls="", mfc="none", label=name, **look)
+            filled: style.Look = look | {"markersize": 11, "alpha": 0.6, "ls": ""}
+            axes.plot(best[key], best[SCORE], **filled)
+            top: style.Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+            if len(lost):
+                axes.plot(lost[key], np.ones(len(lost)), "x", color=look["color"], **top)
+        _scale(axes, "x", chosen.trials[key])
+        axes.set_xlabel(key)
+    _scale(grid[0], "y", chosen.trials[SCORE])
+    for axes in grid[::3]:
+        axes.set_ylabel(error_label(SCORE))
+    diverged = "; × diverged" if (chosen.trials["status"] == "diverged").any() else ""
+    figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{diverged})", size=10)
+    legend_below(figure)
+    return figure
+
+
+@public
+def plot_tuning_progress(results: Results, comparison: str | None = None) -> Figure:
+    """The best validation error so far, as the mean and range over the repeats."""
+    chosen = comparison_of(results, comparison)
+    models = _tuned_models(chosen)
+    if "grid" in set(chosen.models["tune_scope"]):
+        raise NothingToPlot("the points of a grid come in no order")
+    figure, (axes,) = panels(1, (5.6, 4.2))
+    shown = []
+    for name, trials, look in models:
+        best = trials.pivot(index="trial", columns="tune_repeat", values=SCORE).cummin().ffill()
+        shown.append(mean := best.mean(axis=1, skipna=False))
+        every = max(1, len(best) // 12)
+        axes.step(
+            best.index, mean, where="post", lw=1.3, markevery=every, mfc="none", label=name, **look
+        )
+        band: style.Look = {"step": "post", "color": look["color"], "alpha": 0.15, "lw": 0}
+        axes.fill_between(best.index, best.min(axis=1), best.max(axis=1), **band)
+    _scale(axes, "y", pd.concat(shown))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    axes.set(xlabel="trials", ylabel=f"best {error_label(SCORE)}")
+    axes.set_title(as_text(chosen.name), size=10)
+    legend_below(figure, 2)
+    return figure
+
+
+def _scale(axes: Axes, side: str, values: pd.Series) -> None:
+    if not pd.api.types.is_numeric_dtype(values) or not (positive := values[values > 0]).size:
+        return
+    low, high = positive.min(), positive.max()
+    if high < LOG_SPAN * low:
+        return
+    axis, set_scale = getattr(axes, f"{side}axis"), getattr(axes, f"set_{side}scale")
+    if values.min() > 0:
+        set_scale("log")
+        axis.set_major_locator(LogLocator(subs=(1, 3) if high < 300 * low else (1,)))
+    else:  # A small validation split is often solved.
+        set_scale("symlog", linthresh=10 ** np.ceil(np.log10(low)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,87 @@
+"""Reads the runs of a grid as tuning: each model keeps its best point, by validation."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from relgraph.common.errors import InputError, not_one_of
+from relgraph.config.space import Range
+from relgraph.report.columns import (
+    FINISHED,
+    OF_THE_BEST_TRIAL,
+    ON_VALIDATION,
+    RUN,
+    key_columns,
+)
+from relgraph.report.sources.part import Part
+from relgraph.report.stats.selection import by_validation
+from relgraph.runs.identity import digest_of
+
+_MODEL = ["merged", "graph"]
+
+
+def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
+    """The tasks that differ only in these keys become one."""
+    runs, keys = part.runs, [key.upper() for key in keys]
+    for key in (key for key in keys if key not in key_columns(runs)):
+        varied = key_columns(runs) or ["those that a SWEEP.GRID varies"]
+        raise InputError(f"the key to tune, {not_one_of(key, varied)}")
+    if runs["tune_trials"].notna().any():
+        raise InputError("some of these runs are tuned already; give only those of the grid")
+    finished = runs[runs["status"] == FINISHED].reindex(columns=ON_VALIDATION[:1])
+    if finished.isna().any(axis=None) or finished.empty:
+        raise InputError(
+            "tuning chooses by validation, which some of these runs lack; train the grid with "
+            "TRAIN.VALIDATE true, or compare its points as they are, without --tune"
+        )
+    # A name says all that tells its task from the others.
+    spelt = rf"(^|;? )({'|'.join(map(re.escape, keys))})=(\[.*?\]|[^ ;]*)"
+    plain = {n: runs[n].str.replace(spelt, "", regex=True) for n in ("task", "family", "recipe")}
+    runs = runs.assign(merged=plain["task"], family=plain["family"], recipe=plain["recipe"])
+    if runs["merged"].nunique() == runs["task"].nunique():
+        raise InputError(f"no two tasks differ only in {', '.join(keys)}")
+
+    points = _points(runs, keys)
+    best = points[points["chosen"]].set_index(["task", "graph"])
+    notes = {model: _notes(group, keys) for model, group in points.groupby(_MODEL)}
+    best["tune_notes"] = [notes[merged, graph] for (_, graph), merged in best["merged"].items()]
+    best["tune_trials"] = points.groupby(_MODEL)["trial"].transform("max")[points["chosen"]].array
+    best[OF_THE_BEST_TRIAL] = best[ON_VALIDATION]
+    added = ["tune_notes", "tune_trials", *OF_THE_BEST_TRIAL]
+    kept = runs.drop(columns=added, errors="ignore").join(best[added], ["task", "graph"], "inner")
+    curves = part.curves.merge(kept[[*RUN, "merged"]], on=RUN)
+    kept = kept.assign(tune_scope="grid", tune_repeat=1, task_key=kept["merged"].map(digest_of))
+    kept = kept.astype({"tune_trials": "Int64", "tune_repeat": "Int64"})
+    kept, curves, trials = (
+        table.assign(task=table["merged"]).drop(columns="merged")
+        for table in (kept, curves, points.assign(tune_repeat=1))
+    )
+    return replace(part, runs=kept, curves=curves, trials=trials)
+
+
+def _points(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row for each model at each point of the grid, as for a trial."""
+    scores = runs.reindex(columns=ON_VALIDATION).where(runs["status"] == FINISHED)
+    by_point = runs.assign(**scores).groupby([*_MODEL, "task"], sort=False)
+    points = by_point[keys].first().join(by_point[ON_VALIDATION].mean())
+    # The worst of its seeds' states, as a point that diverges on one is no recipe.
+    points["status"] = by_point["status"].agg(lambda s: min(set(s) - {FINISHED}, default=FINISHED))
+    points = points.reset_index().sort_values([*_MODEL, *keys], ignore_index=True)
+    ranked = by_validation(points[ON_VALIDATION], points["status"] == "diverged")
+    chosen = points.loc[ranked].drop_duplicates(_MODEL).index
+    return points.assign(
+        trial=points.groupby(_MODEL).cumcount() + 1, chosen=points.index.isin(chosen)
+    )
+
+
+def _notes(points: pd.DataFrame, keys: list[str]) -> str:
+    best, notes = points[points["chosen"]].iloc[0], []
+    if (lacking := (~points["status"].isin((FINISHED, "diverged"))).sum()) > 0:
+        notes.append(f"{lacking} of its {len(points)} points lack runs, so the choice may change")
+    for key in keys:
+        tried = points[key].tolist()
+        if side := Range("list", tuple(set(tried))).edge(best[key], tried):
+            notes.append(f"the best {key}, {best[key]:g}, lies at the {side} edge of the grid")
+    return "; ".join(notes)

@@ -1,0 +1,37 @@
+"""What a final run's folder says of the tuning behind it."""
+
+from typing import Any
+
+from relgraph.report.columns import OF_THE_BEST_TRIAL, ON_VALIDATION, score_columns
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.identity import procedure_of, tuned_values
+from relgraph.runs.states import read_tuning
+from relgraph.runs.tasks import Settings
+
+
+def tuning_columns(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    """With the rows of its `trials`, if they were its own model's. Nothing for an untuned run."""
+    if not (procedure := procedure_of(settings)):
+        return {}
+    repeat = settings["TUNED.REPEAT"]
+    columns = tuned_values(settings) | {
+        "tune_trials": procedure["trials"],
+        "tune_scope": procedure["scope"],
+        "tune_repeat": repeat,
+    }
+    if not (record := read_tuning(folder, repeat)):
+        lost = f"{folder.tuning(repeat).name} is lost; the sweep's command writes it again"
+        return columns | {"tune_notes": lost}
+    if scores := record["scores"]:
+        columns |= dict(zip(OF_THE_BEST_TRIAL, map(scores.get, ON_VALIDATION), strict=True))
+    trials = [
+        {
+            "trial": row["trial"],
+            "status": row["status"],
+            "chosen": row["trial"] == record["chosen"],
+            **row["values"],
+            **{name: row[name] for name in score_columns(row)},
+        }
+        for row in ([] if record["tuned_on"] else record["trials"])
+    ]
+    return columns | {"tune_notes": "; ".join(record["warnings"]), "trials": trials}
