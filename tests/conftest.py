@@ -27,6 +27,7 @@ os.environ.setdefault("TRITON_HOME", str(Path.home()))
 
 
 LONGEST = (
+    "test_tuning",
     "test_local_sweeps",
     "test_slurm",
     "test_training",

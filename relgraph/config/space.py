@@ -37,15 +37,15 @@ class Range(NamedTuple):
 
     def edge(self, best: Any, tried: list[Any]) -> str | None:
         """`low` or `high` if a better value may well lie beyond those that were tried."""
-        is_few = self.scale == "list" and len(self.values) < 3
-        if is_few or isinstance(best, bool | str | tuple | None) or len(set(tried)) < 2:
-            return None
         is_list = self.scale == "list"
-        if best <= (min(tried) if is_list else max(min(tried), self.at(EDGE))):
+        if isinstance(best, bool | str | tuple | None) or (is_list and len(self.values) < 3):
+            return None
+        lows, highs = ([min(tried)], [max(tried)]) if len(set(tried)) > 2 else ([], [])
+        lows += [min(self.values) if is_list else self.at(EDGE)]
+        highs += [max(self.values) if is_list else self.at(1 - EDGE)]
+        if best <= max(lows):
             return "low" if min(self.values) > 0 else None
-        if best >= (max(tried) if is_list else min(max(tried), self.at(1 - EDGE))):
-            return "high"
-        return None
+        return "high" if best >= min(highs) else None
 
     def __str__(self) -> str:
         return str(list(self.values)) if self.scale == "list" else f"{self.scale}{self.values}"
@@ -110,5 +110,11 @@ def untuned(config: Config) -> Config:
     return replace(config, tuned=TunedConfig())
 
 
-def in_words(point: Mapping[str, Any]) -> str:
-    return " ".join(f"{name.rpartition('.')[2].lower()}={value}" for name, value in point.items())
+def in_words(*points: Mapping[str, Any]) -> str:
+    """`base_lr=0.1`, or for the points of several repeats `base_lr=0.1/0.3`."""
+
+    def values(name: str) -> str:
+        each = (point[name] for point in points)
+        return "/".join(dict.fromkeys(f"{v:g}" if isinstance(v, float) else str(v) for v in each))
+
+    return " ".join(f"{name.rpartition('.')[2].lower()}={values(name)}" for name in points[0])

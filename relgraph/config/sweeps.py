@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Collection, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,10 +45,11 @@ class TaskConfig(NamedTuple):
 def load_sweep(
     sources: Sequence[ConfigSource], overrides: Sequence[Any]
 ) -> tuple[SweepConfig, list[TaskConfig]]:
-    files = {
-        str(source) if isinstance(source, str | Path) else f"config{number}": source_layers(source)
-        for number, source in enumerate(sources, start=1)
-    }
+    files: dict[str, list[Values]] = {}
+    for source in sources:
+        layers = source_layers(source)
+        name = str(source) if isinstance(source, str | Path) else _name_of(layers, files)
+        files[name] = layers
     last = override_layer(overrides)
     own = _sweep_values(files, last)
     sweep = updated(SweepConfig(), {name: v for name, v in own.items() if name in SWEEP_KEYS})
@@ -62,6 +64,8 @@ def load_sweep(
     _check_axes(sweep.sweep, grid, last)
     if not sweep.tune.trials and (idle := [name for name in own if name.startswith("TUNE.")]):
         log.warning("%s has no effect without --tune", idle[-1])
+    if sweep.tune.scope == "smallest" and len(sweep.sweep.budgets) < 2:
+        log.warning("TUNE.SCOPE smallest has no effect without several --budgets")
     if sweep.sweep.budgets:
         grid = {"MATCH.TARGET": sweep.sweep.budgets, **grid}
     if (count := len(files) * math.prod(map(len, grid.values()))) > MAX_TASKS:
@@ -81,10 +85,20 @@ def load_sweep(
         with located(label):
             config = untuned(config_of(earlier, typed | override_layer(point)))
             tuned = (space or default_space(config)) if sweep.tune.trials else {}
+            if tuned and config.train.validate and config.train.portion < 1:
+                log.warning("under --tune, TUNE.HOLDOUT replaces TRAIN.VALIDATE and TRAIN.PORTION")
+                config = updated(config, {"TRAIN.VALIDATE": False, "TRAIN.PORTION": 1.0})
             for key in tuned.keys() & grid.keys():
                 raise InputError(f"{key} is both tuned and swept; set a TUNE.SPACE without it")
             tasks.append(TaskConfig(label, config, series, dict(sorted(tuned.items()))))
     return sweep, tasks
+
+
+def _name_of(layers: list[Values], taken: Collection[str]) -> str:
+    """Of a config that has no file."""
+    values = ChainMap(*reversed(layers))
+    name = values.get("TASK") or values.get("MODEL.TYPE", KEYS["MODEL.TYPE"].default)
+    return f"{name} #{len(taken) + 1}" if name in taken else str(name)
 
 
 def _is_sweep_key(name: str) -> bool:

@@ -26,6 +26,8 @@ def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
     if dataset.classes != run.classes:
         raise InputError(f"{dataset.origin} has other classes than the run")
     test = dataset.test
+    if config.tuned.trial:
+        log.warning("this is a trial; choose nothing by its test score")
     if not run.had_images(dataset):
         log.warning("scoring %d images in %s, not the run's own", len(test), dataset.origin)
         if run.trained_on_bytes and test.images.dtype.kind == "f":

@@ -37,7 +37,7 @@ def build_model(fit: Fit, seed: int = 1) -> nn.Module:
     config = fit.given
     model = build(fit.model, structure_of(fit), config.bn, seed, config.rgraph.backend)
     if base := base_spec(config, fit.start):
-        parameterize(model, build(base, DENSE, config.bn, seed), fit.model.classes)
+        parameterize(model, build(base, DENSE, config.bn, seed), fit.model)
     return model
 
 

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from relgraph.common.errors import InputError
+from relgraph.models.spec import ModelSpec
+from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.rewiring import is_gpt2s
 from relgraph.nn.wired import WiredLayer
 
@@ -48,10 +50,10 @@ def fans_of(model: nn.Module) -> dict[str, Fans]:
 
 
 @torch.no_grad()
-def parameterize(model: nn.Module, base: nn.Module, classes: int) -> None:
+def parameterize(model: nn.Module, base: nn.Module, spec: ModelSpec) -> None:
     """Scale the initial weights to those of `base`, and note the fans for the optimiser."""
     own, theirs = _sizes(model), _sizes(base)
-    head = _classifier(model, own, classes)
+    head = _classifier(base, theirs, spec)
     fans = {}
     for name, sized in own.items():
         twin = theirs.get(name)
@@ -116,8 +118,16 @@ def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized])
     return Fans(growth("outputs"), growth("inputs") * min(1, sized.fan_in / taps / sized.inputs))
 
 
-def _classifier(model: nn.Module, sizes: dict[str, _Sized], classes: int) -> str:
+def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> str:
+    """The last to run of the layers with an output for each class."""
+    classes, example = spec.classes, Example((torch.zeros(1, *spec.image),))
     heads = [name for name, sized in sizes.items() if sized.inputs and sized.outputs == classes]
+    if len(heads) > 1:
+        for name in list(heads):
+            layer = model.get_submodule(name.rpartition(".")[0])
+            layer.register_forward_hook(lambda *_, name=name: heads.append(name))
+        with evaluating(model, example):
+            model(*example.args)
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
     if not heads or owners[id(sizes[heads[-1]].parameter)] > 1:
         raise InputError(

@@ -134,7 +134,7 @@ def _of_the_order(comparison: Comparison) -> Iterator[str]:
         if orders[0] == orders[1]:
             yield "Tuning did not change the order on validation data."
         else:
-            yield f"Tuning changed the order on validation data, from {untuned} to {tuned}."
+            yield f"Tuning changed the order on validation data, from ({untuned}) to ({tuned})."
 
 
 def _of_the_test_set(comparison: Comparison) -> Iterator[str]:
@@ -160,10 +160,8 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
         yield f"The recipes differ in {', '.join(keys)}."
     if models["epochs"].nunique() > 1:
         lengths = models.groupby("epochs").groups.items()
-        each = "; ".join(
-            f"{counted(int(n), 'epoch')} for {examples(names)}" for n, names in lengths
-        )
-        yield f"The lengths of training differ: {each}."
+        each = "; ".join(f"{n} for {examples(names)}" for n, names in lengths)
+        yield f"The lengths of training differ, in epochs: {each}."
     if len(diverged := models.index[models["diverged"]]):
         yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
     if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):
@@ -178,6 +176,7 @@ def _of_the_tuning(models: pd.DataFrame) -> Iterator[str]:
             f"{counted(int(n), 'trial')} for {examples(m)}" for n, m in efforts.items()
         )
         yield f"The effort is unequal: {each}."
+    tuned = tuned[tuned["tune_scope"] != "grid"]
     if (tuned["unit"] == "train_seed").any():
         yield (
             "Tuning was done once, so the intervals cover the seeds but not the luck of tuning; "

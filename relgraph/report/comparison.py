@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from relgraph.report.columns import BASELINE, FINISHED, ON_VALIDATION, budget_in_words
+from relgraph.config.space import in_words
+from relgraph.report.columns import BASELINE, FINISHED, ON_VALIDATION, budget_in_words, key_columns
 from relgraph.report.sources.labels import shortened
 from relgraph.report.stats.pairs import (
     Pairs,
@@ -49,10 +50,13 @@ class Comparison:
         rows = []
         for task in self.tasks:
             models = task.models[task.models["role"] != "unfitted"]
-            epochs = task.finished.groupby("graph")["epoch"].max().reindex(models.index)
+            lengths = task.finished[["graph", "epoch"]].dropna().drop_duplicates()
+            epochs = (
+                lengths.sort_values("epoch").astype(str).groupby("graph")["epoch"].agg("/".join)
+            )
             own = {
                 "task": task.name,
-                "epochs": epochs,
+                "epochs": epochs.reindex(models.index),
                 "diverged": models.index.isin(task.diverged),
             }
             rows.append(
@@ -60,7 +64,7 @@ class Comparison:
                     **own, unit=task.unit, std=models["deviation"].clip(lower=task.least_std)
                 )
             )
-        table = pd.concat(rows).reset_index().sort_values("error", kind="stable")
+        table = pd.concat(rows).reset_index().sort_values("error", key=_rounded, kind="stable")
         margins = mean_margins(*table[["std", "seeds"]].to_numpy(float).T)
         table = table.assign(low=table["error"] - margins, high=table["error"] + margins)
         return table.set_axis(pd.Index(self._names(table), name="model"))
@@ -88,7 +92,10 @@ class Comparison:
         """`a` has the lower mean. `differs` is unknown without noise, or if `a` ever diverged."""
         models, (a, b, tests) = self.models, self._listed
         means, stds, counts = models[["error", "std", "seeds"]].to_numpy(float).T
-        difference, margins = means[a] - means[b], pair_margins(stds, counts, self._listed)
+        difference, margins = (
+            _rounded(means[a] - means[b]),
+            pair_margins(stds, counts, self._listed),
+        )
         differs = pd.array(-difference > margins, "boolean")
         is_tied = (difference == 0) & (np.minimum(counts[a], counts[b]) > 1)
         differs[np.isnan(margins) & ~is_tied] = None
@@ -131,6 +138,19 @@ class Comparison:
         return models.merge(self.all_trials, on=["task", "graph"]).dropna(axis=1, how="all")
 
     @cached_property
+    def recipes(self) -> dict[str, str]:
+        """What each tuned model was tuned to, in words."""
+        names = {(m.task, m.graph): m.Index for m in self.models.itertuples()}
+        found = {}
+        for task in self.tasks:
+            tuned = task.finished[task.finished["tune_trials"].notna()]
+            for graph, runs in tuned.groupby("graph"):
+                values = runs.reindex(columns=key_columns(self.all_trials)).replace("", None)
+                if (task.name, graph) in names and not (values := values.dropna(axis=1)).empty:
+                    found[names[task.name, graph]] = in_words(*values.to_dict("records"))
+        return found
+
+    @cached_property
     def orders(self) -> tuple[list[str], list[str]] | None:
         """By validation, with the configs' own recipes and with the tuned ones."""
         trials = self.trials
@@ -144,6 +164,11 @@ class Comparison:
             return list(by_validation(scores, diverged))
 
         return order(trials[trials["trial"] == 1]), order(trials[trials["chosen"]])
+
+
+def _rounded(values: Any) -> Any:
+    """So that a tie stays one in a table of ten digits."""
+    return values.round(8) + 0.0
 
 
 def _known(excess: Floats) -> pd.api.extensions.ExtensionArray:

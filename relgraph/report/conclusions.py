@@ -37,14 +37,14 @@ def conclusion(results: Results) -> list[str]:
     compared = [each for each in comparisons_of(results) if len(each.models) > 1]
     has_graphs = (results.runs["role"] == GRAPH).any()
     is_tuned = results.runs["tune_trials"].notna().any()
-    on_graphs, answers = headline(results), list(map(answer, compared))
+    on_graphs, answers = headline(results) + _reservations(compared), list(map(answer, compared))
     lacking = int((results.runs["status"] != FINISHED).sum())
     uncounted = f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
     if not any(is_tuned or len(each.tasks) > 1 for each in compared):
         first, *rest = on_graphs, *answers
     else:
         overall = [_overall(compared)] if len(compared) > 1 else []
-        first, *rest = *overall, *answers, *([on_graphs + _outdone(compared)] if has_graphs else [])
+        first, *rest = *overall, *answers, *([on_graphs] if has_graphs else [])
     return [first + (uncounted if lacking else ""), *rest]
 
 
@@ -58,15 +58,23 @@ def _overall(compared: list[Comparison]) -> str:
     return f"Clearly the best at equal cost, of {len(compared)} comparisons: {each}."
 
 
-def _outdone(compared: list[Comparison]) -> str:
-    """A graph may win only under a recipe that is bad for both."""
-    count = 0
+def _reservations(compared: list[Comparison]) -> str:
+    """Where a comparison sees a graph's win in its task otherwise."""
+    outdone = unconfirmed = 0
     for comparison in compared:
-        dense = comparison.models["error"][comparison.models["role"] == BASELINE].min()
-        wins = (task for task in comparison.tasks if task.best_beats_baseline)
-        count += sum(task.graphs["error"].iloc[0] > dense for task in wins)
-    words = f" In {count} of them, the dense model of another task is ahead of that graph."
-    return words if count else ""
+        models, clear = comparison.models, comparison.pairs.query("differs.fillna(False)")
+        for task in (task for task in comparison.tasks if task.best_beats_baseline):
+            own = models[models["task"] == task.name]
+            graph, dense = own[own["graph"] == task.graphs.index[0]], own[own["role"] == BASELINE]
+            outdone += graph["error"].min() > models["error"][models["role"] == BASELINE].min()
+            unconfirmed += not (clear["a"].isin(graph.index) & clear["b"].isin(dense.index)).any()
+    words = {
+        "the dense model of another task is ahead of that graph": outdone,
+        "that rests on pooling the models' noise, and the stricter ranking does not confirm it": (
+            unconfirmed
+        ),
+    }
+    return "".join(f" In {counted(n, 'task')}, {text}." for text, n in words.items() if n)
 
 
 def headline(results: Results) -> str:
@@ -111,7 +119,7 @@ def verdict(task: Task) -> str:
         return f"No graph has a finished run.{dense}"
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
-    subject += " on validation data" if is_search and task.chosen_by else ""
+    subject += f" on validation data, {task.best.name}," if is_search and task.chosen_by else ""
     text = f"{subject} has {shown(summary['best_err'])} {label(task.error)}"
     if task.baseline is not None:
         text += f" against the baseline's {shown(summary['baseline_err'])}"

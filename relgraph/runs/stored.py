@@ -115,7 +115,7 @@ def finished_runs(path: Path) -> list[RunFolder]:
     folders = [folder for folder in RunFolder.all_below(path) if not folder.is_trial]
     finished = [folder for folder in folders if state_of(folder)[0] is State.FINISHED]
     if not finished:
-        raise InputError(f"{path} holds no finished run")
+        raise InputError(f"{path} holds no finished run; trials do not count")
     if len(finished) < len(folders):
         log.warning("%d run(s) did not finish, and are left out", len(folders) - len(finished))
     return finished

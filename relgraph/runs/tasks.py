@@ -26,6 +26,7 @@ def task_settings(
     of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL", "fitted_model")
     shared = before_tuning(run_settings)
     if procedure := procedure_of(run_settings):
+        shared["TUNE.KEYS"] = list(procedure["own"])
         own = {n: v for n, v in procedure["own"].items() if v != KEYS[n].default}
         shared |= own | {
             "TUNE.TRIALS": procedure["trials"],

@@ -1,7 +1,7 @@
 """A sweep from Python."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relgraph.common.arguments import public
@@ -63,21 +63,21 @@ def sweep(
 
 
 def _listed(values: Any) -> list[Any]:
-    return (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]
 
 
 def _entries(graphs: Any) -> list[Entry]:
-    is_one = not isinstance(graphs, Sequence | Mapping)
-    named = (
-        graphs
-        if isinstance(graphs, Mapping)
-        else dict(enumerate([graphs] if is_one else graphs, 1))
-    )
+    several = list(graphs) if isinstance(graphs, Sequence | Iterator) else [graphs]
+    named = graphs if isinstance(graphs, Mapping) else dict(enumerate(several, start=1))
+    if not named:
+        raise InputError("graphs is empty; for the dense models alone, set RGRAPH.ENABLED false")
     entries = []
     for key, given in named.items():
         with located(f"graph {key}"):
+            if isinstance(given, str | os.PathLike):
+                raise InputError("give a catalogue by itself, and a file through read_graph")
             graph = as_graph(given)
         own = f"graph{key}" if graph.name == "graph" else graph.name
         name = str(key) if isinstance(graphs, Mapping) else own

@@ -85,6 +85,6 @@ def _warnings(
         chosen = best["values"][name]
         if side := values.edge(chosen, [row["values"][name] for row in rows]):
             yield (
-                f"the best {name}, {chosen}, lies at the {side} edge of what was tried; widen "
-                f"TUNE.SPACE.{name} from {values}"
+                f"the best {name}, {chosen}, lies at the {side} edge of what was tried; run more "
+                f"trials, or widen TUNE.SPACE.{name} from {values}"
             )

@@ -70,7 +70,10 @@ def make_plan(
             as_read = {"TUNED.HOLDOUT": sweep.tune.holdout} if task.space else {}
             data = _data(updated(task.config, as_read), fitter.data, summaries, dry_run)
             if task.space:
-                fitter.config = updated(task.config, final_values(task, sweep, data))
+                # So that `auto` is not tried beside what it stands for.
+                config = updated(task.config, {"DATA.AUGMENT": fitter.data.augment})
+                values = final_values(task._replace(config=config), sweep, data)
+                fitter.config = updated(config, values)
             planned = TaskPlan(task.label, fitter.config, repeats, data, task.series, task.space)
             _add_models(plan, planned, fitter, _variants(task, catalog, axes), seen)
         except InputError as error:

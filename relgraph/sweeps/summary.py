@@ -81,7 +81,7 @@ def _figures(runs: list[RunStatus], validates: bool) -> dict[str, Any]:
         ON_VALIDATION: statistics.fmean(on_validation) if on_validation else None,
         "seeds": len(scores),
         "diverged": sum(run.state is State.DIVERGED for run in runs),
-        "tuned": _scored(runs)[0].tuned or None,
+        "tuned": [run.tuned for run in _scored(runs) if run.tuned] or None,
     }
 
 
@@ -99,7 +99,7 @@ def _table(leaders: list[dict[str, Any]]) -> str:
         "deviation": ("deviation", "{:.2f}".format),
         "seeds": ("seeds", str),
         "diverged": ("diverged", str),
-        "tuned": ("tuned", in_words),
+        "tuned": ("tuned", lambda points: in_words(*points)),
     }
     rows = [leader | {"diverged": leader["diverged"] or None} for leader in leaders]
     shown = [name for name in columns if any(row[name] is not None for row in rows)]

@@ -54,7 +54,9 @@ def final_values(task: TaskConfig, sweep: SweepConfig, data: DataSummary | None)
         "budget": min(axes.budgets, default=0) if tune.scope == "smallest" else 0,
         "halving": axes.halving_epochs and [sorted(set(axes.halving_epochs)), axes.halving_keep],
     }
-    if not validation and (task.config.distill.teacher or task.config.train.weights):
+    if validation:
+        log.warning("trials take the data's own validation split, and final runs its test split")
+    elif task.config.distill.teacher or task.config.train.weights:
         log.warning("a teacher or initial weights may have trained on the trials' validation data")
     return {"TUNED.PROCEDURE": json.dumps(procedure)} | (
         {"TEST.SPLIT": "test"} if validation else {}

@@ -204,3 +204,19 @@ class TestCoordinateCheck:
     @pytest.mark.parametrize(("name", "stages"), [("digits/cnn", 3), ("digits/transformer", 1)])
     def test_other_families(self, optimizer, name, stages):
         check(name, optimizer, (64, 1024), (1, 1 / 8), name=name, stages=stages)
+
+
+class HeadFirst(nn.Module):
+    def __init__(self, widths):
+        super().__init__()
+        self.stem, self.head = nn.Linear(64, widths[0]), nn.Linear(widths[0], 10)
+        self.down, self.up = nn.Linear(widths[0], 10), nn.Linear(10, widths[0])
+
+    def forward(self, images):
+        return self.head(self.up(self.down(self.stem(images.flatten(1)))))
+
+
+def test_the_classifier_is_the_layer_that_runs_last():
+    relgraph.register_model("head_first", HeadFirst)
+    model = build_model(sized(16 * BASE, MODEL__TYPE="head_first"))
+    assert (model.down.weight.std() / model.head.weight.std()).item() == pytest.approx(4, rel=0.1)

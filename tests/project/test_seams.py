@@ -102,7 +102,10 @@ def test_a_problems_loss_improves_its_leading_score_whatever_the_batches(name):
         batches = map(Batch, *(tensor.chunk(parts) for tensor in held_out))
         rows = torch.cat([problem.tally(model.eval()(b.inputs), b.targets) for b in batches])
         assert rows.shape == (len(held_out.inputs), problem.tallies)
-        return problem.scores(rows.double().sum(dim=0))
+        found = problem.scores(rows.double().sum(dim=0))
+        means = {name: values.mean().item() for name, values in problem.per_example(rows).items()}
+        assert means == pytest.approx({name: found[name] for name in means}, rel=1e-5)
+        return found
 
     before, optimizer = scores(1), torch.optim.Adam(model.parameters(), 0.01)
     assert before.keys() == {*(score.name for score in scoring.scores), LOSS, scoring.examples}

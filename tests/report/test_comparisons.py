@@ -144,7 +144,7 @@ def test_what_cannot_be_tested_is_unknown_and_tied_seeds_leave_an_image_of_doubt
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"epoch": 1}, "1 epoch for cnn dense"),
+        ({"epoch": 1}, "1 for cnn dense"),
         ({"recipe": "OPTIM.BASE_LR=0.3"}, "OPTIM.BASE_LR"),
         ({"flops": 4000}, "cnn dense +300%"),
         ({"status": ["finished", "finished", "diverged"]}, "cnn dense"),

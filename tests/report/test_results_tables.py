@@ -195,3 +195,9 @@ def test_a_table_of_unequal_costs_says_so():
 def test_one_name_for_two_graphs_is_refused():
     with pytest.raises(InputError, match="differ in p or graph_seed"):
         analysis.read_results(by_hand({"ws": [1, 2]}).assign(graph_seed=[1, 2]))
+
+
+def test_a_keys_column_takes_decimal_commas_and_accents_are_one_name(write):
+    rows = "graph;train_seed;top1_err;optim.base_lr\ncaf\u00e9;1;3,5;0,1\ncafe\u0301;2;4,5;0,1"
+    runs = analysis.read_results(write("r.csv", rows)).runs
+    assert runs[["graph", "OPTIM.BASE_LR"]].to_numpy().tolist() == [["caf\u00e9", 0.1]] * 2

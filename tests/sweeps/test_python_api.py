@@ -51,7 +51,9 @@ def test_a_sweep_takes_graphs_and_returns_only_its_own_runs(in_process):
     unnamed = relgraph.sweep(tiny_config(), graphs=list(graphs.values()), dry_run=True)
     assert list(unnamed.runs["graph"]) == ["dense", "graph1", "graph2"]
     with pytest.raises(InputError, match="graph 1"):
-        relgraph.sweep(tiny_config(), graphs=["ws16_12"])
+        relgraph.sweep(tiny_config(), graphs=["ws16_12"], seeds=None)
+    with pytest.raises(InputError, match="graphs"):
+        relgraph.sweep(tiny_config(), graphs=iter([]))
 
 
 def test_what_train_returns_is_read_for_any_score():

@@ -312,9 +312,7 @@ def test_a_scope_hands_recipes_on(sweep, cli, scope, shared):
         results.runs.groupby(shared)[LR].agg(["nunique", "size"]).to_numpy().tolist()
         == [[1, 2]] * 2
     )
-    assert all(
-        any(scope in c for c in each["caveats"]) for each in report(cli, "runs")["comparisons"]
-    )
+    assert scope in report(cli, "runs")["comparisons"][-1]["caveats"][0]
 
 
 @posix_only
@@ -353,6 +351,8 @@ def test_a_grid_is_read_as_tuning(sweep, cli):
         kept = pd.read_csv("report/results.csv")
         assert (list(kept[LR]), len(kept)) == (list(kept["graph"].map(best)), 4)
     assert LR in cli("analyze", "runs", "--out", "r", "--tune", "OPTIM.LR").refusal()
+    lacking = everything.assign(status=everything["status"].mask(everything.index < 2, "failed"))
+    assert sorted(set(analysis.read_results(lacking, tune=LR).runs["tune_trials"])) == [2, 3]
     everything.drop(columns="val_top1_err").to_csv("plain.csv")
     assert "TRAIN.VALIDATE" in cli("analyze", "plain.csv", "--out", "r", "--tune", LR).refusal()
 
@@ -384,3 +384,15 @@ def test_tensorboard_names_a_run_by_what_differs(sweep):
         0.1,
         "dense",
     )
+
+
+def test_finals_take_all_the_data_and_a_ranking_shows_each_repeats_recipe(sweep, cli):
+    epochs = "TUNE.SPACE.OPTIM.MAX_EPOCH", "1,2,3,4", "TUNE.REPEATS", 3, "TUNE.SCOPE", "baseline"
+    sweep("--tune", 2, *epochs, TRAIN__PORTION=0.5, TRAIN__VALIDATE=True, OPTIM__MAX_EPOCH=1)
+    assert all("1,442 training" in (folder / "log.txt").read_text() for folder in records())
+    chosen = dict.fromkeys(str(record["epoch"]) for record in records().values())
+    shown = f"max_epoch={'/'.join(chosen)}"
+    assert len(chosen) > 1
+    assert cli("analyze", "runs", "--out", "report").out.count(shown) == 2
+    assert cli("status", "runs").out.count(shown) == 2
+    assert "OPTIM.MAX_EPOCH=" not in analysis.read_results("runs").runs["recipe"][0]

@@ -94,8 +94,9 @@ def assert_replays_exactly(name, options, monkeypatch):
     [
         ("digits/mlp", f"{EVERYTHING} TEST.BATCH_SIZE 50"),
         ("digits/efficientnet", f"{DROPOUT} OPTIM.OPTIMIZER adamw OPTIM.BASE_LR 0.01"),
+        ("digits/mlp", "MODEL.PARAMETERIZATION mup"),
     ],
-    ids=["everything", "dropout"],
+    ids=["everything", "dropout", "mup"],
 )
 def test_a_replayed_run_has_the_same_bits(device, name, options, monkeypatch):
     if device == "cpu":  # Whose generator is the device's here.

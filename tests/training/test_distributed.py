@@ -98,6 +98,15 @@ def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cl
     assert (result.folder / "log.txt").read_text().count("epoch 1/3") == 1
 
 
+@pytest.mark.slow
+def test_ranks_keep_each_examples_loss_in_its_place(eleven_images, cli):
+    (result,) = train(tiny_config(eleven_images | {"NUM_GPUS": 2}))
+    cli("eval", result.folder, "--features", "alone.npz")
+    logits, labels = (torch.from_numpy(np.load("alone.npz")[n]) for n in ("logits", "labels"))
+    losses = nn.functional.cross_entropy(logits, labels, reduction="none")
+    assert np.load(result.folder / "examples.npz")["test_loss"] == pytest.approx(losses, rel=1e-4)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

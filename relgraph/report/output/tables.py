@@ -5,12 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from relgraph.config.space import in_words
 from relgraph.report.agreement import task_correlations
 from relgraph.report.columns import (
     budget_in_words,
     is_error,
-    key_columns,
     label,
     number_form,
     with_prefix,
@@ -68,7 +66,7 @@ def _table(name: str, caption: str, rows: list[dict[str, str]], text: int = 1) -
 
 
 def ranking(comparison: Comparison) -> Iterator[Table]:
-    form, recipes = number_form(comparison.error), _tuned_recipes(comparison)
+    form, recipes = number_form(comparison.error), comparison.recipes
     rows = [
         {
             "Model": r.Index,
@@ -86,18 +84,6 @@ def ranking(comparison: Comparison) -> Iterator[Table]:
             f" The first {MAX_MODELS} of {len(comparison.models):,}, flattered by their luck."
         )
     return _table("ranking", caption, rows, 2)
-
-
-def _tuned_recipes(comparison: Comparison) -> dict[str, str]:
-    """Those of the first repeat."""
-    trials = comparison.trials
-    chosen = (
-        trials[trials["chosen"]].drop_duplicates("model").set_index("model")
-        if len(trials)
-        else trials
-    )
-    rows = chosen[key_columns(chosen)].iterrows()
-    return {name: in_words(row.dropna().to_dict()) for name, row in rows}
 
 
 def pairs(comparison: Comparison) -> Iterator[Table]:

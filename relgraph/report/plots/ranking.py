@@ -117,7 +117,8 @@ def _scale(axes: Axes, side: str, values: pd.Series) -> None:
     axis, set_scale = getattr(axes, f"{side}axis"), getattr(axes, f"set_{side}scale")
     if values.min() > 0:
         set_scale("log")
-        axis.set_major_locator(LogLocator(subs=(1, 3) if high < 300 * low else (1,)))
+        ticks = (1, 2, 5) if high < 30 * low else (1, 3) if high < 300 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=ticks))
     else:  # A small validation split is often solved.
         set_scale("symlog", linthresh=10 ** np.ceil(np.log10(low)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -16,6 +17,7 @@ from relgraph.common.delimited import (
     column_names,
     find_header,
     split_rows,
+    with_decimal_point,
 )
 from relgraph.common.errors import InputError, located
 from relgraph.common.workbooks import table_text
@@ -88,6 +90,8 @@ def _typed(texts: pd.DataFrame, unit: str, more: Types) -> tuple[pd.DataFrame, l
 def _reader(column: str, kind: type | None) -> Callable[[str], Any]:
     if column in LOSSES:
         return _loss
+    if key_columns([column]) and KEYS[column].type is float:
+        return with_decimal_point
     readers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: _whole_number, float: _number}
     return _percentage if is_error(column) else readers.get(kind, _text)
 
@@ -99,7 +103,8 @@ def _loss(cell: str) -> float:
 
 
 def _text(cell: str) -> str:
-    return cell[1:] if re.match("'" + FORMULA_START, cell) else cell
+    text = cell[1:] if re.match("'" + FORMULA_START, cell) else cell
+    return unicodedata.normalize("NFC", text)
 
 
 def _truth(cell: str) -> bool:

@@ -19,6 +19,7 @@ from relgraph.report.sources.part import Part
 from relgraph.report.stats.selection import by_validation
 from relgraph.runs.identity import digest_of
 
+_ENDED = (FINISHED, "diverged")
 _MODEL = ["merged", "graph"]
 
 
@@ -41,13 +42,17 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
     plain = {n: runs[n].str.replace(spelt, "", regex=True) for n in ("task", "family", "recipe")}
     runs = runs.assign(merged=plain["task"], family=plain["family"], recipe=plain["recipe"])
     if runs["merged"].nunique() == runs["task"].nunique():
-        raise InputError(f"no two tasks differ only in {', '.join(keys)}")
+        raise InputError(
+            f"no two tasks differ only in {', '.join(keys)}; where that changes the cost, sweep "
+            "with --budgets"
+        )
 
     points = _points(runs, keys)
     best = points[points["chosen"]].set_index(["task", "graph"])
     notes = {model: _notes(group, keys) for model, group in points.groupby(_MODEL)}
     best["tune_notes"] = [notes[merged, graph] for (_, graph), merged in best["merged"].items()]
-    best["tune_trials"] = points.groupby(_MODEL)["trial"].transform("max")[points["chosen"]].array
+    ended = points.assign(ended=points["status"].isin(_ENDED)).groupby(_MODEL)["ended"]
+    best["tune_trials"] = ended.transform("sum")[points["chosen"]].array
     best[OF_THE_BEST_TRIAL] = best[ON_VALIDATION]
     added = ["tune_notes", "tune_trials", *OF_THE_BEST_TRIAL]
     kept = runs.drop(columns=added, errors="ignore").join(best[added], ["task", "graph"], "inner")
@@ -78,7 +83,7 @@ def _points(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def _notes(points: pd.DataFrame, keys: list[str]) -> str:
     best, notes = points[points["chosen"]].iloc[0], []
-    if (lacking := (~points["status"].isin((FINISHED, "diverged"))).sum()) > 0:
+    if (lacking := (~points["status"].isin(_ENDED)).sum()) > 0:
         notes.append(f"{lacking} of its {len(points)} points lack runs, so the choice may change")
     for key in keys:
         tried = points[key].tolist()

@@ -11,7 +11,13 @@ from relgraph.runs.tasks import Settings, told_apart
 _OF_THE_DATA = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS")
 _OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.", "TUNE.", "MODEL.PARAM")
 _NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
-_LAST_RESORTS = ("TUNED.PROCEDURE", "validation", "MODEL.BASE_DIM_LIST", "MODEL.BASE_DIM_FIRST")
+_LAST_RESORTS = (
+    "TUNE.KEYS",
+    "TUNED.PROCEDURE",
+    "validation",
+    "MODEL.BASE_DIM_LIST",
+    "MODEL.BASE_DIM_FIRST",
+)
 
 
 def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str, dict[str, Any]]:
@@ -49,6 +55,7 @@ def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str,
                 for name, value in sorted(s.items())
                 if name.startswith(_OF_THE_RECIPE)
                 and name not in _NOT_OF_THE_RECIPE
+                and name not in s.get("TUNE.KEYS", ())
                 and value != ""
             ),
         }

@@ -72,8 +72,12 @@ class _Reader:
         self.notes += [f"Skipped {reason}." for reason in skipped[:MAX_SKIPPED]]
         if len(skipped) > MAX_SKIPPED:
             self.notes.append(f"{len(skipped) - MAX_SKIPPED:,} more were skipped; see the plans.")
+        trials = {out_dir / path for task in tasks for path, _ in task.get("trials", ())}
+        self.trial_folders |= trials
+        folders = map(RunFolder, trials)
+        if due := sum(not (folder.result.exists() or folder.pruned.exists()) for folder in folders):
+            self.notes.append(f"{due:,} of {len(trials):,} trials have not ended.")
         for task in tasks:
-            self.trial_folders.update(out_dir / path for path, _ in task.get("trials", ()))
             paths = []
             for name, graph, role, seed in planned_runs(task):
                 path = out_dir / name

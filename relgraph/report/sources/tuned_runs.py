@@ -22,6 +22,8 @@ def tuning_columns(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     if not (record := read_tuning(folder, repeat)):
         lost = f"{folder.tuning(repeat).name} is lost; the sweep's command writes it again"
         return columns | {"tune_notes": lost}
+    if procedure["scope"] == "smallest" and not record["tuned_on"]:
+        columns["tune_scope"] = "model"
     if scores := record["scores"]:
         columns |= dict(zip(OF_THE_BEST_TRIAL, map(scores.get, ON_VALIDATION), strict=True))
     trials = [
