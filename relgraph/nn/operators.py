@@ -85,6 +85,7 @@ def is_free(operator: Any) -> bool:
     name, arguments = plain_name(operator), operator._schema.arguments
     packet = getattr(torch.ops.aten, name, operator.overloadpacket)
     tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    tags |= set(operator.tags)  # Only the in-place form of a view is tagged as one.
     return (
         bool(torch.Tag.pointwise in tags or torch.Tag.inplace_view in tags or operator.is_view)
         or not any("Tensor" in str(argument.type) for argument in arguments)

@@ -258,3 +258,11 @@ def test_a_dense_model_needs_nothing_to_wire(registry):
     assert fit("digits/mlp", f"{words} RGRAPH.ENABLED false").flops == 8 * 74
     with pytest.raises(InputError):
         fit("digits/mlp", words)
+
+
+def test_views_in_place_and_new_constants_are_free():
+    class Reshaping(nn.Linear):
+        def forward(self, values):
+            return super().forward(values).t_().unsqueeze_(0) * torch.tensor(2.0)
+
+    assert count(Reshaping(3, 4), (3,)).flops == 12
