@@ -1,4 +1,4 @@
-"""One display for a whole sweep: a bar on a terminal, and plain lines anywhere else."""
+"""One display for a whole sweep: a bar on a terminal or in a notebook, else plain lines."""
 
 import sys
 import time
@@ -29,10 +29,11 @@ class Display:
         self.seconds_ended = 0.0
         self.under_way: dict[RunFolder, float] = {}
         self.started = self.last_look = self.last_spoken = time.monotonic()
+        is_notebook = type(sys.stdout).__module__.startswith("ipykernel")
         self.bar = tqdm(
             total=self.count,
             file=sys.stdout,
-            disable=False if "ipykernel" in sys.modules else None,  # A notebook redraws lines.
+            disable=False if is_notebook else None,
             mininterval=1,
             leave=False,
             dynamic_ncols=True,
