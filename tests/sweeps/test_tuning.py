@@ -17,7 +17,7 @@ from relgraph import analysis, load_config, train
 from relgraph.config.space import Range, default_space, points
 from relgraph.datasets.dataset import Request
 from relgraph.datasets.digits import read_digits
-from tests.helpers import metrics_of, tiny_config
+from tests.helpers import REPOSITORY, metrics_of, tiny_config
 from tests.processes import finish, posix_only, result_of, wait_for
 from tests.sweeping import results_in, start_sweep, sweep_in_process, sweep_words
 
@@ -396,3 +396,12 @@ def test_finals_take_all_the_data_and_a_ranking_shows_each_repeats_recipe(sweep,
     assert cli("analyze", "runs", "--out", "report").out.count(shown) == 2
     assert cli("status", "runs").out.count(shown) == 2
     assert "OPTIM.MAX_EPOCH=" not in analysis.read_results("runs").runs["recipe"][0]
+
+
+def test_a_stored_tuned_sweep_is_found_finished(cli, in_process):
+    """So the trials' points, too, are those of every release."""
+    shutil.copytree(REPOSITORY / "tests/stored_sweeps/v2_tuned", ".", dirs_exist_ok=True)
+    stored = records(having="status")
+    assert (cli("sweep", "--cfg", "tuned.yaml").status, records(having="status")) == (0, stored)
+    (final,), results = records().values(), analysis.read_results("runs")
+    assert (list(results.runs[LR]), len(results.trials)) == ([final["tuned"][LR]], 2)
