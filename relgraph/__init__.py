@@ -31,11 +31,14 @@ if TYPE_CHECKING:
     from relgraph.nn.counting import count as count
     from relgraph.nn.match import Match as Match
     from relgraph.nn.match import match as match
+    from relgraph.nn.regrowth import regrowing as regrowing
     from relgraph.nn.rewiring import wire as wire
+    from relgraph.registry import register_cost as register_cost
     from relgraph.registry import register_dataset as register_dataset
     from relgraph.registry import register_family as register_family
     from relgraph.registry import register_generator as register_generator
     from relgraph.registry import register_model as register_model
+    from relgraph.registry import register_structure as register_structure
     from relgraph.runs.records import Result as Result
     from relgraph.sweeps.api import sweep as sweep
     from relgraph.trainer import train as train
@@ -59,10 +62,13 @@ _HOMES = {
     "match": "nn.match",
     "measure_graph": "graphs.measures",
     "read_graph": "graphs.files",
+    "register_cost": "registry",
     "register_dataset": "registry",
     "register_family": "registry",
     "register_generator": "registry",
     "register_model": "registry",
+    "register_structure": "registry",
+    "regrowing": "nn.regrowth",
     "search": "methods.graph_search.learning_graphs",
     "sweep": "sweeps.api",
     "train": "trainer",
@@ -72,11 +78,19 @@ _HOMES = {
 __all__ = ["__version__"]
 __all__ += list(_HOMES)
 
+
+def _on_call(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return lambda *given: getattr(import_module(f"relgraph.{module}"), name)(*given)
+
+
 TORCH_HOOKS.update(
-    spec_layers=lambda *given: import_module("relgraph.nn.factories").spec_layers(*given),
-    fingerprint=lambda *given: import_module("relgraph.nn.fingerprint").fingerprint(*given),
-    whole_digest=lambda *given: import_module("relgraph.training.initial_weights").whole(*given),
-    torchvision_cost=lambda *given: import_module("relgraph.nn.audit").torchvision_cost(*given),
+    spec_layers=_on_call("nn.factories.spec_layers"),
+    own_widths=_on_call("nn.zoo.own_widths"),
+    fingerprint=_on_call("nn.fingerprint.fingerprint"),
+    structure_fingerprint=_on_call("nn.fingerprint.structure_fingerprint"),
+    whole_digest=_on_call("training.initial_weights.whole"),
+    measured_cost=_on_call("inference.measured_fits.MeasuredCost"),
 )
 keep_former_paths()
 

@@ -1,27 +1,33 @@
-"""Adds a user's own family, generator or data set, for configs to name."""
+"""Adds a user's own family, structure, cost, generator or data set, for configs to name."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
 from relgraph.common.arguments import public
-from relgraph.common.errors import InputError
+from relgraph.common.errors import InputError, located
 from relgraph.common.plugins import IMPORTING
-from relgraph.config.keys import plain_name
+from relgraph.common.text import plain_name
+from relgraph.config.tree import KEYS
 from relgraph.datasets.sources import SOURCES, array_source
 from relgraph.fitting.registrations import REGISTERED
 from relgraph.graphs.graph import GraphLike
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
-from relgraph.models.cost import layers_of
-from relgraph.models.families import FAMILIES, Factory, Family, Select
+from relgraph.models.cost import MEASURES, METRICS, Measure, layers_of
+from relgraph.models.families import ATTENTION, FAMILIES, Family
+from relgraph.models.families.factory import Factory, Select
 from relgraph.models.nodes import Node
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import STRUCTURES, UsersStructure
 
 T = TypeVar("T")
 
-_BUILT_IN = {id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES)}
+_BUILT_IN = {
+    id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES, STRUCTURES, MEASURES)
+}
 # The shipped factories are examples, whose names a user may want.
 _BUILT_IN[id(FAMILIES)] -= {name for name, f in FAMILIES.items() if isinstance(f.plan, Factory)}
 
@@ -46,14 +52,49 @@ def register_model(
     select: Select | None = None,
     keep_ends: bool = True,
     operators: Mapping[str, Any] | None = None,
+    multiples: Sequence[int] = (),
 ) -> None:
     """Add a `MODEL.TYPE` whose torch module `factory(widths)` makes. It is wired as by `wire`.
 
     The factory also gets whichever of `image`, `classes`, `stem`, `layers` and `depth` it names.
+    Each width is fitted in steps of its entry in `multiples`.
     """
-    how = Factory(factory, select, keep_ends, operators or {})
-    _register(FAMILIES, name, factory, Family(how, ("MODEL.LAYERS", "MODEL.DEPTH"), is_users=True))
+    with located("multiples"):
+        steps = KEYS["RGRAPH.DIM_LIST"].convert(multiples)
+    how = Factory(factory, select, keep_ends, operators or {}, steps)
+    keys = "MODEL.LAYERS", "MODEL.DEPTH", ATTENTION
+    _register(FAMILIES, name, factory, Family(how, keys, is_users=True))
     layers_of.cache_clear()
+
+
+@public
+def register_structure(
+    name: str,
+    cost: Callable[[int, int, int, Any], int | Mapping[str, int]],
+    layer: Callable[[Any, Any], Any],
+    *,
+    multiple: int | Callable[[Any], int] = 1,
+) -> None:
+    """Add a `MODEL.STRUCTURE`, to be written `name` or `name:value`.
+
+    `cost(inputs, outputs, taps, value)` gives the multiply-adds for one output position.
+    `layer(dense, value)` gives a module in the place of a torch layer, or a mask of its weight.
+    """
+    _check_word(name, "dense")
+    _check_function(name, layer)
+    _register(STRUCTURES, name, cost, lambda value: UsersStructure(cost, layer, multiple, value))
+
+
+@public
+def register_cost(
+    name: str, cost: Callable[[Any, Any], Any], *, unit: str = "", noisy: bool = False
+) -> None:
+    """Add a `MATCH.METRIC`. `cost(model, inputs)` is given a torch module and one example.
+
+    A `noisy` one is treated as latency is: it gets a batch on the device, often and in turns.
+    """
+    _check_word(name, "both", "train_flops", *METRICS)
+    _register(MEASURES, name, cost, Measure(unit or name, noisy, cost))
 
 
 @public
@@ -70,8 +111,7 @@ def register_dataset(name: str, read: Callable[[Path], Mapping[str, ArrayLike]])
 
 def _register(table: dict[str, T], name: str, function: object, entry: T) -> None:
     """One's own name may be registered again, as a notebook's cell does when it is rerun."""
-    if not callable(function):
-        raise InputError(f"{name} needs a function, not a {type(function).__name__}")
+    _check_function(name, function)
     for taken in table:
         if plain_name(taken) == plain_name(name) and (
             taken != name or name in _BUILT_IN[id(table)]
@@ -80,3 +120,15 @@ def _register(table: dict[str, T], name: str, function: object, entry: T) -> Non
     table[name] = entry
     if not IMPORTING:  # Every process imports the plugins itself.
         REGISTERED.add((id(table), name))
+
+
+def _check_function(name: str, function: object) -> None:
+    if not callable(function):
+        raise InputError(f"{name} needs a function, not a {type(function).__name__}")
+
+
+def _check_word(name: str, *taken: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z\d_]*", name) or plain_name(name) in map(plain_name, taken):
+        raise InputError(
+            f"{name!r} must be of small letters, digits and _, and none of {', '.join(taken)}"
+        )

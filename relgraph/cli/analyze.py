@@ -51,7 +51,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from relgraph.report import answers, conclusions
+    from relgraph.report import answers, conclusions, gains
     from relgraph.report.caveats import caveats
     from relgraph.report.output.tables import ranking
     from relgraph.report.output.writing import write_report
@@ -69,7 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
     for sentence in conclusions.conclusion(results):
         print(_wrapped(sentence, ""))
     for comparison in comparisons_of(results):
-        if len(comparison.tasks) > 1 or len(comparison.trials):
+        has_rivals = (comparison.models["role"] == "structure").any()
+        if len(comparison.tasks) > 1 or len(comparison.trials) or has_rivals:
             print(f"\n{comparison.name}")
             for table in ranking(comparison):
                 print(
@@ -77,6 +78,10 @@ def run(arguments: argparse.Namespace) -> None:
                 )
             for sentence in (*answers.findings(comparison), *answers.doubts(comparison)):
                 print(_wrapped(sentence, "  "))
+    for scaling in gains.with_curves(results):
+        print(f"\n{scaling.name}")
+        for sentence in (*gains.crossed(scaling), *gains.limits(scaling)):
+            print(_wrapped(sentence, "  "))
     for task in tasks_of(results):
         print(f"\n{task.name}")
         for sentence in (conclusions.verdict(task), *caveats(task)):

@@ -71,7 +71,8 @@ def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_jso
             rows.append((place, "cannot be fitted", "", "", "", ""))
         else:
             record = fit_record(fit)
-            rows.append((graph_name(fit), list(fit.dim_list), gaps_in_words(fit), *fit.cost))
+            costs = fit.flops, fit.params, fit.dense_flops
+            rows.append((graph_name(fit), list(fit.dim_list), gaps_in_words(fit), *costs))
         if as_json:
             print(json.dumps(record))
     if not as_json:

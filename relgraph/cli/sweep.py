@@ -1,4 +1,4 @@
-"""Train many graphs, families, budgets and seeds; run it again to do what is missing."""
+"""Train graphs, structures, families, budgets and seeds; run it again to do what is missing."""
 
 import argparse
 import re
@@ -16,6 +16,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cfg", action="append", required=True, help="a config or a sweep file; may be repeated")
     add("--graphs", metavar="CATALOG", help="a catalogue: a file or a name")
+    add("--structures", nargs="+", action="extend", help="such as low_rank:0.25 monarch:4 rigl:0.2")
     add("--budgets", nargs="+", action="extend", help="such as 1M 4M, in MATCH.METRIC")
     add("--seeds", nargs="+", action="extend", help="training seeds, such as 1 2 3")
     add("--tune", metavar="TRIALS", help="give every model so many trials, and train the best")
@@ -38,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     from relgraph.sweeps.running import run_sweep
 
     lists = {
+        "SWEEP.STRUCTURES": arguments.structures,
         "SWEEP.BUDGETS": arguments.budgets,
         "SWEEP.SEEDS": arguments.seeds,
         "SWEEP.CONTROLS": arguments.controls,
@@ -69,4 +71,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _starts_override(word: str) -> bool:
     """Keys are in capitals or have a section; values are numbers or plain words."""
-    return bool(re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$|[a-z]+_", word))
+    from relgraph.config.tree import KEYS
+
+    return bool(re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$", word)) or word.upper() in KEYS

@@ -22,11 +22,13 @@ def run(arguments: argparse.Namespace) -> None:
     trace = output_path(arguments.trace, (".json",)) if arguments.trace else None
 
     from relgraph.common.text import aligned
+    from relgraph.inference.measuring import conditions_of
     from relgraph.inference.timing import time_fit
     from relgraph.training.runtime import hardware
 
     device, times = time_fit(fitted, trace)
-    machine, batch = hardware(device), config.train.batch_size // max(1, config.num_gpus)
+    conditions = conditions_of(config)
+    machine, batch = hardware(device) | {"threads": conditions.threads}, conditions.batch_size
     if arguments.json:
         print(json.dumps({"unit": "ms", "batch_size": batch, **times, "hardware": machine}))
         return

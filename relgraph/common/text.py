@@ -1,5 +1,6 @@
 """Words and tables for a terminal."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -18,3 +19,8 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def plain_name(text: str) -> str:
+    """CIFAR-10, cifar_10 and Cifar10 are one name."""
+    return re.sub(r"[-_\s]", "", text.lower())

@@ -45,6 +45,8 @@ def check_config(config: Config) -> None:
     if config.train.validate and config.train.portion == 1 and not _may_have_val(config):
         raise InputError(NO_VALIDATION)
     model = config.model
+    if model.structure and config.rgraph.enabled:
+        raise InputError("MODEL.STRUCTURE takes the place of a graph; set RGRAPH.ENABLED false")
     if (model.base_dim_list or model.base_dim_first) and model.parameterization != "mup":
         raise InputError("MODEL.BASE_DIM_LIST and BASE_DIM_FIRST need MODEL.PARAMETERIZATION mup")
     if config.distill != DistillConfig() and not config.distill.teacher:
@@ -63,7 +65,8 @@ def warn_of_idle_graph_keys(config: Config, since_enabled: set[str], overrides: 
     rgraph = config.rgraph
     if not rgraph.enabled:
         if names := ", ".join(sorted(since_enabled & GRAPH_KEYS)):
-            log.warning("%s has no effect on a dense model; set RGRAPH.ENABLED true", names)
+            model = config.model.structure or "a dense model"
+            log.warning("%s has no effect on %s; set RGRAPH.ENABLED true", names, model)
         return
     heeded = {f"RGRAPH.{name}" for name in GRAPH_TYPES[rgraph.message_type].keys}
     idle = (GENERATOR_KEYS | (set() if rgraph.shuffle else {"RGRAPH.SEED_GRAPH"})) - heeded

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.config.keys import Key, Rules, plain_name
+from relgraph.common.text import plain_name
+from relgraph.config.keys import Key, Rules
 from relgraph.config.schema import MAX_WIDTH, Config
 
 # RESNET.TRANS_FUN: the families that it suits, a ResNet's block, and whether it is wired.

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from relgraph.common.errors import InputError, not_one_of
+from relgraph.common.text import plain_name
 
 T = TypeVar("T")
 
@@ -21,7 +22,16 @@ _TRUTH = {
 }
 _NOTHING = ("", "~", "null", "none")
 _MAGNITUDES = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
+_MAGNITUDES |= {f"{prefix}b": _MAGNITUDES[prefix] for prefix in "kmg"}
+_NANOSECONDS = {"ms": 10**6, "us": 10**3, "µs": 10**3, "ns": 1, "s": 10**9}
 _MAX_LIST_LENGTH = 1000
+
+
+class Duration(int):
+    """Nanoseconds that were typed as a time, and so are no budget for another cost."""
+
+    def __str__(self) -> str:
+        return f"{Decimal(int(self)).scaleb(-6).normalize():f}ms"
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,11 @@ class Rules:
     high: float = 10**9
     choices: Collection[str] = ()
     """The valid names. A registry's keys may be given, so that later entries count too."""
+    spelling: Callable[[str], str] | None = None
+    """Checks a text that has no fixed choices, and gives its one spelling."""
     path: Literal["folder", "file", None] = None
     magnitudes: bool = False
-    """Whether 4.1G is a number."""
+    """Whether 4.1G, 64MB and 2ms are numbers."""
     scientific: bool = True
     """Whether the key can change a result, and so belongs to a run's identity."""
     settled: bool = False
@@ -87,14 +99,15 @@ class Key:
         number = self._number(text)
         if number != number.to_integral_value():
             raise InputError(f"expected a whole number, not {text}")
-        return int(number)
+        return Duration(number) if text.lower().endswith("s") else int(number)
 
     def _float(self, text: str) -> float:
         return float(self._number(text))
 
     def _number(self, text: str) -> Decimal:
-        scale = _MAGNITUDES.get(text[-1:].lower()) if self.rules.magnitudes else None
-        number = parse_number(text[:-1]) * scale if scale else parse_number(text)
+        units = _MAGNITUDES | _NANOSECONDS if self.rules.magnitudes else {}
+        unit = max((unit for unit in units if text.lower().endswith(unit)), key=len, default="")
+        number = parse_number(text[: len(text) - len(unit)]) * units.get(unit, 1)
         low, high = self.rules.low, self.rules.high
         if not low <= float(number) <= high:
             limit = f"at least {low:,}" if number < low else f"at most {high:,}"
@@ -102,6 +115,8 @@ class Key:
         return number
 
     def _string(self, text: str) -> str:
+        if self.rules.spelling:
+            return self.rules.spelling("" if text.lower() in _NOTHING else text)
         if self.rules.choices:
             return _choice(text, self.rules.choices)
         if self.rules.path and text.startswith("~"):
@@ -118,11 +133,6 @@ def parse_number(text: str) -> Decimal:
     if not (number.is_finite() and math.isfinite(number)):
         raise InputError(f"expected a finite number, not {text}")
     return number
-
-
-def plain_name(text: str) -> str:
-    """CIFAR-10, cifar_10 and Cifar10 are one name."""
-    return re.sub(r"[-_\s]", "", text.lower())
 
 
 def _text(value: object) -> str:

@@ -9,7 +9,7 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, warn_of_idle_graph_keys
-from relgraph.config.keys import whole_numbers
+from relgraph.config.keys import Duration, whole_numbers
 from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
@@ -22,12 +22,18 @@ ConfigSource = str | Path | Mapping[str, Any] | Config
 
 _KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
+_OF_THE_MODEL = ("MODEL.TYPE", "MODEL.STRUCTURE")
+"""Refused only when a config is made of them, so that a sweep can go on with its others."""
 _USUAL_NAMES = {
     **dict.fromkeys(["LR", "LEARNING_RATE"], "OPTIM.BASE_LR"),
     **dict.fromkeys(["EPOCH", "EPOCHS", "NUM_EPOCHS"], "OPTIM.MAX_EPOCH"),
     **dict.fromkeys(["SEED", "RANDOM_SEED"], "RGRAPH.SEED_TRAIN_START"),
     "WD": "OPTIM.WEIGHT_DECAY",
 }
+
+
+class UnknownModel(InputError):
+    pass
 
 
 @public
@@ -60,6 +66,11 @@ def config_of(layers: Iterable[Values], last: Values) -> Config:
         since_enabled = set() if "RGRAPH.ENABLED" in layer else since_enabled | layer.keys()
     if swept := [name for name in values if name.startswith(("SWEEP.", "TUNE."))]:
         raise InputError(f"{swept[0]} makes this a sweep; give it to `relgraph sweep`")
+    _check_model(values)
+    if isinstance(target := values.get("MATCH.TARGET"), Duration):
+        if values.get("MATCH.METRIC") != "latency":
+            raise InputError(f"the budget {target} is a time; set MATCH.METRIC latency")
+        values["MATCH.TARGET"] = int(target)
     values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
     if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
         values["RGRAPH.ENABLED"] = True
@@ -69,6 +80,14 @@ def config_of(layers: Iterable[Values], last: Values) -> Config:
     check_config(config)
     warn_of_idle_graph_keys(config, since_enabled, last)
     return config
+
+
+def _check_model(values: Values) -> None:
+    for name in (name for name in _OF_THE_MODEL if name in values):
+        try:
+            KEYS[name].convert(values[name])
+        except InputError as error:
+            raise UnknownModel(f"{name}: {error}") from None
 
 
 def override_words(overrides: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
@@ -131,7 +150,12 @@ def _convert(name: str, typed_value: Any, folder: Path) -> Any:
     if name not in _KNOWN_KEYS:
         raise InputError(_unknown_key(name))
     key = _KNOWN_KEYS[name]
-    value = key.convert(typed_value)
+    try:
+        value = key.convert(typed_value)
+    except InputError:
+        if not (name in _OF_THE_MODEL and isinstance(typed_value, str)):
+            raise
+        return typed_value
     graph2nn.check_supported(name, value)
     if key.rules.path != "file":
         return value

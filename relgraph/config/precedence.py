@@ -1,6 +1,6 @@
 """How a later file or override meets an earlier one.
 
-It replaces the keys that it names. Where it gives the budget or the graph in another way than
+It replaces the keys that it names. Where it gives the budget, graph or model in another way than
 before, the earlier way is cleared, so that no left-over value is read with a new meaning.
 """
 
@@ -9,6 +9,7 @@ from typing import Any
 from relgraph.common.errors import InputError
 from relgraph.config.tree import KEYS
 from relgraph.graphs.types import reads_file
+from relgraph.models.families.zoo import is_zoo
 
 Values = dict[str, Any]
 
@@ -25,10 +26,15 @@ GRAPH_KEYS = GENERATOR_KEYS | {
         "FILE",
     )
 }
+_OF_ONE_FAMILY = (
+    *("RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST", "MODEL.LAYERS", "MODEL.DEPTH", "MODEL.ARGS"),
+    *("MODEL.BASE_DIM_LIST", "MODEL.BASE_DIM_FIRST"),
+)
 
 
 def laid_over(values: Values, layer: Values) -> Values:
-    return values | _budget_cleared(values, layer) | _graph_cleared(values, layer) | layer
+    cleared = _budget_cleared(values, layer) | _graph_cleared(values, layer)
+    return values | cleared | _model_cleared(values, layer) | layer
 
 
 def _value(values: Values, name: str) -> Any:
@@ -42,7 +48,11 @@ def _budget_cleared(values: Values, layer: Values) -> Values:
     cleared: Values = {} if new_metric == "both" else {"MATCH.TARGET_PARAMS": 0}
     if layer.get("MATCH.TARGET"):
         return cleared | {"MATCH.BASELINE": ""}
-    if values.get("MATCH.TARGET") and (metric == "params") != (new_metric == "params"):
+    if (
+        values.get("MATCH.TARGET")
+        and {metric, new_metric} != {"flops", "both"}
+        and metric != new_metric
+    ):
         raise InputError(
             f"MATCH.TARGET {values['MATCH.TARGET']:,} was given for MATCH.METRIC {metric}; for "
             f"{new_metric}, set MATCH.TARGET too (0 takes it from the dense twin)"
@@ -60,4 +70,17 @@ def _graph_cleared(values: Values, layer: Values) -> Values:
         cleared["RGRAPH.FILE"] = ""
     if layer.keys() & {"RGRAPH.ENABLED", "MODEL.BLOCK"}:
         cleared["RESNET.TRANS_FUN"] = None
+    return cleared
+
+
+def _model_cleared(values: Values, layer: Values) -> Values:
+    """A structure and a graph take each other's place. A model of the zoo has its own widths."""
+    cleared: Values = {}
+    if layer.get("MODEL.STRUCTURE"):
+        cleared |= {"RGRAPH.ENABLED": False, "RESNET.TRANS_FUN": None}
+    if layer.get("RGRAPH.ENABLED"):
+        cleared["MODEL.STRUCTURE"] = ""
+    before, family = (_value(v, "MODEL.TYPE") for v in (values, values | layer))
+    if family != before and (is_zoo(family) or is_zoo(before)):
+        cleared |= {name: KEYS[name].default for name in _OF_ONE_FAMILY}
     return cleared

@@ -14,8 +14,10 @@ from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.graph import MAX_NODES
 from relgraph.graphs.types import GRAPH_TYPES
 from relgraph.models.cost import BUDGET_METRICS
-from relgraph.models.families import FAMILIES
+from relgraph.models.families import FAMILIES, family_name
 from relgraph.models.families.resnet import BRANCHES
+from relgraph.models.families.zoo import arguments_text
+from relgraph.models.structures import structure_name
 
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15
@@ -26,7 +28,21 @@ CONTROLS = ("mask", "shuffle", "unfitted")
 
 @dataclass(frozen=True)
 class ModelConfig:
-    type: str = settled_key("mlpnet", "The model family.", choices=FAMILIES.keys())
+    type: str = settled_key(
+        "mlpnet",
+        f"The family: {', '.join(f'`{name}`' for name in FAMILIES)}, or of [the zoo](zoo.md) "
+        "`timm:NAME` or `torchvision:NAME`.",
+        spelling=family_name,
+    )
+    structure: str = key(
+        "",
+        "A [structure](structures.md) in place of a graph, such as `low_rank:0.25`.",
+        spelling=structure_name,
+    )
+    wire_attention: bool = settled_key(False, "Wire the projections of attention too.")
+    args: str = settled_key(
+        "", "For a constructor of the zoo, as in `depth=4, patch_size=4`.", spelling=arguments_text
+    )
     layers: int = settled_key(
         3, "Wired layers of an MLP or a CNN; a Transformer's blocks.", low=1, high=1000
     )
@@ -130,13 +146,13 @@ class GraphConfig:
 
 @dataclass(frozen=True)
 class MatchConfig:
-    metric: str = settled_key("flops", "What to match.", choices=(*BUDGET_METRICS, "both"))
+    metric: str = settled_key("flops", "What to match.", choices=BUDGET_METRICS)
     method: str = settled_key(
         "stepwise", "The search for one metric.", choices=("stepwise", "tight")
     )
     target: int = settled_key(
         0,
-        "The budget, such as `4.1G`; in FLOPs for `both`. 0 takes it from a baseline.",
+        "The budget, such as `4.1G` or `2ms`; in FLOPs for `both`. 0 takes it from a baseline.",
         high=MAX_BUDGET,
         magnitudes=True,
     )
@@ -145,7 +161,7 @@ class MatchConfig:
     )
     baseline: str = settled_key(
         "",
-        "Take the budget from another config, or from `torchvision:NAME`. Empty: the dense twin.",
+        "Take the budget from another config, or a model of the zoo. Empty: the dense twin.",
         path="file",
     )
     tolerance: float = settled_key(
@@ -153,6 +169,15 @@ class MatchConfig:
     )
     scale_stem: bool = settled_key(False, "Let the stem's width scale with the stages.")
     multiple: int = settled_key(1, "Make every fitted width a multiple of this.", low=1, high=1024)
+    nearest: bool = settled_key(False, "Where no widths meet the tolerance, train the nearest.")
+
+
+@dataclass(frozen=True)
+class MeasureConfig:
+    """For [latency and memory](costs.md)."""
+
+    batch_size: int = key(0, "Examples in a batch. 0 is one rank's in training.", scientific=False)
+    threads: int = key(0, "CPU threads. 0 is torch's choice.", high=4096, scientific=False)
 
 
 @dataclass(frozen=True)
@@ -169,6 +194,7 @@ class FittedConfig:
     to_dim_first: int = settled_key(
         0, "FROM_DIM_FIRST applies while RGRAPH.DIM_FIRST equals this.", high=MAX_WIDTH
     )
+    measured: str = settled_key("", "What a measured fit found, so that it is not measured again.")
 
 
 @dataclass(frozen=True)
@@ -408,6 +434,7 @@ class Config:
     efficient_net: EfficientNetConfig = EfficientNetConfig()
     rgraph: GraphConfig = GraphConfig()
     match: MatchConfig = MatchConfig()
+    measure: MeasureConfig = MeasureConfig()
     data: DataConfig = DataConfig()
     data_loader: LoaderConfig = LoaderConfig()
     train: TrainConfig = TrainConfig()
@@ -421,7 +448,3 @@ class Config:
     distill: DistillConfig = DistillConfig()
     search: SearchConfig = SearchConfig()
     robustness: RobustnessConfig = RobustnessConfig()
-
-
-def validates(config: Config) -> bool:
-    return config.train.validate or config.tuned.holdout > 0

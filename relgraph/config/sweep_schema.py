@@ -14,6 +14,7 @@ class SweepAxes:
         path="file",
     )
     graphs: str = key("", "A catalogue. Empty: each config's own graph.", path="file")
+    structures: tuple[str, ...] = key((), "Structures to add. Empty: each config's own, if any.")
     budgets: tuple[int, ...] = key(
         (),
         "Budgets in MATCH.METRIC. Empty: each config's own.",
@@ -27,6 +28,7 @@ class SweepAxes:
         (), "Epochs after which to prune graphs or trials.", low=1
     )
     halving_keep: float = key(0.5, "The share that goes on each time.", low=1e-6, high=1)
+    measure: bool = key(True, "End a local sweep by [measuring](costs.md) latency and memory.")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from relgraph.config.loading import (
     GRID,
     SPACE,
     ConfigSource,
+    UnknownModel,
     config_of,
     file_layers,
     override_layer,
@@ -29,6 +30,8 @@ from relgraph.config.tree import KEYS, SWEEP_KEYS, updated
 log = logging.getLogger(__name__)
 
 MAX_TASKS = 10_000
+_OF_A_MODEL = GRAPH_KEYS | {"MODEL.STRUCTURE"}
+"""A grid over these gives the models of one task."""
 
 
 class TaskConfig(NamedTuple):
@@ -44,7 +47,8 @@ class TaskConfig(NamedTuple):
 
 def load_sweep(
     sources: Sequence[ConfigSource], overrides: Sequence[Any]
-) -> tuple[SweepConfig, list[TaskConfig]]:
+) -> tuple[SweepConfig, list[TaskConfig], list[str]]:
+    """With the reasons why other tasks are skipped."""
     files: dict[str, list[Values]] = {}
     for source in sources:
         layers = source_layers(source)
@@ -73,17 +77,21 @@ def load_sweep(
             f"configs, budgets and grid make {count:,} tasks; the limit is {MAX_TASKS:,}"
         )
 
-    tasks = []
+    tasks, skipped = [], []
     for (name, layers), values in product(files.items(), product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
-        varied = {k: f"{k}={_shown(v)}" for k, v in point.items() if k not in GRAPH_KEYS}
+        varied = {k: f"{k}={_shown(v)}" for k, v in point.items() if k not in _OF_A_MODEL}
         label = " ".join([short_name(name), *varied.values()])
         series = " ".join([name, *(words for k, words in varied.items() if k != "MATCH.TARGET")])
         *earlier, typed = (
             {k: v for k, v in x.items() if not _is_sweep_key(k)} for x in (*layers, last)
         )
         with located(label):
-            config = untuned(config_of(earlier, typed | override_layer(point)))
+            try:
+                config = untuned(config_of(earlier, typed | override_layer(point)))
+            except UnknownModel as error:
+                skipped.append(f"{series}: {error}")
+                continue
             tuned = (space or default_space(config)) if sweep.tune.trials else {}
             if tuned and config.train.validate and config.train.portion < 1:
                 log.warning("under --tune, TUNE.HOLDOUT replaces TRAIN.VALIDATE and TRAIN.PORTION")
@@ -91,7 +99,9 @@ def load_sweep(
             for key in tuned.keys() & grid.keys():
                 raise InputError(f"{key} is both tuned and swept; set a TUNE.SPACE without it")
             tasks.append(TaskConfig(label, config, series, dict(sorted(tuned.items()))))
-    return sweep, tasks
+    if not tasks:
+        raise InputError(skipped[0])
+    return sweep, tasks, list(dict.fromkeys(skipped))
 
 
 def _name_of(layers: list[Values], taken: Collection[str]) -> str:
@@ -135,6 +145,7 @@ def _check_axes(axes: SweepAxes, grid: Values, overrides: Values) -> None:
         "--budgets": ["MATCH.TARGET", "MATCH.BASELINE"] if axes.budgets else [],
         "--seeds": ["RGRAPH.SEED_TRAIN_START", "RGRAPH.SEED_TRAIN_END"] if axes.seeds else [],
         "--graphs": [name for name in COLUMNS.values() if name in grid] * bool(axes.graphs),
+        "--structures": ["MODEL.STRUCTURE"] if axes.structures else [],
     }
     for option, names in taken.items():
         if clashes := [name for name in names if name in grid or name in overrides]:

@@ -8,13 +8,14 @@ from relgraph.fitting.budget import in_words
 from relgraph.fitting.fitted import Fit, gaps, graph_name, structure_of
 from relgraph.graphs.graph import is_connected
 from relgraph.graphs.measures import clustering, path_length
-from relgraph.models.cost import count_cost, layers_of
+from relgraph.models.cost import MEASURES, count_cost, layers_of
 
 
-def graph_measures(fit: Fit) -> dict[str, float]:
+def graph_measures(fit: Fit) -> dict[str, float | None]:
     """Means over the fit's graphs. A dense model is the complete graph, which has 1 and 1."""
+    plain = None if fit.given.model.structure else 1.0
     return {
-        measure.__name__: statistics.fmean(map(measure, fit.graphs)) if fit.graphs else 1.0
+        measure.__name__: statistics.fmean(map(measure, fit.graphs)) if fit.graphs else plain
         for measure in (clustering, path_length)
     }
 
@@ -24,25 +25,35 @@ def describe_fit(fit: Fit) -> str:
     image = "x".join(map(str, model.image))
     stem = f"{start.stem} -> {model.stem}" if start.stem != model.stem else model.stem
     side = "at or above" if given.rgraph.upper else "at or below"
+    side = "on either side" if fit.measurement and MEASURES[given.match.metric].is_noisy else side
     method = {"none": "not fitted", "tilt": "both metrics"}.get(fit.method, f"{fit.method}, {side}")
+    widths = f"{list(start.widths)} -> {list(model.widths)}" if model.widths else "its own"
     rows = [
         ("model", f"{model.family} on {fit.data.name} ({image}, {model.classes} classes)"),
-        ("graph", _graph_in_words(fit)),
-        ("widths", f"{list(start.widths)} -> {list(model.widths)}, stem {stem}"),
+        ("layers", given.model.structure) if given.model.structure else ("graph", _in_words(fit)),
+        ("widths", widths + (f", stem {stem}" if model.stem else "")),
         ("budget", f"{in_words(fit.budget.amounts)} ({fit.budget.origin})"),
         ("gap", f"{gaps_in_words(fit)} ({method})"),
         ("FLOPs", f"{fit.flops:,}"),
         ("params", f"{fit.params:,}"),
         ("masked", f"{fit.dense_flops:,} FLOPs, dead weights included"),
     ]
+    if (metric := given.match.metric) not in ("flops", "params", "both"):
+        rows.append((metric, in_words({metric: fit.cost[metric]}) + measured_in_words(fit)))
     return aligned(rows, left=2)
+
+
+def measured_in_words(fit: Fit) -> str:
+    if not (found := fit.measurement):
+        return ""
+    return (f" ± {found.noise:.1%}" if found.noise else "") + f" for {found.conditions}"
 
 
 def gaps_in_words(fit: Fit) -> str:
     return ", ".join(f"{gap:+.4%}" for gap in gaps(fit).values())
 
 
-def _graph_in_words(fit: Fit) -> str:
+def _in_words(fit: Fit) -> str:
     if not fit.graphs:
         return "none (dense)"
     graph, measures = fit.graphs[0], graph_measures(fit)
@@ -60,7 +71,7 @@ def describe_layers(fit: Fit) -> str:
     for layer in layers:
         if layer.kind != "norm":
             cost = count_cost([layer], structure)
-            share = cost["flops"] / max(1, cost["dense_flops"])
+            share = cost["flops"] / max(1, layer.dense_weights * layer.positions)
             live = "dense" if layer.block is None else f"{share:.1%}"
             sizes = layer.inputs or "", layer.outputs or ""
             rows.append((layer.name, layer.kind, *sizes, live, cost["flops"], cost["params"]))

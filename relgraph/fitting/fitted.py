@@ -1,5 +1,6 @@
 """A model fitted to its budget."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,12 +8,20 @@ from typing import Any
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.fitting.budget import Budget
+from relgraph.fitting.measurement import Measurement
 from relgraph.fitting.registrations import Registrations
 from relgraph.fitting.specs import DataSpec, base_spec
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import Cost
 from relgraph.models.spec import ModelSpec
-from relgraph.models.structures import Structure, wired_by
+from relgraph.models.structures import (
+    MOVE_PERIOD,
+    Sparse,
+    Structure,
+    moving_share,
+    named_structure,
+    wired_by,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,11 +40,13 @@ class Fit:
     graphs: tuple[Graph, ...]
     """Empty for a dense model; one for each block under `KEEP_GRAPH: false`; otherwise one."""
     method: str
-    """The search that gave the widths: `stepwise`, `tight`, `tilt` or `none`."""
+    """The search that gave the widths: `stepwise`, `tight`, `tilt`, `scale` or `none`."""
     graph_file: bytes = b""
     """As it was when the graph was read from it."""
     registrations: Registrations | None = None
     """What another process needs in order to train it."""
+    measurement: Measurement | None = None
+    """Of the cost that is matched, if that is measured."""
 
     @property
     def dim_list(self) -> tuple[int, ...]:
@@ -57,6 +68,10 @@ class Fit:
     def dense_flops(self) -> int:
         """FLOPs with the dead weights counted too."""
         return self.cost["dense_flops"]
+
+    @property
+    def acts(self) -> int:
+        return self.cost["acts"]
 
     @property
     def target(self) -> int:
@@ -83,6 +98,7 @@ class Fit:
             "FITTED.FROM_DIM_FIRST": self.start.stem,
             "FITTED.TO_DIM_LIST": self.dim_list,
             "FITTED.TO_DIM_FIRST": self.dim_first,
+            "FITTED.MEASURED": json.dumps(self.measurement.record()) if self.measurement else "",
         }
         if base := base_spec(self.given, self.start):
             values |= {"MODEL.BASE_DIM_LIST": base.widths, "MODEL.BASE_DIM_FIRST": base.stem}
@@ -102,7 +118,7 @@ def gaps(fit: Fit) -> dict[str, float]:
 
 
 def graph_name(fit: Fit) -> str:
-    return fit.graphs[0].name if fit.graphs else "dense"
+    return fit.graphs[0].name if fit.graphs else fit.given.model.structure or "dense"
 
 
 def control_of(fit: Fit) -> str | None:
@@ -116,7 +132,17 @@ def mask_seed(fit: Fit) -> int | None:
 
 
 def structure_of(fit: Fit) -> Structure:
-    return wired_by(fit.graphs, mask_seed(fit))
+    name = fit.given.model.structure
+    return named_structure(name) if name else wired_by(fit.graphs, mask_seed(fit))
+
+
+def train_flops(fit: Fit, steps_per_epoch: int, steps: int) -> int:
+    """Of the first so many steps: a forward pass, and twice that backwards."""
+    structure, batch = structure_of(fit), fit.given.train.batch_size
+    moves, all_steps = 0, fit.given.optim.max_epoch * steps_per_epoch
+    if isinstance(structure, Sparse) and structure.growth == "gradient":
+        moves = sum(moving_share(s, all_steps) > 0 for s in range(0, steps + 1, MOVE_PERIOD))
+    return batch * (3 * steps * fit.flops + moves * (fit.dense_flops - fit.flops))
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
@@ -131,6 +157,13 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "target": fit.target,
         "gap": fit.gap,
     }
+    if structure := fit.given.model.structure:
+        record["structure"] = structure
+    if fit.measurement:
+        record["measured"] = {
+            "noise": fit.measurement.noise,
+            **fit.measurement.conditions._asdict(),
+        }
     if control := control_of(fit):
         record |= {"control": control, "control_of": graph_name(fit).removesuffix(f"-{control}")}
     if len(fit.budget.amounts) > 1:

@@ -8,10 +8,11 @@ from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.types import GRAPH_TYPES
-from relgraph.models.cost import layers_of
+from relgraph.models.cost import MEASURES, layers_of
 from relgraph.models.families import FAMILIES
+from relgraph.models.structures import STRUCTURES
 
-_TABLES: tuple[dict[str, Any], ...] = (FAMILIES, SOURCES, GRAPH_TYPES)
+_TABLES: tuple[dict[str, Any], ...] = (FAMILIES, SOURCES, GRAPH_TYPES, STRUCTURES, MEASURES)
 REGISTERED: set[tuple[int, str]] = set()
 """By the `id` of a table, the names that were entered in it, other than by a plugin."""
 
@@ -28,7 +29,8 @@ class Registrations:
 
 def registrations(config: Config) -> Registrations | None:
     """Those that a config uses. Functions and classes that no module holds go by value."""
-    names = config.model.type, config.train.dataset, config.rgraph.message_type
+    names = [config.model.type, config.train.dataset, config.rgraph.message_type]
+    names += [config.model.structure.partition(":")[0], config.match.metric]
     entries = [
         table[name] if (id(table), name) in REGISTERED else None
         for table, name in zip(_TABLES, names, strict=True)
@@ -40,8 +42,9 @@ def registrations(config: Config) -> Registrations | None:
     try:
         return Registrations(cloudpickle.dumps((names, entries)))
     except (pickle.PicklingError, TypeError) as error:
+        own = " or ".join(name for name, entry in zip(names, entries, strict=True) if entry)
         raise InputError(
-            f"what is registered as {' or '.join(names)} cannot be sent to a worker ({error}); "
+            f"what is registered as {own} cannot be sent to a worker ({error}); "
             "register it in a module that RELGRAPH_PLUGINS names"
         ) from None
 

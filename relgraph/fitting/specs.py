@@ -6,13 +6,15 @@ from pathlib import Path
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE
-from relgraph.config.schema import Config, validates
+from relgraph.common.torch_hooks import TORCH_HOOKS
+from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import SOURCES
-from relgraph.models.families import FAMILIES
+from relgraph.models.families import ATTENTION, FAMILIES, ZOO
+from relgraph.models.families.zoo import is_zoo
 from relgraph.models.nodes import ImageShape
 from relgraph.models.spec import EfficientNetSpec, ModelSpec
 
@@ -30,6 +32,10 @@ class DataSpec:
     image: ImageShape
     classes: int
     augment: str
+
+
+def validates(config: Config) -> bool:
+    return config.train.validate or config.tuned.holdout > 0
 
 
 def data_request(config: Config) -> Request:
@@ -111,13 +117,13 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
     model, rgraph, family = config.model, config.rgraph, FAMILIES[config.model.type]
     large = is_large(data.image) if model.form == "auto" else model.form == "large"
     usual_block = "bottleneck" if large and model.depth >= 50 else "basic"
-    return ModelSpec(
+    spec = ModelSpec(
         family=model.type,
         image=data.image,
         classes=data.classes,
         widths=rgraph.dim_list,
         stem=rgraph.dim_first or (family.large_stem if large else family.small_stem),
-        wired=bool(rgraph.enabled),
+        wired=bool(rgraph.enabled or model.structure),
         large=large,
         layers=model.layers,
         depth=model.depth,
@@ -126,7 +132,21 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
         efficient_net=EfficientNetSpec(
             **{name: value for name, value in vars(config.efficient_net).items() if value != ()}
         ),
+        wire_attention=model.wire_attention and ATTENTION in family.keys,
+        args=model.args,
     )
+    return _of_the_zoo(spec) if is_zoo(model.type) else spec
+
+
+def _of_the_zoo(spec: ModelSpec) -> ModelSpec:
+    """Its widths are the published ones, unless others are given."""
+    own, _ = TORCH_HOOKS["own_widths"](replace(spec, widths=(), wired=False))
+    if spec.widths and len(spec.widths) != len(own):
+        takes = f"{len(own)}, such as its own {list(own)}" if own else "none that can be scaled"
+        raise InputError(
+            f"RGRAPH.DIM_LIST has {len(spec.widths)} widths; {spec.family} has {takes}"
+        )
+    return replace(spec, widths=spec.widths or own, stem=0)
 
 
 def starting_spec(config: Config, data: DataSpec) -> ModelSpec:
@@ -154,7 +174,8 @@ def base_spec(config: Config, start: ModelSpec) -> ModelSpec | None:
 def warn_of_idle_keys(config: Config) -> None:
     """Name the keys that are set for another family than this one."""
     own = FAMILIES[config.model.type].keys
-    foreign = tuple(key for family in FAMILIES.values() for key in family.keys if key not in own)
+    families = (*FAMILIES.values(), ZOO)
+    foreign = tuple(key for family in families for key in family.keys if key not in own)
     for name, value in flatten(config).items():
         if name.startswith(foreign) and value not in (KEYS[name].default, "basic"):
             log.warning("%s has no effect on MODEL.TYPE %s", name, config.model.type)

@@ -1,11 +1,13 @@
 """What a model costs, without building it."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.models.families import FAMILIES, Factory, plan_of
+from relgraph.models.families import FAMILIES, plan_of
+from relgraph.models.families.factory import Factory
 from relgraph.models.layers import Layer, list_layers
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import DENSE, Structure
@@ -16,24 +18,44 @@ Cost = Mapping[str, int]
 
 class Metric(NamedTuple):
     unit: str
-    of_layer: Callable[[Layer, int], int]
-    """Given the number of its live weights."""
+    of_layer: Callable[[Layer, Structure], int]
     is_budget: bool = True
 
 
 METRICS = {
-    "flops": Metric("FLOPs", lambda layer, live: live * layer.positions),
-    "params": Metric("parameters", lambda layer, live: live + layer.other_params),
-    "dense_flops": Metric("FLOPs", lambda layer, _: layer.dense_weights * layer.positions, False),
+    "flops": Metric("FLOPs", lambda x, structure: structure.flops(x) * x.positions),
+    "params": Metric("parameters", lambda x, structure: structure.params(x) + x.other_params),
+    "dense_flops": Metric("FLOPs", lambda x, s: s.dense_flops(x) * x.positions, is_budget=False),
+    "acts": Metric("activations", lambda x, s: s.acts(x) * x.positions + x.other_acts),
 }
-BUDGET_METRICS = tuple(name for name, metric in METRICS.items() if metric.is_budget)
+
+
+class Measure(NamedTuple):
+    """A cost that only the built model shows."""
+
+    unit: str
+    is_noisy: bool = False
+    function: Callable[[Any, Any], object] | None = None
+    """A user's, of the model and a batch of inputs."""
+
+    @property
+    def is_measured(self) -> bool:
+        """On a device, so that it holds only for that one."""
+        return self.is_noisy or self.function is None
+
+
+MEASURES = {"latency": Measure("ns", is_noisy=True), "memory": Measure("bytes")}
+BUDGET_METRICS = ChainMap[str, Any](
+    {"both": None}, MEASURES, {name: m for name, m in METRICS.items() if m.is_budget}
+).keys()
+"""A view, so that it has later entries too."""
 
 
 def count_cost(
     layers: Sequence[Layer], structure: Structure = DENSE, metrics: Iterable[str] = METRICS
 ) -> Cost:
-    live = [x.dense_weights if x.block is None else structure.weights(x) for x in layers]
-    return {name: sum(map(METRICS[name].of_layer, layers, live)) for name in metrics}
+    structures = [DENSE if layer.block is None else structure for layer in layers]
+    return {name: sum(map(METRICS[name].of_layer, layers, structures)) for name in metrics}
 
 
 @lru_cache(maxsize=2048)
@@ -55,7 +77,9 @@ def block_count(spec: ModelSpec) -> int:
     return 1 + max((-1 if layer.block is None else layer.block) for layer in layers_of(spec))
 
 
-def too_narrow(layers: Iterable[Layer], structure: Structure) -> Layer | None:
-    """The first wirable layer that has too few channels for the structure."""
-    wirable, fewest = (x for x in layers if x.block is not None), structure.min_channels
-    return next((layer for layer in wirable if min(layer.inputs, layer.outputs) < fewest), None)
+def misfit(layers: Iterable[Layer], structure: Structure) -> str | None:
+    """Words for the first wirable layer whose channels do not suit the structure."""
+    for x in layers:
+        if x.block is not None and (reason := structure.misfit(x)):
+            return f"the layer {x.name} has {x.inputs} inputs and {x.outputs} outputs, {reason}"
+    return None

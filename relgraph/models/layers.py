@@ -23,6 +23,7 @@ class Layer(NamedTuple):
     """How often each weight is used for one image."""
     other_params: int = 0
     """Biases, norm scales and norm shifts."""
+    other_acts: int = 0
 
     @property
     def dense_weights(self) -> int:

@@ -41,6 +41,8 @@ class ModelSpec:
     block: str = "basic"
     pool_stem: bool = False
     efficient_net: EfficientNetSpec = EfficientNetSpec()
+    wire_attention: bool = False
+    args: str = ""
 
     def stage_widths(self, count: int) -> tuple[int, ...]:
         """The widths, checked to be one for each of the family's `count` stages."""

@@ -17,14 +17,16 @@ from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.specs import base_spec
 from relgraph.models import nodes
 from relgraph.models.cost import layers_of
-from relgraph.models.families import Factory, plan_of
+from relgraph.models.families import plan_of
+from relgraph.models.families.factory import Factory
 from relgraph.models.spec import ModelSpec
-from relgraph.models.structures import DENSE, Structure
+from relgraph.models.structures import DENSE, Relational, Structure
 from relgraph.nn import containers
 from relgraph.nn.backends.max_pool import FastMaxPool2d
+from relgraph.nn.factored import DenseLayer
 from relgraph.nn.factories import dense_model, with_structure
 from relgraph.nn.mup import parameterize
-from relgraph.nn.structured import DenseLayer, Position, structured
+from relgraph.nn.structured import Position, structured
 
 LINEAR_STD = 0.01
 MAX_DENSE_WEIGHTS = 2_000_000_000
@@ -52,15 +54,14 @@ def build(
         )
     if isinstance(described := plan_of(spec), Factory):
         dense = dense_model(described, spec, keyed_seed(seed, "weights"))
-        return with_structure(described, dense, structure, backend)
-    return _Builder(structure, norm, keyed_generator(seed, "weights"), backend).module(described)
+        return with_structure(described, dense, structure, Position(0, 0, seed, backend))
+    return _Builder(structure, norm, seed, backend).module(described)
 
 
 class _Builder:
-    def __init__(
-        self, structure: Structure, norm: NormConfig, rng: np.random.Generator, backend: str
-    ) -> None:
-        self.structure, self.norm, self.rng, self.backend = structure, norm, rng, backend
+    def __init__(self, structure: Structure, norm: NormConfig, seed: int, backend: str) -> None:
+        self.structure, self.norm, self.seed, self.backend = structure, norm, seed, backend
+        self.rng = keyed_generator(seed, "weights")
         self.numbers = itertools.count()
 
     def module(self, node: nodes.Node) -> nn.Module:
@@ -101,15 +102,18 @@ class _Builder:
             nn.init.zeros_(module.weight)
         return module
 
-    @torch.no_grad()
     def _layer(self, dense: DenseLayer, block: int | None) -> nn.Module:
         """`dense` lies on the `meta` device, so that torch draws no weights of its own."""
-        layer: nn.Module = dense
-        if block is not None:
-            at = Position(block, next(self.numbers))
-            layer = structured(self.structure, dense, at, self.backend)
-        if layer is dense:
-            layer.to_empty(device="cpu")
+        if block is None:
+            return self._drawn(dense.to_empty(device="cpu"), dense)
+        at = Position(block, next(self.numbers), self.seed, self.backend)
+        if isinstance(self.structure, Relational):  # Only its live weights are ever drawn.
+            return self._drawn(structured(self.structure, dense, at), dense)
+        self._drawn(dense.to_empty(device="cpu"), dense)
+        return structured(self.structure, dense, at)
+
+    @torch.no_grad()
+    def _drawn(self, layer: nn.Module, dense: DenseLayer) -> nn.Module:
         weights, *biases = layer.parameters()
         std, (outputs, _, *kernel) = LINEAR_STD, dense.weight.shape
         if kernel:

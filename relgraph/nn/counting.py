@@ -21,8 +21,9 @@ from relgraph.common.errors import InputError
 from relgraph.models.layers import Layer
 from relgraph.nn.calls import Example, evaluating, example_for
 from relgraph.nn.dead_weights import DeadWeights, pruned
+from relgraph.nn.factored import DenseLayer
 from relgraph.nn.operators import Operators, Product, is_free, plain_name, product_rule
-from relgraph.nn.structured import DenseLayer, channels_of
+from relgraph.nn.structured import sizes_of
 
 _LAYER_FUNCTIONS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
 
@@ -173,14 +174,12 @@ def traced_layers(
     if wired:
         with evaluating(model, example), uses:
             model(*example.args, **example.kwargs)
-    layers, flops, params = [], total.flops, total.params
+    layers, flops, params, acts = [], total.flops, total.params, total.acts
     for block, (name, layer) in enumerate(wired.items()):
-        (inputs, outputs), kernel = channels_of(layer), layer.weight.shape[2:]
-        kind = f"conv {'x'.join(map(str, kernel))}" if kernel else "linear"
-        sizes = inputs * outputs, math.prod(kernel), uses.positions[name]
-        layers.append(Layer(name, kind, inputs, outputs, block, *sizes))
-        flops -= math.prod(sizes)
-        params -= layer.weight.numel()
+        layers.append(sizes := sizes_of(layer, name, block, uses.positions[name]))
+        flops -= sizes.dense_weights * sizes.positions
+        params -= sizes.dense_weights
+        acts -= sizes.outputs * sizes.positions
     # One weight that is used so often stands for the remaining products.
-    rest = Layer("all else", "dense", 0, 0, None, 1, positions=flops, other_params=params - 1)
+    rest = Layer("all else", "dense", 0, 0, None, 1, 1, flops, params - 1, acts)
     return (*layers, rest)

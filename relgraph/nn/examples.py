@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
+from relgraph.models.families import HEADS
 
-HEADS = 4
 PATCHES = 4
 """Along each side of an image, at least."""
 

@@ -9,14 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
-from relgraph.models.families import Factory
+from relgraph.models.families.factory import Factory
+from relgraph.models.families.zoo import is_zoo
 from relgraph.models.layers import Layer
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import DENSE, Structure
+from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.counting import traced_layers
-from relgraph.nn.rewiring import replace, survey
-from relgraph.nn.structured import DenseLayer, Position, structured
+from relgraph.nn.factored import DenseLayer
+from relgraph.nn.rewiring import replace, restructure, survey
+from relgraph.nn.structured import Position
 
 
 def made(
@@ -28,6 +31,8 @@ def made(
         try:
             model = make(list(widths), **options)
         except (AssertionError, ValueError, RuntimeError) as error:
+            if isinstance(error, InputError) and "spec" in options:
+                raise
             raise InputError(
                 f"the factory fails at the widths {list(widths)}: {error}. If it takes only "
                 "multiples of some number, set that as MATCH.MULTIPLE or `multiple`"
@@ -64,15 +69,10 @@ def _chosen(factory: Factory, model: nn.Module) -> dict[str, DenseLayer]:
 
 
 def with_structure(
-    factory: Factory, model: nn.Module, structure: Structure, backend: str
+    factory: Factory, model: nn.Module, structure: Structure, how: Position
 ) -> nn.Module:
-    """Each wirable layer is a block of its own."""
-
-    def make(number: int, dense: DenseLayer) -> nn.Module:
-        return structured(structure, dense, Position(number, number), backend)
-
     if structure is not DENSE:
-        replace(model, _chosen(factory, model), make)
+        restructure(model, _chosen(factory, model), structure, how)
     return model
 
 
@@ -80,14 +80,17 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
     """The factory is given those values of the config that its signature names."""
     make = factory.make
     if isinstance(make, str):
-        make = getattr(importlib.import_module("relgraph.nn.examples"), make)
+        module, _, name = make.partition(".")
+        make = getattr(importlib.import_module(f"relgraph.nn.{module}"), name)
     assert callable(make)
-    offered = ("image", "classes", "stem", "layers", "depth")
+    offered = {n: getattr(spec, n) for n in ("image", "classes", "stem", "layers", "depth")}
+    offered |= {"spec": spec} if isinstance(factory.make, str) else {}
     wanted = list(inspect.signature(make).parameters)[1:]
-    if not spec.widths:
+    if not (spec.widths or is_zoo(spec.family)):
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
-    options = {name: getattr(spec, name) for name in offered if name in wanted}
-    model = made(make, spec.widths, seed, **options)
+    model = made(make, spec.widths, seed, **{n: v for n, v in offered.items() if n in wanted})
+    if spec.wire_attention:  # In the dense model too, so that the two have the same names.
+        open_attention(model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return settled(model, Example((torch.zeros(1, *spec.image),)))
@@ -95,13 +98,15 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
 
 def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
     model, image = dense_model(factory, spec), torch.zeros(1, *spec.image)
-    layers = factory_layers(factory, model, Example((image,)), spec.wired)
-    with evaluating(model, Example((image,))):
-        logits = model(image)
+    try:
+        with evaluating(model, Example((image,))):
+            logits = model(image)
+    except InputError as error:
+        raise InputError("; ".join(filter(None, (str(error), factory.hint)))) from error.__cause__
     given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
     if given != (1, spec.classes):
         raise InputError(
             f"for one image, {spec.family} gives {given}, not logits of shape (1, {spec.classes}); "
             "let the factory take `classes`"
         )
-    return layers
+    return factory_layers(factory, model, Example((image,)), spec.wired)

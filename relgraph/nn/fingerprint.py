@@ -1,4 +1,4 @@
-"""A digest of what a factory's model computes, whatever its source looks like.
+"""A digest of what a user's model or layer computes, whatever its source looks like.
 
 It covers every operator that initialises the model, evaluates it and takes a training step's
 gradients, with their arguments and how they feed each other. No computed value enters, as rounding
@@ -7,40 +7,71 @@ differs between machines.
 
 import hashlib
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.models.cost import layers_of
-from relgraph.models.families import Factory
+from relgraph.models.families.factory import Factory
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import UsersStructure
 from relgraph.nn.calls import stock_operators, storage_of
 from relgraph.nn.factories import dense_model
 from relgraph.nn.operators import plain_name
+from relgraph.nn.structured import users_layer
 
 
 def fingerprint(factory: Factory, spec: ModelSpec) -> str:
     # Counting it also fills whatever caches the user's code keeps.
     wired = [layer.name for layer in layers_of(spec) if layer.block is not None]
-    trace = _traced(factory, replace(spec, wired=False))
-    lines = [*wired, *trace.lines]
+    return _digest_of(partial(dense_model, factory, replace(spec, wired=False)), spec, wired)
+
+
+def structure_fingerprint(structure: UsersStructure, spec: ModelSpec) -> list[str]:
+    """Of one layer of each kind and size that the model has."""
+    sizes = {(x.kind, x.inputs, x.outputs) for x in layers_of(spec) if x.block is not None}
+    return [_of_a_layer(structure, spec, *each) for each in sorted(sizes)]
+
+
+def _of_a_layer(
+    structure: UsersStructure, spec: ModelSpec, kind: str, inputs: int, outputs: int
+) -> str:
+    kernel = tuple(int(size) for size in re.findall(r"\d+", kind))
+    dense: Any = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel)]
+
+    def make() -> Any:
+        layer = dense(inputs, outputs, *([kernel] if kernel else []), bias=False)
+        return users_layer(structure, layer, seed=0)
+
+    with stock_operators(), _seeded():
+        if isinstance(mask := make(), Tensor):
+            return _digest(mask.flatten().nonzero())
+    of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1)
+    return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
+
+
+def _digest_of(make: Callable[[], nn.Module], spec: ModelSpec, names: list[str]) -> str:
+    trace = _traced(make, spec)
+    lines = [*names, *trace.lines]
     # Values from outside torch, such as pretrained weights, count unless they are drawn at random.
-    if trace.constants and trace.constants == _traced(factory, spec).constants:
+    if trace.constants and trace.constants == _traced(make, spec).constants:
         lines += trace.constants
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
 
 
-def _traced(factory: Factory, spec: ModelSpec) -> "_Trace":
+def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
     with stock_operators(), _seeded(), torch.enable_grad(), _Trace() as trace:
-        model = dense_model(factory, spec)
+        model = make()
         images = torch.randn(2, *spec.image)
         try:
             outputs = [model.eval()(images), model.train()(images)]

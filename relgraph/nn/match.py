@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+import torch
 from torch import nn
 
 from relgraph.common.arguments import public
@@ -12,16 +13,20 @@ from relgraph.common.errors import InputError, located
 from relgraph.config.schema import MatchConfig
 from relgraph.config.tree import KEYS
 from relgraph.fitting.budget import in_words, metrics_of
-from relgraph.fitting.fitter import fit_widths
 from relgraph.fitting.searches.goal import Widths
-from relgraph.graphs.graph import GraphLike, as_graph
-from relgraph.models.cost import count_cost, too_narrow
-from relgraph.models.families import Factory, Select
+from relgraph.fitting.widths import WidthSearch
+from relgraph.graphs.graph import GraphLike
+from relgraph.models.cost import MEASURES, count_cost, misfit
+from relgraph.models.families.factory import Factory, Select
 from relgraph.models.layers import Layer
-from relgraph.models.structures import wired_by
+from relgraph.models.structures import DENSE
+from relgraph.nn.attention import open_attention
+from relgraph.nn.audit import check_cost
 from relgraph.nn.calls import example_for
 from relgraph.nn.factories import factory_layers, made, settled, with_structure
 from relgraph.nn.operators import Operators
+from relgraph.nn.rewiring import fresh_seed, structure_for
+from relgraph.nn.structured import Position
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Match:
     gap: float
     build: Callable[[], nn.Module] = field(repr=False)
     """Makes a fresh wired model, with weights from torch's generator."""
+    acts: int = 0
 
     @cached_property
     def model(self) -> nn.Module:
@@ -45,7 +51,7 @@ class Match:
 @public
 def match(
     factory: Callable[[list[int]], nn.Module],
-    graph: GraphLike | None,
+    graph: GraphLike | str | None,
     baseline: Sequence[int] | nn.Module | int | str,
     *,
     example: Any = None,
@@ -53,31 +59,37 @@ def match(
     metric: str = "flops",
     method: str = "stepwise",
     tolerance: float = 0.02,
-    multiple: int = 1,
+    multiple: int | Sequence[int] = 1,
     upper: bool = True,
     select: Select | None = None,
     keep_ends: bool = True,
     operators: Operators | None = None,
+    attention: bool = False,
 ) -> Match:
     """Scale the widths until the factory's model, wired by the graph, costs what `baseline` does.
 
     `baseline` is the widths of a dense model, which are also the `start`; or any dense module, or
     a number such as "4.1G". `example` is the shape of one input, or arguments for a batch of one.
+    `graph` may also name a structure, and `multiple` may be one for each width.
     """
     if isinstance(factory, nn.Module):
         raise InputError("factory must be a function from widths to a module, not a module")
-    given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance, "MULTIPLE": multiple}
+    given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance}
     options = MatchConfig(**{k.lower(): _checked(f"MATCH.{k}", v) for k, v in given.items()})
+    if options.metric in MEASURES:
+        raise InputError(f"match counts; for {metric}, use register_model and MATCH.METRIC")
     if not isinstance(baseline, nn.Module | int | float | str):
         widths = _checked("RGRAPH.DIM_LIST", baseline)
         start, baseline = widths if start is None else start, made(factory, widths)
     if start is None or not len(start):
         raise InputError("give the widths to begin from, as `start` or as the baseline")
     start = _checked("RGRAPH.DIM_LIST", start)
-    how = Factory(factory, select, keep_ends, operators or {})
-    structure = wired_by([] if graph is None else [as_graph(graph)])
+    each = multiple if isinstance(multiple, Sequence) else [multiple] * len(start)
+    multiples = tuple(_checked("MATCH.MULTIPLE", own) for own in each)
+    if len(multiples) != len(start):
+        raise InputError(f"multiple must be one number, or one for each of the {len(start)} widths")
+    how, structure = Factory(factory, select, keep_ends, operators or {}), structure_for(graph)
     inputs = example_for(made(factory, start), example)
-
     if isinstance(baseline, nn.Module):
         dense = factory_layers(how, baseline, inputs, wired=False)
         budgets = count_cost(dense, metrics=metrics_of(options.metric))
@@ -88,19 +100,21 @@ def match(
     if not all(budgets.values()):
         raise InputError("the baseline costs nothing")
 
+    def opened(model: nn.Module) -> nn.Module:
+        if attention:
+            open_attention(model)
+        return model
+
     @cache
     def layers(widths: Widths) -> tuple[Layer, ...]:
-        return factory_layers(how, made(factory, widths), inputs, graph is not None)
+        return factory_layers(how, opened(made(factory, widths)), inputs, structure is not DENSE)
 
-    widths, _, met = fit_widths(layers, tuple(start), structure, budgets, options, upper=upper)
+    search = WidthSearch(layers, tuple(start), multiples, structure, options, upper)
+    widths, _, met = search.counted(budgets)
     cost, (name, target) = count_cost(layers(widths), structure), next(iter(budgets.items()))
     gap = (cost[name] - target) / target
-    if narrow := too_narrow(layers(widths), structure):
-        raise InputError(
-            f"at the widths {list(widths)}, {narrow.name} has {narrow.inputs} inputs and "
-            f"{narrow.outputs} outputs, too few for {structure.min_channels} nodes; leave it dense "
-            "with `select`"
-        )
+    if reason := misfit(layers(widths), structure):
+        raise InputError(f"at the widths {list(widths)}, {reason}; leave it dense with `select`")
     if not met:
         raise InputError(
             f"cannot meet the budget of {in_words(budgets)}: the nearest widths are {list(widths)} "
@@ -108,9 +122,14 @@ def match(
         )
 
     def build() -> nn.Module:
-        return with_structure(how, settled(factory(list(widths)), inputs), structure, "auto")
+        dense = opened(settled(factory(list(widths)), inputs))
+        return with_structure(how, dense, structure, Position(0, 0, fresh_seed(structure)))
 
-    return Match(widths, cost["flops"], cost["params"], cost["dense_flops"], target, gap, build)
+    if isinstance(graph, str):
+        with torch.random.fork_rng(devices=[]):
+            check_cost(build(), inputs.args or inputs.kwargs, cost, operators)
+    counts = cost["flops"], cost["params"], cost["dense_flops"]
+    return Match(widths, *counts, target, gap, build, cost["acts"])
 
 
 def _checked(key: str, value: object) -> Any:

@@ -4,7 +4,6 @@ It joins μP (Yang et al., 2022) and its sparse form (Dey et al., 2024).
 """
 
 import math
-from collections import Counter
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -15,8 +14,10 @@ from torch.nn.modules.conv import _ConvNd
 
 from relgraph.common.errors import InputError
 from relgraph.models.spec import ModelSpec
+from relgraph.nn.attention import Attention
 from relgraph.nn.calls import Example, evaluating
-from relgraph.nn.rewiring import is_gpt2s
+from relgraph.nn.factored import Factored, gain_of, rms
+from relgraph.nn.rewiring import is_gpt2s, owner_counts
 from relgraph.nn.wired import WiredLayer
 
 _LAYERS = (nn.Linear, _ConvNd, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)
@@ -34,14 +35,13 @@ class Fans(NamedTuple):
 
 class _Sized(NamedTuple):
     name: str
-    parameter: Tensor
+    parameter: Any
+    """A tensor, or a `Factored` layer."""
     outputs: int
     inputs: int
     """0 for what is no layer's matrix: a bias, a norm's scale, an embedding."""
-
-    @property
-    def fan_in(self) -> float:
-        return self.parameter.numel() / self.outputs
+    fan_in: float
+    taps: int
 
 
 def fans_of(model: nn.Module) -> dict[str, Fans]:
@@ -54,39 +54,66 @@ def parameterize(model: nn.Module, base: nn.Module, spec: ModelSpec) -> None:
     """Scale the initial weights to those of `base`, and note the fans for the optimiser."""
     own, theirs = _sizes(model), _sizes(base)
     head = _classifier(base, theirs, spec)
-    fans = {}
+    fans: dict[str, Fans] = {}
     for name, sized in own.items():
         twin = theirs.get(name)
         found = _fans(sized, twin) if twin else _from_neighbours(name, own, theirs)
+        if isinstance(sized.parameter, Factored):
+            fans |= _factors(sized, found)
+            if twin:
+                sized.parameter.set_gain(gain_of(twin.parameter))
+            continue
         fans[sized.name] = found
         # A layer that the base lacks keeps its own size, which its widths have set.
-        if twin and (size := _rms(sized.parameter)):
-            wanted = _rms(twin.parameter) / found.fan_in ** (1 if name == head else 0.5)
+        if twin and (size := rms(sized.parameter)):
+            wanted = rms(twin.parameter) / found.fan_in ** (1 if name == head else 0.5)
             sized.parameter.mul_(wanted / size)
     vars(model)["mup_fans"] = fans
-    attentions = dict(base.named_modules())
+    twins = dict(base.named_modules())
     for name, module in model.named_modules():
-        twin_module = attentions.get(name)
-        if isinstance(module, nn.MultiheadAttention) and isinstance(twin_module, type(module)):
-            factor = math.sqrt(twin_module.head_dim / module.head_dim)
-            module.register_forward_pre_hook(partial(_scale_keys, factor), with_kwargs=True)
+        if hasattr(module, "head_dim") and hasattr(twins.get(name), "head_dim"):
+            _scale_attention(module, math.sqrt(twins[name].head_dim / module.head_dim))
 
 
 def _sizes(model: nn.Module) -> dict[str, _Sized]:
-    """By the name that each parameter has in a dense model."""
+    """By the name that each parameter has in a dense model. A layer's factors count as one."""
     sizes = {}
+    layers = {n: module for n, module in model.named_modules() if isinstance(module, Factored)}
     for name, parameter in model.named_parameters():
+        if layer := layers.get(owner := name.partition(".factors.")[0]):
+            taps = math.prod(layer.kernel)
+            sized = _Sized(owner, layer, layer.outputs, layer.inputs, layer.inputs * taps, taps)
+            sizes[f"{owner}.weight"] = sized
+            continue
         owner, _, leaf = name.rpartition(".")
         module, shape = model.get_submodule(owner), tuple(parameter.shape)
-        dense_name, outputs, inputs = name, parameter.numel(), 0
+        dense_name, outputs, inputs, kernel = name, parameter.numel(), 0, shape[2:]
         if isinstance(module, WiredLayer) and leaf == "live":
             dense_name, outputs, inputs = f"{owner}.weight", module.outputs, module.inputs
+            kernel = module.kernel
         elif "weight" in leaf and (is_gpt2s(module) or getattr(module, "transposed", False)):
             inputs, outputs = shape[0], shape[1] * getattr(module, "groups", 1)
         elif "weight" in leaf and isinstance(module, _LAYERS) and len(shape) > 1:
             outputs, inputs = shape[:2]
-        sizes[dense_name] = _Sized(name, parameter, outputs, inputs)
+        fan_in = parameter.numel() / outputs
+        sizes[dense_name] = _Sized(name, parameter, outputs, inputs, fan_in, math.prod(kernel))
     return sizes
+
+
+def _factors(layer: _Sized, whole: Fans) -> dict[str, Fans]:
+    """Each has fans of its own, against those of the dense layer at the base widths."""
+    fans = {}
+    for name, parameter in layer.parameter.factors.named_parameters():
+        module = layer.parameter.factors.get_submodule(name.rpartition(".")[0])
+        is_layer = isinstance(module, _ConvNd)
+        if parameter.dim() > 1:
+            fan_in = parameter[0].numel() if is_layer else parameter.shape[-1]
+            outputs = parameter.numel() / fan_in / layer.outputs
+            found = Fans(whole.outputs * outputs, whole.fan_in * fan_in / layer.fan_in)
+        else:
+            found = Fans(whole.outputs * parameter.numel() / layer.outputs, 1)
+        fans[f"{layer.name}.factors.{name}"] = found
+    return fans
 
 
 def _fans(own: _Sized, base: _Sized) -> Fans:
@@ -114,8 +141,8 @@ def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized])
 
     if not sized.inputs:
         return Fans(growth("outputs"), 1)
-    taps = math.prod(sized.parameter.shape[1 if sized.name.endswith(".live") else 2 :])
-    return Fans(growth("outputs"), growth("inputs") * min(1, sized.fan_in / taps / sized.inputs))
+    density = min(1, sized.fan_in / sized.taps / sized.inputs)
+    return Fans(growth("outputs"), growth("inputs") * density)
 
 
 def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> str:
@@ -128,8 +155,7 @@ def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> 
             layer.register_forward_hook(lambda *_, name=name: heads.append(name))
         with evaluating(model, example):
             model(*example.args)
-    owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
-    if not heads or owners[id(sizes[heads[-1]].parameter)] > 1:
+    if not heads or owner_counts(model)[id(sizes[heads[-1]].parameter)] > 1:
         raise InputError(
             f"MODEL.PARAMETERIZATION mup needs a classifier: a linear or convolution layer of "
             f"{classes} outputs, whose weights are not tied"
@@ -137,9 +163,15 @@ def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> 
     return heads[-1]
 
 
-def _rms(values: Tensor) -> float:
-    """By NumPy, whose sum is the same on any number of threads."""
-    return math.sqrt((values.detach().double().numpy() ** 2).mean())
+def _scale_attention(module: nn.Module, factor: float) -> None:
+    if isinstance(module, nn.MultiheadAttention | Attention):
+        module.register_forward_pre_hook(partial(_scale_keys, factor), with_kwargs=True)
+    elif isinstance(keys := getattr(module, "k_norm", None), nn.Module):  # As in timm.
+        keys.register_forward_hook(partial(_scale_output, factor))
+
+
+def _scale_output(factor: float, _: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    return output * factor
 
 
 def _scale_keys(factor: float, _: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:

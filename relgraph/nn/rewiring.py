@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast, get_args
 
+import torch
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.parameter import is_lazy
@@ -13,9 +14,18 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.schema import BACKENDS
 from relgraph.graphs.graph import GraphLike, as_graph
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.families import Select
-from relgraph.nn.structured import DenseLayer, channels_of, wired_like
+from relgraph.models.families.factory import Select
+from relgraph.models.structures import (
+    DENSE,
+    Relational,
+    Sparse,
+    Structure,
+    named_structure,
+    wired_by,
+)
+from relgraph.nn.attention import leave_fused_paths, open_attention
+from relgraph.nn.factored import DenseLayer, Factored
+from relgraph.nn.structured import Position, channels_of, sizes_of, structured
 from relgraph.nn.wired import WiredLayer
 
 log = logging.getLogger(__name__)
@@ -28,30 +38,35 @@ _OTHERS = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
 @public
 def wire(
     model: M,
-    graph: GraphLike,
+    graph: GraphLike | str,
     *,
     select: Select | None = None,
     keep_ends: bool = True,
     rescale: bool = False,
     backend: str = "auto",
+    attention: bool = False,
 ) -> M:
     """Replace the model's linear and convolution layers by wired ones, in place, and return it.
 
     The first and the last stay dense unless `keep_ends` is false, and so do those for which
     `select(name, layer)` is false. `model.left_dense` then maps each such layer to the reason.
     Live weights keep their values; `rescale` enlarges them, so that a fresh layer's outputs keep
-    their variance.
+    their variance. `graph` may also name a structure, as "low_rank:0.25" does. `attention` takes
+    in the projections of `nn.MultiheadAttention`.
     """
     if backend not in BACKENDS:
         raise InputError(f"the backend {not_one_of(backend, BACKENDS)}")
-    wiring = Wiring(as_graph(graph))
+    structure = structure_for(graph)
+    if attention:
+        open_attention(model)
     chosen, left = survey(model, select, keep_ends)
-    for name in [name for name in chosen if min(channels_of(chosen[name])) < wiring.graph.nodes]:
-        left[name] = f"fewer channels than the {wiring.graph.nodes} nodes"
-        del chosen[name]
+    for name, layer in list(chosen.items()):
+        if reason := structure.misfit(sizes_of(layer)):
+            left[name] = "{} inputs and {} outputs, ".format(*channels_of(layer)) + reason
+            del chosen[name]
     if not chosen:
         raise InputError(f"no layer can be wired: {_in_words(left) or 'there is none'}")
-    replace(model, chosen, lambda _, layer: wired_like(layer, wiring, backend, rescale))
+    restructure(model, chosen, structure, Position(0, 0, fresh_seed(structure), backend, rescale))
     model.left_dense = left  # type: ignore[assignment]
     if left:
         total = sum(p.numel() for p in model.parameters() if not is_lazy(p))
@@ -63,15 +78,39 @@ def wire(
     return model
 
 
+def structure_for(graph: GraphLike | str | None) -> Structure:
+    if not isinstance(graph, str):
+        return wired_by([] if graph is None else [as_graph(graph)])
+    structure = named_structure(graph)
+    if isinstance(structure, Sparse) and structure.growth:
+        log.warning("the weights of %s move only in steps that relgraph.regrowing encloses", graph)
+    return structure
+
+
+def fresh_seed(structure: Structure) -> int:
+    """From torch's generator, which a structure that draws nothing leaves as it is."""
+    draws = structure is not DENSE and not isinstance(structure, Relational)
+    return int(torch.randint(2**32, ())) if draws else 0
+
+
+def restructure(
+    model: nn.Module, layers: dict[str, DenseLayer], structure: Structure, how: Position
+) -> None:
+    """Each layer is a block of its own."""
+    replace(model, layers, lambda n, x: structured(structure, x, how._replace(block=n, number=n)))
+    if any(isinstance(module, Factored) for module in model.modules()):
+        leave_fused_paths(model)
+
+
 def survey(
     model: nn.Module, select: Select | None, keep_ends: bool
 ) -> tuple[dict[str, DenseLayer], dict[str, str]]:
     """By name, the layers to wire, and why each other is not. The order is that of definition."""
-    kinds = (nn.Linear, _ConvNd, WiredLayer, *_OTHERS)
+    kinds = (nn.Linear, _ConvNd, WiredLayer, Factored, *_OTHERS)
     layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or is_gpt2s(m)}
-    if any(isinstance(layer, WiredLayer) for layer in layers.values()):
+    if any(isinstance(layer, WiredLayer | Factored) for layer in layers.values()):
         raise InputError("the model is wired already; start from a dense one")
-    owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+    owners = owner_counts(model)
     names, chosen, left = list(layers), {}, {}
     for name, layer in layers.items():
         if keep_ends and name in (names[0], names[-1]):
@@ -91,6 +130,11 @@ def survey(
         else:
             chosen[name] = _as_linear(layer) if is_gpt2s(layer) else cast(DenseLayer, layer)
     return chosen, left | _other_weights(model, layers.values())
+
+
+def owner_counts(model: nn.Module) -> Counter[int]:
+    """By the `id` of a parameter. More than one module holds a tied one."""
+    return Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
 
 
 def _other_weights(model: nn.Module, layers: Iterable[nn.Module]) -> dict[str, str]:

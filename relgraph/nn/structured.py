@@ -1,43 +1,130 @@
 """The layer that each structure puts in place of a dense one."""
 
+import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import singledispatch
 from typing import NamedTuple, cast
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_seed
+from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
-from relgraph.models.structures import RandomMask, Relational, Structure
+from relgraph.models.layers import Layer
+from relgraph.models.structures import (
+    RandomMask,
+    Relational,
+    Sparse,
+    Structure,
+    TwoFactors,
+    UsersStructure,
+)
+from relgraph.nn.factored import Chained, DenseLayer, Factored, gain_of
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
 
-DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+_COMPLETE = Wiring(Graph(np.ones((2, 2))))
 
 
 class Position(NamedTuple):
+    """A layer's place in its model, and how that is built."""
+
     block: int
     number: int
     """Among the model's wirable layers."""
+    seed: int = 0
+    backend: str = "auto"
+    rescale: bool = True
+    """Whether the weights that a mask keeps are enlarged, so that outputs keep their variance."""
+
+    @property
+    def own_seed(self) -> int:
+        return keyed_seed(self.seed, "structure", self.number)
 
 
 @singledispatch
-def structured(structure: Structure, dense: DenseLayer, at: Position, backend: str) -> nn.Module:
-    """It starts from `dense`'s weights, and keeps the variance of a fresh layer's outputs."""
+def structured(structure: Structure, dense: DenseLayer, at: Position) -> nn.Module:
+    """A mask keeps `dense`'s weights. Factors are drawn anew, with the variance of its outputs."""
     return dense
 
 
 @structured.register
-def _relational(structure: Relational, dense: DenseLayer, at: Position, backend: str) -> WiredLayer:
-    return wired_like(dense, structure.wiring(at.block), backend, rescale=True)
+def _relational(structure: Relational, dense: DenseLayer, at: Position) -> WiredLayer:
+    return wired_like(dense, structure.wiring(at.block), at.backend, at.rescale)
 
 
 @structured.register
-def _mask(structure: RandomMask, dense: DenseLayer, at: Position, backend: str) -> WiredLayer:
-    layer = _relational(structure, dense, at, backend)
-    layer.scatter_at_random(keyed_seed(structure.seed, "mask", at.number))
+def _control(structure: RandomMask, dense: DenseLayer, at: Position) -> WiredLayer:
+    layer, seed = _relational(structure, dense, at), keyed_seed(structure.seed, "mask", at.number)
+    layer.keep_only(_random_places(layer.dense_size, layer.live.numel(), seed), layer.live)
+    layer.graph_digest ^= layer.graph_digest.new_tensor(list(seed.to_bytes(8)))
     return layer
+
+
+@structured.register
+def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
+    count = structure.flops(sizes_of(dense))
+    layer = _masked(dense, _random_places(dense.weight.numel(), count, at.own_seed), at)
+    layer.growth = structure.growth
+    return layer
+
+
+@structured.register
+def _two_factors(structure: TwoFactors, dense: DenseLayer, at: Position) -> Factored:
+    inner = structure.inner(sizes_of(dense))
+    return _like(dense, Chained(dense, inner, structure.groups, at.own_seed))
+
+
+@structured.register
+def _users(structure: UsersStructure, dense: DenseLayer, at: Position) -> nn.Module:
+    made = users_layer(structure, dense, at.own_seed)
+    if isinstance(made, Tensor):
+        return _masked(dense, made.flatten().nonzero().flatten(), at)
+    with _blamed_for(dense):
+        return _like(dense, Factored(dense, made))
+
+
+def users_layer(structure: UsersStructure, dense: DenseLayer, seed: int) -> nn.Module | Tensor:
+    bare = copy.deepcopy(dense).cpu()
+    bare.register_parameter("bias", None)
+    with torch.random.fork_rng(devices=[]), _blamed_for(dense):
+        torch.default_generator.manual_seed(seed)
+        made = structure.make(bare, structure.value)
+    if isinstance(made, nn.Module) or (
+        isinstance(made, Tensor) and made.shape == bare.weight.shape
+    ):
+        return made
+    raise InputError("the structure's layer must be a module, or a mask of the weight's shape")
+
+
+@contextmanager
+def _blamed_for(dense: DenseLayer) -> Iterator[None]:
+    try:
+        yield
+    except (ArithmeticError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the structure's layer fails for {dense}: {error}") from error
+
+
+def _random_places(size: int, count: int, seed: int) -> Tensor:
+    return torch.from_numpy(np.sort(np.random.default_rng(seed).choice(size, count, replace=False)))
+
+
+def _masked(dense: DenseLayer, places: Tensor, at: Position) -> WiredLayer:
+    layer, weights = wired_like(dense, _COMPLETE, "masked", False), dense.weight.flatten()
+    scale = math.sqrt(len(weights) / max(1, len(places))) if at.rescale else 1
+    layer.keep_only(places, weights[places] * scale)
+    return layer
+
+
+def _like(dense: DenseLayer, layer: Factored) -> Factored:
+    layer.set_gain(gain_of(dense.weight))
+    layer.factors.to(dense.weight).requires_grad_(dense.weight.requires_grad)
+    return layer.train(dense.training)
 
 
 def wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
@@ -62,3 +149,9 @@ def wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -
 
 def channels_of(layer: DenseLayer) -> tuple[int, int]:
     return layer.weight.shape[1], layer.weight.shape[0]
+
+
+def sizes_of(layer: DenseLayer, name: str = "", block: int = 0, positions: int = 1) -> Layer:
+    (inputs, outputs), kernel = channels_of(layer), layer.weight.shape[2:]
+    kind = f"conv {'x'.join(map(str, kernel))}" if kernel else "linear"
+    return Layer(name, kind, inputs, outputs, block, inputs * outputs, math.prod(kernel), positions)

@@ -5,12 +5,12 @@ import ctypes
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
 from relgraph.graphs.wiring import Wiring
+from relgraph.models.structures import Growth
 from relgraph.nn.backends import BACKENDS, choose
 from relgraph.nn.backends.base import Shape, Workload, product_type
 from relgraph.nn.backends.gather import GROUP_MULTIPLE
@@ -28,6 +28,10 @@ class WiredLayer(nn.Module):
     connections: Tensor | None
     """The places of weights that lie at random. A graph's need no such list."""
     graph_digest: Tensor
+    growth: Growth | None = None
+    """Where such weights move to, if they do."""
+    probe: Tensor | None = None
+    """Zeros that are added to the dense weight for one step, to learn its gradient."""
 
     def __init__(
         self,
@@ -52,15 +56,10 @@ class WiredLayer(nn.Module):
         self.register_buffer("graph_digest", torch.tensor(digest, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_refuse_other_graph)
 
-    def scatter_at_random(self, seed: int) -> None:
-        """Keep as many single weights, but anywhere. No graph gives these, so they are saved."""
-        rng = np.random.default_rng(seed)
-        places = np.sort(rng.choice(self.dense_size, self.live.numel(), replace=False))
-        self.live = nn.Parameter(self.live.detach().flatten())
-        self.connections, self.backend = torch.from_numpy(places), "masked"
-        self.graph_digest = self.graph_digest ^ torch.tensor(
-            list(seed.to_bytes(8)), dtype=torch.uint8
-        )
+    def keep_only(self, places: Tensor, values: Tensor) -> None:
+        """Single weights, at sorted flat places. No graph gives these, so they are saved."""
+        self.live = nn.Parameter(values.detach().flatten(), self.live.requires_grad)
+        self.connections, self.backend = places.to(values.device), "masked"
 
     @property
     def dense_size(self) -> int:
@@ -74,6 +73,7 @@ class WiredLayer(nn.Module):
             dense = self.live
         elif self.connections is not None:
             dense = scattered(self.live, self.connections, self.dense_size, 1)
+            dense = dense if self.probe is None else dense + self.probe[:, None]
         else:
             (places,) = self.indices("masked")
             dense = scattered(self.live, places, self.outputs, self.inputs)

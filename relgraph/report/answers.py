@@ -9,8 +9,9 @@ import pandas as pd
 from relgraph.common.arguments import public
 from relgraph.common.text import counted
 from relgraph.report.caveats import examples
-from relgraph.report.columns import in_points, label, with_unit
+from relgraph.report.columns import BASELINE, in_points, label, with_unit
 from relgraph.report.comparison import Comparison
+from relgraph.report.costs import cost_columns, faster_than_the_first
 from relgraph.report.family_ranking import MAX_GAP
 from relgraph.report.results import Results, comparisons_of
 
@@ -25,9 +26,9 @@ _SCOPES = {
 
 @public
 def comparison_table(results: Results) -> pd.DataFrame:
-    """The models of each comparison in order, with the 95% interval of each one's mean."""
-    tables = {each.name: each.models[_MODEL_COLUMNS] for each in comparisons_of(results)}
-    return _stacked(tables, _MODEL_COLUMNS)
+    """The models of each comparison in order: each one's mean, its 95% interval, and its costs."""
+    columns = [*_MODEL_COLUMNS, *cost_columns(results.runs)]
+    return stacked({each.name: each.models[columns] for each in comparisons_of(results)}, columns)
 
 
 @public
@@ -38,12 +39,14 @@ def pairs_table(results: Results) -> pd.DataFrame:
     `beyond_test_set` says whether a difference holds against both.
     """
     tables = {each.name: each.pairs for each in comparisons_of(results)}
-    table = _stacked(tables, [*_PAIR_COLUMNS, "beyond_test_set"])
+    table = stacked(tables, [*_PAIR_COLUMNS, "beyond_test_set"])
     return table.droplevel(1) if tables else table
 
 
-def _stacked(tables: dict[str, pd.DataFrame], columns: list[str]) -> pd.DataFrame:
-    return pd.concat(tables, names=["comparison"]) if tables else pd.DataFrame(columns=columns)
+def stacked(
+    tables: dict[str, pd.DataFrame], columns: list[str], by: str = "comparison"
+) -> pd.DataFrame:
+    return pd.concat(tables, names=[by]) if tables else pd.DataFrame(columns=columns)
 
 
 def comparison_summary(comparison: Comparison) -> dict[str, Any]:
@@ -62,6 +65,8 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
                 "interval": _interval(m.low, m.high),
                 "task": m.task,
                 "graph": m.graph,
+                **{n: _amount(getattr(m, n)) for n in cost_columns(comparison.models)},
+                "measured_on": m.measured_on or None,
             }
             for m in comparison.models.itertuples()
         ],
@@ -77,6 +82,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
             }
             for p in comparison.pairs.itertuples()
         ],
+        "leader_is_slower_than": list(faster_than_the_first(comparison.models).index),
         "untuned_order": orders and orders[0],
         "tuning_changed_order": orders and orders[0] != orders[1],
         "conclusion": answer(comparison),
@@ -86,6 +92,10 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
 
 def _interval(low: float, high: float) -> list[float] | None:
     return None if math.isnan(low) else [low, high]
+
+
+def _amount(value: Any) -> int | None:
+    return None if pd.isna(value) else round(value)
 
 
 def _flag(value: Any) -> bool | None:
@@ -101,6 +111,20 @@ def has_winner(comparison: Comparison) -> bool:
 
 
 def answer(comparison: Comparison) -> str:
+    return _of_the_scores(comparison) + _of_the_speed(comparison)
+
+
+def _of_the_speed(comparison: Comparison) -> str:
+    models, ratios = comparison.models, faster_than_the_first(comparison.models)
+    if ratios.empty or comparison.metric == "latency":
+        return ""
+    dense = ratios[models["role"][ratios.index] == BASELINE]
+    rival, ratio = list((dense if len(dense) else ratios).items())[-1]
+    others = f", and above that of {len(ratios) - 1:,} more" if ratios[1:].size else ""
+    return f" It is the slower: its latency is {ratio:.1f} times that of {rival}{others}."
+
+
+def _of_the_scores(comparison: Comparison) -> str:
     models, pairs, score = comparison.models, _of_the_leader(comparison), comparison.error
     place = f"{'In' if comparison.budget is None else 'At'} {comparison.name}"
     value = with_unit(models["error"].iloc[0], score)
@@ -150,7 +174,16 @@ def _of_the_test_set(comparison: Comparison) -> Iterator[str]:
 
 def doubts(comparison: Comparison) -> list[str]:
     """What makes it less than fair."""
-    return [*_of_the_recipes(comparison.models), *_of_the_tuning(comparison.models)]
+    models = comparison.models
+    return [*_of_the_recipes(models), *_of_the_tuning(models), *_of_the_measurements(models)]
+
+
+def _of_the_measurements(models: pd.DataFrame) -> Iterator[str]:
+    remedy = "`relgraph measure` takes all in turns"
+    if len(unlike := models.index[models["is_unlike"]]):
+        yield f"Measured under other conditions, so not compared: {examples(unlike)}; {remedy}."
+    if models["measured_in"][models["measured_on"] != ""].nunique() > 1:
+        yield f"The latencies are from several passes, between which a machine drifts; {remedy}."
 
 
 def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
@@ -165,7 +198,8 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
     if len(diverged := models.index[models["diverged"]]):
         yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
     if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):
-        yield f"Off the budget: {examples(f'{name} {gap:+.0%}' for name, gap in gaps.items())}."
+        off = examples(f"{name} {gap:+.0%}" for name, gap in gaps.items())
+        yield f"Off the budget: {off}. Over four budgets, curves compare them at their real costs."
 
 
 def _of_the_tuning(models: pd.DataFrame) -> Iterator[str]:

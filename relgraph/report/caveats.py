@@ -40,7 +40,7 @@ def _runs(runs: pd.DataFrame) -> str:
 
 def _uncounted_runs(task: Task) -> Iterator[str]:
     status = task.runs["status"]
-    for name in filter(set(status).__contains__, STATUSES[1:]):
+    for name in (name for name in STATUSES[1:] if (status == name).any()):
         runs = task.runs[status == name]
         yield f"Not counted: {counted(len(runs), 'run')} {_STATES[name]} ({_runs(runs)})."
     if len(runs := task.runs[(status == FINISHED) & task.runs[task.error].isna()]):
@@ -55,7 +55,7 @@ def _uncounted_runs(task: Task) -> Iterator[str]:
 
 
 def _of_the_seeds(task: Task) -> Iterator[str]:
-    if task.models.empty:
+    if task.compared_errors.empty:
         return
     seeds = task.compared_errors.count(axis=1)
     everyone = task.compared_errors.shape[1]

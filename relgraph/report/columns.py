@@ -1,12 +1,13 @@
 """The columns of a results table, which has a row for each run."""
 
+import re
 from collections.abc import Iterable
 
 from relgraph.config.tree import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 
-BASELINE, GRAPH = "baseline", "graph"
+BASELINE, GRAPH, STRUCTURE = "baseline", "graph", "structure"
 FINISHED = "finished"
 STATUSES = (FINISHED, "diverged", "pruned", "failed", "unfinished", "no result", "not started")
 """In the order in which one copy of a run is preferred to another."""
@@ -56,13 +57,28 @@ COLUMNS: dict[str, type] = {
     "tune_scope": str,
     "tune_repeat": int,
     "tune_notes": str,
+    "acts": int,
+    "train_flops": float,
+    "tune_flops": float,
+    "latency": int,
+    "latency_noise": float,
+    "memory": int,
+    "measured_on": str,
+    "measured_in": str,
+    "cost": int,
+    "budget_on": str,
 }
+COSTS = ("flops", "params", "acts", "train_flops", "tune_flops", "latency", "memory")
+MEASURED = ("latency", "memory")
+USERS_COST = "cost_"
+"""Begins the column of a registered cost."""
 OF_A_TRIAL = {"trial": int, "chosen": bool}
 LOSSES = (LOSS, VAL_LOSS, f"ema_{LOSS}", f"ema_{VAL_LOSS}", "train_loss", "trial_loss")
 ON_VALIDATION = [SCORING.lead.on(validation=True), VAL_LOSS]
 """What choices go by, in this order."""
 OF_THE_BEST_TRIAL = [f"trial_{SCORING.lead.name}", "trial_loss"]
 """The same, of the trial whose recipe a final run has."""
+SAME_COST = ["dataset", "metric", "budget"]
 OF_A_TASK = ["dataset", "family", "metric", "budget"]
 PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
 """What can be plotted against without the graph's edges."""
@@ -76,6 +92,10 @@ _LABELS = {
     "val_top1_err": "validation error",
     "flops": "FLOPs",
     "params": "parameters",
+    "acts": "activations",
+    "train_flops": "training FLOPs",
+    "tune_flops": "tuning FLOPs",
+    "memory": "peak memory",
 }
 
 
@@ -98,7 +118,11 @@ def key_columns(columns: Iterable[str]) -> list[str]:
 
 def type_of(column: str) -> type | None:
     """None for a column that is not read. A config key's holds numbers if all its cells do."""
-    if is_error(column) or column in LOSSES or column in STRUCTURAL_MEASURES:
+    if (
+        column in (*LOSSES, *STRUCTURAL_MEASURES)
+        or is_error(column)
+        or column.startswith(USERS_COST)
+    ):
         return float
     return object if key_columns([column]) else COLUMNS.get(column)
 
@@ -122,10 +146,17 @@ def in_points(value: float, score: str, sign: str = "") -> str:
 
 def budget_in_words(budget: float, metric: str) -> str:
     unit = "FLOPs, parameters matched too" if metric == "both" else label(metric)
-    return f"{with_prefix(budget)} {unit}".strip()
+    return f"{cost_in_words(budget, metric)} {unit}".strip()
 
 
-PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}
+def cost_in_words(amount: float, metric: str) -> str:
+    if metric == "latency":
+        return f"{amount / 1e6:.4g} ms"
+    text = with_prefix(amount)
+    return re.sub(r"([A-Za-z]?)$", r" \1B", text, count=1) if metric == "memory" else text
+
+
+PREFIXES = {"P": 1e15, "T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
 
 
 def with_prefix(amount: float) -> str:

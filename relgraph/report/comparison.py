@@ -13,7 +13,15 @@ import numpy as np
 import pandas as pd
 
 from relgraph.config.space import in_words
-from relgraph.report.columns import BASELINE, FINISHED, ON_VALIDATION, budget_in_words, key_columns
+from relgraph.report.columns import (
+    BASELINE,
+    FINISHED,
+    ON_VALIDATION,
+    SAME_COST,
+    budget_in_words,
+    key_columns,
+)
+from relgraph.report.costs import cost_columns, like_with_like
 from relgraph.report.sources.labels import shortened
 from relgraph.report.stats.pairs import (
     Pairs,
@@ -27,6 +35,7 @@ from relgraph.report.task import Task
 from relgraph.runs.folder import RunFolder
 
 _OF_A_MODEL = ["role", "error", "deviation", "seeds", "gap", "recipe", "tune_trials", "tune_scope"]
+_OF_A_MODEL += ["widths", "latency_noise", "measured_on", "measured_in"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +69,12 @@ class Comparison:
                 "diverged": models.index.isin(task.diverged),
             }
             rows.append(
-                models[["family", *_OF_A_MODEL]].assign(
+                models[["family", *_OF_A_MODEL, *cost_columns(models)]].assign(
                     **own, unit=task.unit, std=models["deviation"].clip(lower=task.least_std)
                 )
             )
-        table = pd.concat(rows).reset_index().sort_values("error", key=_rounded, kind="stable")
+        table = like_with_like(pd.concat(rows).reset_index())
+        table = table.sort_values("error", key=_rounded, kind="stable")
         margins = mean_margins(*table[["std", "seeds"]].to_numpy(float).T)
         table = table.assign(low=table["error"] - margins, high=table["error"] + margins)
         return table.set_axis(pd.Index(self._names(table), name="model"))
@@ -197,8 +207,8 @@ def compared(
     groups: dict[tuple[str, str, int | None, str], list[Task]] = defaultdict(list)
     for task in tasks:
         if (task.finished["role"] != "unfitted").any():
-            dataset, metric, budget = task.runs[["dataset", "metric", "budget"]].iloc[0]
-            cost = (None, task.name) if pd.isna(budget) else (int(budget), "")
+            dataset, metric, budget, device = task.runs[[*SAME_COST, "budget_on"]].iloc[0]
+            cost = (None, task.name) if pd.isna(budget) else (int(budget), device)
             groups[dataset, metric, *cost].append(task)
     keys = sorted(groups, key=lambda key: (*key[:2], key[2] or 0))
     has_one_dataset = len({key[0] for key in keys}) == 1
@@ -209,7 +219,7 @@ def compared(
     ]
     return [
         Comparison(
-            name if names.count(name) == 1 else f"{name} ({key[2]:,})",
+            name if names.count(name) == 1 else f"{name} ({key[2]:,}{key[3] and f', {key[3]}'})",
             *key[:3],
             groups[key],
             trials,

@@ -12,6 +12,7 @@ from relgraph.report.columns import (
     BASELINE,
     FINISHED,
     GRAPH,
+    STRUCTURE,
     in_points,
     is_error,
     label,
@@ -20,6 +21,7 @@ from relgraph.report.columns import (
 )
 from relgraph.report.comparison import Comparison
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
+from relgraph.report.gains import gain, with_curves
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.stats.noise import ALPHA, seeds_needed
@@ -37,15 +39,16 @@ def conclusion(results: Results) -> list[str]:
     compared = [each for each in comparisons_of(results) if len(each.models) > 1]
     has_graphs = (results.runs["role"] == GRAPH).any()
     is_tuned = results.runs["tune_trials"].notna().any()
+    has_rivals, gains = (results.runs["role"] == STRUCTURE).any(), map(gain, with_curves(results))
     on_graphs, answers = headline(results) + _reservations(compared), list(map(answer, compared))
     lacking = int((results.runs["status"] != FINISHED).sum())
     uncounted = f" Not counted: {lacking:,} of {len(results.runs):,} runs, which did not finish."
-    if not any(is_tuned or len(each.tasks) > 1 for each in compared):
+    if not any(is_tuned or has_rivals or len(each.tasks) > 1 for each in compared):
         first, *rest = on_graphs, *answers
     else:
         overall = [_overall(compared)] if len(compared) > 1 else []
         first, *rest = *overall, *answers, *([on_graphs] if has_graphs else [])
-    return [first + (uncounted if lacking else ""), *rest]
+    return [first + (uncounted if lacking else ""), *gains, *rest]
 
 
 def _overall(compared: list[Comparison]) -> str:
@@ -116,7 +119,7 @@ def verdict(task: Task) -> str:
         dense = (
             "" if task.baseline is None else f" The baseline has {shown(task.baseline['error'])}."
         )
-        return f"No graph has a finished run.{dense}"
+        return f"No graph has a finished run.{dense}" if task.is_about_graphs else dense.strip()
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
     subject += f" on validation data, {task.best.name}," if is_search and task.chosen_by else ""
@@ -134,11 +137,11 @@ def verdict(task: Task) -> str:
     else:
         text += ", which noise could explain."
     if is_search and summary["held_out_gain_interval"] and not task.chosen_by:
-        gain, (low, high) = summary["held_out_gain"], summary["held_out_gain_interval"]
+        held, (low, high) = summary["held_out_gain"], summary["held_out_gain_interval"]
         form = f"+{number_form(task.error)}"
         text += (
             f" On seeds that did not pick it, expect {shown(summary['held_out_err'])}: a gain of "
-            f"{in_points(gain, task.error, '+')} (95% interval {low:{form}} to {high:{form}})."
+            f"{in_points(held, task.error, '+')} (95% interval {low:{form}} to {high:{form}})."
         )
     return text + _other_winners(task)
 

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import BASELINE
+from relgraph.report.columns import BASELINE, SAME_COST, STRUCTURE
 from relgraph.report.results import Results, tasks_of
 from relgraph.report.task import Task
 
 MAX_LISTED_GRAPHS = 3
 MAX_GAP = 0.05
-SAME_COST = ["dataset", "metric", "budget"]
 _OF_A_MODEL = ["error", "deviation", "seeds", "widths", "flops", "params", "gap", "train_seconds"]
 _COLUMNS = [*SAME_COST, "family", "task", "model", "graph", *_OF_A_MODEL]
 _COLUMNS += ["held_out_err", "difference", "low", "high"]
@@ -35,11 +34,12 @@ def family_table(results: Results) -> pd.DataFrame:
 def _rows(task: Task) -> Iterator[dict[str, Any]]:
     is_search = len(task.graphs) > MAX_LISTED_GRAPHS
     listed = task.graphs[:1] if is_search else task.graphs
-    models = pd.concat([task.models[task.models["role"] == BASELINE], listed])
+    dense, structures = (task.models[task.models["role"] == r] for r in (BASELINE, STRUCTURE))
+    models = pd.concat([dense, listed, structures])
     for name, model in models.join(task.differences).iterrows():
         row = model.to_dict() | {"task": task.name, "model": name, "graph": name}
         row["family"] = row["family"] or task.name
-        if is_search and model["role"] != BASELINE:
+        if is_search and name in task.graphs.index:
             row["model"] = f"best of {len(task.graphs):,}"
             row["held_out_err"] = task.held_out.error if task.held_out else np.nan
         yield row

@@ -1,6 +1,7 @@
 """The results of many runs, as one table."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, score_columns
 from relgraph.report.comparison import Comparison, compared
 from relgraph.report.graph_measures import KnownGraphs, with_measures
+from relgraph.report.scaling import Scaling
 from relgraph.report.sources.finding import Source, read_sources
 from relgraph.report.sources.grids import tuned_by_grid
 from relgraph.report.sources.labels import NAMED, labelled, shortened
@@ -52,6 +54,10 @@ class Results:
     def _comparisons(self) -> list[Comparison]:
         return compared(tasks_of(self), self.trials, self._labels)
 
+    @cached_property
+    def _scalings(self) -> dict[str, list[Scaling]]:
+        return {}
+
     @property
     def tasks(self) -> list[str]:
         return list(self._tasks)
@@ -84,6 +90,19 @@ def task_of(results: Results, name: str | None) -> Task:
 
 def comparisons_of(results: Results) -> list[Comparison]:
     return results._comparisons
+
+
+def scalings_of(results: Results, cost: str) -> list[Scaling]:
+    """`cost` is a column. Budgets that were measured on different devices stay apart."""
+    if cost not in results._scalings:
+        groups: dict[tuple[str, str, str], list[Task]] = defaultdict(list)
+        for comparison in (each for each in results._comparisons if each.budget is not None):
+            device = comparison.tasks[0].runs["budget_on"].iloc[0]
+            groups[comparison.dataset, comparison.metric, device] += comparison.tasks
+        results._scalings[cost] = [
+            Scaling(*key, cost, tasks, results._labels) for key, tasks in groups.items()
+        ]
+    return results._scalings[cost]
 
 
 def comparison_of(results: Results, name: str | None) -> Comparison:

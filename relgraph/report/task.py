@@ -15,6 +15,7 @@ from relgraph.report.columns import (
     OF_THE_BEST_TRIAL,
     ON_VALIDATION,
     PLANE,
+    STRUCTURE,
     is_error,
     score_columns,
 )
@@ -89,12 +90,18 @@ class Task:
             error=self.errors.mean(axis=1),
             deviation=self.errors.std(axis=1),
             seeds=self.errors.count(axis=1),
-            train_seconds=runs["train_seconds"].mean(),
+            **runs[["train_seconds", "train_flops", "tune_flops"]].mean(),
         )
 
     @cached_property
     def graphs(self) -> pd.DataFrame:
         return self.models[self.models["role"] == GRAPH]
+
+    @property
+    def is_about_graphs(self) -> bool:
+        """One with structures alone has no verdict on graphs to miss."""
+        roles = set(self.runs["role"])
+        return GRAPH in roles or STRUCTURE not in roles
 
     @cached_property
     def graph_errors(self) -> pd.DataFrame:
@@ -221,7 +228,7 @@ class Task:
         everyone = self.finished["graph"].value_counts().reindex(seeds.columns)
         return means.where(seeds == everyone).dropna(how="all")
 
-    @property
+    @cached_property
     def curve_stds(self) -> pd.DataFrame:
         return self._evaluations.std().unstack()
 

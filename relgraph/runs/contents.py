@@ -14,9 +14,11 @@ from typing import Any
 from relgraph.common.errors import InputError
 from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.datasets.dataset import Dataset
-from relgraph.fitting.fitted import Fit
-from relgraph.models.families import FAMILIES, Factory, plan_of
+from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.models.families import FAMILIES, plan_of
+from relgraph.models.families.factory import Factory
 from relgraph.models.spec import ModelSpec
+from relgraph.models.structures import UsersStructure
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of, folder_name, task_name
 from relgraph.runs.records import read_record
@@ -54,9 +56,16 @@ def _without_defaults(node: Any) -> Any:
 
 
 def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -> Contents:
-    if not FAMILIES[fit.model.family].is_users:
-        return {}
-    return {"model": digest(replace(fit.start, wired=False)), "fitted_model": digest(fit.model)}
+    found = {}
+    if FAMILIES[fit.model.family].is_users:
+        found = {
+            "model": digest(replace(fit.start, wired=False)),
+            "fitted_model": digest(fit.model),
+        }
+    if isinstance(structure := structure_of(fit), UsersStructure):
+        layers = TORCH_HOOKS["structure_fingerprint"](structure, fit.model)
+        found["fitted_model"] = digest_of([found, layers])
+    return found
 
 
 def contents_in(settings: Mapping[str, Any]) -> Contents:

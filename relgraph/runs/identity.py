@@ -48,6 +48,10 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
     }
+    if (metric := next(iter(fit.budget.amounts))) not in ("flops", "params"):
+        settings["cost"] = fit.cost[metric]
+    if fit.measurement:
+        settings["measured_on"] = str(fit.measurement.conditions)
     if control := control_of(fit):
         settings["RGRAPH.CONTROL"] = [control, mask_seed(fit)]
     as_stored: dict[str, Any] = json.loads(json.dumps(settings, sort_keys=True))

@@ -14,11 +14,12 @@ from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.budget import Budget
 from relgraph.fitting.fitted import Fit
+from relgraph.fitting.measurement import measurement_in
 from relgraph.fitting.specs import DataSpec, model_spec, starting_spec
 from relgraph.models.cost import count_cost, forget_users_layers, layers_of
 from relgraph.models.nodes import ImageShape
-from relgraph.models.structures import wired_by
-from relgraph.runs.contents import code_digest, contents_in, stored_contents
+from relgraph.models.structures import named_structure, wired_by
+from relgraph.runs.contents import contents_in, model_contents, stored_contents
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, differences
 from relgraph.runs.states import State, state_of
@@ -43,8 +44,10 @@ class StoredRun:
 
     def check_code(self, *, must_be_same: bool) -> None:
         """Another version of torch may compute the same model with other operators."""
-        if (stored := self.contents.get("fitted_model")) and stored != code_digest(self.fit.model):
-            change = f"the code of {self.fit.model.family} changed after {self.folder.path} trained"
+        stored, fit = self.contents.get("fitted_model"), self.fit
+        if stored and stored != model_contents(fit).get("fitted_model"):
+            code = " or ".join(filter(None, (fit.model.family, fit.given.model.structure)))
+            change = f"the code of {code} changed after {self.folder.path} trained"
             result = self.folder.finished()
             torch = result.record["versions"]["torch"] if result else ""
             if must_be_same and torch.startswith(version("torch")):
@@ -64,17 +67,19 @@ def open_run(path: str | Path) -> StoredRun:
         config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"]
     )
     model, start = model_spec(config, data_spec), starting_spec(config, data_spec)
-    if model.wired != bool(graphs):
+    if bool(config.rgraph.enabled) != bool(graphs):
         raise InputError(
             f"{folder.config} and {folder.graphs} disagree on whether there is a graph"
         )
     # A user's model may have changed since, and so may the count of its operators.
     forget_users_layers(model.family)
-    cost = {**count_cost(layers_of(model), wired_by(graphs))}
+    structure = wired_by(graphs) if graphs else named_structure(config.model.structure)
+    cost = {**count_cost(layers_of(model), structure)}
     cost |= {name: settings[name] for name in ("flops", "params")}
+    cost |= {config.match.metric: settings["cost"]} if "cost" in settings else {}
     budget = Budget(settings["budget"], "the run's")
     fit = Fit(config, data_spec, start, model, budget, cost, graphs, "none")
-
+    fit = replace(fit, measurement=measurement_in(config.fitted.measured))
     digests = (settings.get(name, "") for name in ("data", "TRAIN.WEIGHTS", "DISTILL.TEACHER"))
     run = RunSpec(fit, manifest["train_seed"], *digests)
     validation = settings.get("validation", "")

@@ -13,6 +13,8 @@ from relgraph.runs.records import read_record
 SWEEPS = "sweeps"
 SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
 
+_OF_ONE_MODEL: tuple[str, ...] = ("graphs", "MODEL.STRUCTURE", "RGRAPH.CONTROL", "fitted_model")
+_OF_ONE_MODEL += ("flops", "params", "cost")
 Settings = dict[str, Any]
 
 
@@ -23,7 +25,6 @@ def task_settings(
 
     `config` is the fitted one, by dotted key. `weights` stands for the file of initial weights.
     """
-    of_the_graph = ("graphs", "flops", "params", "RGRAPH.CONTROL", "fitted_model")
     shared = before_tuning(run_settings)
     if procedure := procedure_of(run_settings):
         shared["TUNE.KEYS"] = list(procedure["own"])
@@ -33,7 +34,7 @@ def task_settings(
             "TUNED.PROCEDURE": digest_of(procedure),
         }
     return {
-        **{name: value for name, value in shared.items() if name not in of_the_graph},
+        **{name: value for name, value in shared.items() if name not in _OF_ONE_MODEL},
         "TASK": folder_name,
         "TRAIN.WEIGHTS": weights,
         "RGRAPH.DIM_LIST": list(config["FITTED.FROM_DIM_LIST"]),

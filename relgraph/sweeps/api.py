@@ -25,6 +25,7 @@ def sweep(
     overrides: Mapping[str, Any] | Sequence[Any] = (),
     *,
     graphs: Graphs | None = None,
+    structures: Sequence[str] = (),
     budgets: Sequence[int | str] = (),
     seeds: Sequence[int] = (),
     tune: int = 0,
@@ -43,6 +44,7 @@ def sweep(
     is_catalog = isinstance(graphs, str | os.PathLike)
     options = {
         "SWEEP.GRAPHS": os.fspath(graphs) if isinstance(graphs, str | os.PathLike) else "",
+        "SWEEP.STRUCTURES": _listed(structures),
         "SWEEP.BUDGETS": _listed(budgets),
         "SWEEP.SEEDS": _listed(seeds),
         "SWEEP.CONTROLS": _listed(controls),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from relgraph.common.errors import InputError
+from relgraph.fitting.fitted import train_flops
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import write_record
@@ -12,7 +13,7 @@ from relgraph.runs.scores import SCORING, VAL_LOSS, standing
 from relgraph.runs.states import State, state_of
 from relgraph.sweeps.plan import Model, Study, TaskPlan, Trial
 from relgraph.sweeps.trials import with_values
-from relgraph.sweeps.work import mark_failed
+from relgraph.sweeps.work import last_epoch, mark_failed
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def final_runs(
 ) -> Iterator[tuple[TaskPlan, Model, RunSpec]]:
     """None until every trial that halving kept has ended, as a missing one might be the best."""
     kept = {trial.number for trial in active}
-    rows = [_row(trial, trial.number in kept) for trial in study.trials]
+    rows = [_row(study, trial, trial.number in kept) for trial in study.trials]
     if any(row["status"] not in ("finished", "diverged", "pruned") for row in rows):
         return
     finished = [row for row in rows if row["status"] == "finished"]
@@ -59,7 +60,7 @@ def final_runs(
                 mark_failed(RunFolder(run.path), warnings[0])
 
 
-def _row(trial: Trial, is_kept: bool) -> dict[str, Any]:
+def _row(study: Study, trial: Trial, is_kept: bool) -> dict[str, Any]:
     """One that an earlier sweep finished, but this one's halving drops, is no candidate."""
     state, record = state_of(trial.folder)
     status = state.in_report if is_kept else State.PRUNED.in_report
@@ -70,7 +71,15 @@ def _row(trial: Trial, is_kept: bool) -> dict[str, Any]:
         "values": trial.values,
         "status": status,
         "folder": folder,
+        "train_flops": record.get("train_flops") or _spent_on(study, trial),
     } | scores
+
+
+def _spent_on(study: Study, trial: Trial) -> int:
+    """For one that has no result."""
+    fit, data = trial.spec.fit, study.task.data
+    steps = data.training_images // fit.given.train.batch_size if data else 0
+    return train_flops(fit, steps, steps * last_epoch(trial.folder))
 
 
 def _warnings(

@@ -6,6 +6,7 @@ from itertools import islice
 from relgraph.common.text import aligned
 from relgraph.fitting.describe import gaps_in_words
 from relgraph.fitting.fitted import Fit, graph_name
+from relgraph.fitting.measurement import Measurement
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import State, state_of
 from relgraph.sweeps.plan import Plan, TaskPlan
@@ -54,6 +55,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def describe_noise(measurements: list[Measurement]) -> str:
+    noise = max(each.noise for each in measurements)
+    return f"measured{f' to ± {noise:.1%}' if noise else ''} for {measurements[0].conditions}"
+
+
 def describe_models(plan: Plan) -> str:
     parts = []
     for task in plan.tasks:
@@ -76,6 +82,8 @@ def describe_models(plan: Plan) -> str:
             else ""
         )
         seeds = ", ".join(map(str, task.seeds))
+        noises = [m.fit.measurement for m in task.models if m.fit.measurement]
+        more += f"\n{describe_noise(noises)}" if noises else ""
         more += "".join(f"\ntuning {name} in {values}" for name, values in task.space.items())
         parts.append(
             f"{task.label} (budget {task.models[0].fit.target:,}; seeds {seeds})\n{table}{more}\n"

@@ -34,7 +34,7 @@ class Model(NamedTuple):
     """Of its first seed. Under tuning, with the config's own recipe."""
     path: Path
     role: str
-    """`baseline`, `graph`, or the kind of control."""
+    """`baseline`, `graph`, `structure`, or the kind of control."""
     parent: Path
     """For a control, the path of the graph that it controls; otherwise its own."""
     elsewhere: Mapping[int, Path] = MappingProxyType({})
@@ -51,7 +51,11 @@ class Model(NamedTuple):
     @property
     def wiring(self) -> tuple[str, ...]:
         """The same at every budget."""
-        return self.role, *(graph.digest for graph in self.fit.graphs)
+        return (
+            self.role,
+            self.fit.given.model.structure,
+            *(graph.digest for graph in self.fit.graphs),
+        )
 
     def folder(self, seed: int) -> RunFolder:
         return RunFolder(self.elsewhere.get(seed) or self.path / f"seed{seed}")

@@ -1,6 +1,8 @@
 """Fits and checks every run of a sweep, before any of them trains."""
 
 import logging
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,7 +11,7 @@ from pathlib import Path
 from relgraph.common.errors import InputError
 from relgraph.config.catalog import MAX_RUNS, Entry
 from relgraph.config.checks import check_batch_splits
-from relgraph.config.schema import Config
+from relgraph.config.schema import CONTROLS, Config
 from relgraph.config.sweep_schema import SweepAxes, SweepConfig
 from relgraph.config.sweeps import TaskConfig
 from relgraph.config.tree import data_settings, flatten, updated
@@ -19,6 +21,7 @@ from relgraph.fitting.registrations import registrations
 from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.methods.distillation.digest import teacher_digest
+from relgraph.models.structures import structure_name
 from relgraph.runs.contents import (
     code_digest,
     data_contents,
@@ -52,15 +55,17 @@ def make_plan(
     catalogs: list[list[Entry] | None],
     *,
     dry_run: bool,
+    skipped: Sequence[str] = (),
 ) -> Plan:
     """`catalogs` has the graphs of each task, or None where the config's own serves."""
     if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
         raise InputError(f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all")
-    plan, seen, axes = Plan(Path(out_dirs[0])), set[object](), sweep.sweep
+    plan, seen, axes = Plan(Path(out_dirs[0]), skipped=list(skipped)), set[object](), sweep.sweep
     summaries: dict[object, DataSummary | None] = {}
     merged: dict[object, TaskPlan] = {}
     for task, catalog in zip(tasks, catalogs, strict=True):
         models = 1 + (1 if catalog is None else len(catalog)) * (1 + len(axes.controls))
+        models += len(axes.structures)
         if len(tasks) * models * runs_of_a_model(task, sweep) > MAX_RUNS:
             raise InputError(f"this sweep has over {MAX_RUNS:,} runs, which is the limit; split it")
         repeats = repeated(seeds_of(task, axes), sweep.tune)
@@ -84,12 +89,22 @@ def make_plan(
         if first and first is not planned:
             first.models += planned.models
             first.replaces += planned.replaces
-    plan.tasks = list(merged.values())
+    plan.tasks, plan.skipped = list(merged.values()), _each_once(plan.skipped)
     if sweep.tune.trials:
         plan_studies(plan, sweep.tune)
     if not plan.tasks:
         raise InputError(f"nothing of this sweep can be fitted; {plan.skipped[0]}")
     return plan
+
+
+def _each_once(skipped: list[str]) -> list[str]:
+    """A model that fails alike at every budget is named once."""
+    labels = defaultdict(list)
+    for label, _, reason in (each.partition(": ") for each in skipped):
+        labels[re.sub(r" MATCH\.TARGET=\S+", "", label), reason].append(label)
+    return [
+        f"{own[0] if len(own) == 1 else series}: {why}" for (series, why), own in labels.items()
+    ]
 
 
 def _data(
@@ -120,6 +135,8 @@ def _variants(
         for control in dict.fromkeys(axes.controls):
             values = entry.values | {"RGRAPH.CONTROL": control}
             yield control, Entry(f"{entry.place}, control {control}", values, entry.graph)
+    for name in axes.structures or filter(None, [task.config.model.structure]):
+        yield "structure", Entry(name, {"RGRAPH.ENABLED": False, "MODEL.STRUCTURE": name})
 
 
 def _add_models(
@@ -133,13 +150,15 @@ def _add_models(
     data, needs = task.data or DataSummary("", 0, {}), {}
     validation = data.validation_digest if task.config.train.validate else ""
     for role, (place, values, graph) in variants:
-        is_control = role not in ("baseline", "graph")
+        is_control = role in CONTROLS
         if is_control and parent is None:
             continue
         parent = parent if is_control else None
         try:
+            if role == "structure":
+                values = values | {"MODEL.STRUCTURE": structure_name(place)}
             fit = fitter.fit_graph(graph, values) if graph else fitter.fit(values)
-            if (kind := fit.given.rgraph.message_type) not in needs:
+            if (kind := (fit.given.rgraph.message_type, fit.given.model.structure)) not in needs:
                 needs[kind] = registrations(fit.given)
             fit = replace(fit, registrations=needs[kind]) if needs[kind] else fit
             taken, source = _weights_digests(fit)

@@ -14,6 +14,7 @@ from relgraph.config.sweep_schema import LaunchConfig, SweepConfig
 from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
+from relgraph.runs.measured import is_one_pass
 from relgraph.runs.records import write_record
 from relgraph.runs.states import State, state_of
 from relgraph.runs.tasks import SWEEPS
@@ -45,11 +46,11 @@ def run_sweep(
     detach: bool,
 ) -> Swept:
     """`graphs` stand in for a catalogue."""
-    config, tasks = load_sweep(sources, overrides)
+    config, tasks, skipped = load_sweep(sources, overrides)
     _check(config, tasks, detach)
     catalogs = _catalogs(config, tasks, overrides, graphs)
     if dry_run:
-        plan = make_plan(tasks, config, catalogs, dry_run=True)
+        plan = make_plan(tasks, config, catalogs, dry_run=True, skipped=skipped)
         print(describe_models(plan))
         _announce(plan)
         print(describe_cost(plan))
@@ -57,7 +58,7 @@ def run_sweep(
 
     check_writable(tasks[0].config.out_dir)
     cluster = _cluster(config.launch, tasks[0].config.out_dir, detach)
-    plan = make_plan(tasks, config, catalogs, dry_run=False)
+    plan = make_plan(tasks, config, catalogs, dry_run=False, skipped=skipped)
     executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
     _announce(plan)
     planned, rounds = _record(plan), Rounds(plan, config.sweep)
@@ -75,7 +76,19 @@ def run_sweep(
                 break
     summary = summarize(listed_runs(plan.out_dir, planned))
     print("", describe_status(summary), *rounds.conflicts, sep="\n")
+    if config.sweep.measure and not cluster:
+        _measure(plan)
     return Swept(plan, not (summary["problems"] or rounds.conflicts))
+
+
+def _measure(plan: Plan) -> None:
+    """Unless one pass has measured them all already. The first task's batch serves for all."""
+    models = {model.path: model.fit for task in plan.tasks for model in task.models}
+    done = {path: fit for path, fit in models.items() if any(path.glob("seed*/result.json"))}
+    if not is_one_pass(done):
+        from relgraph.inference.cost_pass import measure_models
+
+        measure_models(done, plan.tasks[0].config)
 
 
 def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:

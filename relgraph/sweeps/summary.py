@@ -52,7 +52,7 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
 
 
 def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
-    """The best few, by validation where all have it, and the baseline wherever it stands.
+    """The best few, by validation where all have it, and the baseline and structures.
 
     A model that diverged on some seed comes after all that did not.
     """
@@ -66,7 +66,7 @@ def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
     return [
         {"rank": rank, **_figures(runs, validates)}
         for rank, runs in enumerate(sorted(scored, key=place), start=1)
-        if rank <= MAX_LEADERS or runs[0].role == "baseline"
+        if rank <= MAX_LEADERS or runs[0].role in ("baseline", "structure")
     ]
 
 

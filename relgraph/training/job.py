@@ -22,6 +22,9 @@ from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.loaders.loader import Data, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import count_cost, forget_users_layers, layers_of
+from relgraph.models.families import plan_of
+from relgraph.models.families.factory import Factory
+from relgraph.models.structures import UsersStructure
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
 from relgraph.runs.contents import data_contents, model_contents, placed
@@ -117,8 +120,12 @@ class Job:
     def _placed(self, spec: RunSpec, seeds: range, planned: RunFolder | None) -> list[RunSpec]:
         fit = self.fit
         forget_users_layers(fit.model.family)
-        if count_cost(layers_of(fit.model), structure_of(fit)) != fit.cost:
+        structure = structure_of(fit)
+        if not count_cost(layers_of(fit.model), structure).items() <= fit.cost.items():
             raise InputError(f"the code of {fit.model.family} changed after the fit; fit it again")
+        is_factory = isinstance(plan_of(fit.model), Factory)
+        if isinstance(structure, UsersStructure) or (is_factory and fit.given.model.structure):
+            audit(fit)
         contents = data_contents(fit.data.name, self.dataset) | model_contents(fit)
         spec = replace(spec, contents=contents)
         if not planned:

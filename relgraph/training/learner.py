@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch, RawBatch
+from relgraph.models.structures import moving_share
 from relgraph.nn.memory_format import allows_channels_last
+from relgraph.nn.regrowth import moving, moving_layers
 from relgraph.training.cuda_graphs import CudaGraphs, Scalar
 from relgraph.training.distributed.world import ALONE, World
 from relgraph.training.ema import MovingAverage
@@ -35,7 +37,7 @@ class Learner:
         objective: Objective | None = None,
     ) -> None:
         """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
-        self.model, self.optim, self.train = model, optim, train
+        self.model, self.optim, self.train, self.world = model, optim, train, world
         self.objective = objective or PROBLEM.objective(train)
         self.device = next(model.parameters()).device
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
@@ -56,8 +58,25 @@ class Learner:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 self._ddp = DistributedDataParallel(model, broadcast_buffers=False)
         self._is_settled = self._ddp is None
-        wrapped = model if self._ddp is None else self._ddp
-        self._forward: Forward = torch.compile(wrapped) if train.compile else wrapped
+        self._eager: Forward = model if self._ddp is None else self._ddp
+        self._forward: Forward = torch.compile(self._eager) if train.compile else self._eager
+        self._has_moving_weights = bool(moving_layers(model))
+
+    @contextmanager
+    def at_step(self, step: int, steps: int, seed: int) -> Iterator[None]:
+        """Encloses each step. One in which weights move is neither replayed nor compiled."""
+        if not (self._has_moving_weights and (share := moving_share(step, steps))):
+            yield
+            return
+        usual, copies = (self.graphs, self._forward), [self.ema.model] if self.ema else []
+        self.graphs, self._forward = None, self._eager
+
+        def total(gradient: Tensor) -> Tensor:
+            return self.world.sum(gradient.cpu()).to(self.device)
+
+        with moving(self.model, self.optimizer, step, share, seed, total, copies):
+            yield
+        self.graphs, self._forward = usual
 
     def step(self, batch: Batch | RawBatch, lr: float, seed: int) -> Tensor:
         """Learn from one batch. The loss stays on the device, so the host need not wait."""
@@ -82,7 +101,7 @@ class Learner:
         for group in self.optimizer.param_groups:
             scale = group["lr_scale"]
             group["lr"] = self._lr.value if scale == 1 else self._lr.value * scale
-            if self.graphs:  # AdamW wants this in a capture, and warns of it outside one.
+            if self.graphs or group.get("capturable"):  # AdamW warns of it outside a capture.
                 group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -91,10 +110,14 @@ class Learner:
         return loss
 
     def loss(self, batch: Batch) -> Tensor:
-        if self.channels_last:
-            batch = batch._replace(inputs=batch.inputs.to(memory_format=torch.channels_last))
-        with torch.autocast(self.device.type, self.precision) if self.precision else nullcontext():
-            return self.objective(self._forward, batch)
+        with self.autocast():
+            return self.objective(self._forward, batch._replace(inputs=self.laid_out(batch.inputs)))
+
+    def laid_out(self, inputs: Tensor) -> Tensor:
+        return inputs.to(memory_format=torch.channels_last) if self.channels_last else inputs
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.precision) if self.precision else nullcontext()
 
     def _compute_gradients(self, batch: Batch) -> Tensor:
         self.optimizer.zero_grad()
@@ -117,6 +140,9 @@ class Learner:
         self._compute_gradients(batch)
         for buffer, values in zip(self.model.buffers(), before, strict=True):
             buffer.copy_(values)
+        for layer in moving_layers(self.model):
+            if layer.probe is not None:
+                layer.probe.grad = None
         self._is_settled = True
 
     def is_finite(self) -> bool:

@@ -129,7 +129,9 @@ class Loop:
         for step, batch in enumerate(batches, first_step):
             lr = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
             seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
-            unread.append(self.learner.step(batch, lr, seed))
+            number = epoch * steps + step + 1
+            with self.learner.at_step(number, self.optim.max_epoch * steps, self.seed):
+                unread.append(self.learner.step(batch, lr, seed))
             pause = self._must_pause()
             if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
                 yield

@@ -12,7 +12,7 @@ from relgraph.common.files import replacing
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit, graph_measures
-from relgraph.fitting.fitted import Fit, fit_record
+from relgraph.fitting.fitted import Fit, fit_record, train_flops
 from relgraph.loaders.loader import Data
 from relgraph.models.cost import layers_of
 from relgraph.nn.backends import BACKENDS, shortfall
@@ -156,7 +156,7 @@ class Recorder:
         self, outcome: dict[str, Any], progress: Progress, examples: dict[str, torch.Tensor]
     ) -> Result:
         fit, best, tuned = self.spec.fit, self.best.record, self.config.tuned
-        values = tuned_values(self.spec.settings)
+        values, steps = tuned_values(self.spec.settings), len(self.data.train)
         if examples:
             arrays: dict[str, Any] = {name: values.numpy() for name, values in examples.items()}
             with replacing(self.folder.examples) as file:
@@ -170,6 +170,7 @@ class Recorder:
             **fit_record(fit),
             **graph_measures(fit),
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
+            "train_flops": train_flops(fit, steps, progress.steps_done(steps)),
             "best": best and {"chosen_by": self.best.measure, **best},
             "initial_weights": self.weights and self.weights.record(),
             "notes": [*self.data.notes, *self.notes],

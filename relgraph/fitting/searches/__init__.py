@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from relgraph.fitting.searches.goal import Goal, Widths
 from relgraph.fitting.searches.nearby import best_nearby
+from relgraph.fitting.searches.scale import scaled
 from relgraph.fitting.searches.stepwise import Stalled, stepwise
 from relgraph.fitting.searches.tilt import tilted
 
@@ -28,10 +29,30 @@ def search(
     tolerance: float,
     rounds: int,
     depths: Sequence[float],
+    nearest: bool = False,
 ) -> Found:
-    """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`."""
+    """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`.
+
+    With `nearest`, a search that misses may end on either side.
+    """
     if not any(goal.gaps(start)):
         return Found(start, method, met=True)
+    if method == "scale":
+        widths = scaled(goal, start, tolerance, sided=not goal.is_noisy)
+        met = goal.miss(widths) <= tolerance and (goal.is_noisy or goal.on_wanted_side(widths))
+        if nearest and not met:
+            widths = scaled(goal, start, tolerance, sided=False)
+        return Found(widths, method, met)
+    found = _stepwise_first(goal, start, method, tolerance, rounds, depths)
+    if nearest and not found.met:
+        widths = best_nearby(goal, found.widths, 1, sided=False) or found.widths
+        return found._replace(widths=widths)
+    return found
+
+
+def _stepwise_first(
+    goal: Goal, start: Widths, method: str, tolerance: float, rounds: int, depths: Sequence[float]
+) -> Found:
     try:
         widths, stalled = stepwise(goal, start, rounds), False
     except Stalled as stall:

@@ -18,6 +18,8 @@ class Goal:
     max_width: int = 100_000
     allows: Callable[[Widths], bool] = lambda widths: True
     """Whether a model of these widths can be built. Any widths can be counted."""
+    is_noisy: bool = False
+    """Then either side of the budget will do."""
 
     def gaps(self, widths: Widths) -> tuple[float, ...]:
         """The signed distance from each budget, relative to it."""

@@ -1,38 +1,27 @@
 """The model families, by their `MODEL.TYPE`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
+from relgraph.common.errors import InputError, not_one_of
+from relgraph.common.text import plain_name
 from relgraph.models.families.cnn import cnn
 from relgraph.models.families.efficientnet import efficientnet
+from relgraph.models.families.factory import Factory
 from relgraph.models.families.mlp import mlp
 from relgraph.models.families.mobilenet import mobilenet
 from relgraph.models.families.resnet import resnet
 from relgraph.models.families.vgg import vgg
+from relgraph.models.families.zoo import is_zoo, zoo
 from relgraph.models.nodes import Node
 from relgraph.models.spec import ModelSpec
-
-Select = Callable[[str, Any], bool]
-"""Given a layer's name and module, says whether to wire it."""
-
-
-@dataclass(frozen=True)
-class Factory:
-    """A function from widths to a torch module, and how that is wired and counted."""
-
-    make: Callable[..., Any] | str
-    """A name stands for a function in `nn.examples`, which needs torch."""
-    select: Select | None = None
-    keep_ends: bool = True
-    operators: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Family:
     """What describes its models, the config keys that it heeds, and its default stems."""
 
-    plan: Callable[[ModelSpec], Node] | Factory
+    plan: Callable[[ModelSpec], Node | Factory] | Factory
     keys: tuple[str, ...] = ()
     small_stem: int = 16
     large_stem: int = 16
@@ -40,16 +29,46 @@ class Family:
     """Then its code can change under one name."""
 
 
-FAMILIES = {
-    "mlpnet": Family(mlp, ("MODEL.LAYERS",)),
-    "cnn": Family(cnn, ("MODEL.LAYERS", "RGRAPH.STEM_MODE")),
-    "resnet": Family(resnet, ("MODEL.DEPTH", "MODEL.BLOCK"), large_stem=64),
-    "efficientnet": Family(efficientnet, ("EFFICIENT_NET.",), small_stem=32, large_stem=32),
-    "vgg": Family(vgg, small_stem=64, large_stem=64),
-    "mobilenet": Family(mobilenet, small_stem=32, large_stem=32),
-    "torchvision_resnet": Family(Factory("torchvision_resnet")),
-    "transformer": Family(Factory("Transformer"), ("MODEL.LAYERS",), 64, 192),
-}
+HEADS = 4
+"""Of the `transformer`."""
+ATTENTION = "MODEL.WIRE_ATTENTION"
+ZOO = Family(zoo, ("MODEL.ARGS", ATTENTION), 0, 0, is_users=True)
+
+
+class _Families(dict[str, Family]):
+    def __missing__(self, name: str) -> Family:
+        if not is_zoo(name):
+            raise KeyError(name)
+        return ZOO
+
+
+FAMILIES = _Families(
+    {
+        "mlpnet": Family(mlp, ("MODEL.LAYERS",)),
+        "cnn": Family(cnn, ("MODEL.LAYERS", "RGRAPH.STEM_MODE")),
+        "resnet": Family(resnet, ("MODEL.DEPTH", "MODEL.BLOCK"), large_stem=64),
+        "efficientnet": Family(efficientnet, ("EFFICIENT_NET.",), small_stem=32, large_stem=32),
+        "vgg": Family(vgg, small_stem=64, large_stem=64),
+        "mobilenet": Family(mobilenet, small_stem=32, large_stem=32),
+        "torchvision_resnet": Family(Factory("examples.torchvision_resnet")),
+        "transformer": Family(
+            Factory("examples.Transformer", stem_multiple=HEADS),
+            ("MODEL.LAYERS", ATTENTION),
+            64,
+            192,
+        ),
+    }
+)
+
+
+def family_name(text: str) -> str:
+    """Its library checks a name of the zoo, when the model is fitted."""
+    if is_zoo(name := text.lower().replace(" ", "")):
+        return name
+    for name in FAMILIES:
+        if plain_name(name) == plain_name(text):
+            return name
+    raise InputError(not_one_of(text, [*FAMILIES, "timm:NAME", "torchvision:NAME"]))
 
 
 def plan_of(spec: ModelSpec) -> Node | Factory:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
-from relgraph.report import answers, conclusions
+from relgraph.report import answers, conclusions, gains
 from relgraph.report.caveats import caveats
 from relgraph.report.comparison import Comparison
 from relgraph.report.output import tables
 from relgraph.report.output.markup import Table
 from relgraph.report.output.pictures import Image, rendered
-from relgraph.report.plots import comparisons, correlations, learning, ranking, structure
+from relgraph.report.plots import comparisons, correlations, learning, ranking, scaling, structure
 from relgraph.report.plots.style import MAX_SHOWN, NothingToPlot
 from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.task import Task
@@ -25,6 +25,11 @@ _FIGURES: dict[Callable[..., Figure], str] = {
     ranking.plot_comparison: "Means with 95% intervals. The dots are single seeds, or repeats.",
     ranking.plot_tuning: "Each trial's validation error against each tuned key.",
     ranking.plot_tuning_progress: "The best validation error after so many trials.",
+    scaling.plot_scaling: (
+        "Means, and each model's curve in its 95% band; dotted where the points fix none. Of up to "
+        "seven models."
+    ),
+    scaling.plot_pareto: "Each model's mean against each cost. Noise can decide who is on a front.",
     structure.plot_sweet_spot: "Mean error in bins of clustering and path length.",
     structure.plot_measures: (
         "Each graph's mean error against its measures, with one deviation over the seeds. A curve "
@@ -33,8 +38,12 @@ _FIGURES: dict[Callable[..., Figure], str] = {
     structure.plot_best_graphs: "The graphs with the lowest mean error.",
     learning.plot_learning_curves: "Mean error over the epochs, in bands of one deviation.",
     comparisons.plot_controls: "Graphs against their controls. Left of 0, the graph is better.",
-    comparisons.plot_budgets: "Error against budget. Bars are one deviation over the seeds.",
-    comparisons.plot_distributions: "Distributions of the graphs' mean errors (EDFs).",
+    comparisons.plot_budgets: (
+        "Error against budget, for up to twelve lines. Bars are one deviation over the seeds."
+    ),
+    comparisons.plot_distributions: (
+        "Distributions of the graphs' mean errors (EDFs), for up to four tasks a panel."
+    ),
     correlations.plot_task_correlations: "Pearson correlation between tasks, over shared graphs.",
     correlations.plot_epoch_correlations: (
         "Pearson correlation of each epoch's errors with the last."
@@ -73,6 +82,7 @@ def compose(results: Results) -> Document:
 
     tasks = tasks_of(results)
     general = [
+        Section("pareto", "Scores against every cost", [*figures(scaling.plot_pareto)]),
         Section("tasks", "Graphs against their baselines", [*tables.overview(results)]),
         Section("noise", "Seed noise", [*tables.noise(results)]),
         Section(
@@ -113,8 +123,29 @@ def compose(results: Results) -> Document:
         _comparison_section(results, comparison, stem, number < MAX_ILLUSTRATED_COMPARISONS)
         for number, (comparison, stem) in enumerate(zip(compared, stems, strict=True))
     ]
-    sections = [*first, *(section for section in general if section.parts), *each]
+    sections = [
+        *_scaling_sections(results),
+        *first,
+        *(section for section in general if section.parts),
+        *each,
+    ]
     return Document(conclusions.conclusion(results), notes, sections)
+
+
+def _scaling_sections(results: Results) -> Iterator[Section]:
+    scalings = gains.with_curves(results)
+    stems = _file_stems([f"scaling {each.name}" for each in scalings])
+    for each, stem in zip(scalings, stems, strict=True):
+        own = [*tables.curves(each, results.error), *tables.crossings(each)]
+        yield Section(
+            stem,
+            f"Scaling: {each.name}",
+            [*_images([scaling.plot_scaling] if each is scalings[0] else [], results)]
+            + [table._replace(name=f"{stem}-{table.name}") for table in own],
+            list(gains.crossed(each)),
+            list(gains.limits(each)),
+            gains.gain(each),
+        )
 
 
 def _comparison_section(
@@ -126,6 +157,7 @@ def _comparison_section(
     parts: list[Table | Image] = [
         *figures(ranking.plot_comparison),
         *tables.ranking(comparison),
+        *tables.costs(comparison),
         *tables.pairs(comparison),
         *figures(ranking.plot_tuning, ranking.plot_tuning_progress),
     ]

@@ -7,18 +7,24 @@ import pandas as pd
 
 from relgraph.report.agreement import task_correlations
 from relgraph.report.columns import (
+    SAME_COST,
+    USERS_COST,
     budget_in_words,
+    cost_in_words,
     is_error,
     label,
     number_form,
     with_prefix,
 )
 from relgraph.report.comparison import Comparison
+from relgraph.report.costs import cost_columns
 from relgraph.report.effects import controls_table, effects_table
-from relgraph.report.family_ranking import SAME_COST, fair_errors, family_table
+from relgraph.report.family_ranking import fair_errors, family_table
+from relgraph.report.gains import times
 from relgraph.report.output.markup import Table
 from relgraph.report.rankings import DIFFERENCES, graph_table, seeds_table, summary_table
-from relgraph.report.results import Results
+from relgraph.report.results import Results, task_of
+from relgraph.report.scaling import Scaling
 
 UNKNOWN = "\N{EN DASH}"
 MAX_GRAPHS, MAX_MODELS = 10, 12
@@ -86,6 +92,71 @@ def ranking(comparison: Comparison) -> Iterator[Table]:
     return _table("ranking", caption, rows, 2)
 
 
+def costs(comparison: Comparison) -> Iterator[Table]:
+    models = comparison.models[:MAX_MODELS]
+    names = {column: column.removeprefix(USERS_COST) for column in cost_columns(models)}
+
+    def cell(model: pd.Series, column: str) -> str:
+        if pd.isna(model[column]):
+            return UNKNOWN
+        noise = model["latency_noise"] if column == "latency" else 0
+        text = cost_in_words(float(f"{model[column]:.3g}"), names[column])
+        return text + (f" ± {noise:.0%}" if noise >= 0.005 else "")
+
+    rows = [
+        {"Model": name + (" (own cost)" if model["widths"] == "[]" else "")}
+        | {_heading(label(names[column])): cell(model, column) for column in names}
+        for name, model in models.iterrows()
+    ]
+    caption = "What each model costs. " + (
+        f"Latency and a training step's peak memory are for {conditions}."
+        if (conditions := models["measured_on"].max())
+        else "`relgraph measure DIR` adds latency and peak memory."
+    )
+    return _table("costs", caption, rows if models[list(names)].notna().any(axis=None) else [])
+
+
+def _heading(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def curves(scaling: Scaling, score: str) -> Iterator[Table]:
+    rows = [
+        {
+            "Model": r.Index,
+            "Against": r.baseline if pd.notna(r.multiplier) else UNKNOWN,
+            "Multiplier": UNKNOWN if pd.isna(r.multiplier) else times(r.multiplier, r.low, r.high),
+            "Exponent": _estimate(r.exponent, r.exponent_low, r.exponent_high, ".3f"),
+            "Floor": _number(r.floor, number_form(score)),
+            "From": scaling.in_words(r.cost_low),
+            "To": scaling.in_words(r.cost_high),
+        }
+        for r in scaling.curves.itertuples()
+    ]
+    caption = (
+        "Each curve is floor + A / cost^exponent, and holds only between its own costs. The "
+        "multiplier is the cost that the baseline needs for the same score, over the model's. "
+        "Each 95% interval holds by itself."
+    )
+    return _table("curves", caption, rows, 2)
+
+
+def crossings(scaling: Scaling) -> Iterator[Table]:
+    rows = [
+        {
+            "Ahead below": r.below,
+            "Ahead above": r.above,
+            "At": scaling.in_words(r.cost),
+            "Beyond noise": _answer(r.is_clear),
+        }
+        for r in scaling.crossings.sort_values("is_clear", ascending=False, kind="stable")[
+            :MAX_MODELS
+        ].itertuples()
+    ]
+    more = f" summary.json has all {n:,}." if (n := len(scaling.crossings)) > len(rows) else ""
+    return _table("crossings", f"Where two curves cross.{more}", rows, 2)
+
+
 def pairs(comparison: Comparison) -> Iterator[Table]:
     form, table = number_form(comparison.error), comparison.pairs
     is_long = len(comparison.models) > MAX_MODELS
@@ -122,6 +193,7 @@ def overview(results: Results) -> Iterator[Table]:
             "path length": _range(r.path_length_low, r.path_length_high, ".3f"),
         }
         for r in summary_table(results).itertuples()
+        if task_of(results, r.Index).is_about_graphs
     ]
     caption = (
         f"{_mean_of(results.error)}. Unless validation chose it, the best is flattered; the "

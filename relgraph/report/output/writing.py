@@ -18,6 +18,7 @@ from relgraph.report.answers import comparison_summary
 from relgraph.report.caveats import caveats
 from relgraph.report.columns import type_of
 from relgraph.report.conclusions import verdict
+from relgraph.report.gains import scaling_summary, with_curves
 from relgraph.report.output.document import Document, compose
 from relgraph.report.output.markup import Table, as_latex, as_markdown
 from relgraph.report.rankings import task_summary
@@ -127,6 +128,7 @@ def _summary(results: Results, document: Document) -> dict[str, object]:
         "conclusion": document.conclusion[0],
         "notes": document.notes,
         "comparisons": list(map(comparison_summary, comparisons_of(results))),
+        "scaling": list(map(scaling_summary, with_curves(results))),
         "tasks": tasks,
     }
 

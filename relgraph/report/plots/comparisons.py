@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import is_error, label, with_prefix
+from relgraph.report.columns import cost_in_words, is_error, label
 from relgraph.report.effects import ALL_GRAPHS, controls_table
 from relgraph.report.family_ranking import fair_errors, family_table
 from relgraph.report.plots import style
@@ -55,7 +55,7 @@ def _budget_axis(axes: Axes, budgets: pd.Series, metric: str) -> None:
     if len(budgets) <= MAX_TICKS:
         axes.set_xticks(list(map(float, budgets)))
         axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: with_prefix(value)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: cost_in_words(value, metric)))
 
 
 @public

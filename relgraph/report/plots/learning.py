@@ -4,19 +4,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from relgraph.common.arguments import public
+from relgraph.report.columns import STRUCTURE
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of
+
+MAX_RIVALS = 5
 
 
 @public
 def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     """Mean curves of the baseline and the best graph, in bands of a deviation over the seeds.
 
-    The second panel enlarges the last third, where the differences are.
+    The five best structures are drawn too. The second panel enlarges the last third.
     """
     chosen = task_of(results, task)
-    curves = chosen.mean_curves.reindex(columns=chosen.compared_errors.index).dropna(how="all")
+    rivals = chosen.models.index[chosen.models["role"] == STRUCTURE][:MAX_RIVALS]
+    curves = chosen.mean_curves.reindex(columns=[*chosen.compared_errors.index, *rivals])
+    curves = curves.dropna(how="all")
     if len(curves) < 2:
         raise NothingToPlot(f"{chosen.name} has errors for fewer than two epochs")
     curves.index = curves.index.astype(int)
@@ -40,6 +45,9 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
                 axes.fill_between(
                     mean.index, mean - std, mean + std, color=colour, alpha=0.15, lw=0
                 )
+        for name, look in zip(rivals, style.line_styles(len(rivals) + 1)[1:], strict=True):
+            every = max(1, len(part) // 5)
+            axes.plot(part[name].dropna(), lw=0.9, markevery=every, label=as_text(name, 30), **look)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         axes.set_xlabel("epoch")
     grid[0].set_ylabel(error_label(results.error))

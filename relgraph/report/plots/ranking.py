@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from relgraph.common.arguments import public
 from relgraph.report.columns import BASELINE, ON_VALIDATION, key_columns
@@ -14,8 +13,6 @@ from relgraph.report.plots.style import NothingToPlot, as_text, error_label, leg
 from relgraph.report.results import Results, comparison_of
 
 MAX_RANKED, MAX_TUNED = 20, 7
-LOG_SPAN = 8
-"""Values that span this factor get a logarithmic axis."""
 SCORE = ON_VALIDATION[0]
 
 
@@ -71,9 +68,9 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
             top: style.Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
             if len(lost):
                 axes.plot(lost[key], np.ones(len(lost)), "x", color=look["color"], **top)
-        _scale(axes, "x", chosen.trials[key])
+        style.log_if_wide(axes, "x", chosen.trials[key])
         axes.set_xlabel(key)
-    _scale(grid[0], "y", chosen.trials[SCORE])
+    style.log_if_wide(grid[0], "y", chosen.trials[SCORE])
     for axes in grid[::3]:
         axes.set_ylabel(error_label(SCORE))
     diverged = "; × diverged" if (chosen.trials["status"] == "diverged").any() else ""
@@ -100,26 +97,9 @@ def plot_tuning_progress(results: Results, comparison: str | None = None) -> Fig
         )
         band: style.Look = {"step": "post", "color": look["color"], "alpha": 0.15, "lw": 0}
         axes.fill_between(best.index, best.min(axis=1), best.max(axis=1), **band)
-    _scale(axes, "y", pd.concat(shown))
+    style.log_if_wide(axes, "y", pd.concat(shown))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.set(xlabel="trials", ylabel=f"best {error_label(SCORE)}")
     axes.set_title(as_text(chosen.name), size=10)
     legend_below(figure, 2)
     return figure
-
-
-def _scale(axes: Axes, side: str, values: pd.Series) -> None:
-    if not pd.api.types.is_numeric_dtype(values) or not (positive := values[values > 0]).size:
-        return
-    low, high = positive.min(), positive.max()
-    if high < LOG_SPAN * low:
-        return
-    axis, set_scale = getattr(axes, f"{side}axis"), getattr(axes, f"set_{side}scale")
-    if values.min() > 0:
-        set_scale("log")
-        ticks = (1, 2, 5) if high < 30 * low else (1, 3) if high < 300 * low else (1,)
-        axis.set_major_locator(LogLocator(subs=ticks))
-    else:  # A small validation split is often solved.
-        set_scale("symlog", linthresh=10 ** np.ceil(np.log10(low)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())

@@ -5,8 +5,11 @@ import textwrap
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from relgraph.common.errors import InputError
 from relgraph.common.figures import Picture
@@ -90,3 +93,21 @@ def legend_below(figure: Figure, columns: int = 3) -> None:
         figure.set_figheight(max(figure.get_figheight(), 3 * (0.2 * lines + 0.15)))
         style = {"frameon": False, "fontsize": 9, "columnspacing": 1.2}
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, **style)
+
+
+def log_if_wide(axes: Axes, side: str, values: pd.Series, span: float = 8) -> None:
+    """Values that span this factor get a logarithmic axis."""
+    if not pd.api.types.is_numeric_dtype(values) or not (positive := values[values > 0]).size:
+        return
+    low, high = positive.min(), positive.max()
+    if high < span * low:
+        return
+    axis, set_scale = getattr(axes, f"{side}axis"), getattr(axes, f"set_{side}scale")
+    if values.min() > 0:
+        set_scale("log")
+        ticks = (1, 2, 5) if high < 30 * low else (1, 3) if high < 300 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high < 8 * low else ticks))
+    else:  # A small validation split is often solved.
+        set_scale("symlog", linthresh=10 ** np.ceil(np.log10(low)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -38,6 +38,7 @@ def merge(batches: list[Part]) -> Part:
     _check_models(runs)
     runs["gap"] = runs["gap"].fillna(_gaps(runs))
 
+    runs["cost"] = runs["cost"].fillna(_matched_costs(runs))
     curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
     curves = curves.reindex(columns=["batch", "run", "epoch", *score_columns(curves)]).astype(float)
     curves = runs[["batch", "run", *RUN]].merge(curves, on=["batch", "run"])
@@ -93,6 +94,15 @@ def _gaps(runs: pd.DataFrame) -> pd.Series:
     return gaps["params"].where(
         gaps["params"].abs() < gaps["flops"].abs().fillna(np.inf), gaps["flops"]
     )
+
+
+def _matched_costs(runs: pd.DataFrame) -> pd.Series:
+    """Where a table gives no `cost`: the column of its metric, or else what its budget implies."""
+    costs = runs["budget"].astype(float) * (1 + runs["gap"].fillna(0))
+    for name in columns.COSTS:
+        is_matched = runs["metric"].replace("both", "flops") == name
+        costs = runs[name].astype(float).where(is_matched).fillna(costs)
+    return costs.round().astype("Int64")
 
 
 def _task_names(runs: pd.DataFrame) -> pd.Series:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from relgraph.report.columns import key_columns, label, with_prefix
+from relgraph.report.columns import budget_in_words, key_columns
 from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
@@ -50,6 +50,7 @@ def task_columns(tasks: dict[str, Settings], given: dict[str, str]) -> dict[str,
             "family": families[key],
             "metric": "both" if len(s["budget"]) > 1 else next(iter(s["budget"])),
             "budget": next(iter(s["budget"].values())),
+            "budget_on": s.get("measured_on", ""),
             "recipe": "; ".join(
                 f"{name}={value}"
                 for name, value in sorted(s.items())
@@ -87,7 +88,7 @@ def _named(
 
 def _spell(name: str, value: Any) -> str:
     if name == "budget":
-        return " ".join(f"{with_prefix(n)} {label(metric)}" for metric, n in value.items())
+        return " ".join(budget_in_words(n, metric) for metric, n in value.items())
     return f"{name}={value}"
 
 
@@ -96,7 +97,8 @@ def graph_names(runs: list[dict[str, Any]]) -> list[str]:
     first_names: dict[object, str] = {}
     edges_by_name, by_model = defaultdict(set), {}
     for run in (run for run in runs if "model" in run):
-        edges = digest_of([graph.digest for graph in run["model"].graphs])
+        graphs = run["model"].graphs
+        edges = digest_of([graph.digest for graph in graphs] or run["model"].name)
         name = first_names.setdefault((edges, run["role"]), run["graph"])
         edges_by_name[name].add(edges)
         by_model[run["digest"]] = name, edges

@@ -150,6 +150,7 @@ class _Reader:
             **model.columns,
             **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
             **tuning_columns(folder, settings),
+            **{name: result[name] for name in ("acts", "train_flops") if name in result},
             "robustness": self._robustness(folder),
             "test_images": result.get("test_images"),
             "train_seconds": result.get("total_train_seconds"),

@@ -9,12 +9,14 @@ import yaml
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
 from relgraph.common.torch_hooks import TORCH_HOOKS
+from relgraph.fitting.measurement import Conditions
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
-from relgraph.report.columns import BASELINE, GENERATOR_NUMBERS, GRAPH
+from relgraph.report.columns import BASELINE, COSTS, GENERATOR_NUMBERS, GRAPH, STRUCTURE, USERS_COST
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import folder_name, unnamed_task
+from relgraph.runs.measured import read_costs
 from relgraph.runs.tasks import Settings, task_settings
 
 # The config is not loaded as one, which would need the user's plugins and take far longer.
@@ -36,7 +38,7 @@ class StoredModel:
         cls, folder: RunFolder, settings: Settings, weights: str | None, result: dict[str, Any]
     ) -> "StoredModel":
         """`weights` is the manifest's digest of the initial weights' file, if it has one."""
-        graphs = folder.read_graphs()
+        graphs, structure = folder.read_graphs(), settings.get("MODEL.STRUCTURE", "")
         if [graph.digest for graph in graphs] != settings["graphs"]:
             raise InputError(f"{folder.graphs} is not the graph that was trained")
         try:
@@ -50,11 +52,13 @@ class StoredModel:
             )
             weights = _former_weights(settings, config, result) if weights is None else weights
             of_the_task = task_settings(settings, config, folder_name(task_name), weights)
-            columns = _costs(settings) | _graph_columns(graphs, config)
+            columns = _costs(settings) | _measured(read_costs(folder.path.parent))
+            columns |= {} if structure else _graph_columns(graphs, config)
         except (yaml.YAMLError, KeyError, AttributeError, TypeError) as error:
             raise InputError(f"{folder.config} is damaged ({type(error).__name__})") from None
-        role = settings.get("RGRAPH.CONTROL", [GRAPH if graphs else BASELINE])[0]
-        name = graphs[0].name if graphs else "dense"
+        plain = GRAPH if graphs else STRUCTURE if structure else BASELINE
+        role = settings.get("RGRAPH.CONTROL", [plain])[0]
+        name = graphs[0].name if graphs else structure or "dense"
         return cls(task_name, of_the_task, name, role, graphs, columns)
 
 
@@ -75,12 +79,25 @@ def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _costs(settings: Settings) -> dict[str, Any]:
     metric, budget = next(iter(settings["budget"].items()))
+    cost = settings.get("cost") or settings[metric]
     return {
-        "first_width": settings["RGRAPH.DIM_LIST"][0],
+        "first_width": next(iter(settings["RGRAPH.DIM_LIST"]), None),
         "widths": str(settings["RGRAPH.DIM_LIST"]),
         "flops": settings["flops"],
         "params": settings["params"],
-        "gap": (settings[metric] - budget) / budget,
+        "cost": cost,
+        "gap": (cost - budget) / budget,
+    }
+
+
+def _measured(record: dict[str, Any]) -> dict[str, Any]:
+    if not record:
+        return {}
+    return {
+        **{n if n in COSTS else USERS_COST + n: cost for n, cost in record["costs"].items()},
+        "latency_noise": record["noise"]["latency"],
+        "measured_on": str(Conditions(**record["conditions"])),
+        "measured_in": record["pass"],
     }
 
 

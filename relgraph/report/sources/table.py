@@ -113,7 +113,7 @@ def _check_words(table: pd.DataFrame, column: str, known: tuple[str, ...]) -> No
 
 
 def _add_roles(table: pd.DataFrame) -> None:
-    _check_words(table, "role", (BASELINE, GRAPH, *CONTROLS))
+    _check_words(table, "role", (BASELINE, GRAPH, columns.STRUCTURE, *CONTROLS))
     implied = np.where(table["baseline"], BASELINE, GRAPH) if "baseline" in table else GRAPH
     table["role"] = table["role"].where(table["role"] != "", implied)
     if "baseline" in table:

@@ -24,6 +24,8 @@ def tuning_columns(folder: RunFolder, settings: Settings) -> dict[str, Any]:
         return columns | {"tune_notes": lost}
     if procedure["scope"] == "smallest" and not record["tuned_on"]:
         columns["tune_scope"] = "model"
+    if None not in (spent := [row.get("train_flops") for row in record["trials"]]):
+        columns["tune_flops"] = sum(spent)
     if scores := record["scores"]:
         columns |= dict(zip(OF_THE_BEST_TRIAL, map(scores.get, ON_VALIDATION), strict=True))
     trials = [

@@ -1,0 +1,107 @@
+"""Fits any widths to a budget, given what they cost."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from relgraph.config.schema import MAX_WIDTH, MatchConfig
+from relgraph.fitting.searches import Found, search
+from relgraph.fitting.searches.goal import Costs, Goal, Widths
+from relgraph.models.cost import count_cost, misfit
+from relgraph.models.layers import Layer
+from relgraph.models.structures import Structure
+
+SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
+
+
+@dataclass(frozen=True)
+class WidthSearch:
+    layers_at: Callable[[Widths], Sequence[Layer]]
+    start: Widths
+    """With a stem that scales too, as the last."""
+    multiples: Widths
+    """What the model itself needs of each."""
+    structure: Structure
+    match: MatchConfig
+    upper: bool
+    has_stem: bool = False
+    rounds: int = SMALL_ROUNDS
+    is_dear: bool = False
+    """Whether to count as few widths as can be."""
+
+    @cached_property
+    def steps(self) -> Widths:
+        """The searches count in these. A bottleneck's quarter needs four times a structure's."""
+        each = [
+            tuple(
+                math.lcm(own, self.match.multiple, times * self.structure.multiple)
+                for own in self.multiples
+            )
+            for times in (1, 2, 4)
+        ]
+        for steps in each if self.structure.multiple > 1 else ():
+            odd = (
+                step * (width // step | 1) for width, step in zip(self.start, steps, strict=True)
+            )
+            if self.allows(tuple(odd)):
+                return steps
+        return each[0]
+
+    def allows(self, widths: Widths) -> bool:
+        return not misfit(self.layers_at(widths), self.structure)
+
+    def _widths(self, counts: Widths) -> Widths:
+        return tuple(count * step for count, step in zip(counts, self.steps, strict=True))
+
+    def counted(self, budgets: Mapping[str, int]) -> Found:
+        @cache
+        def costs(counts: Widths) -> Costs:
+            layers = self.layers_at(self._widths(counts))
+            return tuple(count_cost(layers, self.structure, budgets).values())
+
+        is_scaled = len(budgets) == 1 and (self.is_dear or len(set(self.steps)) > 1)
+        method = "scale" if is_scaled else self.match.method
+        return self._search(costs, tuple(budgets.values()), method, self.match.tolerance, False)
+
+    def measured(
+        self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
+    ) -> Found:
+        """`cost` is asked only for widths that can be built."""
+
+        def costs(counts: Widths) -> Costs:
+            return (cost(widths) if self.allows(widths := self._widths(counts)) else 0,)
+
+        return self._search(costs, (budget,), "scale", tolerance, is_noisy)
+
+    def _search(
+        self,
+        costs: Callable[[Widths], Costs],
+        budgets: Costs,
+        method: str,
+        tolerance: float,
+        is_noisy: bool,
+    ) -> Found:
+        stages = len(self.start) - self.has_stem
+        depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * self.has_stem
+        goal = Goal(
+            costs,
+            budgets,
+            self.upper,
+            max_width=MAX_WIDTH // max(self.steps),
+            allows=lambda counts: self.allows(self._widths(counts)),
+            is_noisy=is_noisy,
+        )
+        first = tuple(
+            max(1, round(w / step)) for w, step in zip(self.start, self.steps, strict=True)
+        )
+        found = search(
+            goal,
+            first,
+            method=method,
+            tolerance=tolerance,
+            rounds=self.rounds,
+            depths=depths,
+            nearest=self.match.nearest,
+        )
+        return found._replace(widths=self._widths(found.widths))

@@ -1,0 +1,99 @@
+"""Measures the latency and memory of many models in one pass, and stores them with the runs."""
+
+import logging
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from relgraph.common.device_errors import is_out_of_memory
+from relgraph.common.errors import InputError
+from relgraph.common.text import counted
+from relgraph.config.schema import Config, MeasureConfig
+from relgraph.fitting.fitted import Fit
+from relgraph.inference.measuring import (
+    Subject,
+    against_the_first,
+    conditions_of,
+    in_turns,
+    measuring,
+)
+from relgraph.models.cost import MEASURES
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.measured import COSTS_FILE
+from relgraph.runs.records import write_record
+from relgraph.runs.stored import finished_runs, open_run, overridden
+
+log = logging.getLogger(__name__)
+
+GROUP = 8
+SECONDS_A_MODEL = 0.1
+
+
+def measure_runs(path: Path, overrides: Sequence[str]) -> list[Path]:
+    """Returns the folders of their models."""
+    if busy := next((f for f in RunFolder.all_below(path) if f.is_locked()), None):
+        raise InputError(f"{busy.path} is training, which would disturb the times; wait for it")
+    models = {}
+    for folder in {f.path.parent: f for f in finished_runs(path)}.values():
+        try:
+            fit = open_run(folder.path).fit
+        except InputError as error:
+            log.warning("%s is not measured: %s", folder.path.parent, error)
+            continue
+        models[folder.path.parent] = replace(fit, given=overridden(fit.given, overrides))
+    if not models:
+        raise InputError("none of these runs can be opened")
+    measure_models(models, next(iter(models.values())).given)
+    return list(models)
+
+
+def measure_models(models: Mapping[Path, Fit], config: Config) -> None:
+    """On the device, and with the batch and threads, of `config`.
+
+    They take turns in groups. One model is in every group, and carries the scale between them.
+    """
+    asked, name = conditions_of(config), uuid.uuid4().hex[:12]
+    print(f"measuring {counted(len(models), 'model')} for {asked}", flush=True)
+    shared = {"device": config.device, "measure": MeasureConfig(asked.batch_size, asked.threads)}
+    paths = sorted(models, key=lambda path: models[path].dense_flops)
+    fits = [replace(models[p], given=replace(models[p].given, **shared)) for p in paths]  # type: ignore[arg-type]
+    scales: dict[str, float] = {}
+    with measuring(config) as device:
+        for first in range(0, len(paths), GROUP):
+            places = [0, *range(max(1, first), min(first + GROUP, len(paths)))]
+            try:
+                records = _measured([fits[place] for place in places], device, scales)
+            except (InputError, MemoryError, RuntimeError) as error:
+                if not (isinstance(error, InputError) or is_out_of_memory(error)):
+                    raise
+                log.warning("%s and others are not measured: %s", paths[first], error)
+                continue
+            for place, record in zip(places, records, strict=True):
+                write_record(paths[place] / COSTS_FILE, {"pass": name, **record})
+
+
+def _measured(
+    fits: list[Fit], device: torch.device, scales: dict[str, float]
+) -> list[dict[str, object]]:
+    """`scales` keeps each noisy cost of the first model, as its first group measured it."""
+    conditions = [conditions_of(fit.given) for fit in fits]
+    subjects = [Subject(fit, device, conditions[0].batch_size) for fit in fits]
+    costs, noise = [{"acts": fit.acts} for fit in fits], [{} for _ in fits]  # type: ignore[var-annotated]
+    for name, measure in MEASURES.items():
+        own = (
+            subjects if measure.is_measured else [Subject(f, torch.device("cpu"), 1) for f in fits]
+        )
+        samples = in_turns(own, name, SECONDS_A_MODEL * len(fits))
+        scale = float(np.median(samples[:, 0]))
+        scale = scales.setdefault(name, scale) if measure.is_noisy else scale
+        for number, (ratio, margin) in enumerate(zip(*against_the_first(samples), strict=True)):
+            costs[number][name] = round(ratio * scale)
+            noise[number] |= {name: round(margin, 4)} if measure.is_noisy else {}
+    return [
+        {"conditions": each._asdict(), "costs": costs[number], "noise": noise[number]}
+        for number, each in enumerate(conditions)
+    ]
