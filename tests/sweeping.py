@@ -18,12 +18,13 @@ RECIPE = {
     "MATCH.TOLERANCE": 0.05,
     "TENSORBOARD": False,
 }
+UNMEASURED = {"SWEEP.MEASURE": False}
 
 
 def sweep_words(*words, **overrides):
     return [
         "sweep",
-        *tiny_words(RECIPE | {k.replace("__", "."): v for k, v in overrides.items()}),
+        *tiny_words(RECIPE | UNMEASURED | {k.replace("__", "."): v for k, v in overrides.items()}),
         *words,
     ]
 

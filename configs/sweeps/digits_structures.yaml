@@ -2,7 +2,7 @@
 _BASE_: ../digits/mlp.yaml
 SWEEP:
   STRUCTURES: [low_rank:0.5, monarch:2, random:0.25, set:0.25, rigl:0.25]
-  BUDGETS: [750, 1500, 3k, 6k]
+  BUDGETS: [800, 1600, 3200, 6400]
   SEEDS: [1, 2, 3, 4, 5]
 OPTIM:
   MAX_EPOCH: 30
@@ -10,5 +10,7 @@ RGRAPH:
   GROUP_NUM: 8
   SPARSITY: 0.25
 MATCH:
+  METHOD: scale
+  TOLERANCE: 0.04
   NEAREST: true
   SCALE_STEM: true

@@ -148,7 +148,7 @@ class GraphConfig:
 class MatchConfig:
     metric: str = settled_key("flops", "What to match.", choices=BUDGET_METRICS)
     method: str = settled_key(
-        "stepwise", "The search for one metric.", choices=("stepwise", "tight")
+        "stepwise", "The search for one metric.", choices=("stepwise", "tight", "scale")
     )
     target: int = settled_key(
         0,

@@ -60,7 +60,7 @@ class WidthSearch:
             layers = self.layers_at(self._widths(counts))
             return tuple(count_cost(layers, self.structure, budgets).values())
 
-        is_scaled = len(budgets) == 1 and (self.is_dear or len(set(self.steps)) > 1)
+        is_scaled = self.is_dear or len(set(self.steps)) > 1
         method = "scale" if is_scaled else self.match.method
         return self._search(costs, tuple(budgets.values()), method, self.match.tolerance, False)
 

@@ -4,9 +4,9 @@ import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from relgraph.common.device_errors import is_out_of_memory
@@ -16,7 +16,6 @@ from relgraph.config.schema import Config, MeasureConfig
 from relgraph.fitting.fitted import Fit
 from relgraph.inference.measuring import (
     Subject,
-    against_the_first,
     conditions_of,
     in_turns,
     measuring,
@@ -30,7 +29,7 @@ from relgraph.runs.stored import finished_runs, open_run, overridden
 log = logging.getLogger(__name__)
 
 GROUP = 8
-SECONDS_A_MODEL = 0.1
+SECONDS_A_MODEL, BUILDS = 0.15, 4
 
 
 def measure_runs(path: Path, overrides: Sequence[str]) -> list[Path]:
@@ -79,20 +78,21 @@ def measure_models(models: Mapping[Path, Fit], config: Config) -> None:
 def _measured(
     fits: list[Fit], device: torch.device, scales: dict[str, float]
 ) -> list[dict[str, object]]:
-    """`scales` keeps each noisy cost of the first model, as its first group measured it."""
+    """`scales` keeps each cost of the first model, as the first group measured it."""
     conditions = [conditions_of(fit.given) for fit in fits]
-    subjects = [Subject(fit, device, conditions[0].batch_size) for fit in fits]
-    costs, noise = [{"acts": fit.acts} for fit in fits], [{} for _ in fits]  # type: ignore[var-annotated]
+    costs = [{"acts": fit.acts} for fit in fits]
+    noise: list[dict[str, float]] = [{} for _ in fits]
+
+    def build(is_measured: bool) -> list[Subject]:
+        place = (device, conditions[0].batch_size) if is_measured else (torch.device("cpu"), 1)
+        return [Subject(fit, *place) for fit in fits]
+
     for name, measure in MEASURES.items():
-        own = (
-            subjects if measure.is_measured else [Subject(f, torch.device("cpu"), 1) for f in fits]
-        )
-        samples = in_turns(own, name, SECONDS_A_MODEL * len(fits))
-        scale = float(np.median(samples[:, 0]))
-        scale = scales.setdefault(name, scale) if measure.is_noisy else scale
-        for number, (ratio, margin) in enumerate(zip(*against_the_first(samples), strict=True)):
-            costs[number][name] = round(ratio * scale)
-            noise[number] |= {name: round(margin, 4)} if measure.is_noisy else {}
+        subjects = partial(build, measure.is_measured)
+        first, ratios, margins = in_turns(subjects, name, SECONDS_A_MODEL * len(fits), BUILDS)
+        for number, ratio in enumerate(ratios):
+            costs[number][name] = round(ratio * scales.setdefault(name, first))
+            noise[number] |= {name: margins[number]} if measure.is_noisy else {}
     return [
         {"conditions": each._asdict(), "costs": costs[number], "noise": noise[number]}
         for number, each in enumerate(conditions)

@@ -3,26 +3,25 @@
 What is measured is stored in `OUT_DIR`, so that the same command gives the same runs again.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
-from relgraph.fitting.fitted import Fit, graph_name, mask_seed
+from relgraph.fitting.fitted import Fit, mask_seed
 from relgraph.fitting.measurement import Measurement, measurement_in
 from relgraph.fitting.searches import Found
 from relgraph.fitting.searches.goal import Widths
 from relgraph.fitting.widths import WidthSearch
 from relgraph.inference.measuring import (
     Subject,
-    against_the_first,
     conditions_of,
     in_turns,
     measuring,
@@ -33,9 +32,13 @@ from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import read_record, write_record
 
+log = logging.getLogger(__name__)
+
 FOLDER = "measured"
-QUICK_SECONDS, CAREFUL_SECONDS = 0.25, 1.5
+QUICK, CAREFUL = (0.3, 2), (2.0, 7)
+"""Seconds, and builds."""
 ATTEMPTS = 4
+FLAT = 0.85
 NOISY_TOLERANCE = 0.05
 MAX_NUMBERS = 500_000_000
 """Weights and a batch's activations, in a model that is built only to be measured."""
@@ -53,8 +56,8 @@ class MeasuredCost:
     @cached_property
     def of_the_reference(self) -> int:
         def measured() -> dict[str, Any]:
-            samples = in_turns([self._reference], self.name, CAREFUL_SECONDS)
-            return {"value": round(np.median(samples))}
+            found = in_turns(lambda: [self._subject(self._reference)], self.name, *CAREFUL)
+            return {"value": round(found.first)}
 
         return int(self._stored(_described(self.reference), measured)["value"])
 
@@ -78,7 +81,7 @@ class MeasuredCost:
 
         def measured() -> dict[str, Any]:
             found, value, noise = self._search(at, start, search, first.target, nominal)
-            measurement = Measurement(value, round(noise, 4), self.conditions, digest_of(asked))
+            measurement = Measurement(value, noise, self.conditions, digest_of(asked))
             return {"value": measurement.record(), **found._asdict()}
 
         record = self._stored(asked, measured)
@@ -94,7 +97,7 @@ class MeasuredCost:
         nominal: int,
     ) -> tuple[Found, int, float]:
         """The best of many noisy figures is flattered, so a fresh one decides."""
-        quick = cache(lambda widths: self._of(at(widths), nominal, QUICK_SECONDS))
+        quick = cache(lambda widths: self._of(at(widths), nominal, QUICK))
         careful: dict[Widths, tuple[int, float]] = {}
 
         def cost(widths: Widths) -> int:
@@ -106,32 +109,36 @@ class MeasuredCost:
         for _ in range(ATTEMPTS if search else 1):
             widths = search.measured(cost, budget, self.tolerance, True).widths if search else start
             if widths not in careful and (not search or search.allows(widths)):
-                careful[widths] = self._of(at(widths), nominal, CAREFUL_SECONDS)
+                careful[widths] = self._of(at(widths), nominal, CAREFUL)
             if abs(careful.get(widths, (0,))[0] / budget - 1) <= self.tolerance / 2:
                 break
         best = min(careful, key=lambda each: abs(careful[each][0] - budget), default=widths)
         value, noise = careful.get(best, (0, 0))
+        if search and value and _is_flat(cost, search, best):
+            log.warning(
+                "the %s of %s hardly depends on its widths, so these are arbitrary; raise "
+                "MEASURE.BATCH_SIZE",
+                *(self.name, graph_name(at(best))),
+            )
         met = not search or abs(value / budget - 1) <= self.tolerance
         return Found(best, "scale" if search else "none", met), value, noise
 
-    def _of(self, fit: Fit, nominal: int, seconds: float) -> tuple[int, float]:
-        if (fit.model, graph_name(fit)) == (self.reference.model, "dense") and not (
-            self.reference.model.wired
-        ):
+    def _of(self, fit: Fit, nominal: int, effort: tuple[float, int]) -> tuple[int, float]:
+        if fit.model == self.reference.model and not fit.model.wired:
             return nominal, 0
         if not self.measure.is_noisy:
             return round(self._subject(fit).sample(self.name)), 0
-        samples = in_turns([self._reference, self._subject(fit)], self.name, seconds)
-        (_, ratio), (_, noise) = against_the_first(samples)
-        return round(ratio * nominal), noise
+        pair = self._reference, fit
+        found = in_turns(lambda: list(map(self._subject, pair)), self.name, *effort)
+        return round(found.ratios[1] * nominal), found.noises[1]
 
     @cached_property
-    def _reference(self) -> Subject:
+    def _reference(self) -> Fit:
         """With the settings of the config that is fitted, even if it is another's model."""
         own, theirs = self.config, self.reference.given
         rgraph = replace(theirs.rgraph, backend=own.rgraph.backend)
         given = replace(theirs, train=own.train, optim=own.optim, cudnn=own.cudnn, rgraph=rgraph)
-        return self._subject(replace(self.reference, given=given))
+        return replace(self.reference, given=given)
 
     def _subject(self, fit: Fit) -> Subject:
         if not self.measure.is_measured:
@@ -162,6 +169,12 @@ class MeasuredCost:
                 if not path.exists():
                     write_record(path, measured())
         return read_record(path, ("value",))
+
+
+def _is_flat(cost: Callable[[Widths], int], search: WidthSearch, widths: Widths) -> bool:
+    """As where overheads take all the time."""
+    halved = tuple(s * max(1, w // s // 2) for w, s in zip(widths, search.steps, strict=True))
+    return search.allows(halved) and cost(halved) > FLAT * cost(widths)
 
 
 def _described(fit: Fit) -> list[object]:

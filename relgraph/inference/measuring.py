@@ -3,14 +3,16 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import stats
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
@@ -31,7 +33,7 @@ from relgraph.training.runtime import (
 
 TURN_SECONDS = 0.002
 """A turn takes at least this long, after one call that warms the caches."""
-MIN_ROUNDS, MAX_ROUNDS = 7, 400
+MIN_ROUNDS, MAX_ROUNDS = 3, 100
 FINEST_FRACTION = 1000
 """A cost is a whole number, so a smaller one must not lose a fraction."""
 
@@ -130,20 +132,33 @@ def _checked(cost: str, value: object) -> float:
     return float(value)
 
 
-def in_turns(subjects: Sequence[Subject], cost: str, seconds: float) -> NDArray[np.float64]:
-    """Rounds × subjects, for about so long. A cost without noise gets one round."""
-    rounds = [[subject.sample(cost) for subject in subjects]]
+class Measured(NamedTuple):
+    first: float
+    """The cost of the first model."""
+    ratios: list[float]
+    """Each model's cost over that."""
+    noises: list[float]
+    """The 95% margin of each ratio, relative to it."""
+
+
+def in_turns(
+    build: Callable[[], list[Subject]], cost: str, seconds: float, builds: int
+) -> Measured:
+    """For about so long. A time depends on where a model's tensors lie, so they are built anew."""
     if not MEASURES[cost].is_noisy:
-        return np.array(rounds)
-    rounds, end = [], time.monotonic() + seconds
-    while len(rounds) < MIN_ROUNDS or (time.monotonic() < end and len(rounds) < MAX_ROUNDS):
+        costs = [subject.sample(cost) for subject in build()]
+        return Measured(costs[0], [each / costs[0] for each in costs], [0] * len(costs))
+    each = [_rounds(build(), cost, seconds / builds) for _ in range(builds)]
+    medians = np.array([np.median(rounds / rounds[:, :1], axis=0) for rounds in each])
+    ratios = np.median(medians, axis=0)
+    margins = stats.t.isf(0.025, builds - 1) * stats.sem(medians) if builds > 1 else 0 * ratios
+    first = float(np.median(np.concatenate(each)[:, 0]))
+    return Measured(first, ratios.tolist(), (margins / ratios).round(4).tolist())
+
+
+def _rounds(subjects: list[Subject], cost: str, seconds: float) -> NDArray[np.float64]:
+    """Rounds × subjects, after one that warms up."""
+    rounds, end = [[subject.sample(cost) for subject in subjects]], time.monotonic() + seconds
+    while len(rounds) <= MIN_ROUNDS or (time.monotonic() < end and len(rounds) < MAX_ROUNDS):
         rounds.append([subject.sample(cost) for subject in subjects])
-    return np.array(rounds)
-
-
-def against_the_first(samples: NDArray[np.float64]) -> tuple[list[float], list[float]]:
-    """Each subject's median ratio to the first, and the relative 95% margin of that median."""
-    ratios = samples / samples[:, :1]
-    low, middle, high = np.quantile(ratios, [0.25, 0.5, 0.75], axis=0)
-    noise = 1.57 * (high - low) / math.sqrt(len(ratios)) / middle  # As a box plot's notch.
-    return middle.tolist(), noise.tolist()
+    return np.array(rounds[1:])

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
+from relgraph.nn.block_diagonal import BlockConv
 from relgraph.nn.wired import WiredLayer
 
 
@@ -69,7 +70,7 @@ def evaluating(model: nn.Module, example: Example) -> Iterator[None]:
     with ExitStack() as undo, stock_operators(), torch.no_grad():
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
-            if isinstance(module, WiredLayer):
+            if isinstance(module, WiredLayer | BlockConv):
                 _set(module, "backend", "masked", undo)
         with suppress(NotImplementedError):  # An exported model has one mode.
             model.eval()

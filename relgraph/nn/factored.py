@@ -4,8 +4,9 @@ import math
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from relgraph.nn.block_diagonal import BlockConv, BlockLinear, Shuffle
 
 DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 SAMPLES, MAX_ROUNDS, CLOSE = 1024, 50, 0.01
@@ -56,7 +57,7 @@ class Factored(nn.Module):
 class Chained(Factored):
     """A layer with all the taps, a shuffle of its groups, and a pointwise layer."""
 
-    def __init__(self, dense: DenseLayer, inner: int, groups: int, seed: int) -> None:
+    def __init__(self, dense: DenseLayer, inner: int, groups: int, seed: int, backend: str) -> None:
         outputs, inputs = dense.weight.shape[:2]
         with torch.device("meta"):
             if isinstance(dense, nn.Linear):
@@ -64,9 +65,11 @@ class Chained(Factored):
                 second: nn.Module = BlockLinear(inner, outputs, groups)
             else:
                 window = dense.kernel_size, dense.stride, dense.padding, dense.dilation
-                conv = cast(type, type(dense))
+                conv = BlockConv if isinstance(dense, nn.Conv2d) else cast(type, type(dense))
                 first = conv(inputs, inner, *window, groups, False, dense.padding_mode)
                 second = conv(inner, outputs, 1, groups=groups, bias=False)
+        for factor in (first, second):
+            vars(factor)["backend"] = backend
         shuffle = Shuffle(groups, dim=1 - dense.weight.dim())
         super().__init__(dense, nn.Sequential(first, shuffle, second).to_empty(device="cpu"))
         self.groups, generator = groups, torch.Generator().manual_seed(seed)
@@ -87,41 +90,6 @@ class Chained(Factored):
         for factor in others:
             columns = factor(columns)
         return columns.transpose(0, 1)
-
-
-class BlockLinear(nn.Module):
-    """Block-diagonal, with the weight of a grouped convolution."""
-
-    def __init__(self, inputs: int, outputs: int, blocks: int) -> None:
-        super().__init__()
-        self.weight, self.blocks = nn.Parameter(torch.empty(outputs, inputs // blocks)), blocks
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.blocks == 1:
-            return F.linear(features, self.weight)
-        outputs, inputs = self.weight.shape
-        rows = features.reshape(-1, self.blocks, inputs).transpose(0, 1)
-        result = torch.bmm(rows, self.weight.view(self.blocks, -1, inputs).transpose(1, 2))
-        return result.transpose(0, 1).reshape(*features.shape[:-1], outputs)
-
-    def extra_repr(self) -> str:
-        outputs, inputs = self.weight.shape
-        return f"{inputs * self.blocks}, {outputs}, blocks={self.blocks}"
-
-
-class Shuffle(nn.Module):
-    """Deals each group's channels out to all groups."""
-
-    def __init__(self, groups: int, dim: int) -> None:
-        super().__init__()
-        self.groups, self.dim = groups, dim
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.groups == 1:
-            return features
-        dim = self.dim % features.dim()
-        grouped: Tensor = features.unflatten(dim, (self.groups, -1))
-        return grouped.transpose(dim, dim + 1).flatten(dim, dim + 1)
 
 
 def rms(values: Tensor) -> float:

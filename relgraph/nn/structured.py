@@ -77,7 +77,7 @@ def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
 @structured.register
 def _two_factors(structure: TwoFactors, dense: DenseLayer, at: Position) -> Factored:
     inner = structure.inner(sizes_of(dense))
-    return _like(dense, Chained(dense, inner, structure.groups, at.own_seed))
+    return _like(dense, Chained(dense, inner, structure.groups, at.own_seed, at.backend))
 
 
 @structured.register

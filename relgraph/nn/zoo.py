@@ -49,6 +49,12 @@ def _stages(configs: Sequence[Any], widths: Sequence[int | None]) -> list[Any]:
     return stages
 
 
+def _timm_resnet(given: Arguments) -> list[int]:
+    """Only a deep stem has a width of its own."""
+    stem = [given["stem_width"]] if "deep" in given["stem_type"] else []
+    return [*stem, *given["channels"]] if given["cardinality"] == 1 else []
+
+
 def _timm_efficientnet(given: Arguments) -> list[int]:
     rounded, stem = given["round_chs_fn"], given["stem_size"]
     stages = [{block["out_chs"] for block in stage} for stage in given["block_args"]]
@@ -91,8 +97,8 @@ SCALINGS: dict[str, Scaling] = {
     ),
     "timm.models.resnet": Scaling(
         "ResNet",
-        lambda given: given["channels"] if given["cardinality"] == 1 else (),
-        lambda _, w: {"channels": w},
+        _timm_resnet,
+        lambda _, w: {"channels": w[-4:]} | ({"stem_width": w[0]} if w[4:] else {}),
     ),
     "timm.models.efficientnet": Scaling("EfficientNet", _timm_efficientnet, _timm_efficientnet_at),
     "torchvision.models.vision_transformer": Scaling(
@@ -120,7 +126,8 @@ SCALINGS: dict[str, Scaling] = {
         },
     ),
 }
-"""By the module that holds the class, and the functions that call it."""
+"""By the module of the functions that call the class."""
+SCALINGS["timm.models.deit"] = SCALINGS["timm.models.vision_transformer"]
 
 
 class _Seen(Exception):

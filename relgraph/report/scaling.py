@@ -17,8 +17,8 @@ from relgraph.report.stats.curves import (
     Curve,
     NoCurve,
     crossings,
+    exponent_interval,
     fit_curve,
-    interval_of,
     multiplier,
 )
 from relgraph.report.stats.pairs import MAX_MODELS_FOR_ALL_PAIRS
@@ -132,7 +132,7 @@ class Scaling:
         if not (curve := own.curve):
             return row
         row |= {"floor": curve.law.floor.item(), "exponent": curve.law.exponent.item()}
-        row["exponent_low"], row["exponent_high"] = interval_of(curve, "exponent")
+        row["exponent_low"], row["exponent_high"] = exponent_interval(curve)
         row["baseline"] = baseline.name if baseline else ""
         if baseline is own:
             return row
@@ -176,6 +176,7 @@ def _series(name: str, points: pd.DataFrame, number: int) -> Series:
         return Series(name, points, None, f"No curve: {reason}.")
     notes = {
         "The points cannot fix the floor, which is held at 0.": not curve.has_floor,
+        "The points cannot bound the exponent.": np.isinf(exponent_interval(curve)[1]),
         "The points stray from the law, so its intervals are widened.": curve.is_bent,
         "With one seed, only the points' scatter tells the noise.": points["seeds"].max() == 1,
         "Seeds that diverged are left out.": points["diverged"].any(),

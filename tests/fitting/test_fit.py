@@ -140,7 +140,7 @@ def test_a_baseline_config_counts_as_it_would_be_trained(write):
     ("baseline", "cause"),
     [
         ("torchvision:resnet5", "did you mean resnet50"),
-        ("torchvision:resnet18", r"cannot take images of \(1, 8, 8\)"),
+        ("torchvision:alexnet", r"\(1, 1, 8, 8\).*TRAIN\.IM_SIZE"),
         ("loop.yaml", "its own baseline"),
         ("absent.yaml", "no config file"),
     ],

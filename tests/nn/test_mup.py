@@ -12,6 +12,7 @@ import relgraph
 from relgraph import InputError, build_model, load_config, load_run, train
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
+from relgraph.nn.factored import Factored
 from relgraph.nn.mup import fans_of
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
@@ -23,9 +24,12 @@ MUP = {"MODEL.PARAMETERIZATION": "mup"}
 BASE = 64
 
 
-def sized(width, density=1.0, name="digits/mlp", stages=1, base=BASE, **values):
+def sized(width, density=1.0, name="digits/mlp", stages=1, base=BASE, structure="", **values):
     """A ring of 16 nodes, each of which also reads itself."""
     graph = {"RGRAPH.MESSAGE_TYPE": "file", "RGRAPH.ENABLED": density < 1}
+    if structure:
+        value = round(1 / density) if structure == "monarch" else density
+        graph, density = {"MODEL.STRUCTURE": f"{structure}:{value}"}, 1
     widths = {"RGRAPH.DIM_LIST": [width] * stages, "RGRAPH.DIM_FIRST": width}
     mup = MUP | {"MODEL.BASE_DIM_LIST": [base] * stages, "MODEL.BASE_DIM_FIRST": base}
     values = {key.replace("__", "."): value for key, value in values.items()}
@@ -55,6 +59,14 @@ def test_rates_and_initial_weights_by_hand(optimizer, scales):
     stds = [p.std().item() for p in (stem, wired, head)]
     assert stds == pytest.approx([0.01, 0.01 / math.sqrt(2), 0.01 / 4], rel=0.05)
     assert (norm.unique().tolist(), bias.unique().tolist()) == ([1], [0])
+
+
+def test_each_factor_has_fans_of_its_own():
+    model = build_model(sized(4 * BASE, 0.5, structure="low_rank"))
+    rank, layer, fans = BASE, model.stage1.block1.layer, fans_of(model)
+    assert [fans[f"stage1.block1.layer.factors.{n}.weight"] for n in (0, 2)] == [(1, 4), (4, 1)]
+    assert layer.matrices()[0].shape == (rank, 4 * BASE)
+    assert layer.weight.std().item() == pytest.approx(0.01 / math.sqrt(4), rel=0.05)
 
 
 def test_at_the_base_widths_a_dense_model_trains_as_in_the_paper():
@@ -143,11 +155,13 @@ def updates(fitted, steps=3, seeds=(1, 2, 3)):
     data = Loader(config, fitted.data, torch.device("cpu")).data(read_dataset(config, fitted.data))
     for seed in seeds:
         model = build_model(fitted, seed)
-        kinds = nn.Linear | nn.Conv2d | WiredLayer
+        kinds = nn.Linear | nn.Conv2d | WiredLayer | Factored
         layers = [
             m
-            for m in model.modules()
-            if isinstance(m, kinds) and "Quantizable" not in repr(type(m))
+            for name, m in model.named_modules()
+            if isinstance(m, kinds)
+            and ".factors." not in name
+            and "Quantizable" not in repr(type(m))
         ]
         before, learner = (
             dict(zip(layers, copy.deepcopy(layers), strict=True)),
@@ -190,6 +204,16 @@ class TestCoordinateCheck:
     def test_a_registered_model(self, optimizer):
         relgraph.register_model("plain", without_norms)
         check("registered", optimizer, (64, 1024), (1, 1 / 8), MODEL__TYPE="plain")
+
+    @pytest.mark.parametrize("structure", ["low_rank", "monarch", "random"])
+    @pytest.mark.parametrize("is_cnn", [False, pytest.param(True, marks=pytest.mark.slow)])
+    def test_a_structure_from_8_live_channels(self, optimizer, structure, is_cnn):
+        """SET and RigL are the random mask for their first hundred steps."""
+        relgraph.register_model("plain", without_norms)
+        values = {"name": "digits/cnn", "stages": 3} if is_cnn else {"MODEL__TYPE": "plain"}
+        widths = (128 if structure == "low_rank" else 64, 1024)
+        name = f"{'cnn ' if is_cnn else ''}{structure}"
+        check(name, optimizer, widths, (1, 1 / 8), structure=structure, **values)
 
     def test_an_mlp_with_batch_norm_in_each_direction(self, optimizer):
         check("mlpnet, width", optimizer, (64, 1024), (1,))

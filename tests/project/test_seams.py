@@ -13,10 +13,11 @@ from relgraph.graphs.wiring import Wiring
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
+from relgraph.models import structures
 from relgraph.models.cost import BUDGET_METRICS, METRICS, count_cost
 from relgraph.models.layers import list_layers
 from relgraph.models.nodes import Conv, ImageShape, Linear
-from relgraph.models.structures import DENSE, Structure, wired_by
+from relgraph.models.structures import DENSE, wired_by
 from relgraph.nn.audit import measure_cost
 from relgraph.nn.backends import BACKENDS
 from relgraph.nn.backends.base import Workload
@@ -29,11 +30,17 @@ from relgraph.training.problems import PROBLEMS
 from tests.helpers import fit, tiny_config
 
 GRAPH = relgraph.ws_flex(8, 0.3, 0.5)
-STRUCTURES = {type(s): s for s in (DENSE, wired_by([GRAPH]), wired_by([GRAPH], mask_seed=1))}
+NAMED = ["low_rank:0.3", "monarch:5", "random:0.3", "set:0.3", "rigl:0.3"]
+STRUCTURES = {"dense": DENSE, "graph": wired_by([GRAPH]), "control": wired_by([GRAPH], 1)}
+STRUCTURES |= {name: structures.named_structure(name) for name in NAMED}
 CONFIGS = {"classification": tiny_config}
 
 
-@pytest.mark.parametrize("kind", [Structure, *(k for k in structured.registry if k is not object)])
+def test_every_named_structure_is_under_the_contract():
+    assert [name.partition(":")[0] for name in NAMED] == list(structures.STRUCTURES)
+
+
+@pytest.mark.parametrize("kind", STRUCTURES)
 @pytest.mark.parametrize("is_conv", [False, True])
 def test_a_structure_costs_what_it_says_and_keeps_the_variance(kind, is_conv):
     torch.manual_seed(0)
@@ -42,7 +49,7 @@ def test_a_structure_costs_what_it_says_and_keeps_the_variance(kind, is_conv):
     else:
         plan, dense = chain(f=Flatten(), a=Linear(45, 70, block=0)), nn.Linear(45, 70, bias=False)
     image = ImageShape(45, 4, 4) if is_conv else ImageShape(45, 1, 1)
-    layer = structured(STRUCTURES[kind], dense, Position(0, 0), "auto")
+    layer = structured(STRUCTURES[kind], dense, Position(0, 0))
     model = nn.Sequential(nn.Identity() if is_conv else nn.Flatten(), layer)
     planned = count_cost(list_layers(plan, image), STRUCTURES[kind])
     assert planned == measure_cost(model, image)

@@ -33,20 +33,19 @@ def search(
 ) -> Found:
     """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`.
 
-    With `nearest`, a search that misses may end on either side.
+    With `nearest`, one that misses keeps the proportions, and may end on either side.
     """
     if not any(goal.gaps(start)):
         return Found(start, method, met=True)
-    if method == "scale":
+    is_single = len(goal.budgets) == 1
+    if method == "scale" and is_single:
         widths = scaled(goal, start, tolerance, sided=not goal.is_noisy)
         met = goal.miss(widths) <= tolerance and (goal.is_noisy or goal.on_wanted_side(widths))
-        if nearest and not met:
-            widths = scaled(goal, start, tolerance, sided=False)
-        return Found(widths, method, met)
-    found = _stepwise_first(goal, start, method, tolerance, rounds, depths)
-    if nearest and not found.met:
-        widths = best_nearby(goal, found.widths, 1, sided=False) or found.widths
-        return found._replace(widths=widths)
+        found = Found(widths, method, met)
+    else:
+        found = _stepwise_first(goal, start, method, tolerance, rounds, depths)
+    if nearest and is_single and not found.met:
+        return Found(scaled(goal, start, tolerance, sided=False), "scale", met=False)
     return found
 
 

@@ -10,6 +10,8 @@ BISECTIONS = 20
 CLOSE_ENOUGH = 0.25
 """As a share of the tolerance."""
 NEIGHBOURS = 6
+FINE = 12
+"""A width of so many steps moves finely enough for a noisy cost."""
 
 
 def scaled(goal: Goal, start: Widths, tolerance: float, *, sided: bool) -> Widths:
@@ -21,7 +23,9 @@ def scaled(goal: Goal, start: Widths, tolerance: float, *, sided: bool) -> Width
         if goal.miss(best := _best(goal, found, sided)) <= CLOSE_ENOUGH * tolerance:
             break
         widths = _best(goal, around, sided=False)
-        free.remove(min(free, key=widths.__getitem__))
+        free.remove(coarsest := min(free, key=widths.__getitem__))
+        if goal.is_noisy and (len(around) == 1 or not 1 < widths[coarsest] < FINE):
+            break  # The rest would only chase the noise, and bend the model.
     return best
 
 

@@ -10,7 +10,7 @@ from relgraph.nn.backends import masked
 from relgraph.nn.backends.base import Backend, Operands, Shape, Workload
 from relgraph.nn.backends.products import OUTPUTS, allocate, differentiable
 from relgraph.nn.backends.threads import parallel_address
-from relgraph.nn.layout import Window
+from relgraph.nn.layout import Blocks, Window
 
 try:
     _compiled: Any = importlib.import_module("relgraph.nn._kernel")
@@ -51,12 +51,15 @@ class CpuKernel(Backend):
         return INSTRUCTION_SETS[CHOSEN][0]
 
     def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
-        """In full precision, also under autocast."""
-        dtype = torch.promote_types(layer.live.dtype, torch.float32)
-        shape = (maps.shape[0], layer.shape.outputs, *window.output_size(*maps.shape[2:]))
-        factors = maps.to(dtype).contiguous(), layer.live.to(dtype)
-        result = _product(OUTPUTS, *factors, shape, *layer.blocks, window.numbers())
-        return result.to(layer.live.dtype)
+        return convolve(maps, layer.live, layer.shape.outputs, layer.blocks, window)
+
+
+def convolve(maps: Tensor, live: Tensor, outputs: int, blocks: Blocks, window: Window) -> Tensor:
+    """In full precision, also under autocast."""
+    dtype = torch.promote_types(live.dtype, torch.float32)
+    shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
+    factors = maps.to(dtype).contiguous(), live.to(dtype)
+    return _product(OUTPUTS, *factors, shape, *blocks, window.numbers()).to(live.dtype)
 
 
 def run(wanted: int, tensors: list[Tensor], window: list[int]) -> None:

@@ -1,5 +1,6 @@
 """The report's tables, with their numbers as they are printed."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +39,8 @@ def _number(value: Any, form: str = ".2f") -> str:
 
 
 def _range(low: float, high: float, form: str = ".2f") -> str:
-    return UNKNOWN if pd.isna(low) else f"{_number(low, form)} to {_number(high, form)}"
+    upper = "no bound" if pd.notna(high) and math.isinf(high) else _number(high, form)
+    return UNKNOWN if pd.isna(low) else f"{_number(low, form)} to {upper}"
 
 
 def _estimate(value: float, low: float, high: float, form: str = ".2f") -> str:
@@ -136,7 +138,7 @@ def curves(scaling: Scaling, score: str) -> Iterator[Table]:
     caption = (
         "Each curve is floor + A / cost^exponent, and holds only between its own costs. The "
         "multiplier is the cost that the baseline needs for the same score, over the model's. "
-        "Each 95% interval holds by itself."
+        "Each 95% interval holds by itself, and allows for the seeds, not for a cost's noise."
     )
     return _table("curves", caption, rows, 2)
 

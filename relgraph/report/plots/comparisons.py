@@ -34,12 +34,16 @@ def plot_budgets(results: Results) -> Figure:
     lines = dict(zip(families, style.line_styles(len(families)), strict=True))
     wired = [name for name in table["line"].unique() if name != "dense"]
     dashes = {"dense": "--"} | {n: ("-", ":", "-.")[i % 3] for i, n in enumerate(wired)}
+    looks = dict(zip(["dense", *wired], style.line_styles(1 + len(wired)), strict=True))
     figure, grid = panels(len(groups), (6.4, 4.4), columns=2)
     for axes, ((dataset, metric), rows) in zip(grid, groups, strict=True):
         series = rows.groupby(["family", "line"], sort=False)
         shifts = np.linspace(0.98, 1.02, series.ngroups)  # So that no bar hides another.
         for shift, ((family, name), points) in zip(shifts, series, strict=True):
-            look: style.Look = lines[family] | {"ls": dashes[name], "lw": 1.3, "elinewidth": 0.7}
+            own = lines[family] if len(families) > 1 else looks[name]
+            look: style.Look = own | {"ls": dashes[name], "lw": 1.3, "elinewidth": 0.7}
+            if len(wired) > 3:  # The dashes repeat.
+                look["marker"] = looks[name]["marker"]
             look["mfc"] = "white" if name == "dense" else look["color"]
             x, y, bars = points[["budget", "error", "deviation"]].to_numpy(float).T
             axes.errorbar(x * shift, y, bars, label=as_text(f"{family}, {name}", 40), **look)

@@ -11,7 +11,7 @@ from scipy import stats
 from relgraph.report.stats.noise import ALPHA
 from relgraph.report.stats.selection import Floats
 
-MIN_COSTS = 4
+MIN_COSTS, MIN_SPAN = 4, 2
 DRAWS, SCORES = 1000, 16
 EXPONENTS = 0.002, 4
 COARSE, FINE = 120, 4000
@@ -61,6 +61,8 @@ def fit_curve(costs: Floats, scores: Floats, least_std: float = 0, seed: int = 0
     """`scores` is costs × seeds, and may have gaps. A seed's variance goes as the score."""
     if len(costs) < MIN_COSTS:
         raise NoCurve(f"it has {len(costs)} different costs, and a curve needs {MIN_COSTS}")
+    if costs.max() < MIN_SPAN * costs.min():
+        raise NoCurve(f"its costs span less than a factor of {MIN_SPAN}")
     means, counts = np.nanmean(scores, axis=1), np.isfinite(scores).sum(axis=1)
     if means.min() <= 0:
         raise NoCurve("it reaches a score of 0")
@@ -126,10 +128,10 @@ def _hull(each: list[Floats]) -> Floats:
     return np.array([np.min(lows, axis=0), np.max(highs, axis=0)])
 
 
-def interval_of(curve: Curve, name: str) -> Interval:
-    """Of the `floor` or the `exponent`."""
-    low, high = _hull([getattr(draws, name)[:, 0] for draws in curve.draws])
-    return float(low), float(high)
+def exponent_interval(curve: Curve) -> Interval:
+    """Without an upper end where that is the largest exponent that is tried."""
+    low, high = _hull([draws.exponent[:, 0] for draws in curve.draws])
+    return float(low), float(high if high < 0.999 * EXPONENTS[1] else np.inf)
 
 
 def multiplier(model: Curve, baseline: Curve) -> tuple[float, Interval] | None:

@@ -1,0 +1,128 @@
+"""Fits to latency, memory and a user's cost. No test here asserts a real time."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from fvcore.nn import ActivationCountAnalysis
+
+import relgraph
+from relgraph import InputError, build_model, load_config, load_run, train
+from relgraph.inference import measured_fits
+from relgraph.inference.measuring import Subject, measuring
+from tests.helpers import fit, tiny_config
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A model takes 1 ns for each activation and 100 more, on a machine that drifts and jitters."""
+    rng, calls = np.random.default_rng(0), itertools.count()
+
+    def nanoseconds(subject):
+        drift = 1000 * (1.5 + 0.5 * np.sin(next(calls) / 200))
+        return (100 + subject.fit.acts) * drift * rng.lognormal(0, 0.05)
+
+    monkeypatch.setattr(Subject, "_nanoseconds", nanoseconds)
+    return calls
+
+
+def test_activations_are_fvcores():
+    fitted = fit("digits/resnet", "MATCH.METRIC acts MATCH.TARGET 9k RGRAPH.ENABLED false")
+    theirs = ActivationCountAnalysis(build_model(fitted).eval(), torch.zeros(1, 1, 8, 8)).total()
+    assert 9000 <= theirs == fitted.acts <= 9180
+
+
+def test_a_latency_fit_sees_through_drift_and_is_found_again(clock, cli):
+    words = (
+        "fit",
+        "--cfg",
+        "digits/mlp",
+        "MATCH.METRIC",
+        "latency",
+        "MODEL.STRUCTURE",
+        "low_rank:0.5",
+    )
+    (first,) = cli(*words, "--json").json_lines()
+    assert 100 + first["acts"] == pytest.approx(100 + 4 * 128 + 10, rel=0.04)
+    measured = first["measured"]
+    assert 0 < measured["noise"] < 0.03
+    assert (measured["device"], measured["batch_size"]) == ("cpu", 64)
+    before = next(clock)
+    assert cli(*words, "--json").json_lines() == [first]
+    assert next(clock) == before + 1
+    (other,) = cli(*words, "--json", "MEASURE.BATCH_SIZE", 8).json_lines()
+    assert (other["measured"]["batch_size"], next(clock) > before + 2) == (8, True)
+
+
+def test_a_runs_config_trains_the_same_model_without_the_stored_times(clock):
+    config = tiny_config({"MATCH.METRIC": "latency", "MATCH.TARGET": "0.5ms"})
+    (run,) = train(config)
+    assert (run.record["target"], train(config)[0].folder) == (500_000, run.folder)
+    shutil.rmtree(Path("runs", measured_fits.FOLDER))
+    before = next(clock)
+    assert train(load_config(run.folder))[0].folder.resolve() == run.folder.resolve()
+    assert next(clock) == before + 1
+    assert load_run(run.folder).network.head.classifier.in_features == run.record["dim_list"][0]
+
+
+def test_a_time_that_no_width_meets_is_refused(clock):
+    with pytest.raises(InputError, match="nearest"):
+        fit("digits/mlp", "MATCH.METRIC latency MATCH.TARGET 5us RGRAPH.ENABLED false")
+    with pytest.raises(InputError, match="16 nodes"):
+        fit("digits/mlp", "MATCH.METRIC latency RGRAPH.DIM_FIRST 8")
+
+
+@pytest.mark.parametrize(
+    "words", ["MATCH.TARGET 2ms", "MATCH.TARGET 2ms MATCH.METRIC memory", "MATCH.METRIC time"]
+)
+def test_a_time_is_no_other_budget(words):
+    with pytest.raises(InputError, match="latency"):
+        load_config("digits/mlp", words)
+
+
+@pytest.mark.parametrize(("optimizer", "copies"), [("sgd", 3), ("adamw", 4)])
+def test_peak_memory_by_hand(optimizer, copies):
+    """Weights, gradients and moments; and for each hidden layer, what its norm and ReLU keep."""
+
+    def peak(width, batch):
+        values = {"RGRAPH.ENABLED": False, "RGRAPH.DIM_LIST": [width], "RGRAPH.DIM_FIRST": width}
+        fitted = fit("digits/mlp", values | {"OPTIM.OPTIMIZER": optimizer})
+        with measuring(fitted.given) as device:
+            return Subject(fitted, device, batch).sample("memory"), fitted.params
+
+    weights, params = peak(512, 2)
+    assert weights == pytest.approx(4 * copies * params, rel=0.01)
+    kept = 4 * 4096 * 64 * 2 * 4
+    assert kept < peak(64, 4096)[0] < 1.5 * kept
+
+
+def test_a_memory_fit_is_on_its_budget():
+    fitted = fit("digits/mlp", "MATCH.METRIC memory MATCH.TARGET 2MB MODEL.STRUCTURE monarch:2")
+    with measuring(fitted.given) as device:
+        assert 2e6 <= Subject(fitted, device, 64).sample("memory") <= 2.04e6
+
+
+@pytest.mark.usefixtures("registry")
+def test_a_users_cost_is_matched_and_reported(cli, in_process):
+    def norm_channels(model, inputs):
+        assert inputs.shape == (1, 1, 8, 8)
+        return sum(getattr(module, "num_features", 0) for module in model.modules())
+
+    relgraph.register_cost("channels", norm_channels)
+    values = {"MATCH.METRIC": "channels", "OPTIM.MAX_EPOCH": 1}
+    results = relgraph.sweep(tiny_config(values), budgets=[32 + 3 * 50])
+    assert (
+        results.runs[["widths", "cost", "cost_channels"]].values.tolist()
+        == [["[50]", 182, 182]] * 2
+    )
+    assert cli("analyze", "runs", "--out", "report").status == 0
+    (comparison,) = json.loads(Path("report/summary.json").read_text())["comparisons"]
+    assert (comparison["metric"], comparison["budget"]) == ("channels", 182)
+
+    relgraph.register_cost("channels", lambda model, inputs: 0.25)
+    with pytest.raises(InputError, match="unit"):
+        fit("digits/mlp", values)
