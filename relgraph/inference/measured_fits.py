@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
-from relgraph.fitting.fitted import Fit, mask_seed
+from relgraph.fitting.fitted import Fit, graph_name, mask_seed
 from relgraph.fitting.measurement import Measurement, measurement_in
 from relgraph.fitting.searches import Found
 from relgraph.fitting.searches.goal import Widths
