@@ -89,6 +89,8 @@ TORCH_HOOKS.update(
     own_widths=_on_call("nn.zoo.own_widths"),
     fingerprint=_on_call("nn.fingerprint.fingerprint"),
     structure_fingerprint=_on_call("nn.fingerprint.structure_fingerprint"),
+    gives_a_mask=_on_call("nn.structured.gives_a_mask"),
+    audit=_on_call("nn.audit.audit"),
     whole_digest=_on_call("training.initial_weights.whole"),
     measured_cost=_on_call("inference.measured_fits.MeasuredCost"),
 )

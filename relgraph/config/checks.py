@@ -5,6 +5,7 @@ import re
 from itertools import pairwise
 
 from relgraph.common.errors import InputError
+from relgraph.config.keys import Bytes, Duration
 from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Values
 from relgraph.config.schema import (
     Config,
@@ -15,10 +16,12 @@ from relgraph.config.schema import (
     RobustnessConfig,
 )
 from relgraph.graphs.types import GRAPH_TYPES, reads_file
+from relgraph.models.cost import METRICS
 
 log = logging.getLogger(__name__)
 
 MAX_SEEDS = 10_000
+MIN_NANOSECONDS = 1000
 NO_VALIDATION = (
     "TRAIN.VALIDATE needs images to spare, or data with both a val and a test split; set "
     "TRAIN.PORTION, to 0.9 say"
@@ -91,6 +94,15 @@ def _check_robustness(robustness: RobustnessConfig) -> None:
         raise InputError(
             "ROBUSTNESS.NAME must be letters and digits, and not top1, top5, val or ema"
         )
+
+
+def check_unit(budget: int, metric: str) -> None:
+    if isinstance(budget, Duration) and metric != "latency":
+        raise InputError(f"the budget {budget} is a time; set MATCH.METRIC latency")
+    if isinstance(budget, Bytes) and metric in (*METRICS, "both", "latency"):
+        raise InputError(f"the budget {budget} is in bytes; set MATCH.METRIC memory")
+    if metric == "latency" and 0 < budget < MIN_NANOSECONDS:
+        raise InputError(f"the budget {int(budget)} needs its unit, as in {int(budget)}ms")
 
 
 def _check_budget(match: MatchConfig) -> None:

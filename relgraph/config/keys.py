@@ -34,6 +34,13 @@ class Duration(int):
         return f"{Decimal(int(self)).scaleb(-6).normalize():f}ms"
 
 
+class Bytes(int):
+    """The same, for what was typed as `64MB`."""
+
+    def __str__(self) -> str:
+        return f"{Decimal(int(self)).scaleb(-6).normalize():f}MB"
+
+
 @dataclass(frozen=True)
 class Rules:
     """What is known of a key besides its type and default."""
@@ -44,7 +51,7 @@ class Rules:
     choices: Collection[str] = ()
     """The valid names. A registry's keys may be given, so that later entries count too."""
     spelling: Callable[[str], str] | None = None
-    """Checks a text that has no fixed choices, and gives its one spelling."""
+    """Checks a text that may lie beyond the choices, and gives its one spelling."""
     path: Literal["folder", "file", None] = None
     magnitudes: bool = False
     """Whether 4.1G, 64MB and 2ms are numbers."""
@@ -99,6 +106,8 @@ class Key:
         number = self._number(text)
         if number != number.to_integral_value():
             raise InputError(f"expected a whole number, not {text}")
+        if re.search(r"(?i)[kmg]b$", text):
+            return Bytes(number)
         return Duration(number) if text.lower().endswith("s") else int(number)
 
     def _float(self, text: str) -> float:

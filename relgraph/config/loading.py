@@ -8,8 +8,8 @@ from typing import Any
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
-from relgraph.config.checks import check_config, warn_of_idle_graph_keys
-from relgraph.config.keys import Duration, whole_numbers
+from relgraph.config.checks import check_config, check_unit, warn_of_idle_graph_keys
+from relgraph.config.keys import whole_numbers
 from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
 from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
@@ -67,10 +67,9 @@ def config_of(layers: Iterable[Values], last: Values) -> Config:
     if swept := [name for name in values if name.startswith(("SWEEP.", "TUNE."))]:
         raise InputError(f"{swept[0]} makes this a sweep; give it to `relgraph sweep`")
     _check_model(values)
-    if isinstance(target := values.get("MATCH.TARGET"), Duration):
-        if values.get("MATCH.METRIC") != "latency":
-            raise InputError(f"the budget {target} is a time; set MATCH.METRIC latency")
-        values["MATCH.TARGET"] = int(target)
+    for name in values.keys() & {"MATCH.TARGET", "MATCH.TARGET_PARAMS"}:
+        check_unit(values[name], values.get("MATCH.METRIC", "flops"))
+        values[name] = int(values[name])
     values["RGRAPH.DIM_FIRST"] = graph2nn.stem_width(values)
     if values.get("RGRAPH.ENABLED") is None and values.keys() & GRAPH_KEYS:
         values["RGRAPH.ENABLED"] = True

@@ -30,8 +30,8 @@ CONTROLS = ("mask", "shuffle", "unfitted")
 class ModelConfig:
     type: str = settled_key(
         "mlpnet",
-        f"The family: {', '.join(f'`{name}`' for name in FAMILIES)}, or of [the zoo](zoo.md) "
-        "`timm:NAME` or `torchvision:NAME`.",
+        "The family, unless it is `timm:NAME` or `torchvision:NAME` of [the zoo](zoo.md).",
+        choices=FAMILIES.keys(),
         spelling=family_name,
     )
     structure: str = key(

@@ -3,11 +3,14 @@
 import logging
 
 from relgraph.common.errors import InputError
+from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.fitting.budget import in_words
 from relgraph.fitting.fitted import Fit, gaps, graph_name
 from relgraph.models.cost import MEASURES, layers_of, misfit
+from relgraph.models.families import plan_of
+from relgraph.models.families.factory import Factory
 from relgraph.models.families.zoo import is_zoo
-from relgraph.models.structures import Structure
+from relgraph.models.structures import Structure, UsersStructure, named_structure
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +21,7 @@ def judge(fit: Fit, met: bool, structure: Structure) -> None:
         raise InputError(f"{_missed(fit)}; {_remedies(fit)}" + (unsuited and f". Also, {unsuited}"))
     if unsuited:
         raise InputError(unsuited)
+    check_planned_cost(fit)
     name = f"{graph_name(fit)} {fit.model.family}"
     if not met:
         log.warning("%s %s; that is trained, as MATCH.NEAREST asks", name, _missed(fit))
@@ -26,6 +30,13 @@ def judge(fit: Fit, met: bool, structure: Structure) -> None:
             "%s at %s: stepwise missed MATCH.TOLERANCE (%g), so the fit went on with tight",
             *(name, in_words(fit.budget.amounts), match.tolerance),
         )
+
+
+def check_planned_cost(fit: Fit) -> None:
+    """Where code that is not relgraph's could make the plan untrue, the built model is counted."""
+    structure, is_factory = fit.given.model.structure, isinstance(plan_of(fit.model), Factory)
+    if structure and (is_factory or isinstance(named_structure(structure), UsersStructure)):
+        TORCH_HOOKS["audit"](fit)
 
 
 def _unsuited(fit: Fit, structure: Structure) -> str:

@@ -82,7 +82,7 @@ class Subject:
         self.batch = Batch(inputs, torch.randint(fit.data.classes, (batch_size,), device=device))
 
     def step(self) -> None:
-        self.learner.step(self.batch, lr=0.0, seed=0)
+        self.learner.step(self.batch, 0.0, 0)
 
     @torch.no_grad()
     def infer(self) -> None:
@@ -108,10 +108,10 @@ class Subject:
         config = self.fit.given
         eager = replace(config.train, compile=False, cuda_graphs=False)
         learner = Learner(self.learner.model.train(), config.optim, eager)
-        learner.step(self.batch, lr=0.0, seed=0)
+        learner.step(self.batch, 0.0, 0)
         learner.optimizer.zero_grad()
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            learner.step(self.batch, lr=0.0, seed=0)
+            learner.step(self.batch, 0.0, 0)
         events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
         changes = [
             event.nbytes()

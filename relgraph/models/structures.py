@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
+from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.wiring import Wiring
 from relgraph.models.layers import Layer
@@ -30,8 +31,8 @@ class Structure:
     def misfit(self, layer: Layer) -> str | None:
         """Why the layer's channels will not do."""
         if layer.inputs % self.multiple or layer.outputs % self.multiple:
-            return f"which are not both multiples of {self.multiple}"
-        return None if self.flops(layer) else "too few to keep a weight"
+            return f"channels that are no multiples of {self.multiple}"
+        return None if self.flops(layer) else "too few channels to keep a weight"
 
     def flops(self, layer: Layer) -> int:
         return layer.dense_weights
@@ -54,7 +55,8 @@ class Relational(Structure):
 
     def misfit(self, layer: Layer) -> str | None:
         nodes = self.wirings[0].graph.nodes
-        return f"too few for {nodes} nodes" if min(layer.inputs, layer.outputs) < nodes else None
+        is_narrow = min(layer.inputs, layer.outputs) < nodes
+        return f"fewer channels than the {nodes} nodes" if is_narrow else None
 
     def flops(self, layer: Layer) -> int:
         return self.wiring(layer.block or 0).count(layer.inputs, layer.outputs) * layer.kernel_area
@@ -154,7 +156,8 @@ class UsersStructure(Structure):
         return self._costs(layer).get("params", self.flops(layer))
 
     def dense_flops(self, layer: Layer) -> int:
-        return self.flops(layer)
+        is_mask = TORCH_HOOKS["gives_a_mask"](self, layer)
+        return layer.dense_weights if is_mask else self.flops(layer)
 
     def acts(self, layer: Layer) -> int:
         return self._costs(layer).get("acts", layer.outputs)

@@ -44,7 +44,8 @@ def check_cost(model: nn.Module, example: Any, planned: Cost, operators: Operato
             raise InputError(
                 f"the structured model has {real:,} {name}, but {planned[name]:,} were planned. "
                 f"Let your structure's cost give its {name}; or if the model multiplies by a "
-                "layer's `weight` itself, leave that layer dense"
+                "layer's `weight` itself, leave that layer dense (attention, by "
+                "MODEL.WIRE_ATTENTION false)"
             )
 
 

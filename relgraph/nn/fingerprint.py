@@ -6,10 +6,10 @@ differs between machines.
 """
 
 import hashlib
+import math
 import random
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -28,7 +28,9 @@ from relgraph.models.structures import UsersStructure
 from relgraph.nn.calls import stock_operators, storage_of
 from relgraph.nn.factories import dense_model
 from relgraph.nn.operators import plain_name
-from relgraph.nn.structured import users_layer
+from relgraph.nn.structured import dense_layer, users_layer
+
+USUAL_WIDTH = 192
 
 
 def fingerprint(factory: Factory, spec: ModelSpec) -> str:
@@ -38,24 +40,24 @@ def fingerprint(factory: Factory, spec: ModelSpec) -> str:
 
 
 def structure_fingerprint(structure: UsersStructure, spec: ModelSpec) -> list[str]:
-    """Of one layer of each kind and size that the model has."""
-    sizes = {(x.kind, x.inputs, x.outputs) for x in layers_of(spec) if x.block is not None}
-    return [_of_a_layer(structure, spec, *each) for each in sorted(sizes)]
+    """Of a layer whose size no budget changes, and then of each kind and size in the model."""
+    sizes = sorted({(x.kind, x.inputs, x.outputs) for x in layers_of(spec) if x.block is not None})
+    usual, width = "", math.lcm(structure.multiple, USUAL_WIDTH)
+    with suppress(InputError):
+        usual = _of_a_layer(structure, spec, sizes[0][0], width, width)[:12]
+    return [usual, *(_of_a_layer(structure, spec, *each) for each in sizes)]
 
 
 def _of_a_layer(
     structure: UsersStructure, spec: ModelSpec, kind: str, inputs: int, outputs: int
 ) -> str:
-    kernel = tuple(int(size) for size in re.findall(r"\d+", kind))
-    dense: Any = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel)]
-
     def make() -> Any:
-        layer = dense(inputs, outputs, *([kernel] if kernel else []), bias=False)
-        return users_layer(structure, layer, seed=0)
+        return users_layer(structure, dense_layer(kind, inputs, outputs), seed=0)
 
     with stock_operators(), _seeded():
         if isinstance(mask := make(), Tensor):
             return _digest(mask.flatten().nonzero())
+    kernel = dense_layer(kind, 1, 1).weight.shape[2:]
     of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1)
     return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
 

@@ -1,7 +1,7 @@
 """Moves the weights of `set` (Mocanu et al., 2018) and `rigl` (Evci et al., 2020) layers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,9 @@ def moving_layers(model: nn.Module) -> list[WiredLayer]:
 
 
 @public
-@contextmanager
 def regrowing(
     model: nn.Module, optimizer: torch.optim.Optimizer, step: int, steps: int
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Encloses one training step of your own loop, so that `set` and `rigl` weights move.
 
     `step` counts from 1 to `steps`. Ranks must all call it.
@@ -32,14 +31,14 @@ def regrowing(
             torch.distributed.all_reduce(gradient)
         return gradient
 
-    with moving(model, optimizer, step, moving_share(step, steps), 0, total):
-        yield
+    share = moving_share(step, steps)
+    return moving(moving_layers(model), optimizer.state, step, share, 0, total)
 
 
 @contextmanager
 def moving(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    layers: list[WiredLayer],
+    optimizer_state: Mapping[Tensor, dict[str, Tensor]],
     step: int,
     share: float,
     seed: int,
@@ -47,7 +46,7 @@ def moving(
     copies: Sequence[nn.Module] = (),
 ) -> Iterator[None]:
     """`total` sums over the ranks. The layers of the `copies` move as the model's do."""
-    layers = moving_layers(model) if share else []
+    layers = layers if share else []
     for layer in layers:
         if layer.growth == "gradient":
             layer.probe = layer.live.new_zeros(layer.dense_size, requires_grad=True)
@@ -62,7 +61,7 @@ def moving(
             else:
                 scores = total(layer.probe.grad).abs().nan_to_num(0)
             twins = [moving_layers(copy)[number] for copy in copies]
-            _move([layer, *twins], optimizer.state.get(layer.live, {}), scores, share)
+            _move([layer, *twins], optimizer_state.get(layer.live, {}), scores, share)
     finally:
         for layer in layers:
             layer.probe = None

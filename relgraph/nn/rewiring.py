@@ -25,7 +25,7 @@ from relgraph.models.structures import (
 )
 from relgraph.nn.attention import leave_fused_paths, open_attention
 from relgraph.nn.factored import DenseLayer, Factored
-from relgraph.nn.structured import Position, channels_of, sizes_of, structured
+from relgraph.nn.structured import Position, sizes_of, structured
 from relgraph.nn.wired import WiredLayer
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def wire(
     chosen, left = survey(model, select, keep_ends)
     for name, layer in list(chosen.items()):
         if reason := structure.misfit(sizes_of(layer)):
-            left[name] = "{} inputs and {} outputs, ".format(*channels_of(layer)) + reason
+            left[name] = reason
             del chosen[name]
     if not chosen:
         raise InputError(f"no layer can be wired: {_in_words(left) or 'there is none'}")

@@ -2,10 +2,11 @@
 
 import copy
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import singledispatch
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -84,7 +85,13 @@ def _two_factors(structure: TwoFactors, dense: DenseLayer, at: Position) -> Fact
 def _users(structure: UsersStructure, dense: DenseLayer, at: Position) -> nn.Module:
     made = users_layer(structure, dense, at.own_seed)
     if isinstance(made, Tensor):
-        return _masked(dense, made.flatten().nonzero().flatten(), at)
+        places, planned = made.flatten().nonzero().flatten(), structure.flops(sizes_of(dense))
+        if len(places) != planned:
+            raise InputError(
+                f"the structure's mask keeps {len(places):,} weights of {dense}, but its cost "
+                f"is {planned:,}; it must keep that many with every seed"
+            )
+        return _masked(dense, places, at)
     with _blamed_for(dense):
         return _like(dense, Factored(dense, made))
 
@@ -100,6 +107,19 @@ def users_layer(structure: UsersStructure, dense: DenseLayer, seed: int) -> nn.M
     ):
         return made
     raise InputError("the structure's layer must be a module, or a mask of the weight's shape")
+
+
+def gives_a_mask(structure: UsersStructure, layer: Layer) -> bool:
+    with torch.random.fork_rng(devices=[]):
+        dense = dense_layer(layer.kind, layer.inputs, layer.outputs)
+    return isinstance(users_layer(structure, dense, 0), Tensor)
+
+
+def dense_layer(kind: str, inputs: int, outputs: int) -> DenseLayer:
+    """Of a kind such as `conv 3x3`."""
+    kernel = tuple(int(size) for size in re.findall(r"\d+", kind))
+    make: Any = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel)]
+    return cast(DenseLayer, make(inputs, outputs, *([kernel] if kernel else []), bias=False))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import copy
 import importlib
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -138,17 +139,19 @@ class _Seen(Exception):
 def own_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The published widths, and of what each must be a multiple. Empty if it has none to scale."""
     widths: list[int] = []
-    multiples = [1]
+    multiples: list[int] = []
 
     def look(scaling: Scaling, given: Arguments) -> Arguments:
         widths.extend(scaling.widths(given))
-        multiples[0] = given.get(scaling.heads, 1)
+        multiples.extend([given.get(scaling.heads, 1), *[1] * len(widths)][: len(widths)])
+        if multiples and re.search("Gated|Glu", repr(given.get("mlp_layer"))):
+            multiples[-1] = 2  # One half gates the other.
         raise _Seen
 
     if _builder(spec)[1] in SCALINGS:
         with suppress(_Seen), torch.random.fork_rng(devices=[]):
             _create(spec, look)
-    return tuple(widths), (*multiples, *[1] * len(widths))[: len(widths)]
+    return tuple(widths), tuple(multiples)
 
 
 def zoo_model(widths: Sequence[int], spec: ModelSpec) -> nn.Module:
@@ -161,7 +164,7 @@ def zoo_model(widths: Sequence[int], spec: ModelSpec) -> nn.Module:
     except InputError:
         raise
     except (AssertionError, TypeError, ValueError, RuntimeError, ZeroDivisionError) as error:
-        raise InputError(f"{spec.family} cannot be built: {error}; {SIZE_HINT}") from error
+        raise InputError(f"{spec.family} cannot be built: {error!r}; {SIZE_HINT}") from error
 
 
 def _create(spec: ModelSpec, change: Callable[[Scaling, Arguments], Arguments]) -> nn.Module:

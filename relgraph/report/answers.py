@@ -82,6 +82,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
             }
             for p in comparison.pairs.itertuples()
         ],
+        "leader_costs_more_than": list(cheaper_rivals(comparison).index),
         "leader_is_slower_than": list(faster_than_the_first(comparison.models).index),
         "untuned_order": orders and orders[0],
         "tuning_changed_order": orders and orders[0] != orders[1],
@@ -111,7 +112,19 @@ def has_winner(comparison: Comparison) -> bool:
 
 
 def answer(comparison: Comparison) -> str:
-    return _of_the_scores(comparison) + _of_the_speed(comparison)
+    return _of_the_scores(comparison) + _of_the_cost(comparison) + _of_the_speed(comparison)
+
+
+def cheaper_rivals(comparison: Comparison) -> pd.Series:
+    """How much more the leader costs than each, where that is no longer an equal cost."""
+    costs = 1 + comparison.models["gap"].astype(float)
+    excess = costs.iloc[0] / costs - 1
+    return excess[excess > MAX_GAP].sort_values(ascending=False)
+
+
+def _of_the_cost(comparison: Comparison) -> str:
+    each = [f"{x:.0%} more than {name}" for name, x in cheaper_rivals(comparison).items()]
+    return f" That is not at equal cost: it has {examples(each)}." if each else ""
 
 
 def _of_the_speed(comparison: Comparison) -> str:
@@ -139,12 +152,11 @@ def _of_the_scores(comparison: Comparison) -> str:
         return f"{text}, clearly ahead of {beaten.iloc[0]}, by {lead}."
     if pairs["differs"].isna().all():
         return f"{text}, but these runs cannot test its lead."
-    ahead = f", clearly ahead of {examples(beaten)}" if len(beaten) else ""
-    return (
-        text
-        + ahead
-        + (f", but noise could explain its lead over {examples(rest)}." if len(rest) else ".")
-    )
+    tied = pairs["b"][pairs["difference"] == 0]
+    rest = rest[~rest.isin(tied)]
+    parts = {"clearly ahead of": beaten, "tied with": tied}
+    parts["but noise could explain its lead over"] = rest
+    return ", ".join([text, *(f"{w} {examples(of)}" for w, of in parts.items() if len(of))]) + "."
 
 
 def findings(comparison: Comparison) -> list[str]:
@@ -199,7 +211,9 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
         yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
     if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):
         off = examples(f"{name} {gap:+.0%}" for name, gap in gaps.items())
-        yield f"Off the budget: {off}. Over four budgets, curves compare them at their real costs."
+        is_scaled = (models["widths"][gaps.index] != "[]").any()
+        remedy = " Over four budgets, curves compare them at their real costs."
+        yield f"Off the budget: {off}.{remedy if is_scaled else ''}"
 
 
 def _of_the_tuning(models: pd.DataFrame) -> Iterator[str]:

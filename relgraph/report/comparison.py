@@ -35,7 +35,7 @@ from relgraph.report.task import Task
 from relgraph.runs.folder import RunFolder
 
 _OF_A_MODEL = ["role", "error", "deviation", "seeds", "gap", "recipe", "tune_trials", "tune_scope"]
-_OF_A_MODEL += ["widths", "latency_noise", "measured_on", "measured_in"]
+_OF_A_MODEL += ["widths", "cost", "latency_noise", "measured_on", "measured_in"]
 
 
 @dataclass(frozen=True, eq=False)

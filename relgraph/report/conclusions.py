@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from relgraph.common.text import counted
-from relgraph.report.answers import answer, has_winner
+from relgraph.report.answers import answer, cheaper_rivals, has_winner
 from relgraph.report.caveats import examples
 from relgraph.report.columns import (
     BASELINE,
@@ -21,6 +21,7 @@ from relgraph.report.columns import (
 )
 from relgraph.report.comparison import Comparison
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
+from relgraph.report.family_ranking import MAX_GAP
 from relgraph.report.gains import gain, with_curves
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
@@ -52,10 +53,11 @@ def conclusion(results: Results) -> list[str]:
 
 
 def _overall(compared: list[Comparison]) -> str:
-    wins = Counter(each.models.index[0] for each in compared if has_winner(each))
-    if not wins:
+    fair = (each for each in compared if has_winner(each) and cheaper_rivals(each).empty)
+    if not (wins := Counter(each.models.index[0] for each in fair)):
         return (
-            f"In none of the {len(compared)} comparisons is one model clearly ahead of all others."
+            f"In none of the {len(compared)} comparisons is one model clearly ahead of all others "
+            "at equal cost."
         )
     each = examples(f"{name} in {count}" for name, count in wins.most_common())
     return f"Clearly the best at equal cost, of {len(compared)} comparisons: {each}."
@@ -63,15 +65,17 @@ def _overall(compared: list[Comparison]) -> str:
 
 def _reservations(compared: list[Comparison]) -> str:
     """Where a comparison sees a graph's win in its task otherwise."""
-    outdone = unconfirmed = 0
+    outdone = unconfirmed = dearer = 0
     for comparison in compared:
         models, clear = comparison.models, comparison.pairs.query("differs.fillna(False)")
         for task in (task for task in comparison.tasks if task.best_beats_baseline):
             own = models[models["task"] == task.name]
             graph, dense = own[own["graph"] == task.graphs.index[0]], own[own["role"] == BASELINE]
             outdone += graph["error"].min() > models["error"][models["role"] == BASELINE].min()
+            dearer += (1 + graph["gap"]).min() > (1 + MAX_GAP) * (1 + dense["gap"]).min()
             unconfirmed += not (clear["a"].isin(graph.index) & clear["b"].isin(dense.index)).any()
     words = {
+        f"that graph costs over {MAX_GAP:.0%} more than the baseline": dearer,
         "the dense model of another task is ahead of that graph": outdone,
         "that rests on pooling the models' noise, and the stricter ranking does not confirm it": (
             unconfirmed
@@ -119,6 +123,8 @@ def verdict(task: Task) -> str:
         dense = (
             "" if task.baseline is None else f" The baseline has {shown(task.baseline['error'])}."
         )
+        for name, own in task.models[task.models["role"] == STRUCTURE][:1].iterrows():
+            dense += f" The first of the structures, {name}, has {shown(own['error'])}."
         return f"No graph has a finished run.{dense}" if task.is_about_graphs else dense.strip()
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
@@ -132,6 +138,8 @@ def verdict(task: Task) -> str:
         text += ", which is more than luck."
     elif summary["best_difference_interval"][0] > 0:
         text += ": it is worse, by more than noise."
+    elif round(summary["best_difference"], 8) == 0:
+        text += ": they tie."
     elif summary["best_difference"] > 0:
         text += ": it is worse, though noise could explain that."
     else:

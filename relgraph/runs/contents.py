@@ -23,8 +23,8 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of, folder_name, task_name
 from relgraph.runs.records import read_record
 
-CONTENT_KEYS = ("classes", "all_files", "model", "fitted_model")
-"""`model` is the dense one that a task starts from; `fitted_model` has a run's widths."""
+CONTENT_KEYS = ("classes", "all_files", "model", "fitted_model", "structure")
+"""`fitted_model` has a run's widths. The dense `model` and the `structure` are alike at all."""
 _FIXED_CLASSES = ("digits", "mnist", "fashion_mnist")
 
 Contents = dict[str, str]
@@ -63,8 +63,8 @@ def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -
             "fitted_model": digest(fit.model),
         }
     if isinstance(structure := structure_of(fit), UsersStructure):
-        layers = TORCH_HOOKS["structure_fingerprint"](structure, fit.model)
-        found["fitted_model"] = digest_of([found, layers])
+        usual, *layers = TORCH_HOOKS["structure_fingerprint"](structure, fit.model)
+        found |= {"fitted_model": digest_of([found, layers]), "structure": usual}
     return found
 
 

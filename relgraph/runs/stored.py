@@ -59,7 +59,12 @@ def open_run(path: str | Path) -> StoredRun:
     folder = RunFolder.find(path)
     manifest = folder.read_manifest()
     settings, data = manifest["settings"], manifest["data"]
-    config = load_config(folder.config)
+    try:
+        config = load_config(folder.config)
+    except InputError as error:
+        raise InputError(
+            f"{error}. What a run names must be registered first, as RELGRAPH_PLUGINS does"
+        ) from None
     graphs = folder.read_graphs()
 
     image = ImageShape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])

@@ -14,7 +14,7 @@ SWEEPS = "sweeps"
 SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
 
 _OF_ONE_MODEL: tuple[str, ...] = ("graphs", "MODEL.STRUCTURE", "RGRAPH.CONTROL", "fitted_model")
-_OF_ONE_MODEL += ("flops", "params", "cost")
+_OF_ONE_MODEL += ("structure", "flops", "params", "cost")
 Settings = dict[str, Any]
 
 

@@ -19,12 +19,10 @@ from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit
 from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.fitting.judging import check_planned_cost
 from relgraph.loaders.loader import Data, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import count_cost, forget_users_layers, layers_of
-from relgraph.models.families import plan_of
-from relgraph.models.families.factory import Factory
-from relgraph.models.structures import UsersStructure
 from relgraph.nn.audit import audit
 from relgraph.nn.build import build_model
 from relgraph.runs.contents import data_contents, model_contents, placed
@@ -123,9 +121,7 @@ class Job:
         structure = structure_of(fit)
         if not count_cost(layers_of(fit.model), structure).items() <= fit.cost.items():
             raise InputError(f"the code of {fit.model.family} changed after the fit; fit it again")
-        is_factory = isinstance(plan_of(fit.model), Factory)
-        if isinstance(structure, UsersStructure) or (is_factory and fit.given.model.structure):
-            audit(fit)
+        check_planned_cost(fit)
         contents = data_contents(fit.data.name, self.dataset) | model_contents(fit)
         spec = replace(spec, contents=contents)
         if not planned:

@@ -60,12 +60,12 @@ class Learner:
         self._is_settled = self._ddp is None
         self._eager: Forward = model if self._ddp is None else self._ddp
         self._forward: Forward = torch.compile(self._eager) if train.compile else self._eager
-        self._has_moving_weights = bool(moving_layers(model))
+        self._moving = moving_layers(model)
 
     @contextmanager
     def at_step(self, step: int, steps: int, seed: int) -> Iterator[None]:
         """Encloses each step. One in which weights move is neither replayed nor compiled."""
-        if not (self._has_moving_weights and (share := moving_share(step, steps))):
+        if not (self._moving and (share := moving_share(step, steps))):
             yield
             return
         usual, copies = (self.graphs, self._forward), [self.ema.model] if self.ema else []
@@ -74,7 +74,7 @@ class Learner:
         def total(gradient: Tensor) -> Tensor:
             return self.world.sum(gradient.cpu()).to(self.device)
 
-        with moving(self.model, self.optimizer, step, share, seed, total, copies):
+        with moving(self._moving, self.optimizer.state, step, share, seed, total, copies):
             yield
         self.graphs, self._forward = usual
 
@@ -140,7 +140,7 @@ class Learner:
         self._compute_gradients(batch)
         for buffer, values in zip(self.model.buffers(), before, strict=True):
             buffer.copy_(values)
-        for layer in moving_layers(self.model):
+        for layer in self._moving:
             if layer.probe is not None:
                 layer.probe.grad = None
         self._is_settled = True

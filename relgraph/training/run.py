@@ -1,5 +1,6 @@
 """Assembles the engine for one run."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -9,7 +10,9 @@ from torch import Tensor, nn
 
 from relgraph.datasets.dataset import Dataset
 from relgraph.loaders.loader import Data
+from relgraph.models.structures import MOVE_PERIOD, moving_share
 from relgraph.nn.build import build_model
+from relgraph.nn.regrowth import moving_layers
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
 from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
@@ -24,6 +27,8 @@ from relgraph.training.problems.problem import Objective
 from relgraph.training.recorder import Recorder
 from relgraph.training.sinks import Callback, CallbackSink
 from relgraph.training.streams import Turns
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -46,6 +51,9 @@ class Run:
         device = data.train.device
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
+        steps = config.optim.max_epoch * len(data.train)
+        if moving_layers(model) and not moving_share(MOVE_PERIOD, steps):
+            log.warning("in only %d steps, %s moves no weight", steps, config.model.structure)
         self._tallies: dict[str, Tensor] = {}
         """Of the latest test, by the prefix of its scores."""
 

@@ -77,10 +77,17 @@ def test_a_time_that_no_width_meets_is_refused(clock):
 
 
 @pytest.mark.parametrize(
-    "words", ["MATCH.TARGET 2ms", "MATCH.TARGET 2ms MATCH.METRIC memory", "MATCH.METRIC time"]
+    ("words", "named"),
+    [
+        ("MATCH.TARGET 2ms", "latency"),
+        ("MATCH.TARGET 2ms MATCH.METRIC memory", "latency"),
+        ("MATCH.METRIC time", "latency"),
+        ("MATCH.TARGET 64MB", "memory"),
+        ("MATCH.TARGET 2 MATCH.METRIC latency", "2ms"),
+    ],
 )
-def test_a_time_is_no_other_budget(words):
-    with pytest.raises(InputError, match="latency"):
+def test_a_budget_has_the_unit_of_its_cost(words, named):
+    with pytest.raises(InputError, match=named):
         load_config("digits/mlp", words)
 
 

@@ -17,7 +17,6 @@ from relgraph import InputError, build_model, count, load_config, match, wire
 from relgraph.models.cost import count_cost
 from relgraph.models.structures import moving_share, named_structure
 from relgraph.nn.attention import Attention
-from relgraph.nn.audit import audit
 from relgraph.nn.structured import Position, sizes_of, structured
 from tests.helpers import fit
 
@@ -242,11 +241,17 @@ class TestUsersStructure:
         inputs = torch.randn(500, 40, *[5] * (dense.weight.dim() - 2))
         assert layer(inputs).std().item() == pytest.approx(dense(inputs).std().item(), rel=0.05)
 
-    def test_a_wrong_cost_is_refused_before_training(self, tmp_path):
+    def test_a_wrong_cost_is_refused_at_the_fit(self):
         relgraph.register_structure("cheat", lambda i, o, t, r: r * i, bottleneck)
         with pytest.raises(InputError, match="flops"):
-            relgraph.train(load_config("digits/mlp", "MODEL.STRUCTURE cheat:64"))
-        assert not (tmp_path / "runs").exists()
+            fit("digits/mlp", "MODEL.STRUCTURE cheat:64")
+
+    def test_a_mask_must_keep_its_cost_with_every_seed(self):
+        relgraph.register_structure(
+            "coin", lambda i, o, t, _: i * o // 2, lambda x, _: torch.rand_like(x.weight) < 0.5
+        )
+        with pytest.raises(InputError, match="2,048"):
+            structured(named_structure("coin"), nn.Linear(64, 64), Position(0, 0))
 
     def test_a_mask_is_a_layer(self):
         def every_other(dense, _):
@@ -254,7 +259,7 @@ class TestUsersStructure:
 
         relgraph.register_structure("half", lambda i, o, t, _: i * o * t // 2, every_other)
         fitted = fit("digits/cnn", "MODEL.STRUCTURE half")
-        audit(fitted)
+        assert fitted.dense_flops == relgraph.count(build_model(fitted), (1, 8, 8)).dense_flops
         weight = build_model(fitted).stage1.block1.layer.weight.flatten()
         assert (weight[::2].eq(0).all(), weight[1::2].ne(0).all()) == (True, True)
 
@@ -267,6 +272,17 @@ class TestUsersStructure:
         first = folder(bottleneck)
         assert folder(lambda dense, rank: bottleneck(dense, rank)) == first
         assert folder(lambda dense, rank: bottleneck(dense, rank).append(nn.Tanh())) != first
+
+    def test_other_code_at_another_budget_is_another_model(self):
+        layers = bottleneck, bottleneck, lambda *given: bottleneck(*given).append(nn.Tanh())
+        for budget, layer in zip((40_000, 50_000, 60_000), layers, strict=True):
+            relgraph.register_structure("rank", rank_cost, layer)
+            words = f"MODEL.STRUCTURE rank:8 OPTIM.MAX_EPOCH 1 MATCH.TARGET {budget}"
+            relgraph.train(load_config("digits/mlp", words))
+        first, second, third = (
+            relgraph.analysis.read_results("runs").runs.sort_values("budget").graph
+        )
+        assert first == second != third
 
     @pytest.mark.parametrize("name", ["monarch", "dense", "a:b"])
     def test_a_name_that_would_mislead_is_refused(self, name):

@@ -39,6 +39,7 @@ def test_at_its_own_widths_a_model_is_the_published_one(name, giga_flops, params
         pytest.param(name, marks=[] if name == "timm:resnet10t" else slow)
         for name in (
             *("timm:vit_tiny_patch16_224", "timm:mixer_s16_224", "timm:convnext_atto"),
+            *("timm:gmlp_ti16_224", "timm:gmixer_12_224"),
             *("timm:resnet10t", "timm:resnet50", "timm:efficientnet_b0", "torchvision:vit_b_16"),
             *("torchvision:convnext_tiny", "torchvision:resnet18", "torchvision:efficientnet_b0"),
         )

@@ -188,3 +188,11 @@ def test_labels_rename_families_graphs_and_models():
     for labels, named in (({"z": "Z"}, "'z'"), ({"x": "y"}, "x and y"), ({"b x": "b y"}, "same")):
         with pytest.raises(InputError, match=named):
             analysis.read_results(runs, labels=labels)
+
+
+def test_a_win_at_a_higher_cost_says_so():
+    runs = families({"dear": [10, 10.1, 10.2], "fair": [20, 20.1, 20.2], "near": [30, 30.1, 30.2]})
+    gaps = runs["task"].map({"dear": 0.42, "fair": 0, "near": 0.4})
+    summary = summary_of(runs.assign(gap=gaps))
+    assert summary["leader_costs_more_than"] == ["fair dense"]
+    assert "42%" in summary["conclusion"]

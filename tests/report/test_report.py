@@ -53,6 +53,7 @@ def families():
             task=f"{family} {budget}",
             family=family,
             budget=budget,
+            flops=budget,
             metric="flops",
         )
         for family, both in errors.items()
@@ -192,7 +193,7 @@ def test_every_axis_is_labelled_and_a_figure_without_data_says_why():
         plot = getattr(analysis, name)
         with pytest.raises(InputError, match=r"\w+ \w+ \w+"):
             plot(poor)
-        if not name.startswith(("plot_controls", "plot_best_graphs", "plot_tuning")):
+        if not name.startswith(("plot_controls", "plot_best_graphs", "plot_tuning", "plot_scal")):
             is_named = plot.__annotations__.keys() & {"task", "comparison"}
             figure = plot(rich, "toy") if is_named else plot(rich)
             assert re.search(r"\w", figure.axes[0].get_xlabel())

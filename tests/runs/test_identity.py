@@ -28,6 +28,7 @@ BASES = {
 }
 # These need other data or another config, and have tests of their own.
 NOT_VARIED = {"DATA_LOADER.BACKEND", "MATCH.BASELINE", "MODEL.NUM_CLASSES", "TRAIN.DATASET"}
+NOT_VARIED |= {"MODEL.ARGS"}
 
 
 class Effects(NamedTuple):
@@ -66,7 +67,7 @@ def other_values(key, value):
         return [[v + 2 for v in value], [1, 1]]
     if key.type in (int, float):
         return [value + 1, value * 2, value / 2, value + 6, 0.5, 3, 16, 100_000]
-    return ["other"]
+    return ["other", "low_rank:0.5"]
 
 
 def is_same_model(ours, theirs):

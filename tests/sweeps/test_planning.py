@@ -24,7 +24,7 @@ HEADER = "nodes,sparsity,p,graph_seed\n"
 
 
 def plan_of(*sources, overrides=""):
-    config, tasks = load_sweep(sources, overrides.split())
+    config, tasks, _ = load_sweep(sources, overrides.split())
     catalog = read_catalog(find_catalog(config.sweep.graphs)) if config.sweep.graphs else None
     return make_plan(tasks, config, [catalog] * len(tasks), dry_run=True)
 

@@ -45,6 +45,8 @@ def keyword_arguments(text: str) -> dict[str, Any]:
         raise InputError(f"expected name=value, name=value with literals, not {text}") from None
     for name in (name for name in found if not name or name.startswith(_READ_FILES)):
         raise InputError(f"{name or '**'} is not taken; TRAIN.WEIGHTS gives initial weights")
+    for name in found.keys() & {"num_classes", "in_chans"}:
+        raise InputError(f"{name} is not taken; the data gives it")
     return found
 
 

@@ -97,6 +97,9 @@ def ranking(comparison: Comparison) -> Iterator[Table]:
 def costs(comparison: Comparison) -> Iterator[Table]:
     models = comparison.models[:MAX_MODELS]
     names = {column: column.removeprefix(USERS_COST) for column in cost_columns(models)}
+    headings = {column: _heading(label(name)) for column, name in names.items()}
+    if comparison.metric not in ("", "both", "flops", "params", "acts"):
+        names["cost"], headings["cost"] = comparison.metric, "As matched"
 
     def cell(model: pd.Series, column: str) -> str:
         if pd.isna(model[column]):
@@ -107,7 +110,7 @@ def costs(comparison: Comparison) -> Iterator[Table]:
 
     rows = [
         {"Model": name + (" (own cost)" if model["widths"] == "[]" else "")}
-        | {_heading(label(names[column])): cell(model, column) for column in names}
+        | {headings[column]: cell(model, column) for column in names}
         for name, model in models.iterrows()
     ]
     caption = "What each model costs. " + (

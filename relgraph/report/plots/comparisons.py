@@ -21,7 +21,7 @@ MAX_CONTROLLED_GRAPHS = 20
 @public
 def plot_budgets(results: Results) -> Figure:
     """Error against budget, with one deviation over the seeds. Of the twelve best lines."""
-    table = family_table(results)
+    table = family_table(results).query("widths != '[]'").copy()
     if table["task"].nunique() < 2:
         raise NothingToPlot("fewer than two tasks state a budget")
     # The best of many is another graph at each budget, but one line.

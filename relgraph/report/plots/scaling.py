@@ -17,6 +17,7 @@ from relgraph.report.scaling import Scaling
 
 MAX_CURVES = 7
 MAX_PANELS = 6
+ROOM = np.array([-0.3, 0.3])
 _OWN_COST: style.Look = {"color": style.BLACK, "marker": "*", "markersize": 10}
 
 
@@ -33,7 +34,7 @@ def _mark_own_costs(axes: Axes, points: pd.DataFrame, cost: str) -> None:
     own = points[points["widths"] == "[]"].dropna(subset=cost)[: style.MAX_SHOWN]
     for name, x, y in own[["model", cost, "error"]].itertuples(index=False):
         axes.plot(x, y, ls="", label="at its own cost", **_OWN_COST)
-        shift = {"xytext": (-4, 6), "textcoords": "offset points"}
+        shift = {"xytext": (-6, -9), "textcoords": "offset points"}
         axes.annotate(as_text(name, 30), (x, y), size=7, ha="right", **shift)  # type: ignore[arg-type]
 
 
@@ -69,6 +70,9 @@ def plot_scaling(results: Results, cost: str | None = None) -> Figure:
         _mark_own_costs(axes, scaling.points, scaling.cost)
         _cost_axis(axes, scaling.column)
         style.log_if_wide(axes, "y", scaling.points["error"], span=3)
+        low, high = scaling.points["error"].agg(["min", "max"])
+        if low > 0 and high > low:  # A band without bounds would flatten all else.
+            axes.set_ylim(np.clip(axes.get_ylim(), *np.array([low, high]) * (high / low) ** ROOM))
         axes.set_ylabel(error_label(results.error))
         axes.set_title(as_text(scaling.name), size=10)
     legend_below(figure, 3)

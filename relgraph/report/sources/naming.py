@@ -15,6 +15,8 @@ _LAST_RESORTS = (
     "TUNE.KEYS",
     "TUNED.PROCEDURE",
     "validation",
+    "measured_on",
+    "model",
     "MODEL.BASE_DIM_LIST",
     "MODEL.BASE_DIM_FIRST",
 )
@@ -97,8 +99,8 @@ def graph_names(runs: list[dict[str, Any]]) -> list[str]:
     first_names: dict[object, str] = {}
     edges_by_name, by_model = defaultdict(set), {}
     for run in (run for run in runs if "model" in run):
-        graphs = run["model"].graphs
-        edges = digest_of([graph.digest for graph in graphs] or run["model"].name)
+        model = run["model"]
+        edges = digest_of([g.digest for g in model.graphs] or model.name + model.structure_code)
         name = first_names.setdefault((edges, run["role"]), run["graph"])
         edges_by_name[name].add(edges)
         by_model[run["digest"]] = name, edges

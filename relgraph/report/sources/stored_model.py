@@ -32,6 +32,7 @@ class StoredModel:
     role: str
     graphs: tuple[Graph, ...]
     columns: dict[str, Any]
+    structure_code: str
 
     @classmethod
     def read(
@@ -59,7 +60,9 @@ class StoredModel:
         plain = GRAPH if graphs else STRUCTURE if structure else BASELINE
         role = settings.get("RGRAPH.CONTROL", [plain])[0]
         name = graphs[0].name if graphs else structure or "dense"
-        return cls(task_name, of_the_task, name, role, graphs, columns)
+        return cls(
+            task_name, of_the_task, name, role, graphs, columns, settings.get("structure", "")
+        )
 
 
 def _former_weights(settings: Settings, config: dict[str, Any], result: dict[str, Any]) -> str:
