@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from relgraph.registry import register_family as register_family
     from relgraph.registry import register_generator as register_generator
     from relgraph.registry import register_model as register_model
+    from relgraph.registry import register_optimizer as register_optimizer
+    from relgraph.registry import register_problem as register_problem
     from relgraph.registry import register_structure as register_structure
     from relgraph.runs.records import Result as Result
     from relgraph.sweeps.api import sweep as sweep
@@ -67,6 +69,8 @@ _HOMES = {
     "register_family": "registry",
     "register_generator": "registry",
     "register_model": "registry",
+    "register_optimizer": "registry",
+    "register_problem": "registry",
     "register_structure": "registry",
     "regrowing": "nn.regrowth",
     "search": "methods.graph_search.learning_graphs",
@@ -91,6 +95,8 @@ TORCH_HOOKS.update(
     structure_fingerprint=_on_call("nn.fingerprint.structure_fingerprint"),
     gives_a_mask=_on_call("nn.structured.gives_a_mask"),
     audit=_on_call("nn.audit.audit"),
+    problem_digest=_on_call("training.digests.problem_digest"),
+    optimizer_digest=_on_call("training.digests.optimizer_digest"),
     whole_digest=_on_call("training.initial_weights.whole"),
     measured_cost=_on_call("inference.measured_fits.MeasuredCost"),
 )

@@ -1,19 +1,19 @@
-"""Adds a user's own family, structure, cost, generator or data set, for configs to name."""
+"""Adds a user's own family, structure, cost, generator, data set, problem or optimiser."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
-
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.plugins import IMPORTING
+from relgraph.common.scores import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
 from relgraph.common.text import plain_name
+from relgraph.config.optimizers import OPTIMIZERS, OptimizerKind
 from relgraph.config.tree import KEYS
 from relgraph.datasets.sources import SOURCES, array_source
-from relgraph.fitting.registrations import REGISTERED
+from relgraph.fitting.registrations import REGISTERED, TABLES
 from relgraph.graphs.graph import GraphLike
 from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.models.cost import MEASURES, METRICS, Measure, layers_of
@@ -25,11 +25,16 @@ from relgraph.models.structures import STRUCTURES, UsersStructure
 
 T = TypeVar("T")
 
-_BUILT_IN = {
-    id(table): set(table) for table in (FAMILIES, GRAPH_TYPES, SOURCES, STRUCTURES, MEASURES)
-}
-# The shipped factories are examples, whose names a user may want.
-_BUILT_IN[id(FAMILIES)] -= {name for name, f in FAMILIES.items() if isinstance(f.plan, Factory)}
+_BUILT_IN = {id(table): set(table) for table in TABLES}
+# A user may want the names of examples, and may have had others before relgraph did.
+_BUILT_IN[id(FAMILIES)] -= {"torchvision_resnet", "transformer", "gpt", "unet"}
+_BUILT_IN[id(SOURCES)] -= {name for name, source in SOURCES.items() if source.problem}
+_OF_A_RESULT = (
+    *("status", "epoch", "step", "lr", "time", "loss", "task", "graph", "gap", "target", "metric"),
+    *("method", "best", "notes", "problem", "scores", "examples", "images", "rows", "tokens"),
+    *("trial", "tuned", "repeat", "structure", "control", "measured", "clustering", "path_length"),
+    *("hardware", "versions", "backends", "dim_list", "dim_first", "per_class", *METRICS),
+)
 
 
 @public
@@ -104,9 +109,53 @@ def register_generator(name: str, generate: Callable[[int, float, float, int], G
 
 
 @public
-def register_dataset(name: str, read: Callable[[Path], Mapping[str, ArrayLike]]) -> None:
-    """Add a `TRAIN.DATASET`. `read` is given `DATA.ROOT`, and returns what an `.npz` would hold."""
-    _register(SOURCES, name, read, array_source(lambda request: read(request.root)))
+def register_dataset(name: str, read: Callable[[Path], Any], *, problem: str = "auto") -> None:
+    """Add a `TRAIN.DATASET`. `read` is given `DATA.ROOT`.
+
+    It returns a torch `Dataset` of inputs and targets, or a dict of such named `train`, `val` and
+    `test`, or the arrays that an `.npz` would hold. `problem` is classification unless named.
+    """
+    with located("problem"):
+        problem = KEYS["DATA.PROBLEM"].convert(problem)
+    _register(SOURCES, name, read, array_source(lambda request: read(request.root), problem))
+
+
+@public
+def register_problem(
+    name: str,
+    loss: Callable[[Any, Any], Any],
+    scores: Mapping[str, tuple[Callable[[Any, Any], Any], str]] | None = None,
+) -> None:
+    """Add a `DATA.PROBLEM`. `loss(outputs, targets)` is what training minimises on a batch.
+
+    Each score is `(function, "min")` or `(function, "max")`, and sees a whole split's outputs and
+    targets at once. The first ranks the models; without any, the loss does.
+    """
+    _check_word(name, "auto")
+    found, functions = [], {LOSS: loss}
+    for score, entry in (scores or {}).items():
+        if not (isinstance(entry, tuple | list) and len(entry) == 2 and entry[1] in ("min", "max")):
+            raise InputError(f'the score {score} needs its direction: (function, "min" or "max")')
+        _check_word(score)
+        _check_function(score, entry[0])
+        if score in _OF_A_RESULT or re.match("(test|val|ema|train|trial|total)_", score):
+            raise InputError(f"results use the name {score} for something else; take another")
+        found.append(Score(score, score, lower_is_better=entry[1] == "min", form=ANY_SIZE))
+        functions[score] = entry[0]
+    lead = found or [Score(LOSS, "loss", form=ANY_SIZE)]
+    _register(SCORINGS, name, loss, Scoring(tuple(lead), functions=functions))
+
+
+@public
+def register_optimizer(name: str, make: Callable[[Any, Any], Any], *, like: str = "adamw") -> None:
+    """Add an `OPTIM.OPTIMIZER`. `make(groups, optim)` gives a torch optimiser.
+
+    The parameter groups have their `lr` and `weight_decay`, and `optim` is `config.optim`. Under
+    `mup`, rates scale with width as those of `like`: `adamw` or `sgd`.
+    """
+    if like not in ("adamw", "sgd"):
+        raise InputError(f"like must be adamw or sgd, not {like!r}")
+    _register(OPTIMIZERS, name, make, OptimizerKind(like, make))
 
 
 def _register(table: dict[str, T], name: str, function: object, entry: T) -> None:
@@ -129,6 +178,5 @@ def _check_function(name: str, function: object) -> None:
 
 def _check_word(name: str, *taken: str) -> None:
     if not re.fullmatch(r"[a-z][a-z\d_]*", name) or plain_name(name) in map(plain_name, taken):
-        raise InputError(
-            f"{name!r} must be of small letters, digits and _, and none of {', '.join(taken)}"
-        )
+        others = f", and none of {', '.join(taken)}" if taken else ""
+        raise InputError(f"{name!r} must be of small letters, digits and _{others}")

@@ -1,7 +1,11 @@
 """The main job: train a fitted model with each seed of its config."""
 
+import io
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+import torch
 
 from relgraph.common.arguments import public
 from relgraph.config.checks import check_batch_splits
@@ -9,14 +13,15 @@ from relgraph.config.schema import Config
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import fit as fit_config
 from relgraph.methods.distillation.teacher import distillation
+from relgraph.nn.build import build_model
 from relgraph.runs.folder import RunFolder, check_writable
 from relgraph.runs.records import Result
 from relgraph.training.distributed import ranks
-from relgraph.training.distributed.spawn import run_ranks
+from relgraph.training.distributed.spawn import Ask, run_ranks
 from relgraph.training.distributed.world import ALONE
 from relgraph.training.job import DataCache, Job
 from relgraph.training.runtime import pick_device
-from relgraph.training.sinks import Callback
+from relgraph.training.sinks import Callback, Evaluation
 from relgraph.training.streams import Turns
 
 
@@ -25,7 +30,8 @@ def train(config_or_fit: Config | Fit, callback: Callback | None = None) -> list
     """Train each seed in a folder of its own, fitting first if given a config.
 
     A finished run is not repeated, and an unfinished one goes on from its checkpoint. `callback`
-    is given each new evaluation, with its `train_seed`; if it returns true, that run pauses.
+    is given each new evaluation, as a dict with its `train_seed` and the attribute `model`; if it
+    returns true, that run pauses.
     """
     fit = config_or_fit if isinstance(config_or_fit, Fit) else fit_config(config_or_fit)
     return train_fit(fit, callback, DataCache())
@@ -42,8 +48,8 @@ def train_fit(
     check_writable(config.out_dir)
     if config.num_gpus > 1:
         ranks.check_local_ranks(config, config.num_gpus)
-        answer = callback or (lambda record: False)
-        return run_ranks(partial(_train_as_rank, fit, planned), config.num_gpus, answer)
+        work = partial(_train_as_spawned, fit, planned, callback is not None)
+        return run_ranks(work, config.num_gpus, partial(_answer, fit, callback))
     return Job(fit, ALONE, pick_device(config.device), cache, distillation, planned).train(callback)
 
 
@@ -66,3 +72,26 @@ def _train_as_rank(
 ) -> list[Result]:
     with ranks.joined(place, fit.given) as (world, device):
         return Job(fit, world, device, DataCache(), distillation, planned).train(callback)
+
+
+def _train_as_spawned(
+    fit: Fit, planned: RunFolder | None, has_callback: bool, place: ranks.Place, ask: Ask
+) -> list[Result]:
+    """The callback stays in the parent process, so the weights go there."""
+
+    def callback(record: Evaluation) -> object:
+        torch.save(record.model.state_dict(), weights := io.BytesIO())
+        return ask((record, weights.getvalue()))
+
+    return _train_as_rank(fit, planned, place, callback if has_callback else None)
+
+
+def _answer(fit: Fit, callback: Callback | None, question: tuple[dict[str, Any], bytes]) -> object:
+    record, weights = question
+
+    def model() -> torch.nn.Module:
+        copy = build_model(fit, record["train_seed"]).eval()
+        copy.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
+        return copy
+
+    return callback and callback(Evaluation(record, model))

@@ -15,7 +15,10 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the report's folder")
     parser.add_argument(
-        "--error", default="top1_err", metavar="COLUMN", help="such as top5_err or test_loss"
+        "--error",
+        default="top1_err",
+        metavar="COLUMN",
+        help="such as top5_err; by default each problem's own",
     )
     parser.add_argument(
         "--measure",

@@ -1,10 +1,10 @@
-"""Score a saved run on its held-out images."""
+"""Score a saved run on its held-out data."""
 
 import argparse
 import json
 
 from relgraph.cli.options import accept_overrides, accept_run, output_path
-from relgraph.runs.scores import LOSS, SCORING
+from relgraph.common.scores import LOSS, Score
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 
@@ -39,10 +39,18 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(summary))
         return
-    shown = [*(summary["per_class"].items() if arguments.per_class else ()), ("all", summary)]
-    scores, examples = SCORING.scores, SCORING.examples
+    scoring, per_class = evaluation.problem.scoring, summary["per_class"]
+    scores = [*(s for s in scoring.scores if s.name != LOSS), Score(LOSS, "loss", form=".4f")]
+    shown = [*(per_class.items() if arguments.per_class else ()), ("all", summary)]
     rows = [
-        (name, own[examples], *(s.show(own[s.name]) for s in scores), f"{own[LOSS]:.4f}")
+        (name, own[scoring.examples], *(score.show(own[score.name]) for score in scores))
         for name, own in shown
+        if LOSS in own
     ]
-    print(aligned([("class", examples, *(score.label for score in scores), "loss"), *rows]))
+    print(
+        aligned(
+            [("class" if per_class else "", scoring.examples, *(s.label for s in scores)), *rows]
+        )
+    )
+    if ious := [(name, f"{own['iou']:.2f}%") for name, own in shown if "iou" in own]:
+        print("", aligned([("class", "IoU"), *ious]), sep="\n")

@@ -1,20 +1,26 @@
-"""Label images with a saved run."""
+"""Apply a saved run to images, tables or texts."""
 
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
-from relgraph.cli.options import accept_run
+from relgraph.cli.options import accept_run, output_path
 from relgraph.common.errors import InputError
-
-BATCH_SIZE = 64
+from relgraph.common.forms import NEXT_TOKEN, SEGMENTATION
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     accept_run(parser)
-    parser.add_argument("images", metavar="IMAGES", nargs="+", help="image files, or folders")
-    parser.add_argument("--top", type=int, default=1, help="classes to give for each image (1)")
-    parser.add_argument("--json", action="store_true", help="print a JSON line for each image")
+    parser.add_argument(
+        "images", metavar="FILES", nargs="+", help="images or their folders, tables, or texts"
+    )
+    parser.add_argument("--top", type=int, default=1, help="classes to give for each (1)")
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each")
+    parser.add_argument("--out", help="a new .csv file to write; for masks, their folder")
+    parser.add_argument(
+        "--decimal", choices=("auto", "point", "comma"), default="auto", help="a table's mark"
+    )
     parser.set_defaults(run=run)
 
 
@@ -23,33 +29,36 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.top < 1:
         raise InputError(f"--top must be at least 1, not {arguments.top}")
-    files = [file for name in arguments.images for file in _files(Path(name).expanduser())]
+    paths, out = [Path(name).expanduser() for name in arguments.images], arguments.out
     stored = open_run(arguments.run_dir)
 
-    import torch
-
+    from relgraph.inference.predicting import Predictor, write_csv
     from relgraph.inference.trained import load_model
     from relgraph.training.runtime import pick_device
 
-    device = pick_device("auto")
-    model = load_model(stored, arguments.weights, arguments.ema).to(device)
-    for start in range(0, len(files), BATCH_SIZE):
-        batch = files[start : start + BATCH_SIZE]
-        with torch.no_grad():
-            logits = model(torch.stack([model.preprocess(file) for file in batch]).to(device))
-        best = logits.softmax(dim=1).topk(min(arguments.top, len(model.classes)))
-        for file, chances, labels in zip(batch, *(part.tolist() for part in best), strict=True):
-            top = {model.classes[label]: p for label, p in zip(labels, chances, strict=True)}
-            if arguments.json:
-                print(json.dumps({"file": file, "class": next(iter(top)), "probabilities": top}))
-            else:
-                print(file, *(f"{name} {p:.1%}" for name, p in top.items()), sep="\t")
+    model = load_model(stored, arguments.weights, arguments.ema).to(pick_device("auto"))
+    predictor = Predictor(stored, model, arguments.top)
+    if predictor.problem == SEGMENTATION:
+        if not out:
+            raise InputError("give the masks a folder, with --out")
+        predictions = predictor.masks(paths, Path(out).expanduser())
+    else:
+        predictions = predictor.of(paths, arguments.decimal)
+        if out:
+            if (out := output_path(out, (".csv",))).exists():
+                raise InputError(f"{out} exists; give --out a new name")
+            write_csv(predictions, out)
+            print(f"wrote {out}")
+            return
+    for each in predictions:
+        print(json.dumps(each) if arguments.json else _line(each, predictor.problem == NEXT_TOKEN))
 
 
-def _files(path: Path) -> list[str]:
-    from relgraph.datasets.class_folders import image_files
-
-    files = image_files(path).tolist() if path.is_dir() else ([str(path)] if path.exists() else [])
-    if not files:
-        raise InputError(f"there is no image at {path}")
-    return list(files)
+def _line(prediction: dict[str, Any], is_quoted: bool) -> str:
+    chances = prediction.pop("probabilities", {}).items()
+    cells = [
+        f"{v:.7g}" if type(v) is float else str(v) for n, v in prediction.items() if n != "class"
+    ]
+    return "\t".join(
+        cells + [f"{repr(name) if is_quoted else name} {p:.1%}" for name, p in chances]
+    )

@@ -12,6 +12,8 @@ from relgraph.common.errors import InputError
 DELIMITERS = ("\t", ";", ",", "|", " ")
 COMMENT_MARKS = ("#", "%")
 MAX_TITLE_ROWS = 20
+FORMULA_START = r"'*[=+\-@\t\r]"
+"""Text that a spreadsheet would run. It is written behind an apostrophe, and read without."""
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 

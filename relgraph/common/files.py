@@ -29,6 +29,12 @@ def check_file(path: Path, max_megabytes: int) -> None:
         raise InputError(f"{path} has {size / MEGABYTE:,.0f} MB; the limit is {max_megabytes} MB")
 
 
+def file_version(path: Path) -> tuple[object, ...]:
+    """Changes whenever the file does, and so serves a cache."""
+    stat = path.stat()
+    return path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
 def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
     from bs4 import UnicodeDammit

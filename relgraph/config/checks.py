@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from relgraph.common.errors import InputError
 from relgraph.config.keys import Bytes, Duration
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Values
 from relgraph.config.schema import (
     Config,
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 MAX_SEEDS = 10_000
 MIN_NANOSECONDS = 1000
 NO_VALIDATION = (
-    "TRAIN.VALIDATE needs images to spare, or data with both a val and a test split; set "
+    "TRAIN.VALIDATE needs examples to spare, or data with both a val and a test split; set "
     "TRAIN.PORTION, to 0.9 say"
 )
 _OWN_FIELDS = {
@@ -125,10 +126,17 @@ def _check_optimizer(optim: OptimConfig) -> None:
         raise InputError(f"OPTIM.STEPS must rise, unlike {list(optim.steps)}")
     if optim.nesterov and optim.dampening:
         raise InputError("OPTIM.DAMPENING needs OPTIM.NESTEROV false")
-    if max(optim.warmup_epochs, *optim.steps, 0) >= optim.max_epoch:
+    if optim.eval_steps and not optim.max_steps:
+        raise InputError("OPTIM.EVAL_STEPS needs OPTIM.MAX_STEPS; TRAIN.EVAL_PERIOD counts epochs")
+    if optim.warmup_steps and optim.warmup_epochs:
+        raise InputError("OPTIM.WARMUP_STEPS and OPTIM.WARMUP_EPOCHS are both set; keep one")
+    if 0 < optim.max_steps <= optim.warmup_steps:
+        log.warning("OPTIM.WARMUP_STEPS reach beyond the run's last step")
+    if max(optim.warmup_epochs, *optim.steps, 0) >= optim.max_epoch and not optim.max_steps:
         log.warning("OPTIM.WARMUP_EPOCHS or OPTIM.STEPS reach beyond the run's last epoch")
+    heeded = OPTIMIZERS if OPTIMIZERS[optim.optimizer].make else [optim.optimizer]
     for owner, fields in _OWN_FIELDS.items():
-        for field in () if owner in (optim.lr_policy, optim.optimizer) else fields:
+        for field in () if owner in (optim.lr_policy, *heeded) else fields:
             if getattr(optim, field) != getattr(OptimConfig, field):
                 log.warning("OPTIM.%s has no effect, since it is for %s only", field.upper(), owner)
 

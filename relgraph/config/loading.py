@@ -28,6 +28,7 @@ _USUAL_NAMES = {
     **dict.fromkeys(["LR", "LEARNING_RATE"], "OPTIM.BASE_LR"),
     **dict.fromkeys(["EPOCH", "EPOCHS", "NUM_EPOCHS"], "OPTIM.MAX_EPOCH"),
     **dict.fromkeys(["SEED", "RANDOM_SEED"], "RGRAPH.SEED_TRAIN_START"),
+    **dict.fromkeys(["MAX_ITERS", "NUM_STEPS"], "OPTIM.MAX_STEPS"),
     "WD": "OPTIM.WEIGHT_DECAY",
 }
 

@@ -1,7 +1,7 @@
 """How a later file or override meets an earlier one.
 
-It replaces the keys that it names. Where it gives the budget, graph or model in another way than
-before, the earlier way is cleared, so that no left-over value is read with a new meaning.
+It replaces the keys that it names. Where it gives the budget, graph, model or length in another way
+than before, the earlier way is cleared, so that no left-over value is read with a new meaning.
 """
 
 from typing import Any
@@ -34,6 +34,8 @@ _OF_ONE_FAMILY = (
 
 def laid_over(values: Values, layer: Values) -> Values:
     cleared = _budget_cleared(values, layer) | _graph_cleared(values, layer)
+    if "OPTIM.MAX_EPOCH" in layer:
+        cleared |= {"OPTIM.MAX_STEPS": 0, "OPTIM.EVAL_STEPS": 0}
     return values | cleared | _model_cleared(values, layer) | layer
 
 

@@ -4,9 +4,13 @@ The key `OPTIM.BASE_LR` is the attribute `config.optim.base_lr`. Defaults are pa
 identities (see `runs.identity`), so a released default never changes.
 """
 
+from collections import ChainMap
 from dataclasses import dataclass
+from typing import Any
 
+from relgraph.common.scores import SCORINGS
 from relgraph.config.keys import data_key, key, settled_key
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.disk_cache import DEFAULT_FOLDER
 from relgraph.datasets.sources import SOURCES
@@ -68,6 +72,7 @@ class ModelConfig:
         (), "`mup`: the widths that the recipe is for. Empty: as written.", low=1, high=MAX_WIDTH
     )
     base_dim_first: int = key(0, "`mup`: its stem. 0: as written.", high=MAX_WIDTH)
+    heads: int = settled_key(4, "A GPT's heads of attention.", low=1, high=1024)
 
 
 @dataclass(frozen=True)
@@ -234,6 +239,22 @@ class DataConfig:
         scientific=False,
     )
     disk_cache_mb: int = key(10_240, "Its cap in megabytes. 0 is off.", scientific=False)
+    problem: str = data_key(
+        "auto",
+        "The [problem](problems.md). `auto` is the data's own.",
+        choices=ChainMap[str, Any](SCORINGS, {"auto": None}).keys(),
+        settled=True,
+    )
+    context: int = data_key(64, "`text`: the tokens that a model sees at once.", low=1, high=2**16)
+    target: str = data_key("", "`table`: the column to predict.")
+    ignore: tuple[str, ...] = data_key((), "`table`: columns to leave out, such as an id.")
+    categorical: tuple[str, ...] = data_key((), "`table`: columns whose numbers are codes.")
+    decimal: str = data_key(
+        "auto",
+        "`table`: its decimal mark, where the cells leave a doubt.",
+        choices=("auto", "point", "comma"),
+        scientific=False,
+    )
 
 
 @dataclass(frozen=True)
@@ -253,7 +274,7 @@ class LoaderConfig:
 class TrainConfig:
     dataset: str = data_key("digits", "The data set.", choices=SOURCES.keys())
     im_size: int = data_key(0, "Side of the images, in pixels. 0 is the data set's.", high=4096)
-    batch_size: int = data_key(128, "Images in a training step, over all ranks.", low=2)
+    batch_size: int = data_key(128, "Examples in a training step, over all ranks.", low=2)
     auto_match: bool = settled_key(
         True, "Fit the widths to the budget; if false, use them as written."
     )
@@ -295,7 +316,7 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class TestConfig:
-    batch_size: int = data_key(200, "Images in an evaluation step.", low=1, scientific=False)
+    batch_size: int = data_key(200, "Examples in an evaluation step.", low=1, scientific=False)
     weights: str = key(
         "", "For `relgraph eval`: `last`, `best` or a file.", path="file", scientific=False
     )
@@ -306,7 +327,7 @@ class TestConfig:
 
 @dataclass(frozen=True)
 class OptimConfig:
-    optimizer: str = key("sgd", "The optimiser.", choices=("sgd", "adamw"))
+    optimizer: str = key("sgd", "The optimiser.", choices=OPTIMIZERS.keys())
     max_epoch: int = key(200, "Epochs of training.", low=1, high=10**6)
     base_lr: float = key(0.1, "The learning rate before the policy scales it.")
     lr_policy: str = key("cos", "How the rate falls.", choices=("cos", "steps", "exp"))
@@ -324,6 +345,12 @@ class OptimConfig:
     beta2: float = key(0.999, "AdamW's second decay.", high=0.999999)
     clip_grad_norm: float = key(0.0, "Scale gradients down to this norm. 0 is off.")
     ema_decay: float = key(0.0, "Also keep and score averaged weights. 0 is off.", high=0.999999)
+    max_steps: int = key(0, "The [length in steps](problems.md#training-by-steps). 0: by epochs.")
+    eval_steps: int = key(0, "With that, the steps between evaluations. 0 is a tenth of all.")
+    warmup_steps: int = key(0, "Steps of linear warm-up.")
+    final_factor: float = key(
+        0.0, "The share of the rate below which the policy never falls.", high=1
+    )
 
 
 @dataclass(frozen=True)

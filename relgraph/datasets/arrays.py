@@ -5,7 +5,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -22,8 +21,7 @@ from relgraph.datasets.dataset import (
     DataShape,
     Request,
     Split,
-    from_arrays,
-    split_off,
+    of_splits,
 )
 
 log = logging.getLogger(__name__)
@@ -83,12 +81,21 @@ def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
     unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
     if unused:
         log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
-    train, test = (train, held_out[0]) if held_out else split_off(train, request)
-    dataset = from_arrays(train, test, classes, request.root)
-    for val in held_out[1:]:
-        digest = from_arrays(val, val, classes, request.root).digest
-        return replace(dataset, validation=val, validation_digest=digest)
-    return dataset
+    return of_splits([train, *held_out], classes, request, request.root)
+
+
+def as_examples(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    """For a problem other than that of images with a class: each split's inputs and targets."""
+    named = {meaning: np.asarray(a) for name, a in arrays.items() if (meaning := _meaning(name))}
+    splits: dict[str, Any] = {"classes": arrays["classes"]} if "classes" in arrays else {}
+    for split in {split for split, _ in named}:
+        inputs, targets = (np.atleast_1d(named.get((split, r), ())) for r in ("images", "labels"))
+        if len(inputs) != len(targets):
+            raise InputError(
+                f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
+            )
+        splits[split] = list(zip(inputs, targets, strict=True))
+    return splits
 
 
 def _meaning(name: str) -> tuple[str, str] | None:

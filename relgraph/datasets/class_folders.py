@@ -23,7 +23,6 @@ from relgraph.datasets.dataset import (
     Split,
     evenly_spaced,
     image_hashes,
-    split_off,
 )
 from relgraph.datasets.images import open_image, read_bytes
 from relgraph.datasets.places import entries, named_folders, subfolders
@@ -65,7 +64,7 @@ def read_class_folders(request: Request) -> Dataset:
     if empty := sorted(set(range(len(classes))) - set(train.labels.tolist())):
         raise InputError(f"{train_folder / classes[empty[0]]} holds no images; fill or remove it")
     if test_folder is None:
-        train, test = split_off(train, request)
+        train, test = train.split_off(request)
     else:
         test = list_split(test_folder, classes)
     origin = f"{request.root}" + (f", evaluating on {test_folder.name}/" if test_folder else "")

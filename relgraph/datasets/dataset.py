@@ -2,20 +2,26 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import Form
 from relgraph.common.seeding import keyed_generator
 from relgraph.datasets.images import read_bytes
+from relgraph.datasets.places import entries
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SAMPLED_IMAGES = 2048
 AUGMENTATIONS = ("none", "crop", "flip_crop", "imagenet")
@@ -32,13 +38,21 @@ class Normalization(NamedTuple):
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    target_mean: float = 0.0
+    target_std: float = 1.0
+    """Of a quantity that is predicted."""
+
+    def record(self) -> dict[str, Any]:
+        return {n: v for n, v in self._asdict().items() if v != self._field_defaults.get(n)}
 
 
 @dataclass(frozen=True)
 class Split:
     images: NDArray[Any]
-    """Images × channels × height × width, as bytes or floats; or one path for each image."""
-    labels: NDArray[np.int64]
+    """The inputs. Images × channels × height × width, or one path for each image, or rows."""
+    labels: NDArray[Any]
+    is_drawn: ClassVar[bool] = False
+    """Whether training takes `drawn` examples, not each one once an epoch."""
 
     @property
     def on_disk(self) -> bool:
@@ -49,6 +63,40 @@ class Split:
 
     def __getitem__(self, chosen: NDArray[Any]) -> "Split":
         return Split(self.images[chosen], self.labels[chosen])
+
+    def examples(
+        self, indices: NDArray[Any], seeds: NDArray[Any] | None = None
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.images[indices], self.labels[indices]
+
+    def drawn(self, seeds: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
+        raise NotImplementedError
+
+    def sample(self, most: int) -> NDArray[Any]:
+        return evenly_spaced(self.images, most)
+
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        """The classes, where each example has one."""
+        has_classes = self.labels.ndim == 1 and self.labels.dtype.kind in "iu"
+        return self.labels if has_classes else np.zeros(len(self), np.int64)
+
+    def divided(self, share: float, seed: int) -> tuple["Split", "Split"]:
+        """The rest, and this share."""
+        spare = choose_share(self.strata, share, seed)
+        return self[~spare], self[spare]
+
+    def split_off(self, request: "Request", noun: str = "images") -> tuple["Split", "Split"]:
+        """A training and a held-out split, for data that has no held-out split of its own."""
+        train, held_out = self.divided(request.holdout, request.split_seed)
+        if not len(held_out):
+            raise InputError(f"{request.root} has too few {noun} to hold any out for evaluation")
+        log.warning(
+            "%s has no held-out split, so %d of its %d %s are set aside for evaluation "
+            "(DATA.HOLDOUT %g, DATA.SPLIT_SEED %d)",
+            *(request.root, len(held_out), len(self), noun, request.holdout, request.split_seed),
+        )
+        return train, held_out
 
 
 @dataclass(frozen=True)
@@ -69,11 +117,15 @@ class Dataset:
     validation: Split | None = None
     """The data's own, if it was asked for."""
     validation_digest: str = ""
+    form: Form | None = None
+    """None for images that each have a class."""
+    encoding: Mapping[str, Any] | None = None
+    """How a table's columns became features."""
 
     @cached_property
     def training_sample(self) -> NDArray[np.uint64]:
         """It lets a run know its training images again, after they have moved."""
-        return image_hashes(evenly_spaced(self.train.images, SAMPLED_IMAGES))
+        return image_hashes(self.train.sample(SAMPLED_IMAGES))
 
 
 @dataclass(frozen=True)
@@ -88,6 +140,17 @@ class Request:
     """Then data with two held-out splits is tested on `test`, and validated on `val`."""
     classes: tuple[str, ...] = ()
     """A trained model's. Then only a test set is wanted: the held-out split, or else everything."""
+    encoding: Mapping[str, Any] | None = None
+    """That model's, too."""
+    problem: str = "auto"
+    target: str = ""
+    decimal: str = "auto"
+    ignored: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    context: int = 64
+    num_classes: int = 0
+    size: tuple[int, ...] = ()
+    channels: int = 0
 
 
 class DataShape(NamedTuple):
@@ -97,6 +160,15 @@ class DataShape(NamedTuple):
     height: int
     width: int
     classes: int
+    form: Form | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "DataShape":
+        """Of data that has a form. What is no map counts as channels."""
+        assert dataset.form
+        shape = dataset.form.shape
+        channels, height, width = shape if len(shape) == 3 else (math.prod(shape), 1, 1)
+        return cls(channels, height, width, len(dataset.classes), dataset.form)
 
 
 @dataclass(frozen=True)
@@ -114,11 +186,16 @@ class Source:
     """None stands for the statistics of the training split."""
     torchvision_name: str = ""
     """The class in `torchvision.datasets` that can download it."""
+    problem: str = ""
+    """Its own, if its examples are other than images with a class."""
+    keys: tuple[str, ...] = ()
+    """The config keys that only some data sets heed."""
+    is_built_in: bool = False
+    """Whether it needs no `DATA.ROOT`."""
 
 
 def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: object) -> Dataset:
     """A data set identified by its pixels, checked to have one valid label for each image."""
-    digest = hashlib.sha256()
     for split in (train, test):
         if len(split.images) != len(split) or not len(split):
             raise InputError(
@@ -126,9 +203,62 @@ def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: obj
             )
         if split.labels.min() < 0 or split.labels.max() >= len(classes):
             raise InputError(f"{origin} has labels outside 0 to {len(classes) - 1}")
+    return Dataset(train, test, classes, str(origin), _digest(train, test))
+
+
+def _digest(*splits: Split) -> str:
+    digest = hashlib.sha256()
+    for split in splits:
         digest.update(np.ascontiguousarray(split.images).data)
-        digest.update(split.labels.astype("<i8").data)
-    return Dataset(train, test, classes, str(origin), digest.hexdigest()[:16])
+        is_plain = split.labels is split.strata
+        digest.update(np.ascontiguousarray(split.labels, "<i8" if is_plain else None).data)
+    return digest.hexdigest()[:16]
+
+
+def of_splits(
+    splits: Sequence[Split], classes: tuple[str, ...], request: Request, origin: object
+) -> Dataset:
+    """That for training, and any that `held_out_among` found; for a trained model, its test set."""
+    train, *held_out = splits
+    if request.classes:
+        return Dataset(train, train, classes, str(origin), "")
+    train, test = (train, held_out[0]) if held_out else train.split_off(request)
+    dataset = Dataset(train, test, classes, str(origin), _digest(train, test))
+    if val := held_out[1:]:
+        return replace(dataset, validation=val[0], validation_digest=_digest(*val, *val))
+    return dataset
+
+
+def held_out_among(found: Callable[[str], T | None], request: Request) -> list[T]:
+    """What is found by a split's name: the one to test on, and then any to validate on."""
+
+    def first(names: tuple[str, ...]) -> list[T]:
+        return list(islice(filter(None, map(found, names)), 1))
+
+    if request.validates and (test := first(TEST_NAMES)):
+        return test + first(VAL_NAMES)
+    return first(HELD_OUT_NAMES[request.test_split])
+
+
+def split_files(request: Request, endings: tuple[str, ...]) -> list[Path]:
+    """For `of_splits`: `DATA.ROOT` itself, the only file in it, or those named as splits."""
+    if request.root.is_file():
+        return [request.root]
+    files = [Path(e.path) for e in entries(request.root) if e.name.lower().endswith(endings)]
+
+    def found(name: str) -> Path | None:
+        named = [file for file in files if file.name.lower().split(".")[0] == name]
+        if named[1:]:
+            raise InputError(f"{named[0]} and {named[1].name} are both the {name} split; keep one")
+        return next(iter(named), None)
+
+    if not (train := found("train") or (files[0] if len(files) == 1 else None)):
+        raise DataNotFound(
+            f"one {endings[0]} file, or train{endings[0]} beside val{endings[0]} or "
+            f"test{endings[0]} (DATA.ROOT may be the file itself)"
+        )
+    held_out = [file for file in held_out_among(found, request) if file != train]
+    return [*held_out, train][:1] if request.classes else [train, *held_out]
 
 
 def image_hashes(images: NDArray[Any]) -> NDArray[np.uint64]:
@@ -145,19 +275,6 @@ def choose_share(labels: NDArray[np.int64], share: float, seed: int) -> NDArray[
     for members in np.split(by_class, np.cumsum(np.bincount(labels))[:-1]):
         chosen[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
     return chosen
-
-
-def split_off(everything: Split, request: Request) -> tuple[Split, Split]:
-    """A training and a held-out split, for data that has no held-out split of its own."""
-    held_out = choose_share(everything.labels, request.holdout, request.split_seed)
-    if not held_out.any():
-        raise InputError(f"{request.root} has too few images to hold any out for evaluation")
-    log.warning(
-        "%s has no held-out split, so %d of its %d images are set aside for evaluation "
-        "(DATA.HOLDOUT %g, DATA.SPLIT_SEED %d)",
-        *(request.root, held_out.sum(), len(everything), request.holdout, request.split_seed),
-    )
-    return everything[~held_out], everything[held_out]
 
 
 def evenly_spaced(items: NDArray[Any], most: int) -> NDArray[Any]:

@@ -1,5 +1,7 @@
 """Decoding single images."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,15 @@ def read_bytes(path: str) -> bytes:
 
 
 def open_image(path: Path | str, channels: int) -> Image.Image:
+    with opened(path) as stored:
+        return as_seen(stored, channels)
+
+
+@contextmanager
+def opened(path: Path | str) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as stored:
-            return as_seen(stored, channels)
+            yield stored
     except MemoryError:
         raise
     except Exception as error:  # Decoders raise all manner of errors on a damaged file.
@@ -31,12 +39,16 @@ def open_image(path: Path | str, channels: int) -> Image.Image:
         raise InputError(f"cannot read the image {path} ({reason}); replace or remove it") from None
 
 
-def as_seen(image: Image.Image, channels: int) -> Image.Image:
-    """The image as a viewer shows it: upright, on white where transparent, in 8 bits."""
+def upright(image: Image.Image) -> Image.Image:
     image.load()
     # `ImageOps.exif_transpose` would write the other tags again, and fail on an odd one.
-    if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
-        image = image.transpose(Image.Transpose(_TURNS[orientation]))
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return image.transpose(Image.Transpose(_TURNS[orientation])) if orientation in _TURNS else image
+
+
+def as_seen(image: Image.Image, channels: int) -> Image.Image:
+    """The image as a viewer shows it: upright, on white where transparent, in 8 bits."""
+    image = upright(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
         pixels = np.asarray(image)
         if pixels.min() < 0 or pixels.max() >= 2**16:

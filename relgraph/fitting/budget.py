@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from relgraph.models.cost import MEASURES, METRICS
 
+MAX_GAP = 0.05
+"""Costs that differ by more are not called equal."""
+
 
 class Budget(NamedTuple):
     amounts: Mapping[str, int]

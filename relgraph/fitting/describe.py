@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from relgraph.common.text import aligned
+from relgraph.common.text import aligned, counted
 from relgraph.fitting.budget import in_words
 from relgraph.fitting.fitted import Fit, gaps, graph_name, structure_of
 from relgraph.graphs.graph import is_connected
@@ -22,19 +22,22 @@ def graph_measures(fit: Fit) -> dict[str, float | None]:
 
 def describe_fit(fit: Fit) -> str:
     start, model, given = fit.start, fit.model, fit.given
-    image = "x".join(map(str, model.image))
+    form, data = model.form, f"{'x'.join(map(str, model.image))}, {model.classes} classes"
+    if form:
+        outputs = counted(model.classes, "output")
+        data = f"{form.problem}: inputs of {'x'.join(map(str, form.shape))}, {outputs}"
     stem = f"{start.stem} -> {model.stem}" if start.stem != model.stem else model.stem
     side = "at or above" if given.rgraph.upper else "at or below"
     side = "on either side" if fit.measurement and MEASURES[given.match.metric].is_noisy else side
     method = {"none": "not fitted", "tilt": "both metrics"}.get(fit.method, f"{fit.method}, {side}")
     widths = f"{list(start.widths)} -> {list(model.widths)}" if model.widths else "its own"
     rows = [
-        ("model", f"{model.family} on {fit.data.name} ({image}, {model.classes} classes)"),
+        ("model", f"{model.family} on {fit.data.name} ({data})"),
         ("layers", given.model.structure) if given.model.structure else ("graph", _in_words(fit)),
         ("widths", widths + (f", stem {stem}" if model.stem else "")),
         ("budget", f"{in_words(fit.budget.amounts)} ({fit.budget.origin})"),
         ("gap", f"{gaps_in_words(fit)} ({method})"),
-        ("FLOPs", f"{fit.flops:,}"),
+        ("FLOPs", f"{fit.flops:,}" + (" a token" if model.tokens > 1 else "")),
         ("params", f"{fit.params:,}"),
         ("masked", f"{fit.dense_flops:,} FLOPs, dead weights included"),
     ]
@@ -71,7 +74,7 @@ def describe_layers(fit: Fit) -> str:
     for layer in layers:
         if layer.kind != "norm":
             cost = count_cost([layer], structure)
-            share = cost["flops"] / max(1, layer.dense_weights * layer.positions)
+            share = cost["flops"] * layer.tokens / max(1, layer.dense_weights * layer.positions)
             live = "dense" if layer.block is None else f"{share:.1%}"
             sizes = layer.inputs or "", layer.outputs or ""
             rows.append((layer.name, layer.kind, *sizes, live, cost["flops"], cost["params"]))

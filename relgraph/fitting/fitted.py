@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from relgraph.config.length import Length
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.fitting.budget import Budget
@@ -139,10 +140,12 @@ def structure_of(fit: Fit) -> Structure:
 def train_flops(fit: Fit, steps_per_epoch: int, steps: int) -> int:
     """Of the first so many steps: a forward pass, and twice that backwards."""
     structure, batch = structure_of(fit), fit.given.train.batch_size
-    moves, all_steps = 0, fit.given.optim.max_epoch * steps_per_epoch
+    moves, all_steps = 0, Length(fit.given.optim, steps_per_epoch).steps
     if isinstance(structure, Sparse) and structure.growth == "gradient":
         moves = sum(moving_share(s, all_steps) > 0 for s in range(0, steps + 1, MOVE_PERIOD))
-    return batch * (3 * steps * fit.flops + moves * (fit.dense_flops - fit.flops))
+    return (
+        batch * fit.model.tokens * (3 * steps * fit.flops + moves * (fit.dense_flops - fit.flops))
+    )
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from relgraph.fitting.measurement import Measurement
 from relgraph.fitting.searches import Found
 from relgraph.fitting.searches.goal import Widths
 from relgraph.fitting.specs import DataSpec, base_spec, data_spec, starting_spec, warn_of_idle_keys
+from relgraph.fitting.suitability import check_family, check_recipe
 from relgraph.fitting.widths import LARGE_ROUNDS, SMALL_ROUNDS, WidthSearch
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.graphs.types import reads_file
@@ -58,6 +59,8 @@ class Fitter:
         self.config = config
         self.data = data_spec(config)
         self.start = starting_spec(config, self.data)
+        check_recipe(config, self.data.form)
+        check_family(self.start)
         base_spec(config, self.start)
         self._baseline_of = baseline_of
         self.budget = self._budget()
@@ -113,7 +116,7 @@ class Fitter:
             baseline = Fitter(load_config(path), (*self._baseline_of, path)).fit()
         if baseline.data.image != self.data.image:
             sizes = ("x".join(map(str, data.image)) for data in (baseline.data, self.data))
-            log.warning("MATCH.BASELINE is counted on %s images, and this model on %s", *sizes)
+            log.warning("MATCH.BASELINE is counted on %s inputs, and this model on %s", *sizes)
         return baseline
 
     @cached_property
@@ -125,7 +128,7 @@ class Fitter:
         graphs = controlled(graphs, control, config.rgraph.seed_graph)
         structure = wired_by(graphs) if graphs else named_structure(config.model.structure)
         start, stages = replace(self.start, wired=structure is not DENSE), len(self.start.widths)
-        has_stem = match.scale_stem and not is_zoo(start.family)
+        has_stem = match.scale_stem and start.stem > 0
         first = (*start.widths, start.stem)[: stages + has_stem]
 
         def resized(widths: Widths) -> ModelSpec:
@@ -144,7 +147,7 @@ class Fitter:
             config.rgraph.upper,
             has_stem,
             LARGE_ROUNDS if start.large else SMALL_ROUNDS,
-            is_dear=is_zoo(start.family),
+            is_dear=not start.stem,
         )
         is_fitted = config.train.auto_match and control != "unfitted" and start.widths
         if match.metric in MEASURES and (is_fitted or search.allows(first)):

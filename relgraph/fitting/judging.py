@@ -9,7 +9,6 @@ from relgraph.fitting.fitted import Fit, gaps, graph_name
 from relgraph.models.cost import MEASURES, layers_of, misfit
 from relgraph.models.families import plan_of
 from relgraph.models.families.factory import Factory
-from relgraph.models.families.zoo import is_zoo
 from relgraph.models.structures import Structure, UsersStructure, named_structure
 
 log = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ def _remedies(fit: Fit) -> str:
         "change the budget": True,
         f"raise MATCH.TOLERANCE ({match.tolerance:g})": True,
         "lower MATCH.MULTIPLE": match.multiple > 1,
-        "set MATCH.SCALE_STEM true": not (match.scale_stem or is_zoo(fit.model.family)),
+        "set MATCH.SCALE_STEM true": fit.dim_first and not match.scale_stem,
         "match one metric only": match.metric == "both",
         f"set RGRAPH.UPPER {str(not fit.given.rgraph.upper).lower()}": not (
             is_noisy or match.metric == "both"

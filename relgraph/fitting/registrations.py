@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import SCORINGS
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.schema import Config
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.types import GRAPH_TYPES
@@ -12,7 +14,15 @@ from relgraph.models.cost import MEASURES, layers_of
 from relgraph.models.families import FAMILIES
 from relgraph.models.structures import STRUCTURES
 
-_TABLES: tuple[dict[str, Any], ...] = (FAMILIES, SOURCES, GRAPH_TYPES, STRUCTURES, MEASURES)
+TABLES: tuple[dict[str, Any], ...] = (
+    FAMILIES,
+    SOURCES,
+    GRAPH_TYPES,
+    STRUCTURES,
+    MEASURES,
+    SCORINGS,
+    OPTIMIZERS,
+)
 REGISTERED: set[tuple[int, str]] = set()
 """By the `id` of a table, the names that were entered in it, other than by a plugin."""
 
@@ -31,9 +41,11 @@ def registrations(config: Config) -> Registrations | None:
     """Those that a config uses. Functions and classes that no module holds go by value."""
     names = [config.model.type, config.train.dataset, config.rgraph.message_type]
     names += [config.model.structure.partition(":")[0], config.match.metric]
+    own_problem = config.data.problem == "auto" and SOURCES[config.train.dataset].problem
+    names += [own_problem or config.data.problem, config.optim.optimizer]
     entries = [
         table[name] if (id(table), name) in REGISTERED else None
-        for table, name in zip(_TABLES, names, strict=True)
+        for table, name in zip(TABLES, names, strict=True)
     ]
     if not any(entries):
         return None
@@ -51,7 +63,7 @@ def registrations(config: Config) -> Registrations | None:
 
 @cache
 def _registered(pickled: bytes) -> Registrations:
-    for table, name, entry in zip(_TABLES, *pickle.loads(pickled), strict=True):
+    for table, name, entry in zip(TABLES, *pickle.loads(pickled), strict=True):
         table.update({name: entry} if entry else {})
     layers_of.cache_clear()
     return Registrations(pickled)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE
+from relgraph.common.forms import BUILT_IN, CLASSIFICATION, Form
 from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
@@ -13,6 +14,7 @@ from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import SOURCES
+from relgraph.fitting.suitability import check_data_keys, check_inputs_stay
 from relgraph.models.families import ATTENTION, FAMILIES, ZOO
 from relgraph.models.families.zoo import is_zoo
 from relgraph.models.nodes import ImageShape
@@ -32,6 +34,13 @@ class DataSpec:
     image: ImageShape
     classes: int
     augment: str
+    form: Form | None = None
+    """None for plain image classification."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its examples are images that each have a class, whatever the problem."""
+        return self.form is None or (self.form.examples == "images" and not self.form.has_masks)
 
 
 def validates(config: Config) -> bool:
@@ -40,8 +49,19 @@ def validates(config: Config) -> bool:
 
 def data_request(config: Config) -> Request:
     root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
-    data = config.data
-    return Request(root, config.test.split, data.holdout, data.split_seed, validates(config))
+    data, size = config.data, config.train.im_size
+    return Request(
+        *(root, config.test.split, data.holdout, data.split_seed, validates(config)),
+        problem=data.problem,
+        target=data.target,
+        decimal=data.decimal,
+        ignored=data.ignore,
+        categorical=data.categorical,
+        context=data.context,
+        num_classes=config.model.num_classes,
+        size=(size, size) if size else (),
+        channels=data.channels,
+    )
 
 
 def disk_cache(config: Config) -> DiskCache:
@@ -63,7 +83,10 @@ def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> 
 
 def data_spec(config: Config) -> DataSpec:
     name, size = config.train.dataset, config.train.im_size
+    check_data_keys(config)
     shape = _data_shape(config)
+    if shape.form:
+        check_inputs_stay(config, shape)
     classes = config.model.num_classes or shape.classes
     # Subsets of ImageNet are common, so its classes are checked when it is read.
     if name != "imagenet":
@@ -80,7 +103,17 @@ def data_spec(config: Config) -> DataSpec:
         augment = "imagenet" if is_large(image) else "flip_crop"
     if augment != "none" and min(image.height, image.width) == 1:
         raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
-    return DataSpec(name, image, classes, augment)
+    return DataSpec(name, image, classes, augment, _form(config, shape.form, image))
+
+
+def _form(config: Config, own: Form | None, image: ImageShape) -> Form | None:
+    """A user's problem goes on any data."""
+    asked, problem = config.data.problem, own.problem if own else CLASSIFICATION
+    if asked in ("auto", problem):
+        return own
+    if asked in BUILT_IN:
+        raise InputError(f"DATA.PROBLEM is {asked}, but {config.train.dataset} is for {problem}")
+    return (own or Form(asked, "images", tuple(image)))._replace(problem=asked)
 
 
 def check_classes(configured: int, found: int, data: str) -> None:
@@ -103,7 +136,8 @@ def _data_shape(config: Config) -> DataShape:
     if config.train.dataset == "folder" and is_inside and not has_splits(root):
         raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
     channels = config.data.channels or source.shape.channels
-    if channels and config.train.im_size and config.model.num_classes:
+    is_plain = not source.problem and config.data.problem in ("auto", CLASSIFICATION)
+    if is_plain and channels and config.train.im_size and config.model.num_classes:
         # The config says it all, so a model can be counted without data.
         return DataShape(0, 0, 0, 0)
     try:
@@ -134,7 +168,10 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
         ),
         wire_attention=model.wire_attention and ATTENTION in family.keys,
         args=model.args,
+        heads=model.heads,
+        form=data.form,
     )
+    spec = spec if family.small_stem or family.is_users else replace(spec, stem=0)
     return _of_the_zoo(spec) if is_zoo(model.type) else spec
 
 

@@ -1,5 +1,7 @@
 """Scores a saved run."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,40 +15,37 @@ from relgraph.common.files import replacing
 from relgraph.config.schema import Config
 from relgraph.fitting.specs import DataSpec
 from relgraph.inference.held_out import find_test_set
-from relgraph.inference.trained import load_model
-from relgraph.loaders.batches import EvalBatches
+from relgraph.inference.trained import TrainedModel, load_model
+from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.runs.stored import StoredRun
-from relgraph.training.problems import PROBLEM
+from relgraph.training.problems import problem_of
+from relgraph.training.problems.classification import Classification
+from relgraph.training.problems.problem import Problem
 from relgraph.training.runtime import pick_device, training_setup
 
 
 @dataclass(frozen=True)
 class Evaluation:
     classes: tuple[str, ...]
-    labels: Tensor
-    logits: Tensor
-    features: Tensor | None
-    """What the classifier was given."""
-    files: list[str]
+    problem: Problem
+    rows: Tensor
+    """The problem's tallies."""
+    arrays: dict[str, Any]
+    """Labels; with features, also the outputs, and what the last layer was given."""
 
     def summary(self) -> dict[str, Any]:
-        """The scores over all images, and for each class that has any."""
-        rows = PROBLEM.tally(self.logits, self.labels).double()
-        by_class = rows.new_zeros(len(self.classes), rows.shape[1]).index_add_(0, self.labels, rows)
-        per_class = {
-            name: PROBLEM.scores(totals)
-            for name, totals in zip(self.classes, by_class, strict=True)
-            if totals[-1]
-        }
-        return {**PROBLEM.scores(rows.sum(dim=0)), "per_class": per_class}
+        """The scores over all examples, and for each class that has any."""
+        per_class = self.problem.per_class(self.rows, self.classes)
+        if isinstance(self.problem, Classification):
+            labels = self.arrays["labels"]
+            for label in labels.unique().tolist():
+                per_class[self.classes[label]] = self.problem.scores(self.rows[labels == label])
+        return {**self.problem.scores(self.rows), "per_class": per_class}
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {
-            name: v for name, v in vars(self).items() if v is not None and len(v)
-        }
         with replacing(path) as file:
-            np.savez(file, **arrays)
+            np.savez(file, **{name: values for name, values in self.arrays.items() if len(values)})
 
 
 def evaluate_run(
@@ -57,17 +56,20 @@ def evaluate_run(
     spec = _data_spec(run, config, model)
     model.to(device)
     test = find_test_set(run, config, spec)
-    batches = Loader(config, spec, device).eval_batches(test, run.normalization)
+    batches = Loader(config, spec, device).held_out(test, run.normalization)
+    problem = problem_of(spec.form, run.normalization)
     with training_setup(device, config):
-        logits, seen = _outputs(model, batches, features)
-    files = test.images.tolist() if test.on_disk else []
-    return Evaluation(run.classes, torch.from_numpy(test.labels), logits, seen, files)
+        arrays = _outputs(model, batches, problem, features)
+    named = {"classes": run.classes, "files": test.images.tolist() if test.on_disk else []}
+    return Evaluation(run.classes, problem, arrays.pop("rows"), arrays | named)
 
 
 @torch.no_grad()
 def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
     image, size = run.fit.data.image, config.train.im_size
     if size:
+        if run.fit.data.form and run.fit.data.form.examples != "images":
+            raise InputError("this run takes no images; drop TRAIN.IM_SIZE")
         image = image._replace(height=size, width=size)
     try:
         if image != run.fit.data.image:
@@ -81,11 +83,18 @@ def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
 
 @torch.no_grad()
 def _outputs(
-    model: nn.Module, batches: EvalBatches, features: bool
-) -> tuple[Tensor, Tensor | None]:
-    seen: list[Tensor] = []
+    model: TrainedModel, batches: Iterable[Batch], problem: Problem, features: bool
+) -> dict[str, Tensor]:
+    """All outputs are kept only on request: a language model's would fill any memory."""
+    kept: dict[str, list[Tensor]] = defaultdict(list)
     if features:
-        *_, classifier = (m for m in model.modules() if list(m.parameters(recurse=False)))
-        classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu()))
-    logits = torch.cat([model(batch.inputs).cpu() for batch in batches])
-    return logits, torch.cat(seen) if seen else None
+        *_, head = (m for m in model.modules() if list(m.parameters(recurse=False)))
+        head.register_forward_pre_hook(lambda _, inputs: kept["features"].append(inputs[0].cpu()))
+    for inputs, targets in batches:
+        outputs = model.network(inputs)
+        kept["rows"].append(problem.tally(outputs, targets).cpu())
+        if features or isinstance(problem, Classification):
+            kept["labels"].append(model.in_units(targets).cpu())
+        if features:
+            kept["logits"].append(model.in_units(outputs).cpu())
+    return {name: torch.cat(parts) for name, parts in kept.items()}

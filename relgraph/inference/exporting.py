@@ -14,8 +14,11 @@ from torch import nn
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
+from relgraph.common.forms import REGRESSION
 from relgraph.datasets.crops import IMAGENET_ZOOM
+from relgraph.inference.trained import InUnits
 from relgraph.loaders.loader import view_of
+from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.stored import StoredRun
 
@@ -25,7 +28,9 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
     is_onnx = out.suffix.lower() == ".onnx"
     if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise InputError("ONNX export needs the onnx extra: pip install onnx onnxscript")
-    example = torch.zeros(2, *run.fit.data.image)
+    example, form = blank_inputs(run.fit.model, 2), run.fit.data.form
+    if form and form.problem == REGRESSION:
+        network = nn.Sequential(network, InUnits(run.normalization))
     program = torch.export.export(
         _with_stock_layers(network).eval(),
         (example,),
@@ -34,8 +39,9 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
     for node in program.graph.nodes:  # These hold this machine's paths.
         for name in ("stack_trace", "from_node"):
             node.meta.pop(name, None)
+    names = ("inputs", "outputs") if form else ("images", "logits")
     with replacing(out) as file:
-        file.write(_as_onnx(program) if is_onnx else _as_pt2(program))
+        file.write(_as_onnx(program, *names) if is_onnx else _as_pt2(program))
     description = out.with_name(f"{out.name}.json")
     write_text(description, json.dumps(_description(run), indent=2) + "\n")
     return description
@@ -55,21 +61,26 @@ def _as_pt2(program: torch.export.ExportedProgram) -> bytes:
     return buffer.getvalue()
 
 
-def _as_onnx(program: torch.export.ExportedProgram) -> bytes:
+def _as_onnx(program: torch.export.ExportedProgram, inputs: str, outputs: str) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They concern torch's internals.
         onnx: Any = torch.onnx.export(
-            program, input_names=["images"], output_names=["logits"], dynamo=True, verbose=False
+            program, input_names=[inputs], output_names=[outputs], dynamo=True, verbose=False
         )
     return bytes(onnx.model_proto.SerializeToString())
 
 
 def _description(run: StoredRun) -> dict[str, Any]:
-    image = run.fit.data.image
+    image, form = run.fit.data.image, run.fit.data.form
+    scaling = {"mean": run.normalization.mean, "std": run.normalization.std}
+    if form and not run.fit.data.is_plain:
+        inputs = {"problem": form.problem, "input_shape": form.shape, "input_dtype": form.dtype}
+        columns = {"encoding": run.encoding} if run.encoding else {}
+        return {"classes": run.classes, **inputs, **scaling, **columns}
     zoom = IMAGENET_ZOOM if view_of(run.fit.data).zoomed else 1
     return {
         "classes": run.classes,
         "image_shape": image,
         "resize_short_side": round(min(image.height, image.width) * zoom),
-        **run.normalization._asdict(),
+        **scaling,
     }

@@ -2,14 +2,16 @@
 
 import logging
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import examples_of
 from relgraph.common.notes import muted
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
-from relgraph.datasets.dataset import SAMPLED_IMAGES, Dataset, Split, evenly_spaced, image_hashes
+from relgraph.datasets.dataset import SAMPLED_IMAGES, Dataset, Split, image_hashes
 from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
@@ -22,14 +24,16 @@ MAX_COMPARED = 200_000
 def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
     """The run's own held-out split, wherever it lies; or all of another test set."""
     own = own_data(run, config, spec)
-    dataset = own or read_dataset(config, spec, for_training=False, classes=run.classes)
+    known: dict[str, Any] = {"classes": run.classes, "encoding": run.encoding}
+    dataset = own or read_dataset(config, spec, for_training=False, **known)
     if dataset.classes != run.classes:
         raise InputError(f"{dataset.origin} has other classes than the run")
     test = dataset.test
     if config.tuned.trial:
         log.warning("this is a trial; choose nothing by its test score")
     if not run.had_images(dataset):
-        log.warning("scoring %d images in %s, not the run's own", len(test), dataset.origin)
+        noun = examples_of(spec.form)
+        log.warning("scoring %d %s in %s, not the run's own", len(test), noun, dataset.origin)
         if run.trained_on_bytes and test.images.dtype.kind == "f":
             log.warning("they are floats, and are taken in the run's units, 0 to 255")
     _name_overlap(run, test, own or own_data(run, run.fit.given, run.fit.data))
@@ -48,8 +52,9 @@ def own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
 
 
 def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
+    form = run.fit.data.form
     if own:
-        known = image_hashes(evenly_spaced(own.train.images, MAX_COMPARED))
+        known = image_hashes(own.train.sample(MAX_COMPARED))
         is_whole = len(known) == len(own.train)
     else:
         try:
@@ -58,10 +63,11 @@ def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
             log.warning("the run's training images are not at hand, so overlap is not checked")
             return
         is_whole = 2 * len(known) <= SAMPLED_IMAGES  # A sample has over half as many.
-    if len(shared := np.flatnonzero(np.isin(image_hashes(test.images), known))):
+    noun, inputs = examples_of(form), test.sample(MAX_COMPARED) if form else test.images
+    if len(shared := np.flatnonzero(np.isin(image_hashes(inputs), known))):
         log.warning(
-            "%s%d of the %d images are also training images, such as %s",
-            "" if is_whole else "at least ",
-            *(len(shared), len(test)),
+            "%s%d of the %d %s are also training %s, such as %s",
+            "" if is_whole and len(inputs) == len(test) else "at least ",
+            *(len(shared), len(test), noun, noun),
             test.images[shared[0]] if test.on_disk else f"row {shared[0]}",
         )

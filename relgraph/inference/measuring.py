@@ -21,7 +21,9 @@ from relgraph.fitting.measurement import Conditions
 from relgraph.loaders.batches import Batch
 from relgraph.models.cost import MEASURES
 from relgraph.nn.build import build_model
+from relgraph.nn.inputs import random_inputs, random_targets
 from relgraph.training.learner import Learner
+from relgraph.training.problems import problem_of
 from relgraph.training.runtime import (
     device_name,
     device_setup,
@@ -77,9 +79,12 @@ class Subject:
 
     def __init__(self, fit: Fit, device: torch.device, batch_size: int) -> None:
         self.fit, self.device, self._calls = fit, device, 0
-        self.learner = Learner(build_model(fit).to(device), fit.given.optim, fit.given.train)
-        inputs = torch.randn(batch_size, *fit.data.image, device=device)
-        self.batch = Batch(inputs, torch.randint(fit.data.classes, (batch_size,), device=device))
+        config, spec = fit.given, fit.model
+        objective = problem_of(spec.form).objective(config.train)
+        model = build_model(fit).to(device)
+        self.learner = Learner(model, config.optim, config.train, objective=objective)
+        tensors = random_inputs(spec, batch_size), random_targets(spec, batch_size)
+        self.batch = Batch(*(tensor.to(device) for tensor in tensors))
 
     def step(self) -> None:
         self.learner.step(self.batch, 0.0, 0)
@@ -107,7 +112,8 @@ class Subject:
         """What a step holds throughout, and the most that torch allocates on top of that."""
         config = self.fit.given
         eager = replace(config.train, compile=False, cuda_graphs=False)
-        learner = Learner(self.learner.model.train(), config.optim, eager)
+        model, objective = self.learner.model.train(), self.learner.objective
+        learner = Learner(model, config.optim, eager, objective=objective)
         learner.step(self.batch, 0.0, 0)
         learner.optimizer.zero_grad()
         with torch.autograd.profiler.profile(profile_memory=True) as profile:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
+from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.images import as_seen
+from relgraph.inference.inputs import Inputs
 from relgraph.loaders.augment import Normalize
 from relgraph.loaders.loader import view_of
 from relgraph.nn.build import build_model
@@ -23,25 +24,43 @@ from relgraph.training.checkpoints import Checkpoints
 log = logging.getLogger(__name__)
 
 
+class InUnits(nn.Module):
+    """A model learns a quantity standardised."""
+
+    def __init__(self, normalization: Normalization) -> None:
+        super().__init__()
+        self.mean, self.std = normalization.target_mean, normalization.target_std
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs if (self.mean, self.std) == (0, 1) else outputs * self.std + self.mean
+
+
 class TrainedModel(nn.Module):
-    """Takes a batch of preprocessed images and gives logits, one for each of `classes`."""
+    """Takes a preprocessed batch. Gives logits for `classes`, or a quantity in its own units."""
 
     def __init__(self, network: nn.Module, run: StoredRun) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.in_units = network, InUnits(run.normalization)
         self.classes = run.classes
         self.config = run.fit.given
         self.image_shape: tuple[int, int, int] = run.fit.data.image
         channels, height, width = self.image_shape
         self._takes_pictures = run.trained_on_bytes and channels in (1, 3) and height == width
         self._normalization, self._view = run.normalization, view_of(run.fit.data)
+        self._inputs = None if run.fit.data.is_plain else Inputs.of(run)
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.network(images)
-        return logits
+        outputs: Tensor = self.in_units(self.network(images))
+        return outputs
 
-    def preprocess(self, image: str | os.PathLike[str] | Image.Image | NDArray[Any]) -> Tensor:
-        """One image as evaluation saw it: a file, a PIL image, or raw values of `image_shape`."""
+    def preprocess(self, image: Any) -> Tensor:
+        """One example as evaluation saw it: a file, a PIL image, or raw values of `image_shape`.
+
+        A language model takes text or ids. That of a table takes a DataFrame or a file, and gives
+        the batch of all its rows.
+        """
+        if self._inputs:
+            return self._inputs(image)
         shape = self._view.shape
         if isinstance(image, np.ndarray):
             if image.squeeze().shape != tuple(side for side in shape if side > 1):

@@ -67,7 +67,7 @@ class Augmentation(NamedTuple):
     def apply(
         self,
         pixels: Tensor,
-        normalize: Normalize,
+        normalize: torch.nn.Module,
         flips: Tensor | None = None,
         corners: Tensor | None = None,
         tints: Tensor | None = None,

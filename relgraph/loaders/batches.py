@@ -48,6 +48,10 @@ class TrainBatches:
     """This rank's part of each batch."""
     mixing: Mixing | None = None
 
+    @property
+    def examples(self) -> int:
+        return len(self.labels)
+
     def __len__(self) -> int:
         return len(self.labels) // self.batch_size
 
@@ -104,6 +108,10 @@ class EvalBatches:
     device: torch.device
     shard: slice = field(default_factory=lambda: EVERYTHING)
     """This rank's part of the images. Parts may differ in size; nothing is padded."""
+
+    @property
+    def examples(self) -> int:
+        return len(self.labels)
 
     def __iter__(self) -> Iterator[Batch]:
         indices = np.arange(len(self.labels))[self.shard]

@@ -1,9 +1,8 @@
 """From a config to batches on a device."""
 
-import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -27,21 +26,22 @@ from relgraph.fitting.specs import DataSpec, disk_cache
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
 from relgraph.loaders.dali import DaliPixels
+from relgraph.loaders.examples import EvalExamples, Standardize, TrainExamples
 from relgraph.loaders.mixing import Mixing
 from relgraph.loaders.pixels import Pixels, Resident, Streamed, View
 from relgraph.loaders.reading import portions
+from relgraph.loaders.statistics import MAX_MEASURED_VALUES, of_examples, of_images
 from relgraph.loaders.workers import Workers
 
-log = logging.getLogger(__name__)
-
-MAX_MEASURED_VALUES = 200_000_000
+Training = TrainBatches | TrainExamples
+HeldOut = EvalBatches | EvalExamples
 
 
 class Data(NamedTuple):
-    train: TrainBatches
-    test: EvalBatches | None
+    train: Training
+    test: HeldOut | None
     """A trial has none."""
-    validation: EvalBatches | None
+    validation: HeldOut | None
     normalization: Normalization
     notes: tuple[str, ...] = ()
     """All that was noticed about the data."""
@@ -64,25 +64,35 @@ class Loader:
         train, spec = self.config.train, self.spec
         used, spare = portions(self.config, dataset)
         augmentation = Augmentation.named(spec.augment, spec.image)
-        pixels = self._pixels(used, random_crops=augmentation.resized_crop)
-        normalization = SOURCES[spec.name].normalization
-        with noted() as notes:
-            if normalization is None or len(normalization.mean) != spec.image.channels:
-                normalization = _measure(_sample(pixels, used.images, view_of(spec)))
         mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
-        batches = TrainBatches(
-            pixels,
-            used.labels,
-            train.batch_size,
-            augmentation,
-            Normalize(normalization).to(self.device),
-            self.device,
-            self.shard,
-            mixing if train.mixup_alpha or train.cutmix_alpha else None,
-        )
-        validation = None if spare is None else self.eval_batches(spare, normalization)
-        test = None if self.config.tuned.holdout else self.eval_batches(dataset.test, normalization)
+        with noted() as notes:
+            make = self._images if spec.is_plain else self._examples
+            batches, normalization = make(used, augmentation)
+        if train.mixup_alpha or train.cutmix_alpha:
+            batches = replace(batches, mixing=mixing)
+        validation = None if spare is None else self.held_out(spare, normalization)
+        test = None if self.config.tuned.holdout else self.held_out(dataset.test, normalization)
         return Data(batches, test, validation, normalization, (*dataset.notes, *notes))
+
+    def _images(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
+        pixels = self._pixels(used, random_crops=augmentation.resized_crop)
+        found, size = SOURCES[self.spec.name].normalization, self.config.train.batch_size
+        if found is None or len(found.mean) != self.spec.image.channels:
+            found = of_images(_sample(pixels, used.images, view_of(self.spec)))
+        how = augmentation, Normalize(found).to(self.device), self.device, self.shard
+        return TrainBatches(pixels, used.labels, size, *how), found
+
+    def _examples(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
+        assert self.spec.form
+        found = of_examples(used, self.spec.form)
+        how = Standardize(found, self.spec.form).to(self.device), self.device, self.shard
+        return TrainExamples(used, self.config.train.batch_size, *how, augmentation), found
+
+    def held_out(self, split: Split, normalization: Normalization) -> HeldOut:
+        if self.spec.is_plain or not self.spec.form:
+            return self.eval_batches(split, normalization)
+        how = Standardize(normalization, self.spec.form).to(self.device), self.device, self.shard
+        return EvalExamples(split, self.config.test.batch_size, *how)
 
     def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
         pixels, batch_size = self._pixels(split, random_crops=False), self.config.test.batch_size
@@ -131,18 +141,3 @@ def _sample(pixels: Pixels, images: NDArray[Any], view: View) -> NDArray[Any]:
     if isinstance(pixels, Resident):
         return evenly_spaced(pixels.on_host, most)
     return view.of_all(evenly_spaced(images, most))
-
-
-def _measure(images: NDArray[Any]) -> Normalization:
-    """Taken in pieces, so that no float copy of all images is made."""
-    pieces = np.array_split(images, 1 + images.size // 2**22)
-    count, axes = images.size // images.shape[1], (0, 2, 3)
-    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
-    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
-    std = np.sqrt(np.sum(squares, axis=0) / count)
-    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
-        log.warning(
-            "the training images are almost blank; 16-bit files are scaled from their full "
-            "range, and transparent pixels become white"
-        )
-    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))

@@ -3,14 +3,16 @@
 import logging
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import examples_of
 from relgraph.common.notes import noted
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
-from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, choose_share
+from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.specs import DataSpec, check_classes, data_request, disk_cache, missing_data
 from relgraph.loaders.download import download
@@ -22,14 +24,14 @@ _DOWNLOADING = "downloading it"
 
 
 def read_dataset(
-    config: Config, spec: DataSpec, *, for_training: bool = True, classes: tuple[str, ...] = ()
+    config: Config, spec: DataSpec, *, for_training: bool = True, **of_a_run: Any
 ) -> Dataset:
     """Find the data, or download it, and hold it against the config. No image file is decoded.
 
-    For `classes`, see `Request`.
+    `of_a_run` are a trained model's `classes` and `encoding`; see `Request`.
     """
     with noted() as notes:
-        dataset = _read_or_download(config, replace(data_request(config), classes=classes))
+        dataset = _read_or_download(config, replace(data_request(config), **of_a_run))
         _check(config, spec, dataset, for_training=for_training)
     if dataset.is_sampled:
         paths = np.concatenate([dataset.train.images, dataset.test.images])
@@ -38,11 +40,18 @@ def read_dataset(
 
 
 def _check(config: Config, spec: DataSpec, dataset: Dataset, *, for_training: bool) -> None:
-    if spec.name == "digits" and config.data.root:
-        log.warning("DATA.ROOT has no effect on digits; TRAIN.DATASET says what the folder holds")
+    if SOURCES[spec.name].is_built_in and config.data.root:
+        log.warning("DATA.ROOT has no effect on %s; TRAIN.DATASET says what it holds", spec.name)
+    if bool(dataset.form) == spec.is_plain:
+        raise InputError(
+            f"{dataset.origin} is of another kind than the model takes; for a torch Dataset, leave "
+            "TRAIN.IM_SIZE and DATA.CHANNELS unset"
+        )
     if for_training:
         check_classes(spec.classes, len(dataset.classes), dataset.origin)
         _check_enough_images(config, dataset)
+    if dataset.form:
+        return
     images = dataset.train.images
     needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image
     if needs_cutting and not dataset.train.on_disk:
@@ -70,27 +79,27 @@ def _check_dali(dataset: Dataset) -> None:
 def require_dali() -> None:
     if not (find_spec("nvidia") and find_spec("nvidia.dali")):
         raise InputError(
-            "DATA_LOADER.BACKEND dali needs NVIDIA's DALI, on Linux: pip install 'relgraph[dali]'"
+            "DATA_LOADER.BACKEND dali needs NVIDIA's DALI, on Linux: install the dali extra"
         )
 
 
 def _check_enough_images(config: Config, dataset: Dataset) -> None:
-    used, spare = portions(config, dataset)
+    (used, spare), noun = portions(config, dataset), examples_of(dataset.form)
     if len(used) < config.train.batch_size:
         raise InputError(
-            f"{dataset.origin} gives {len(used):,} training images, fewer than one batch; "
+            f"{dataset.origin} gives {len(used):,} training {noun}, fewer than one batch; "
             f"lower TRAIN.BATCH_SIZE ({config.train.batch_size:,}) to that or less"
         )
     if (dropped := len(used) % config.train.batch_size) > MAX_DROPPED_SHARE * len(used):
         log.warning(
-            "each epoch leaves out %d of the %d training images, which fill no whole batch; "
+            "each epoch leaves out %d of the %d training %s, which fill no whole batch; "
             "a lower TRAIN.BATCH_SIZE uses more",
-            *(dropped, len(used)),
+            *(dropped, len(used), noun),
         )
     if spare is None and config.train.validate:
         raise InputError(NO_VALIDATION)
     if spare is not None and not len(spare):
-        raise InputError(f"{dataset.origin} has too few images to spare any for validation")
+        raise InputError(f"{dataset.origin} has too few {noun} to spare any for validation")
 
 
 def _read_or_download(config: Config, request: Request) -> Dataset:
@@ -110,11 +119,9 @@ def portions(config: Config, dataset: Dataset) -> tuple[Split, Split | None]:
     """The images to train on, and those to validate on."""
     train, validation, seed = dataset.train, dataset.validation, config.data.split_seed
     if config.train.portion < 1:
-        spare = choose_share(train.labels, 1 - config.train.portion, seed)
+        train, spare = train.divided(1 - config.train.portion, seed)
         if config.train.validate and validation is None:
-            validation = train[spare]
-        train = train[~spare]
+            validation = spare
     if config.tuned.holdout and validation is None:
-        spare = choose_share(train.labels, config.tuned.holdout, seed)
-        return train[~spare], train[spare]
+        return train.divided(config.tuned.holdout, seed)
     return train, validation

@@ -55,7 +55,12 @@ def count_cost(
     layers: Sequence[Layer], structure: Structure = DENSE, metrics: Iterable[str] = METRICS
 ) -> Cost:
     structures = [DENSE if layer.block is None else structure for layer in layers]
-    return {name: sum(map(METRICS[name].of_layer, layers, structures)) for name in metrics}
+    cost = {name: sum(map(METRICS[name].of_layer, layers, structures)) for name in metrics}
+    return per_token(cost, layers[0].tokens) if layers and layers[0].tokens > 1 else cost
+
+
+def per_token(cost: Cost, tokens: int) -> Cost:
+    return {name: value if name == "params" else value // tokens for name, value in cost.items()}
 
 
 @lru_cache(maxsize=2048)

@@ -24,6 +24,8 @@ class Layer(NamedTuple):
     other_params: int = 0
     """Biases, norm scales and norm shifts."""
     other_acts: int = 0
+    tokens: int = 1
+    """Of one example. They share its work."""
 
     @property
     def dense_weights(self) -> int:

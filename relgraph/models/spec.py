@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import Form
 from relgraph.models.nodes import ImageShape
 
 
@@ -43,6 +44,13 @@ class ModelSpec:
     efficient_net: EfficientNetSpec = EfficientNetSpec()
     wire_attention: bool = False
     args: str = ""
+    heads: int = 4
+    form: Form | None = None
+    """None for images that each have a class."""
+
+    @property
+    def tokens(self) -> int:
+        return self.form.tokens if self.form else 1
 
     def stage_widths(self, count: int) -> tuple[int, ...]:
         """The widths, checked to be one for each of the family's `count` stages."""

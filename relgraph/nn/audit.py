@@ -7,40 +7,42 @@ from torch import nn
 
 from relgraph.common.errors import InputError
 from relgraph.fitting.fitted import Fit
-from relgraph.models.cost import METRICS, Cost
+from relgraph.models.cost import METRICS, Cost, per_token
 from relgraph.models.families import plan_of
 from relgraph.models.families.factory import Factory
-from relgraph.models.nodes import ImageShape
 from relgraph.nn.build import build_model
 from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.counting import count
+from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.operators import Operators
 
 
-def measure_cost(model: nn.Module, image: ImageShape, operators: Operators | None = None) -> Cost:
+def measure_cost(model: nn.Module, image: Any, operators: Operators | None = None) -> Cost:
     counted = count(model, image, operators=operators)
     return {name: getattr(counted, name) for name in METRICS}
 
 
 def audit(fit: Fit) -> str:
     """Hold a fit's cost against its built model, and say that they agree."""
-    plan, model, image = plan_of(fit.model), build_model(fit), fit.model.image
+    plan, model, image = plan_of(fit.model), build_model(fit), (blank_inputs(fit.model),)
     if isinstance(plan, Factory) or fit.given.model.structure:  # fvcore miscounts these.
         judge = "the built model"
-        check_cost(model, image, fit.cost, getattr(plan, "operators", None))
+        check_cost(model, image, fit.cost, getattr(plan, "operators", None), fit.model.tokens)
     else:
-        by_fvcore = {"dense_flops": _fvcore_flops(model, torch.zeros(1, *image))}
+        by_fvcore = {"dense_flops": _fvcore_flops(model, *image)}
         judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
         if any(cost != fit.cost[name] for name, cost in measured.items()):
             raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
     return f"audit   {judge} agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
 
 
-def check_cost(model: nn.Module, example: Any, planned: Cost, operators: Operators | None) -> None:
+def check_cost(
+    model: nn.Module, example: Any, planned: Cost, operators: Operators | None, tokens: int = 1
+) -> None:
     """A user's formula may be wrong, and a model may read a layer's weight, not call the layer."""
-    counted = count(model, example, operators=operators)
+    counted = per_token(measure_cost(model, example, operators), tokens)
     for name in ("flops", "params", "acts"):
-        if (real := getattr(counted, name)) != planned[name]:
+        if (real := counted[name]) != planned[name]:
             raise InputError(
                 f"the structured model has {real:,} {name}, but {planned[name]:,} were planned. "
                 f"Let your structure's cost give its {name}; or if the model multiplies by a "

@@ -18,6 +18,7 @@ from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.counting import traced_layers
 from relgraph.nn.factored import DenseLayer
+from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.rewiring import replace, restructure, survey
 from relgraph.nn.structured import Position
 
@@ -85,6 +86,8 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
     assert callable(make)
     offered = {n: getattr(spec, n) for n in ("image", "classes", "stem", "layers", "depth")}
     offered |= {"spec": spec} if isinstance(factory.make, str) else {}
+    if spec.form:
+        offered |= {"input_shape": spec.form.shape, "vocabulary": spec.form.vocabulary}
     wanted = list(inspect.signature(make).parameters)[1:]
     if not (spec.widths or is_zoo(spec.family)):
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
@@ -93,20 +96,25 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
         open_attention(model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return settled(model, Example((torch.zeros(1, *spec.image),)))
+        return settled(model, Example((blank_inputs(spec),)))
 
 
 def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
-    model, image = dense_model(factory, spec), torch.zeros(1, *spec.image)
+    model, image = dense_model(factory, spec), blank_inputs(spec)
     try:
         with evaluating(model, Example((image,))):
             logits = model(image)
     except InputError as error:
         raise InputError("; ".join(filter(None, (str(error), factory.hint)))) from error.__cause__
     given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-    if given != (1, spec.classes):
-        raise InputError(
-            f"for one image, {spec.family} gives {given}, not logits of shape (1, {spec.classes}); "
-            "let the factory take `classes`"
+    shape = spec.form.output_shape(spec.classes) if spec.form else (spec.classes,)
+    if not isinstance(logits, Tensor) or (shape and given != (1, *shape)):
+        remedy = (
+            "let the factory take `classes`" if callable(factory.make) else "use another family"
         )
-    return factory_layers(factory, model, Example((image,)), spec.wired)
+        raise InputError(
+            f"for one example, {spec.family} gives {given}, not "
+            f"{f'logits of shape {(1, *shape)}' if shape else 'a tensor'}; {remedy}"
+        )
+    layers = factory_layers(factory, model, Example((image,)), spec.wired)
+    return tuple(layer._replace(tokens=spec.tokens) for layer in layers)

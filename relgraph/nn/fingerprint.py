@@ -16,6 +16,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -27,6 +28,7 @@ from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import UsersStructure
 from relgraph.nn.calls import stock_operators, storage_of
 from relgraph.nn.factories import dense_model
+from relgraph.nn.inputs import random_inputs
 from relgraph.nn.operators import plain_name
 from relgraph.nn.structured import dense_layer, users_layer
 
@@ -58,7 +60,7 @@ def _of_a_layer(
         if isinstance(mask := make(), Tensor):
             return _digest(mask.flatten().nonzero())
     kernel = dense_layer(kind, 1, 1).weight.shape[2:]
-    of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1)
+    of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1, form=None)
     return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
 
 
@@ -74,12 +76,15 @@ def _digest_of(make: Callable[[], nn.Module], spec: ModelSpec, names: list[str])
 def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
     with stock_operators(), _seeded(), torch.enable_grad(), _Trace() as trace:
         model = make()
-        images = torch.randn(2, *spec.image)
+        images = random_inputs(spec, 2)
         try:
             outputs = [model.eval()(images), model.train()(images)]
-            torch.nn.functional.cross_entropy(outputs[1], torch.arange(2) % spec.classes).backward()
+            if spec.form:
+                outputs[1].square().sum().backward()
+            else:
+                F.cross_entropy(outputs[1], torch.arange(2) % spec.classes).backward()
         except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"{spec.family} cannot train on two images: {error}") from error
+            raise InputError(f"{spec.family} cannot train on two examples: {error}") from error
         gradients = [parameter.grad for parameter in model.parameters()]
         state = model.state_dict()
         trace.lines.append(trace.words([outputs, gradients, list(state), list(state.values())]))

@@ -17,6 +17,7 @@ from relgraph.models.spec import ModelSpec
 from relgraph.nn.attention import Attention
 from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.factored import Factored, gain_of, rms
+from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.rewiring import is_gpt2s, owner_counts
 from relgraph.nn.wired import WiredLayer
 
@@ -147,7 +148,7 @@ def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized])
 
 def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> str:
     """The last to run of the layers with an output for each class."""
-    classes, example = spec.classes, Example((torch.zeros(1, *spec.image),))
+    classes, example = spec.classes, Example((blank_inputs(spec),))
     heads = [name for name, sized in sizes.items() if sized.inputs and sized.outputs == classes]
     if len(heads) > 1:
         for name in list(heads):

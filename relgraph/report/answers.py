@@ -8,12 +8,20 @@ import pandas as pd
 
 from relgraph.common.arguments import public
 from relgraph.common.text import counted
+from relgraph.fitting.budget import MAX_GAP
 from relgraph.report.caveats import examples
-from relgraph.report.columns import BASELINE, in_points, label, with_unit
+from relgraph.report.columns import BASELINE, label
 from relgraph.report.comparison import Comparison
 from relgraph.report.costs import cost_columns, faster_than_the_first
-from relgraph.report.family_ranking import MAX_GAP
 from relgraph.report.results import Results, comparisons_of
+from relgraph.report.scores import (
+    as_difference,
+    as_error,
+    as_shown,
+    in_points,
+    is_maximised,
+    with_unit,
+)
 
 _MODEL_COLUMNS = ["error", "low", "high", "deviation", "seeds", "task", "graph"]
 _PAIR_COLUMNS = ["a", "b", "difference", "low", "high", "differs", "test_low", "test_high"]
@@ -51,7 +59,7 @@ def stacked(
 
 def comparison_summary(comparison: Comparison) -> dict[str, Any]:
     """Its entry in `summary.json`. What the runs cannot tell is None."""
-    orders = comparison.orders
+    orders, score = comparison.orders, comparison.error
     return {
         "name": comparison.name,
         "dataset": comparison.dataset,
@@ -61,8 +69,8 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
         "models": [
             {
                 "name": m.Index,
-                "mean": m.error,
-                "interval": _interval(m.low, m.high),
+                "mean": as_error(m.error, score),
+                "interval": _interval(*as_shown(score, 0, m.low, m.high)[1:]),
                 "task": m.task,
                 "graph": m.graph,
                 **{n: _amount(getattr(m, n)) for n in cost_columns(comparison.models)},
@@ -74,10 +82,10 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
             {
                 "a": p.a,
                 "b": p.b,
-                "difference": p.difference,
-                "interval": _interval(p.low, p.high),
+                "difference": as_difference(score, p.difference, 0, 0)[0],
+                "interval": _interval(*as_difference(score, 0, p.low, p.high)[1:]),
                 "differs": _flag(p.differs),
-                "test_interval": _interval(p.test_low, p.test_high),
+                "test_interval": _interval(*as_difference(score, 0, p.test_low, p.test_high)[1:]),
                 "beyond_test_set": _flag(p.beyond_test_set),
             }
             for p in comparison.pairs.itertuples()
@@ -142,8 +150,9 @@ def _of_the_scores(comparison: Comparison) -> str:
     place = f"{'In' if comparison.budget is None else 'At'} {comparison.name}"
     value = with_unit(models["error"].iloc[0], score)
     if len(models) == 1:
-        return f"{place}, {models.index[0]} is alone, with a {label(score)} of {value}."
-    text = f"{place}, {models.index[0]} has the lowest {label(score)}, {value}"
+        return f"{place}, {models.index[0]} is alone; its {label(score)} is {value}."
+    best = "highest" if is_maximised(score) else "lowest"
+    text = f"{place}, {models.index[0]} has the {best} {label(score)}, {value}"
     beaten, rest = (pairs["b"][pairs["differs"].fillna(False) == flag] for flag in (True, False))
     if has_winner(comparison):
         lead = in_points(-pairs["difference"].max(), score)
@@ -206,7 +215,7 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
     if models["epochs"].nunique() > 1:
         lengths = models.groupby("epochs").groups.items()
         each = "; ".join(f"{n} for {examples(names)}" for n, names in lengths)
-        yield f"The lengths of training differ, in epochs: {each}."
+        yield f"The lengths of training differ, in epochs or steps: {each}."
     if len(diverged := models.index[models["diverged"]]):
         yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
     if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):

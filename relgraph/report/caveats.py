@@ -6,8 +6,9 @@ import pandas as pd
 
 from relgraph.common.text import counted
 from relgraph.config.schema import CONTROLS
-from relgraph.report.columns import FINISHED, GRAPH, STATUSES, is_error, label
-from relgraph.report.family_ranking import MAX_GAP
+from relgraph.fitting.budget import MAX_GAP
+from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
+from relgraph.report.scores import TOP1, as_error, is_percent
 from relgraph.report.task import Task, once_a_task
 
 MAX_EXAMPLES, MAX_NOTES = 3, 6
@@ -86,8 +87,9 @@ def _of_the_models(task: Task) -> Iterator[str]:
             "No run of a baseline counts. `relgraph sweep` trains one, and so does "
             "`RGRAPH.ENABLED false`."
         )
-    if 0 < (images := task.finished["test_images"].fillna(0).max()) < FEW_IMAGES:
-        yield f"There are only {images} test images, so one of them is {100 / images:.1f} points."
+    images = task.finished["test_images"].fillna(0).max()
+    if task.lead == TOP1 and 0 < images < FEW_IMAGES:
+        yield f"There are only {images} test examples, so one of them is {100 / images:.1f} points."
     if len(unplaced := task.graphs.index.difference(task.placed.index)):
         yield f"Clustering or path length is unknown for {examples(unplaced)}."
     matched = models[models["role"] != "unfitted"]
@@ -98,7 +100,7 @@ def _of_the_models(task: Task) -> Iterator[str]:
     alone = models[models["role"].isin(CONTROLS) & ~models["control_of"].isin(graphs)]
     if len(alone):
         yield f"No finished graph goes with the control {examples(alone.index)}."
-    if is_error(task.error) and 0 < models["error"].max() <= 1:
+    if is_percent(task.error) and 0 < as_error(models["error"], task.error).max() <= 1:
         yield f"Every {label(task.error)} is at most 1. They are read as percent, not as fractions."
 
 

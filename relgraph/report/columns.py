@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from relgraph.config.tree import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
+from relgraph.report.scores import is_score, score_label
 
 BASELINE, GRAPH, STRUCTURE = "baseline", "graph", "structure"
 FINISHED = "finished"
@@ -73,11 +73,7 @@ MEASURED = ("latency", "memory")
 USERS_COST = "cost_"
 """Begins the column of a registered cost."""
 OF_A_TRIAL = {"trial": int, "chosen": bool}
-LOSSES = (LOSS, VAL_LOSS, f"ema_{LOSS}", f"ema_{VAL_LOSS}", "train_loss", "trial_loss")
-ON_VALIDATION = [SCORING.lead.on(validation=True), VAL_LOSS]
-"""What choices go by, in this order."""
-OF_THE_BEST_TRIAL = [f"trial_{SCORING.lead.name}", "trial_loss"]
-"""The same, of the trial whose recipe a final run has."""
+_OF_SOME_RUNS = {"ranked_by": str, "step": int}
 SAME_COST = ["dataset", "metric", "budget"]
 OF_A_TASK = ["dataset", "family", "metric", "budget"]
 PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
@@ -87,9 +83,6 @@ _LABELS = {
     "clustering": "clustering coefficient",
     "path_length": "average path length",
     "p": "rewiring probability",
-    "top1_err": "top-1 error",
-    "top5_err": "top-5 error",
-    "val_top1_err": "validation error",
     "flops": "FLOPs",
     "params": "parameters",
     "acts": "activations",
@@ -99,18 +92,6 @@ _LABELS = {
 }
 
 
-def is_error(column: str) -> bool:
-    return column.endswith("_err")
-
-
-def error_columns(columns: Iterable[str]) -> list[str]:
-    return [column for column in columns if is_error(column)]
-
-
-def score_columns(columns: Iterable[str]) -> list[str]:
-    return [column for column in columns if is_error(column) or column in LOSSES]
-
-
 def key_columns(columns: Iterable[str]) -> list[str]:
     """Those that hold the values of a config key."""
     return [column for column in columns if "." in column and column in KEYS]
@@ -118,30 +99,15 @@ def key_columns(columns: Iterable[str]) -> list[str]:
 
 def type_of(column: str) -> type | None:
     """None for a column that is not read. A config key's holds numbers if all its cells do."""
-    if (
-        column in (*LOSSES, *STRUCTURAL_MEASURES)
-        or is_error(column)
-        or column.startswith(USERS_COST)
-    ):
+    if column in STRUCTURAL_MEASURES or is_score(column) or column.startswith(USERS_COST):
         return float
-    return object if key_columns([column]) else COLUMNS.get(column)
+    return object if key_columns([column]) else COLUMNS.get(column) or _OF_SOME_RUNS.get(column)
 
 
 def label(column: str) -> str:
-    return _LABELS.get(column, column if is_error(column) else column.replace("_", " "))
-
-
-def number_form(score: str) -> str:
-    return ".2f" if is_error(score) else ".4f"
-
-
-def with_unit(value: float, score: str) -> str:
-    return f"{value:{number_form(score)}}{'%' if is_error(score) else ''}"
-
-
-def in_points(value: float, score: str, sign: str = "") -> str:
-    """A difference of two scores."""
-    return f"{value:{sign}{number_form(score)}}{' points' if is_error(score) else ''}"
+    return _LABELS.get(
+        column, score_label(column) if is_score(column) else column.replace("_", " ")
+    )
 
 
 def budget_in_words(budget: float, metric: str) -> str:

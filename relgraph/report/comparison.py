@@ -13,15 +13,9 @@ import numpy as np
 import pandas as pd
 
 from relgraph.config.space import in_words
-from relgraph.report.columns import (
-    BASELINE,
-    FINISHED,
-    ON_VALIDATION,
-    SAME_COST,
-    budget_in_words,
-    key_columns,
-)
+from relgraph.report.columns import BASELINE, FINISHED, SAME_COST, budget_in_words, key_columns
 from relgraph.report.costs import cost_columns, like_with_like
+from relgraph.report.scores import on_validation
 from relgraph.report.sources.labels import shortened
 from relgraph.report.stats.pairs import (
     Pairs,
@@ -53,13 +47,20 @@ class Comparison:
     def error(self) -> str:
         return self.tasks[0].error
 
+    @property
+    def on_validation(self) -> list[str]:
+        return on_validation(self.tasks[0].lead)
+
     @cached_property
     def models(self) -> pd.DataFrame:
         """By name, the lowest mean first. An `unfitted` control is at another cost."""
         rows = []
         for task in self.tasks:
             models = task.models[task.models["role"] != "unfitted"]
-            lengths = task.finished[["graph", "epoch"]].dropna().drop_duplicates()
+            lengths = task.finished[["graph", "epoch"]]
+            if "step" in task.finished and task.finished["step"].notna().all():
+                lengths = lengths.assign(epoch=task.finished["step"].astype(str) + " steps")
+            lengths = lengths.dropna().drop_duplicates()
             epochs = (
                 lengths.sort_values("epoch").astype(str).groupby("graph")["epoch"].agg("/".join)
             )
@@ -169,7 +170,7 @@ class Comparison:
             return None
 
         def order(rows: pd.DataFrame) -> list[str]:
-            scores = rows.groupby("model")[ON_VALIDATION].mean()
+            scores = rows.groupby("model")[self.on_validation].mean()
             diverged = (rows["status"] != FINISHED).groupby(rows["model"]).any()
             return list(by_validation(scores, diverged))
 

@@ -6,25 +6,23 @@ from collections.abc import Iterator
 import pandas as pd
 
 from relgraph.common.text import counted
+from relgraph.fitting.budget import MAX_GAP
 from relgraph.report.answers import answer, cheaper_rivals, has_winner
 from relgraph.report.caveats import examples
-from relgraph.report.columns import (
-    BASELINE,
-    FINISHED,
-    GRAPH,
-    STRUCTURE,
-    in_points,
-    is_error,
-    label,
-    number_form,
-    with_unit,
-)
+from relgraph.report.columns import BASELINE, FINISHED, GRAPH, STRUCTURE, label
 from relgraph.report.comparison import Comparison
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
-from relgraph.report.family_ranking import MAX_GAP
 from relgraph.report.gains import gain, with_curves
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
+from relgraph.report.scores import (
+    in_points,
+    is_error,
+    is_maximised,
+    is_percent,
+    number_form,
+    with_unit,
+)
 from relgraph.report.stats.noise import ALPHA, seeds_needed
 from relgraph.report.task import SWEET_SPOT_LEVEL, Task
 
@@ -193,7 +191,7 @@ def _noise(task: Task) -> Iterator[str]:
         text += f", which explains {task.spread.noise_share:.0%} of the variance between graphs"
     needed = seeds_needed(0.5, task.noise.std)
     advice = f" To show a difference of half a point, two models need {needed:,} seeds each."
-    yield f"{text}.{advice if is_error(task.error) else ''}"
+    yield f"{text}.{advice if is_percent(task.error) else ''}"
 
 
 def _effects(results: Results, task: Task) -> Iterator[str]:
@@ -213,8 +211,9 @@ def _controls(results: Results, task: Task) -> Iterator[str]:
     table = controls_table(results, task.name)
     for control, rows in table.groupby("control"):
         row = rows.iloc[0]
-        subject = "the graphs' error" if row["graph"] == ALL_GRAPHS else "the graph's error"
-        side = "higher" if row["difference"] > 0 else "lower"
+        score = "error" if is_error(task.error) else label(task.error)
+        subject = f"the graphs' {score}" if row["graph"] == ALL_GRAPHS else f"the graph's {score}"
+        side = "higher" if (row["difference"] > 0) != is_maximised(task.error) else "lower"
         judgement = "which noise could explain"
         if row[["low", "high"]].isna().any():
             judgement = "which cannot be tested"

@@ -12,7 +12,6 @@ from relgraph.report.results import Results, tasks_of
 from relgraph.report.task import Task
 
 MAX_LISTED_GRAPHS = 3
-MAX_GAP = 0.05
 _OF_A_MODEL = ["error", "deviation", "seeds", "widths", "flops", "params", "gap", "train_seconds"]
 _COLUMNS = [*SAME_COST, "family", "task", "model", "graph", *_OF_A_MODEL]
 _COLUMNS += ["held_out_err", "difference", "low", "high"]

@@ -14,6 +14,7 @@ from relgraph.report.columns import USERS_COST
 from relgraph.report.costs import cost_columns, on_the_front
 from relgraph.report.results import Results, scalings_of
 from relgraph.report.scaling import CROSSING_COLUMNS, CURVE_COLUMNS, Scaling
+from relgraph.report.scores import as_error
 
 _OF_A_POINT = ["model", "task", "budget", "error", "deviation", "seeds"]
 MAX_NAMED = 5
@@ -121,7 +122,7 @@ def scaling_summary(scaling: Scaling) -> dict[str, Any]:
             {
                 "name": r.Index,
                 "costs": [r.cost_low, r.cost_high],
-                "floor": _known(r.floor),
+                "floor": _known(as_error(r.floor, scaling.error)),
                 "exponent": _known(r.exponent),
                 "exponent_interval": _ends(r.exponent_low, r.exponent_high),
                 "baseline": r.baseline or None,

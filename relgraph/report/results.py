@@ -12,10 +12,18 @@ import pandas as pd
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, score_columns
+from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, label
 from relgraph.report.comparison import Comparison, compared
 from relgraph.report.graph_measures import KnownGraphs, with_measures
 from relgraph.report.scaling import Scaling
+from relgraph.report.scores import (
+    TOP1,
+    USERS_LOSS,
+    USERS_SCORE,
+    leads_of,
+    score_columns,
+    with_errors,
+)
 from relgraph.report.sources.finding import Source, read_sources
 from relgraph.report.sources.grids import tuned_by_grid
 from relgraph.report.sources.labels import NAMED, labelled, shortened
@@ -35,7 +43,7 @@ class Results:
     curves: pd.DataFrame
     """A row for each evaluation."""
     error: str
-    """The column that is analysed."""
+    """The column that is analysed. Empty where the tasks are ranked by different ones."""
     measures: tuple[str, ...]
     notes: tuple[str, ...]
     """What was noticed while reading."""
@@ -52,7 +60,7 @@ class Results:
 
     @cached_property
     def _comparisons(self) -> list[Comparison]:
-        return compared(tasks_of(self), self.trials, self._labels)
+        return compared(tasks_of(self), with_errors(self.trials), self._labels)
 
     @cached_property
     def _scalings(self) -> dict[str, list[Scaling]]:
@@ -64,11 +72,26 @@ class Results:
 
     @cached_property
     def _tasks(self) -> dict[str, Task]:
-        curves = dict(list(self.curves.groupby("task")))
+        curves, leads = dict(list(with_errors(self.curves).groupby("task"))), leads_of(self.runs)
         return {
-            name: Task(name, self.error, runs, curves.get(name, self.curves[:0]), self._graphs)
-            for name, runs in self.runs.groupby("task", sort=False)
+            name: Task(
+                name,
+                self.error or (leads[runs.index[0]]),
+                runs,
+                curves.get(name, self.curves[:0]),
+                self._graphs,
+                leads[runs.index[0]],
+            )
+            for name, runs in with_errors(self.runs).groupby("task", sort=False)
         }
+
+    @cached_property
+    def _by_score(self) -> list["Results"]:
+        parts = []
+        for lead, runs in self.runs.groupby(leads_of(self.runs), sort=False):
+            curves, trials = (t[t["task"].isin(runs["task"])] for t in (self.curves, self.trials))
+            parts.append(replace(self, runs=runs, curves=curves, trials=trials, error=lead))
+        return parts
 
     def __repr__(self) -> str:
         finished = (self.runs["status"] == FINISHED).sum()
@@ -77,6 +100,18 @@ class Results:
 
 def tasks_of(results: Results) -> list[Task]:
     return list(results._tasks.values())
+
+
+def by_score(results: Results) -> list[Results]:
+    return [results] if results.error else results._by_score
+
+
+def score_of(results: Results) -> str:
+    """For a figure of several tasks."""
+    if not results.error:
+        scores = " and ".join(label(part.error) for part in by_score(results))
+        raise InputError(f"these tasks are ranked by {scores}; read those of one, with `tasks`")
+    return results.error
 
 
 def task_of(results: Results, name: str | None) -> Task:
@@ -128,6 +163,7 @@ def read_results(
 ) -> Results:
     """Read run folders, what `train` returns, tables, graph2nn's arrays and earlier reports.
 
+    The default `error` stands for each problem's leading score.
     `measures` are analysed beside clustering and path length. `tasks` keeps only those named.
     `tune` names keys of a grid, of which each model keeps its best values. `labels` renames tasks,
     families, graphs and models.
@@ -160,10 +196,19 @@ def read_results(
 def results_of(part: Part, error: str = "top1_err", measures: Sequence[str] = ()) -> Results:
     """Of a merged part."""
     names = list(dict.fromkeys([*PLANE, *measures]))
-    recorded = score_columns(part.runs.dropna(axis=1, how="all")) or ["top1_err"]
-    if error not in recorded:
+    recorded = score_columns(part.runs.dropna(axis=1, how="all")) or [TOP1]
+    leads, runs = leads_of(part.runs), part.runs
+    if error == TOP1 and set(leads) - {TOP1}:
+        runs = runs.reindex(columns=list(dict.fromkeys([*runs, *leads])))
+        error = leads.iloc[0] if leads.nunique() == 1 else ""
+        is_shared = leads.groupby(runs["dataset"]).transform("nunique") > 1
+        named = (runs["dataset"] + " (" + leads.map(label) + ")").str.strip()
+        runs = runs.assign(dataset=runs["dataset"].mask(is_shared, named))
+    elif found := [n for n in (error, error + USERS_SCORE, error + USERS_LOSS) if n in recorded]:
+        error = found[0]
+    else:
         raise InputError(f"the error {not_one_of(error, recorded)}")
-    runs = with_measures(part.runs, [n for n in names if n in STRUCTURAL_MEASURES], part.graphs)
+    runs = with_measures(runs, [n for n in names if n in STRUCTURAL_MEASURES], part.graphs)
     runs, curves, trials = (t.reset_index(drop=True) for t in (runs, part.curves, part.trials))
     notes, files = tuple(part.notes), tuple(part.files)
     return Results(runs, curves, error, tuple(names), notes, files, part.graphs, trials)

@@ -61,6 +61,10 @@ class Scaling:
         return f"{self.unit}{f' on {self.dataset}' if self.dataset else ''}{matched}"
 
     @property
+    def error(self) -> str:
+        return self.tasks[0].error
+
+    @property
     def column(self) -> str:
         """What the cost is called in a results table."""
         if self.cost != "cost":

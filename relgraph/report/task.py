@@ -8,18 +8,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from relgraph.report.columns import (
-    BASELINE,
-    FINISHED,
-    GRAPH,
-    OF_THE_BEST_TRIAL,
-    ON_VALIDATION,
-    PLANE,
-    STRUCTURE,
-    is_error,
-    score_columns,
-)
+from relgraph.report.columns import BASELINE, FINISHED, GRAPH, PLANE, STRUCTURE
 from relgraph.report.graph_measures import KnownGraphs
+from relgraph.report.scores import TOP1, is_error, of_the_best_trial, on_validation, score_columns
 from relgraph.report.stats.bootstrap import Intervals, bootstrap
 from relgraph.report.stats.noise import Noise, Spread, seed_noise, spread_between
 from relgraph.report.stats.selection import (
@@ -46,6 +37,8 @@ class Task:
     runs: pd.DataFrame
     curves: pd.DataFrame
     known_graphs: KnownGraphs
+    lead: str = TOP1
+    """The score that its problem ranks by. Here, every score is an error."""
     known: dict[object, Any] = field(default_factory=dict)
     """What `once_a_task` keeps."""
 
@@ -65,7 +58,7 @@ class Task:
     @cached_property
     def chosen_by(self) -> list[str]:
         """The validation scores that rank the models, if all have them."""
-        for names in (OF_THE_BEST_TRIAL, ON_VALIDATION):
+        for names in (of_the_best_trial(self.lead), on_validation(self.lead)):
             if names[0] in self.finished and self.finished[names[0]].notna().all():
                 return names if len(self.finished) else []
         return []
@@ -215,9 +208,16 @@ class Task:
         return None if points.isna().any(axis=None) else Box.around(points.to_numpy())
 
     @cached_property
+    def clock(self) -> str:
+        """What its curves count."""
+        has_steps = "step" in self.curves and len(self.curves) and self.curves["step"].notna().all()
+        return "step" if has_steps else "epoch"
+
+    @cached_property
     def _evaluations(self) -> Any:
         """Grouped by epoch and model. Epoch 0 is before training."""
-        curves = self.curves.reindex(columns=["graph", "train_seed", "epoch", self.error]).dropna()
+        curves = self.curves.assign(epoch=self.curves[self.clock])
+        curves = curves.reindex(columns=["graph", "train_seed", "epoch", self.error]).dropna()
         curves = curves[curves["epoch"] > 0].merge(self.finished[["graph", "train_seed"]])
         return curves.groupby(["epoch", "graph"])[self.error]
 

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import BUILT_IN
 from relgraph.common.torch_hooks import TORCH_HOOKS
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.datasets.dataset import Dataset
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.models.families import FAMILIES, plan_of
@@ -23,7 +25,15 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of, folder_name, task_name
 from relgraph.runs.records import read_record
 
-CONTENT_KEYS = ("classes", "all_files", "model", "fitted_model", "structure")
+CONTENT_KEYS = (
+    "classes",
+    "all_files",
+    "model",
+    "fitted_model",
+    "structure",
+    "problem",
+    "optimizer",
+)
 """`fitted_model` has a run's widths. The dense `model` and the `structure` are alike at all."""
 _FIXED_CLASSES = ("digits", "mnist", "fashion_mnist")
 
@@ -65,6 +75,10 @@ def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -
     if isinstance(structure := structure_of(fit), UsersStructure):
         usual, *layers = TORCH_HOOKS["structure_fingerprint"](structure, fit.model)
         found |= {"fitted_model": digest_of([found, layers]), "structure": usual}
+    if fit.data.form and fit.data.form.problem not in BUILT_IN:
+        found["problem"] = TORCH_HOOKS["problem_digest"](replace(fit.start, wired=False))
+    if OPTIMIZERS[optimizer := fit.given.optim.optimizer].make:
+        found["optimizer"] = TORCH_HOOKS["optimizer_digest"](optimizer)
     return found
 
 

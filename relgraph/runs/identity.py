@@ -15,6 +15,7 @@ from relgraph.fitting.fitted import Fit, control_of, graph_name, mask_seed
 from relgraph.models.families import FAMILIES
 
 DIGEST_LENGTH = 12
+_ENDING = r"\.(npz|npy|bin|txt|csv|csv\.gz|tsv|xlsx|parquet)$"
 
 
 def settings_of(fit: Fit) -> dict[str, Any]:
@@ -48,6 +49,8 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
     }
+    if fit.data.form:
+        settings["DATA.PROBLEM"] = fit.data.form.problem
     if (metric := next(iter(fit.budget.amounts))) not in ("flops", "params"):
         settings["cost"] = fit.cost[metric]
     if fit.measurement:
@@ -76,8 +79,9 @@ def task_name(fit: Fit) -> str:
 
 
 def unnamed_task(dataset: str, root: str, family: str) -> str:
-    is_own_data = dataset in SOURCES and SOURCES[dataset].inspect is not None and root
-    data = Path(root).resolve().name.removesuffix(".npz") if is_own_data else dataset
+    source = SOURCES.get(dataset)
+    is_own_data = source and source.inspect and root and not source.is_built_in
+    data = re.sub(_ENDING, "", Path(root).resolve().name) if is_own_data else dataset
     return f"{data}-{family}"
 
 

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
+from relgraph.common.scores import Score, scoring_in
 from relgraph.runs.records import Result
-from relgraph.runs.scores import SCORING, Score
 
 
 def describe_results(results: Sequence[Result]) -> str:
@@ -16,20 +16,22 @@ def describe_results(results: Sequence[Result]) -> str:
         if result.status != "finished"
     ]
 
-    def spread(score: Score, prefix: str = "") -> str:
-        values = [record[prefix + score.name] for record in finished]
-        std = f" +/- {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-        return f"{statistics.fmean(values):.2f}{std}{score.unit}"
+    def spread(score: Score, name: str) -> str:
+        values = [record[name] for record in finished]
+        std = f" +/- {statistics.stdev(values):{score.form}}" if len(values) > 1 else ""
+        return f"{statistics.fmean(values):{score.form}}{std}{score.unit}"
 
     if finished:
         seeds = f"{len(finished)} seeds" if len(finished) > 1 else "1 seed, so no deviation"
-        if SCORING.lead.name in finished[0]:
-            scores = ", ".join(f"{score.label} {spread(score)}" for score in SCORING.scores)
+        scoring = scoring_in(finished[0])
+        if (lead := scoring.lead).name in finished[0]:
+            scores = ", ".join(f"{s.label} {spread(s, s.name)}" for s in scoring.scores)
             lines.append(f"{scores} ({seeds})")
-        others = {"ema_": "with averaged weights", "val_": f"on the validation {SCORING.examples}"}
-        for prefix, what in others.items():
-            if prefix + SCORING.lead.name in finished[0]:
-                lines.append(f"{what}: {spread(SCORING.lead, prefix)}")
+        others = {
+            f"ema_{lead.name}": "with averaged weights",
+            lead.on(validation=True): f"on the validation {scoring.examples}",
+        }
+        lines += [f"{what}: {spread(lead, n)}" for n, what in others.items() if n in finished[0]]
     if len({record["hardware"]["ranks"] for record in finished}) > 1:
         lines.append("these seeds trained on different numbers of ranks, which changes batch norm")
     return "\n".join(lines)

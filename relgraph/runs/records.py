@@ -7,7 +7,7 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, write_text
-from relgraph.runs.scores import SCORING
+from relgraph.common.scores import scoring_in
 
 FORMAT_VERSION = 2
 MAX_MEGABYTES = 256
@@ -20,7 +20,7 @@ class Damaged(InputError):
 @dataclass(frozen=True)
 class Result:
     """How a run ended. Errors are percentages at the last evaluation,
-    and None if it diverged or is a trial.
+    and None if it diverged, is a trial, or is of another problem than classification.
     """
 
     folder: Path
@@ -32,6 +32,11 @@ class Result:
     record: dict[str, Any] = field(repr=False)
     """All of `result.json`, which a paused run does not have yet."""
 
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """Those of its problem, the leading one first."""
+        return {score.name: self.record.get(score.name) for score in scoring_in(self.record).scores}
+
 
 def as_result(folder: Path, record: dict[str, Any]) -> Result:
     errors = record.get("top1_err"), record.get("top5_err")
@@ -41,8 +46,8 @@ def as_result(folder: Path, record: dict[str, Any]) -> Result:
 def read_result(path: Path) -> Result:
     try:
         record = read_record(path, ("status", "train_seed"))
-        if "trial" not in record and SCORING.lead.name not in record:
-            raise Damaged(f"{path} is damaged: it has no {SCORING.lead.name}")
+        if "trial" not in record and (lead := scoring_in(record).lead.name) not in record:
+            raise Damaged(f"{path} is damaged: it has no {lead}")
         return as_result(path.parent, record)
     except Damaged as error:
         raise Damaged(f"{error}; delete it, and the run ends once more") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import form_in
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
@@ -37,6 +38,8 @@ class StoredRun:
     data_digest: str
     trained_on_bytes: bool
     contents: Mapping[str, str]
+    encoding: Mapping[str, Any] | None = None
+    """Of a table."""
 
     def had_images(self, dataset: Dataset) -> bool:
         all_files = self.contents.get("all_files", dataset.all_files)
@@ -69,7 +72,7 @@ def open_run(path: str | Path) -> StoredRun:
 
     image = ImageShape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
     data_spec = DataSpec(
-        config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"]
+        config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"], form_in(data)
     )
     model, start = model_spec(config, data_spec), starting_spec(config, data_spec)
     if bool(config.rgraph.enabled) != bool(graphs):
@@ -94,7 +97,8 @@ def open_run(path: str | Path) -> StoredRun:
             f"the config or graph in {folder.path} was edited after training; against "
             f"{folder.manifest.name}, {different}. Undo that, and edit a copy instead"
         )
-    normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
+    of_the_target = {name: data[name] for name in ("target_mean", "target_std") if name in data}
+    normalization = Normalization(tuple(data["mean"]), tuple(data["std"]), **of_the_target)
     return StoredRun(
         folder,
         fit,
@@ -104,6 +108,7 @@ def open_run(path: str | Path) -> StoredRun:
         settings["data"],
         data["dtype"] == "uint8",
         stored_contents(folder, manifest),
+        data.get("encoding"),
     )
 
 

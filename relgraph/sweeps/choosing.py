@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import VAL_LOSS, Scoring
+from relgraph.config.length import Length
 from relgraph.fitting.fitted import train_flops
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import SCORING, VAL_LOSS, standing
 from relgraph.runs.states import State, state_of
 from relgraph.sweeps.plan import Model, Study, TaskPlan, Trial
 from relgraph.sweeps.trials import with_values
@@ -17,7 +18,10 @@ from relgraph.sweeps.work import last_epoch, mark_failed
 
 log = logging.getLogger(__name__)
 
-_SCORES = (*(score.on(validation=True) for score in SCORING.scores), VAL_LOSS)
+
+def _validation(record: dict[str, Any], scoring: Scoring) -> dict[str, float]:
+    names = *(score.on(validation=True) for score in scoring.scores), VAL_LOSS
+    return {name: record[name] for name in names}
 
 
 def final_runs(
@@ -29,7 +33,8 @@ def final_runs(
     if any(row["status"] not in ("finished", "diverged", "pruned") for row in rows):
         return
     finished = [row for row in rows if row["status"] == "finished"]
-    best = min(finished, key=lambda row: standing([row]), default=None)
+    scoring = study.model.scoring
+    best = min(finished, key=lambda row: scoring.standing([row]), default=None)
     warnings = list(_warnings(study, rows, best))
     for warning in warnings:
         log.warning("%s %s: %s", study.task.label, study.model.name, warning)
@@ -47,7 +52,7 @@ def final_runs(
             "space": {name: str(values) for name, values in task.space.items()},
             "tuned_on": "" if model is study.model else f"{study.task.label} {study.model.name}",
             "chosen": best and best["trial"],
-            "scores": {name: best[name] for name in _SCORES} if best and is_own_graph else {},
+            "scores": _validation(best, scoring) if best and is_own_graph else {},
             "warnings": warnings,
             "trials": rows,
         }
@@ -64,7 +69,7 @@ def _row(study: Study, trial: Trial, is_kept: bool) -> dict[str, Any]:
     """One that an earlier sweep finished, but this one's halving drops, is no candidate."""
     state, record = state_of(trial.folder)
     status = state.in_report if is_kept else State.PRUNED.in_report
-    scores = {name: record[name] for name in _SCORES} if status == "finished" else {}
+    scores = _validation(record, study.model.scoring) if status == "finished" else {}
     folder = "/".join(trial.folder.path.parts[-3:])
     return {
         "trial": trial.number,
@@ -79,7 +84,7 @@ def _spent_on(study: Study, trial: Trial) -> int:
     """For one that has no result."""
     fit, data = trial.spec.fit, study.task.data
     steps = data.training_images // fit.given.train.batch_size if data else 0
-    return train_flops(fit, steps, steps * last_epoch(trial.folder))
+    return train_flops(fit, steps, Length(fit.given.optim, steps).after(last_epoch(trial.folder)))
 
 
 def _warnings(

@@ -4,6 +4,7 @@ import statistics
 from itertools import islice
 
 from relgraph.common.text import aligned
+from relgraph.config.length import Length, epochs_of
 from relgraph.fitting.describe import gaps_in_words
 from relgraph.fitting.fitted import Fit, graph_name
 from relgraph.fitting.measurement import Measurement
@@ -36,16 +37,19 @@ class Timing:
     def seconds(self, fit: Fit, epochs: int | None = None) -> float:
         """A training step costs about three forward passes."""
         flops = min(fit.dense_flops, 2 * fit.flops)  # Masked, or in the kernel.
-        per_image = 3 * flops / ASSUMED_FLOPS_PER_SECOND
-        per_image += ASSUMED_STEP_SECONDS / fit.given.train.batch_size
-        return self.factor * (epochs or fit.given.optim.max_epoch) * self.images * per_image
+        batch = fit.given.train.batch_size
+        step = (
+            3 * flops * fit.model.tokens * batch / ASSUMED_FLOPS_PER_SECOND + ASSUMED_STEP_SECONDS
+        )
+        length = Length(fit.given.optim, self.images // batch)
+        return self.factor * step * (length.after(epochs) if epochs else length.steps)
 
 
 def _run_bytes(fit: Fit) -> int:
     """The last checkpoint with the optimiser's state, the best weights, and the records."""
     optim = fit.given.optim
-    copies = 2 * (1 + bool(optim.ema_decay)) + (2 if optim.optimizer == "adamw" else 1)
-    return 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * optim.max_epoch
+    copies = 2 * (1 + bool(optim.ema_decay)) + (1 if optim.optimizer == "sgd" else 2)
+    return 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * epochs_of(optim)
 
 
 def duration(seconds: float) -> str:

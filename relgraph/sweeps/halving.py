@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import Scoring
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import standing
 from relgraph.runs.states import State, evaluations_in, state_of
 from relgraph.sweeps.plan import Model, Study, TaskPlan, Trial
 
@@ -21,7 +21,7 @@ K = TypeVar("K")
 def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[Model]:
     """The models that go on: the baseline always, and a control with its graph."""
     graphs = {m.path: list(map(m.folder, task.seeds)) for m in models if m.role == "graph"}
-    dropped = _dropped(task.label, graphs, epoch, keep)
+    dropped = _dropped(task.label, graphs, task.models[0].scoring, epoch, keep)
     for model in models:
         if model.parent in dropped:
             _mark(map(model.folder, task.seeds), dropped[model.parent])
@@ -31,7 +31,8 @@ def prune(task: TaskPlan, models: list[Model], epoch: int, keep: float) -> list[
 def prune_trials(study: Study, trials: list[Trial], epoch: int, keep: float) -> list[Trial]:
     """The config's own recipe always goes on, to show what tuning gains."""
     label = f"{study.task.label} {study.model.name}"
-    dropped = _dropped(label, {trial.number: [trial.folder] for trial in trials}, epoch, keep)
+    folders = {trial.number: [trial.folder] for trial in trials}
+    dropped = _dropped(label, folders, study.model.scoring, epoch, keep)
     dropped.pop(1, None)
     for number, place in dropped.items():
         _mark([study.trials[number - 1].folder], place)
@@ -39,10 +40,10 @@ def prune_trials(study: Study, trials: list[Trial], epoch: int, keep: float) -> 
 
 
 def _dropped(
-    label: str, entrants: Mapping[K, list[RunFolder]], epoch: int, keep: float
+    label: str, entrants: Mapping[K, list[RunFolder]], scoring: Scoring, epoch: int, keep: float
 ) -> dict[K, dict[str, int]]:
     """Chosen anew from the metrics each time, so a larger share, or none, continues pruned runs."""
-    places = {key: _standing_at(folders, epoch) for key, folders in entrants.items()}
+    places = {key: _standing_at(folders, scoring, epoch) for key, folders in entrants.items()}
     ranked = sorted((place, key) for key, place in places.items() if place)
     if len(ranked) < max(2, len(places)):
         log.warning(
@@ -57,7 +58,9 @@ def _dropped(
     }
 
 
-def _standing_at(folders: list[RunFolder], epoch: int) -> tuple[float, float] | None:
+def _standing_at(
+    folders: list[RunFolder], scoring: Scoring, epoch: int
+) -> tuple[float, float] | None:
     """None if no seed has that evaluation."""
     records: list[dict[str, Any]] = []
     for folder in folders:
@@ -66,7 +69,7 @@ def _standing_at(folders: list[RunFolder], epoch: int) -> tuple[float, float] | 
             if not found and state_of(folder)[0] is State.DIVERGED:
                 return math.inf, math.inf
             records += found
-    return standing(records) if records else None
+    return scoring.standing(records) if records else None
 
 
 def _mark(folders: Iterable[RunFolder], place: dict[str, int]) -> None:

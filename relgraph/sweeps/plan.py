@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import Scoring, scoring_of
 from relgraph.config.schema import Config
 from relgraph.config.space import Point, Space
 from relgraph.fitting.fitted import Fit, graph_name
@@ -47,6 +48,10 @@ class Model(NamedTuple):
     @property
     def name(self) -> str:
         return graph_name(self.fit)
+
+    @property
+    def scoring(self) -> Scoring:
+        return scoring_of(self.fit.data.form)
 
     @property
     def wiring(self) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from typing import Self
 
 from tqdm import tqdm
 
+from relgraph.common.scores import scoring_in
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.scores import SCORING
 from relgraph.runs.states import State, latest_progress, state_of
 from relgraph.sweeps.estimates import duration
 from relgraph.sweeps.work import SweepRun
@@ -68,7 +68,8 @@ class Display:
         if "error" in record:
             self._report(work, f"{state.in_status}: {record['error']}")
         elif self.bar.disable:
-            words = SCORING.lead.in_words(record) if state is State.FINISHED else "paused"
+            lead = scoring_in(record).lead
+            words = lead.in_words(record) if state is State.FINISHED else "paused"
             self._report(work, words)
 
     def say(self, text: str) -> None:

@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import Scoring, scoring_in
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.scores import SCORING, VAL_LOSS
 from relgraph.runs.states import State, read_tuning, state_of
 from relgraph.runs.tasks import SWEEPS, planned_runs, planned_tasks, told_apart
 from relgraph.runs.walking import MANIFEST, walk
 
 MAX_DEPTH = 5
 """A run lies three folders below its `OUT_DIR`."""
-_DECISIVE = SCORING.lead.on(validation=True), VAL_LOSS
 
 
 class RunStatus(NamedTuple):
@@ -27,6 +26,9 @@ class RunStatus(NamedTuple):
     """Its scores there; a tuned run's are those of its best trial."""
     tuned: dict[str, Any]
     error: str
+    scoring: Scoring
+    gap: float
+    """From its budget."""
 
     @classmethod
     def read(cls, folder: Path, task: str, graph: str, role: str) -> "RunStatus":
@@ -34,11 +36,13 @@ class RunStatus(NamedTuple):
         scores, tuned = record, record.get("tuned", {})
         if tuned:
             scores = read_tuning(RunFolder(folder), record["repeat"]).get("scores") or record
-        validation = {name: scores[name] for name in _DECISIVE if name in scores}
+        scoring = scoring_in(record)
+        validation = {name: scores[name] for name in scoring.decisive if name in scores}
         # Finding the rates that diverge is a part of tuning.
         error = "" if "trial" in record else record.get("error", "")
-        score = record.get(SCORING.lead.name)
-        return cls(folder, task, graph, role, state, score, validation, tuned, error)
+        score = record.get(scoring.lead.name)
+        gap = record.get("gap", 0)
+        return cls(folder, task, graph, role, state, score, validation, tuned, error, scoring, gap)
 
 
 def listed_runs(out_dir: Path, tasks: list[dict[str, Any]]) -> list[RunStatus]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from relgraph.common.errors import InputError
 from relgraph.common.text import counted
 from relgraph.config.catalog import MAX_RUNS, Entry, read_catalog, warn_of_lost_overrides
+from relgraph.config.length import epochs_of
 from relgraph.config.loading import ConfigSource
 from relgraph.config.shipped import find_catalog
 from relgraph.config.sweep_schema import LaunchConfig, SweepConfig
@@ -96,9 +97,12 @@ def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
         raise InputError("--detach leaves jobs in Slurm's queue; add --executor slurm")
     if config.sweep.budgets and not all(task.config.train.auto_match for task in tasks):
         raise InputError("--budgets needs TRAIN.AUTO_MATCH true, or no model would meet them")
-    axes, last_epoch = config.sweep, min(task.config.optim.max_epoch for task in tasks)
+    axes, last_epoch = config.sweep, min(epochs_of(task.config.optim) for task in tasks)
     if max(axes.halving_epochs, default=0) >= last_epoch:
-        raise InputError(f"SWEEP.HALVING_EPOCHS must lie below OPTIM.MAX_EPOCH ({last_epoch})")
+        raise InputError(
+            f"SWEEP.HALVING_EPOCHS must lie below {last_epoch}: OPTIM.MAX_EPOCH, or the number of "
+            "evaluations in OPTIM.MAX_STEPS"
+        )
     if any(
         task.config.train.stop_after_epochs or task.config.train.stop_after_minutes
         for task in tasks

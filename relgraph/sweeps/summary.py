@@ -2,19 +2,19 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from relgraph.common.scores import Score
 from relgraph.common.text import aligned, counted
 from relgraph.config.space import in_words
+from relgraph.fitting.budget import MAX_GAP
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.scores import SCORING, standing
 from relgraph.runs.states import State, latest_progress
 from relgraph.sweeps.run_status import RunStatus
 
 STATES = tuple(dict.fromkeys(state.in_status for state in State))
-LEAD, ON_VALIDATION = SCORING.lead, SCORING.lead.on(validation=True)
 MAX_LEADERS, MAX_LISTED = 5, 20
 
 
@@ -44,42 +44,46 @@ def summarize(runs: list[RunStatus]) -> dict[str, Any]:
             if run.error
         ],
         "tasks": [
-            {"task": task, "leaders": leaders}
+            {"task": task, **_ranking(scored)}
             for task, models in tasks.items()
-            if (leaders := _leaders(models.values()))
+            if (scored := [runs for runs in models.values() if _scored(runs)])
         ],
     }
 
 
-def _leaders(models: Iterable[list[RunStatus]]) -> list[dict[str, Any]]:
+def _ranking(scored: list[list[RunStatus]]) -> dict[str, Any]:
     """The best few, by validation where all have it, and the baseline and structures.
 
     A model that diverged on some seed comes after all that did not.
     """
-    scored = [runs for runs in models if _scored(runs)]
+    scoring = _scored(scored[0])[0].scoring
+    lead = scoring.lead
     validates = all(run.validation for runs in scored for run in _scored(runs))
 
     def place(runs: list[RunStatus]) -> tuple[bool, tuple[float, float]]:
-        records = [r.validation if validates else {LEAD.name: r.score} for r in _scored(runs)]
-        return any(run.state is State.DIVERGED for run in runs), standing(records)
+        records = [r.validation if validates else {lead.name: r.score} for r in _scored(runs)]
+        return any(run.state is State.DIVERGED for run in runs), scoring.standing(records)
 
-    return [
-        {"rank": rank, **_figures(runs, validates)}
+    leaders = [
+        {"rank": rank, **_figures(runs, lead, validates)}
         for rank, runs in enumerate(sorted(scored, key=place), start=1)
         if rank <= MAX_LEADERS or runs[0].role in ("baseline", "structure")
     ]
+    return {"score": lead._asdict(), "leaders": leaders}
 
 
-def _figures(runs: list[RunStatus], validates: bool) -> dict[str, Any]:
+def _figures(runs: list[RunStatus], lead: Score, validates: bool) -> dict[str, Any]:
+    validated = lead.on(validation=True)
     scores = [run.score for run in runs if run.score is not None]
-    on_validation = [run.validation[ON_VALIDATION] for run in _scored(runs) if validates]
+    on_validation = [run.validation[validated] for run in _scored(runs) if validates]
     return {
         "graph": runs[0].graph,
         "role": runs[0].role,
-        LEAD.name: statistics.fmean(scores),
+        lead.name: statistics.fmean(scores),
         "deviation": statistics.stdev(scores) if len(scores) > 1 else None,
-        ON_VALIDATION: statistics.fmean(on_validation) if on_validation else None,
+        validated: statistics.fmean(on_validation) if on_validation else None,
         "seeds": len(scores),
+        "off_budget": gap if abs(gap := _scored(runs)[0].gap) > MAX_GAP else None,
         "diverged": sum(run.state is State.DIVERGED for run in runs),
         "tuned": [run.tuned for run in _scored(runs) if run.tuned] or None,
     }
@@ -89,15 +93,16 @@ def _scored(runs: list[RunStatus]) -> list[RunStatus]:
     return [run for run in runs if run.score is not None]
 
 
-def _table(leaders: list[dict[str, Any]]) -> str:
+def _table(leaders: list[dict[str, Any]], lead: Score) -> str:
     """Without the columns that no leader has."""
     columns: dict[str, tuple[str, Callable[[Any], str]]] = {
         "rank": ("", str),
         "graph": ("graph", str),
-        ON_VALIDATION: ("validation", LEAD.show),
-        LEAD.name: (LEAD.label, LEAD.show),
-        "deviation": ("deviation", "{:.2f}".format),
+        lead.on(validation=True): ("validation", lead.show),
+        lead.name: (lead.label, lead.show),
+        "deviation": ("deviation", f"{{:{lead.form}}}".format),
         "seeds": ("seeds", str),
+        "off_budget": ("off the budget", "{:+.0%}".format),
         "diverged": ("diverged", str),
         "tuned": ("tuned", lambda points: in_words(*points)),
     }
@@ -112,9 +117,9 @@ def describe_status(summary: dict[str, Any]) -> str:
         f"{summary[s]:,} {s}" for s in STATES if summary[s] or s not in ("pruned", "diverged")
     )
     parts = [f"{counted(summary['runs'], 'run')}: {', '.join(counts)}"]
-    parts += [f"{task['task']}\n{_table(task['leaders'])}" for task in summary["tasks"]]
-    leaders = [task["leaders"] for task in summary["tasks"]]
-    if any(len(each) > 2 and each[0][ON_VALIDATION] is None for each in leaders):
+    tasks = [(task["task"], task["leaders"], Score(**task["score"])) for task in summary["tasks"]]
+    parts += [f"{name}\n{_table(leaders, lead)}" for name, leaders, lead in tasks]
+    if any(each[2:] and each[0][lead.on(validation=True)] is None for _, each, lead in tasks):
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )

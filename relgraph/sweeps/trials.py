@@ -9,12 +9,14 @@ from typing import Any
 
 from relgraph.common.errors import InputError, located
 from relgraph.config.checks import check_batch_splits, check_config
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.schema import MAX_SEED, Config
 from relgraph.config.space import Point, in_words, points
 from relgraph.config.sweep_schema import SweepConfig, TuneConfig
 from relgraph.config.sweeps import TaskConfig
 from relgraph.config.tree import flatten, updated
 from relgraph.fitting.specs import data_spec
+from relgraph.fitting.suitability import check_recipe
 from relgraph.runs.identity import RunSpec
 from relgraph.sweeps.plan import DataSummary, Model, Plan, Study, TaskPlan, Trial
 
@@ -89,7 +91,7 @@ def _recipes(task: TaskPlan, tune: TuneConfig) -> list[list[tuple[Point, int]]]:
         drawn = list(points(task.space, task.config, tune.trials, number))
         for values, _ in drawn:
             with located(f"{task.label}: the trial {in_words(values)}"):
-                _check(updated(task.config, values), task.data)
+                _check(updated(task.config, values), task)
         if distinct := drawn[-1][1] and sum(not lap for _, lap in drawn):
             log.warning("the space has only %d points; further trials change the seed", distinct)
         first = FIRST_TRIAL_SEED + SEEDS_A_REPEAT * number
@@ -97,11 +99,15 @@ def _recipes(task: TaskPlan, tune: TuneConfig) -> list[list[tuple[Point, int]]]:
     return repeats
 
 
-def _check(config: Config, data: DataSummary | None) -> None:
+def _check(config: Config, task: TaskPlan) -> None:
+    data, optimizers = task.data, {config.optim.optimizer, task.config.optim.optimizer}
+    if len(optimizers) > 1 and any(OPTIMIZERS[name].make for name in optimizers):
+        raise InputError("tuning cannot choose a registered optimiser; list it in SWEEP.GRID")
+    check_recipe(config, task.models[0].fit.data.form)
     check_config(config)
     check_batch_splits(config, max(1, config.num_gpus))
     if data and config.train.batch_size > data.training_images:
-        raise InputError(f"there are only {data.training_images:,} images to train on")
+        raise InputError(f"there are only {data.training_images:,} examples to train on")
 
 
 def _trial(

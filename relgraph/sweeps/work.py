@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from relgraph.common.errors import InputError
+from relgraph.config.length import epochs_of
 from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
@@ -36,7 +37,7 @@ class SweepRun(NamedTuple):
         return self.until_epoch is not None and last_epoch(self.folder) >= self.until_epoch
 
     def share_done(self) -> float:
-        epochs = self.until_epoch or self.fit.given.optim.max_epoch
+        epochs = self.until_epoch or epochs_of(self.fit.given.optim)
         return min(1, latest_progress(self.folder).epochs / epochs)
 
 

@@ -5,6 +5,7 @@ import math
 from functools import cache
 
 from relgraph.common.errors import InputError
+from relgraph.common.scores import LOSS
 from relgraph.datasets.dataset import Dataset
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import Loader
@@ -19,7 +20,6 @@ from relgraph.runs.contents import (
 )
 from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import LOSS
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.checkpoints import Checkpoints
 from relgraph.training.evaluation import evaluate

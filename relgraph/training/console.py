@@ -8,9 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from relgraph.common.scores import LOSS, VAL_LOSS, Scoring
+from relgraph.config.length import Length
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
-from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 from relgraph.runs.states import RecordedProgress
 from relgraph.training.loop import Progress, Record, Sink
 
@@ -26,10 +27,10 @@ class Console(Sink):
     """
 
     def __init__(
-        self, folder: RunFolder, name: str, epochs: int, steps_per_epoch: int, quiet: bool
+        self, folder: RunFolder, name: str, length: Length, scoring: Scoring, quiet: bool
     ) -> None:
         self.folder, self.name, self.quiet = folder, name, quiet
-        self.epochs, self.steps_per_epoch = epochs, steps_per_epoch
+        self.length, self.scoring = length, scoring
         self.bar: tqdm[Any] | None = None
         self.last_spoken, self.last_recorded = time.monotonic(), -math.inf
         self.unrecorded: RecordedProgress | None = None
@@ -46,8 +47,8 @@ class Console(Sink):
         if not self.quiet and sys.stdout.isatty():
             self.bar = tqdm(
                 desc=self.name,
-                total=self.epochs * self.steps_per_epoch,
-                initial=progress.steps_done(self.steps_per_epoch),
+                total=self.length.steps,
+                initial=progress.steps_done(self.length),
                 file=sys.stdout,
                 unit="step",
                 leave=False,
@@ -58,15 +59,16 @@ class Console(Sink):
         loss = f"loss {statistics.fmean(progress.losses):.4f}"
         if self.bar is not None:
             self.bar.set_postfix_str(loss, refresh=False)
-            self.bar.update(progress.steps_done(self.steps_per_epoch) - self.bar.n)
+            self.bar.update(progress.steps_done(self.length) - self.bar.n)
         if time.monotonic() - self.last_spoken > MAX_SILENT_SECONDS:
-            step = f"step {len(progress.losses)}/{self.steps_per_epoch}"
-            line = f"{self._epoch(progress.epochs_done + 1)}  {step}  {loss}"
+            step = f"  step {len(progress.losses)}/{self.length.period}"
+            step = "" if self.length.optim.max_steps else step
+            line = f"{self._place(progress)}{step}  {loss}"
             self._report(progress, line, aloud=self.bar is None)
 
     def on_epoch(self, progress: Progress) -> None:
-        record = progress.history[-1]
-        self._report(progress, "  ".join([self._epoch(record["epoch"]), *_figures(record)]))
+        figures = _figures(progress.history[-1], self.scoring)
+        self._report(progress, "  ".join([self._place(progress), *figures]))
 
     def close(self) -> None:
         if self.bar is not None:
@@ -75,7 +77,7 @@ class Console(Sink):
 
     def _report(self, progress: Progress, line: str, *, aloud: bool = True) -> None:
         self.say(line, aloud=aloud)
-        epochs = progress.steps_done(self.steps_per_epoch) / self.steps_per_epoch
+        epochs = progress.steps_done(self.length) / self.length.period
         self.unrecorded = RecordedProgress(epochs, line)
         if time.monotonic() - self.last_recorded > RECORD_SECONDS:
             self._record()
@@ -85,21 +87,24 @@ class Console(Sink):
             self.unrecorded, self.last_recorded = None, time.monotonic()
             write_record(self.folder.progress, latest._asdict())
 
-    def _epoch(self, epoch: int) -> str:
-        return f"epoch {epoch:>{len(str(self.epochs))}}/{self.epochs}"
+    def _place(self, progress: Progress) -> str:
+        unit, now, last = "epoch", progress.epochs_done + bool(progress.losses), self.length.epochs
+        if self.length.optim.max_steps:
+            unit, now, last = "step", progress.steps_done(self.length), self.length.steps
+        return f"{unit} {now:>{len(str(last))}}/{last}"
 
 
-def _figures(record: Record) -> list[str]:
+def _figures(record: Record, scoring: Scoring) -> list[str]:
     figures = []
     if LOSS in record:
-        lead, *others = SCORING.scores
+        lead, *others = scoring.scores
         figures.append(lead.in_words(record, 5))
         figures += [f"{s.label.split()[0]} {s.show(record[s.name], 5)}" for s in others]
-        for prefix in ("ema", "val"):
-            if (value := record.get(f"{prefix}_{lead.name}")) is not None:
+        for prefix, name in (("ema", f"ema_{lead.name}"), ("val", lead.on(validation=True))):
+            if (value := record.get(name)) is not None:
                 figures.append(f"{prefix} {lead.show(value, 5)}")
     elif VAL_LOSS in record:
-        figures.append(SCORING.lead.in_words(record, 5))
+        figures.append(scoring.lead.in_words(record, 5))
     if record["epoch"]:
         figures.append(
             "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)

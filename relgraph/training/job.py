@@ -33,7 +33,6 @@ from relgraph.runs.records import Result
 from relgraph.training.adoption import adopt_runs
 from relgraph.training.distributed.world import World
 from relgraph.training.initial_weights import InitialWeights, read_initial_weights
-from relgraph.training.problems import PROBLEM
 from relgraph.training.problems.problem import Objective
 from relgraph.training.run import Run
 from relgraph.training.runtime import training_setup
@@ -138,9 +137,7 @@ class Job:
     def _data(self, run: RunSpec) -> Data:
         loader = Loader(self.config, self.fit.data, self.device, self.world.shard)
         with memory_used_by(run.path):
-            return self.cache.get(
-                "batches", self.fit, lambda: PROBLEM.batches(loader, self.dataset)
-            )
+            return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
 
     def train(self, callback: Callback | None) -> list[Result]:
         self._say(describe_fit(self.fit))

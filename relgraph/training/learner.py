@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch, RawBatch
 from relgraph.models.structures import moving_share
@@ -20,7 +21,7 @@ from relgraph.training.cuda_graphs import CudaGraphs, Scalar
 from relgraph.training.distributed.world import ALONE, World
 from relgraph.training.ema import MovingAverage
 from relgraph.training.optimizers import make_optimizer, restore_optimizer
-from relgraph.training.problems import PROBLEM
+from relgraph.training.problems import IMAGE_CLASSIFICATION
 from relgraph.training.problems.problem import Forward, Objective
 from relgraph.training.runtime import reduced_precision, seed_torch
 
@@ -38,7 +39,7 @@ class Learner:
     ) -> None:
         """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
         self.model, self.optim, self.train, self.world = model, optim, train, world
-        self.objective = objective or PROBLEM.objective(train)
+        self.objective = objective or IMAGE_CLASSIFICATION.objective(train)
         self.device = next(model.parameters()).device
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
         if self.channels_last:
@@ -114,7 +115,8 @@ class Learner:
             return self.objective(self._forward, batch._replace(inputs=self.laid_out(batch.inputs)))
 
     def laid_out(self, inputs: Tensor) -> Tensor:
-        return inputs.to(memory_format=torch.channels_last) if self.channels_last else inputs
+        is_map = self.channels_last and inputs.dim() == 4
+        return inputs.to(memory_format=torch.channels_last) if is_map else inputs
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.precision) if self.precision else nullcontext()
@@ -155,8 +157,13 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         """The optimiser's state goes by parameter name, without the settings of its kernels."""
         state, named = self.optimizer.state, self.model.named_parameters()
+        groups = [
+            {n: v for n, v in g.items() if n != "params"} for g in self.optimizer.param_groups
+        ]
         return {
             **self.weights(),
+            # A user's optimiser may keep state there.
+            **({"groups": groups} if OPTIMIZERS[self.optim.optimizer].make else {}),
             "optimizer": {name: state[p] for name, p in named if p in state},
             "scaler": self.scaler.state_dict(),
             "ema_updates": self.ema.updates if self.ema else 0,
@@ -167,6 +174,10 @@ class Learner:
             self.graphs.clear()
         self.model.load_state_dict(state["model"])
         restore_optimizer(self.optimizer, self.model, state["optimizer"])
+        for group, stored in zip(
+            self.optimizer.param_groups, state.get("groups", ()), strict=False
+        ):
+            group.update(stored)
         if state["scaler"]:  # Empty if the run began on hardware that needs none.
             self.scaler.load_state_dict(state["scaler"])
         if self.ema:
@@ -179,6 +190,7 @@ def _can_replay(device: torch.device, optim: OptimConfig, world: World, is_asked
         f"on {device.type}": device.type != "cuda",
         "with several ranks": world.size > 1,
         "with OPTIM.DAMPENING": optim.dampening and optim.optimizer == "sgd",
+        "with a registered optimiser": OPTIMIZERS[optim.optimizer].make,
     }
     obstacle = next((words for words, is_there in obstacles.items() if is_there), None)
     if obstacle and is_asked:

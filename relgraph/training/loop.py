@@ -1,19 +1,22 @@
 """The one training loop. It knows nothing of files; sinks and a `save` function do."""
 
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from relgraph.common.scores import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
+from relgraph.config.length import Length
 from relgraph.config.schema import OptimConfig
-from relgraph.loaders.batches import TrainBatches
-from relgraph.runs.scores import LOSS, VAL_LOSS
+from relgraph.loaders.batches import RawBatch
+from relgraph.loaders.loader import Training
 from relgraph.training.distributed.world import World
 from relgraph.training.learner import Learner
 from relgraph.training.schedule import learning_rate
@@ -38,8 +41,8 @@ class Progress:
     def epochs_done(self) -> int:
         return max(0, len(self.history) - 1)
 
-    def steps_done(self, steps_per_epoch: int) -> int:
-        return self.epochs_done * steps_per_epoch + len(self.losses)
+    def steps_done(self, length: Length) -> int:
+        return length.after(self.epochs_done) + len(self.losses)
 
 
 class Sink:
@@ -77,7 +80,7 @@ class Loop:
     """Every rank runs it in step with the others."""
 
     learner: Learner
-    batches: TrainBatches
+    batches: Training
     seed: int
     optim: OptimConfig
     periods: Periods
@@ -91,6 +94,10 @@ class Loop:
     world: World
     _last_saved: float = field(init=False, default_factory=time.monotonic)
 
+    @property
+    def length(self) -> Length:
+        return Length(self.optim, len(self.batches))
+
     def run(self) -> bool:
         """Train to the last epoch, or save and pause. Returns whether the run is complete.
 
@@ -103,7 +110,7 @@ class Loop:
             sink.on_start(self.progress)
         if not self.progress.history:
             self._close_epoch({"epoch": 0, "train_seconds": 0.0, "train_loss": None, "lr": None})
-        while (epoch := self.progress.epochs_done) < self.optim.max_epoch:
+        while (epoch := self.progress.epochs_done) < self.length.epochs:
             if self._must_pause() or not (yield from self._train(epoch)):
                 self._save()
                 return False
@@ -112,7 +119,7 @@ class Loop:
                     "epoch": epoch + 1,
                     "train_seconds": self.progress.seconds,
                     "train_loss": statistics.fmean(self.progress.losses),
-                    "lr": learning_rate(self.optim, epoch),
+                    "lr": self._rate(self.length.after(epoch)),
                 }
             )
             if self._is_due(epoch + 1, self.periods.save_epochs):
@@ -122,18 +129,15 @@ class Loop:
     def _train(self, epoch: int) -> Turns[bool]:
         """Take the epoch's remaining steps. Returns False if it paused."""
         self.learner.model.train()
-        first_step, steps = len(self.progress.losses), len(self.batches)
+        length, unread = self.length, list[Tensor]()
+        steps = range(self._steps_done(), length.after(epoch + 1))
         started = time.perf_counter() - self.progress.seconds
-        unread: list[Tensor] = []
-        batches = self.batches.raw_epoch(self.seed, epoch, first_step)
-        for step, batch in enumerate(batches, first_step):
-            lr = learning_rate(self.optim, epoch + self.optim.lr_per_step * step / steps)
-            seed = keyed_seed(self.seed, "dropout", epoch, step, self.world.rank)
-            number = epoch * steps + step + 1
-            with self.learner.at_step(number, self.optim.max_epoch * steps, self.seed):
-                unread.append(self.learner.step(batch, lr, seed))
+        for step, batch in zip(steps, self._batches_from(steps.start), strict=False):
+            seed = keyed_seed(self.seed, "dropout", *divmod(step, length.batches), self.world.rank)
+            with self.learner.at_step(step + 1, length.steps, self.seed):
+                unread.append(self.learner.step(batch, self._rate(step), seed))
             pause = self._must_pause()
-            if pause or len(unread) == self.periods.log_steps or step + 1 == steps:
+            if pause or len(unread) == self.periods.log_steps or step + 1 == steps.stop:
                 yield
                 self._read_losses(unread)
                 self.progress.seconds = time.perf_counter() - started
@@ -145,6 +149,16 @@ class Loop:
                     self._save()
         return True
 
+    def _batches_from(self, step: int) -> Iterator[RawBatch]:
+        first, within = divmod(step, len(self.batches))
+        for epoch in itertools.count(first):
+            yield from self.batches.raw_epoch(self.seed, epoch, within if epoch == first else 0)
+
+    def _rate(self, step: int) -> float:
+        epoch, within = divmod(step, steps := len(self.batches))
+        is_smooth = self.optim.lr_per_step or self.optim.max_steps > 0
+        return learning_rate(self.optim, epoch + is_smooth * within / steps, step)
+
     def _read_losses(self, unread: list[Tensor]) -> None:
         """The only point in an epoch at which the host waits for the device."""
         for loss in (self.world.sum(torch.stack(unread).cpu()) / self.world.size).tolist():
@@ -154,6 +168,8 @@ class Loop:
         unread.clear()
 
     def _close_epoch(self, record: Record) -> None:
+        if self.optim.max_steps:
+            record["step"] = self._steps_done()
         if self._is_due(record["epoch"], self.periods.eval_epochs):
             scores = self.evaluate(record["epoch"])
             if not all(map(math.isfinite, scores.values())):
@@ -174,10 +190,10 @@ class Loop:
         return self.world.any(self.wants_pause(self.progress))
 
     def _steps_done(self) -> int:
-        return self.progress.steps_done(len(self.batches))
+        return self.progress.steps_done(self.length)
 
     def _is_due(self, epoch: int, period: int) -> bool:
-        return epoch % period == 0 or epoch == self.optim.max_epoch
+        return epoch % period == 0 or epoch == self.length.epochs
 
 
 def evaluations(history: Sequence[Record]) -> list[Record]:

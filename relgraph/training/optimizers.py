@@ -1,11 +1,14 @@
 """Optimisers, fused into one pass over the weights where the device has that."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from relgraph.common.errors import InputError
+from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.schema import OptimConfig
 from relgraph.nn.mup import fans_of
 
@@ -13,14 +16,16 @@ from relgraph.nn.mup import fans_of
 def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimizer:
     parameters = list(model.parameters())
     fused = parameters[0].device.type in ("cpu", "cuda") or None
-    by_scale, fans = defaultdict(list), fans_of(model)
+    by_scale, fans, kind = defaultdict(list), fans_of(model), OPTIMIZERS[optim.optimizer]
     for name, parameter in model.named_parameters():
-        by_scale[fans[name].lr_scale(optim.optimizer) if fans else 1].append(parameter)
+        by_scale[fans[name].lr_scale(kind.like) if fans else 1].append(parameter)
     # The product of the rate and the decay stays as it is.
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": members, "lr_scale": scale, "weight_decay": optim.weight_decay / scale}
         for scale, members in by_scale.items()
     ]
+    if kind.make:
+        return _users(kind.make, groups, optim)
     if optim.optimizer == "adamw":
         betas = (optim.beta1, optim.beta2)
         return torch.optim.AdamW(groups, betas=betas, fused=fused)
@@ -36,6 +41,25 @@ def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimize
     if optim.momentum and not optim.dampening:
         for parameter in parameters:
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _users(
+    make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
+) -> torch.optim.Optimizer:
+    """It may regroup the parameters. The schedule keeps the ratios of its groups' rates."""
+    for group in groups:
+        group["lr"] = optim.base_lr * group.pop("lr_scale")
+    try:
+        optimizer = make(groups, optim)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"the optimiser {optim.optimizer} cannot be made: {error}") from error
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError(
+            f"{optim.optimizer} gives a {type(optimizer).__name__}, no torch optimiser"
+        )
+    for group in optimizer.param_groups:
+        group["lr_scale"] = float(group["lr"]) / optim.base_lr if optim.base_lr else 1
     return optimizer
 
 

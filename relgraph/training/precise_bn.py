@@ -31,6 +31,8 @@ def update_norm_statistics(
 
     norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     model.eval()
+    if not norms:
+        return
     with ExitStack() as undo:
         for norm in norms:
             undo.enter_context(norm.register_forward_pre_hook(observe))

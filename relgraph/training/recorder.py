@@ -9,6 +9,9 @@ import torch
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
+from relgraph.common.forms import examples_of
+from relgraph.common.scores import scoring_of, scoring_record
+from relgraph.config.length import Length
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit, graph_measures
@@ -28,6 +31,7 @@ from relgraph.training.console import Console
 from relgraph.training.initial_weights import InitialWeights
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Sink
+from relgraph.training.pictures import Pictures
 from relgraph.training.runtime import hardware, versions
 from relgraph.training.sinks import BestWeights, MetricsFile, TensorBoard
 
@@ -47,9 +51,15 @@ class Recorder:
         self.config = config = spec.fit.config
         self.folder = RunFolder(spec.path)
         self.checkpoints = Checkpoints(self.folder, spec.identity)
-        self.best = BestWeights(self.checkpoints, learner, data.validation is not None)
+        self.scoring, self.length = (
+            scoring_of(spec.fit.data.form),
+            Length(config.optim, len(data.train)),
+        )
+        self.best = BestWeights(
+            self.checkpoints, learner, self.scoring, data.validation is not None
+        )
         name, quiet = f"seed {spec.seed}", config.log_dest == "file"
-        self.console = Console(self.folder, name, config.optim.max_epoch, len(data.train), quiet)
+        self.console = Console(self.folder, name, self.length, self.scoring, quiet)
         self.hardware = hardware(learner.device, ranks) | _numerics(learner)
         self.backends = _backends(learner, spec.fit, ranks)
         self.notes: list[str] = []
@@ -68,7 +78,10 @@ class Recorder:
             if self.dataset.train.on_disk
             else str(self.dataset.train.images.dtype),
             "classes": self.dataset.classes,
-            **self.data.normalization._asdict(),
+            **self.data.normalization.record(),
+            **({"form": form._asdict()} if (form := self.spec.fit.data.form) else {}),
+            **({"encoding": self.dataset.encoding} if self.dataset.encoding else {}),
+            **scoring_record(form),
             "notes": self.data.notes,
         }
         source = self.weights.source_digest if self.weights else ""
@@ -97,13 +110,14 @@ class Recorder:
             machine += ", CUDA graphs"
         ranks = f", {self.hardware['ranks']} ranks" if self.hardware["ranks"] > 1 else ""
         layers = f"; wired layers: {self._backends_in_words()}" if self.backends else ""
+        data = self.spec.fit.data
         splits = {"validation": self.data.validation, "held-out": self.data.test}
-        sizes = [f"{len(self.data.train.labels):,} training"]
-        sizes += [f"{len(split.labels):,} {name}" for name, split in splits.items() if split]
+        sizes = [f"{self.data.train.examples:,} training"]
+        sizes += [f"{split.examples:,} {name}" for name, split in splits.items() if split]
         return (
             f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
             f"{', '.join(sizes[:-1])} and {sizes[-1]} "
-            f"images from {self.dataset.origin}; augmentation: {self.spec.fit.data.augment}"
+            f"{examples_of(data.form)} from {self.dataset.origin}; augmentation: {data.augment}"
         )
 
     def _backends_in_words(self) -> str:
@@ -129,8 +143,9 @@ class Recorder:
         }
         return {**self.hardware, **kernels, "backends": self._backends_in_words(), **versions()}
 
-    @staticmethod
-    def _position(progress: Progress) -> str:
+    def _position(self, progress: Progress) -> str:
+        if self.config.optim.max_steps:
+            return f"after step {progress.steps_done(self.length)}"
         steps = f" and {len(progress.losses)} step(s)" if progress.losses else ""
         return f"after epoch {progress.epochs_done}{steps}"
 
@@ -140,7 +155,9 @@ class Recorder:
         sinks = [MetricsFile(self.folder.metrics), *([self.best] if chooses else []), self.console]
         if self.config.tensorboard:
             costs = {"flops": self.spec.fit.flops, "params": self.spec.fit.params}
-            sinks.append(TensorBoard(self.folder.tensorboard, costs, *hyperparameters(self.spec)))
+            named = hyperparameters(self.spec)
+            board = TensorBoard(self.folder.tensorboard, self.scoring, costs, *named)
+            sinks += [Pictures(board, self.spec, self.data, self.learner.model), board]
         return sinks
 
     def save(self, progress: Progress) -> None:
@@ -150,7 +167,7 @@ class Recorder:
             "environment": self._environment(),
             "notes": self.notes,
         }
-        self.checkpoints.save(progress.steps_done(len(self.data.train)), state)
+        self.checkpoints.save(progress.steps_done(self.length), state)
 
     def conclude(
         self, outcome: dict[str, Any], progress: Progress, examples: dict[str, torch.Tensor]
@@ -163,6 +180,7 @@ class Recorder:
                 np.savez_compressed(file, **arrays)
         record = {
             **outcome,
+            **scoring_record(fit.data.form),
             **({"trial": tuned.trial} if tuned.trial else {}),
             **({"tuned": values, "repeat": tuned.repeat} if values else {}),
             "task": task_name(fit),
@@ -170,7 +188,7 @@ class Recorder:
             **fit_record(fit),
             **graph_measures(fit),
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
-            "train_flops": train_flops(fit, steps, progress.steps_done(steps)),
+            "train_flops": train_flops(fit, steps, progress.steps_done(self.length)),
             "best": best and {"chosen_by": self.best.measure, **best},
             "initial_weights": self.weights and self.weights.record(),
             "notes": [*self.data.notes, *self.notes],

@@ -1,28 +1,28 @@
 """Assembles the engine for one run."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from relgraph.common.scores import LOSS, VAL_LOSS
 from relgraph.datasets.dataset import Dataset
-from relgraph.loaders.loader import Data
+from relgraph.loaders.loader import Data, HeldOut
 from relgraph.models.structures import MOVE_PERIOD, moving_share
 from relgraph.nn.build import build_model
 from relgraph.nn.regrowth import moving_layers
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
-from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS
 from relgraph.training.distributed.world import World
-from relgraph.training.evaluation import evaluate, scores_of, tallies
+from relgraph.training.evaluation import tallies
 from relgraph.training.initial_weights import InitialWeights
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
 from relgraph.training.precise_bn import update_norm_statistics
-from relgraph.training.problems import PROBLEM
+from relgraph.training.problems import problem_of
 from relgraph.training.problems.problem import Objective
 from relgraph.training.recorder import Recorder
 from relgraph.training.sinks import Callback, CallbackSink
@@ -48,10 +48,11 @@ class Run:
         model = build_model(spec.fit, spec.seed)
         if weights:
             model.load_state_dict(weights.state, strict=False)
-        device = data.train.device
+        device, self.problem = data.train.device, problem_of(spec.fit.data.form, data.normalization)
+        objective = objective or self.problem.objective(config.train)
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
-        steps = config.optim.max_epoch * len(data.train)
+        steps = self.recorder.length.steps
         if moving_layers(model) and not moving_share(MOVE_PERIOD, steps):
             log.warning("in only %d steps, %s moves no weight", steps, config.model.structure)
         self._tallies: dict[str, Tensor] = {}
@@ -60,7 +61,7 @@ class Run:
     def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
         progress, train = self._resume(), self.config.train
         last_epoch = progress.epochs_done + (train.stop_after_epochs or float("inf"))
-        user = CallbackSink(callback, self.spec.seed)
+        user = CallbackSink(callback, self.spec.seed, self.learner.model)
 
         def wants_pause(progress: Progress) -> bool:
             return user.wants_pause or progress.epochs_done >= last_epoch or out_of_time()
@@ -73,6 +74,10 @@ class Run:
                 stack.callback(self.learner.graphs.clear)
             outcome = yield from self._outcome(self._loop(progress, sinks, wants_pause))
             examples = self._examples() if outcome["status"] == "finished" else {}
+        rows, classes = self._tallies.get(""), self.recorder.dataset.classes
+        if outcome["status"] == "finished" and rows is not None:
+            per_class = self.problem.per_class(rows, classes)
+            outcome |= {"per_class": per_class} if per_class else {}
         return self.world.on_main(lambda: self.recorder.conclude(outcome, progress, examples))
 
     def _resume(self) -> Progress:
@@ -109,7 +114,8 @@ class Run:
         try:
             status = "finished" if (yield from loop.turns()) else "paused"
         except Diverged as diverged:
-            names = [*(score.name for score in SCORING.scores), LOSS] if self.data.test else []
+            scores = self.problem.scoring.scores
+            names = [*(score.name for score in scores), LOSS] if self.data.test else []
             return {
                 "status": "diverged",
                 "diverged_step": diverged.step,
@@ -132,10 +138,9 @@ class Run:
         found: dict[str, Tensor] = {}
         if test := self.data.test:
             for prefix, model in self._models().items():
-                rows = torch.zeros(len(test.labels), PROBLEM.tallies)
-                own = self._tallies.get(prefix)
-                rows[test.shard] = tallies(model, test, None) if own is None else own
-                scores = PROBLEM.per_example(self.world.sum(rows))
+                if prefix not in self._tallies:
+                    self._tallies[prefix] = tallies(model, test, self.problem, self.world)
+                scores = self.problem.per_example(self._tallies[prefix])
                 found |= {prefix + name: values for name, values in scores.items()}
         return found
 
@@ -147,15 +152,19 @@ class Run:
             update_norm_statistics(model, sample, self.world)
         else:
             self.world.copy_main_statistics(model)
-        record = {}
+        record, scoring = {}, self.problem.scoring
         if self.data.test:
-            self._tallies[prefix] = tallies(model, self.data.test, self.learner.graphs)
-            test = scores_of(self._tallies[prefix], self.world)
-            count = test.pop(SCORING.examples)
+            self._tallies[prefix], test = self._scored(model, self.data.test)
+            count = test.pop(scoring.examples)
             record = {prefix + name: value for name, value in test.items()}
-            record[f"test_{SCORING.examples}"] = count
+            record[f"test_{scoring.examples}"] = count
         if self.data.validation:
-            scores = evaluate(model, self.data.validation, self.world, self.learner.graphs)
-            record |= {prefix + s.on(validation=True): scores[s.name] for s in SCORING.scores}
-            record[prefix + VAL_LOSS] = scores[LOSS]
+            _, scores = self._scored(model, self.data.validation)
+            record |= {prefix + s.on(validation=True): scores[s.name] for s in scoring.scores}
+            record[prefix + VAL_LOSS] = scores.get(LOSS, math.nan)
         return record
+
+    def _scored(self, model: nn.Module, split: HeldOut) -> tuple[Tensor, dict[str, float]]:
+        """One rank scores, so that all agree on what a user's function gives."""
+        rows = tallies(model, split, self.problem, self.world, self.learner.graphs)
+        return rows, self.world.on_main(lambda: self.problem.scores(rows))

@@ -3,18 +3,37 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from relgraph.common.files import write_text
-from relgraph.runs.scores import LOSS, SCORING, VAL_LOSS, standing
+from relgraph.common.scores import LOSS, VAL_LOSS, Scoring
 from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Record, Sink, evaluations
 
 log = logging.getLogger(__name__)
 
-Callback = Callable[[Record], object]
+
+class Evaluation(dict[str, Any]):
+    """What a callback is given. A copy, or a pickle, is a plain dict."""
+
+    def __init__(self, record: Record, model: Callable[[], nn.Module]) -> None:
+        super().__init__(record)
+        self._model = model
+
+    @cached_property
+    def model(self) -> nn.Module:
+        return self._model()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+Callback = Callable[[Evaluation], object]
 
 
 class MetricsFile(Sink):
@@ -36,23 +55,15 @@ class MetricsFile(Sink):
 
 
 class TensorBoard(Sink):
-    """A train and an eval writer, whose steps are epochs."""
-
-    TAGS: Mapping[str, Mapping[str, str]] = {
-        "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
-        "eval": {
-            LOSS: "loss",
-            VAL_LOSS: VAL_LOSS,
-            **{
-                prefix + score.name: prefix + score.name
-                for prefix in ("", "ema_", "val_", "ema_val_")
-                for score in SCORING.scores
-            },
-        },
-    }
+    """A train and an eval writer, whose steps are epochs unless the run counts in steps."""
 
     def __init__(
-        self, folder: Path, constants: Mapping[str, float], name: str, hparams: Mapping[str, Any]
+        self,
+        folder: Path,
+        scoring: Scoring,
+        constants: Mapping[str, float],
+        name: str,
+        hparams: Mapping[str, Any],
     ) -> None:
         """`constants`, such as FLOPs, go beside every epoch's figures.
 
@@ -67,7 +78,13 @@ class TensorBoard(Sink):
             stale.unlink()
         with SummaryWriter(str(folder)) as writer:
             writer._get_file_writer().add_summary(hparams_pb(dict(hparams), name))
-        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.TAGS}
+        names = [score.on(validation=v) for v in (False, True) for score in scoring.scores]
+        self.tags = {
+            "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
+            "eval": {prefix + name: prefix + name for name in names for prefix in ("", "ema_")}
+            | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
+        }
+        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.tags}
         self.constants = constants
 
     def on_start(self, progress: Progress) -> None:
@@ -83,19 +100,25 @@ class TensorBoard(Sink):
     def _write(self, history: Sequence[Record]) -> None:
         for name, writer in self.writers.items():
             for record in history:
-                scalars = {tag: record[f] for f, tag in self.TAGS[name].items() if f in record}
+                scalars = {tag: record[f] for f, tag in self.tags[name].items() if f in record}
                 if scalars.get("loss", scalars.get(VAL_LOSS)) is not None:
                     for tag, value in {**scalars, **self.constants}.items():
-                        writer.add_scalar(tag, value, record["epoch"], walltime=record["time"])
+                        writer.add_scalar(tag, value, place_of(record), walltime=record["time"])
             writer.flush()
+
+
+def place_of(record: Record) -> int:
+    return int(record["step" if "step" in record else "epoch"])
 
 
 class BestWeights(Sink):
     """Saves the weights of the evaluation with the best leading score."""
 
-    def __init__(self, checkpoints: Checkpoints, learner: Learner, validates: bool) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, learner: Learner, scoring: Scoring, validates: bool
+    ) -> None:
         self.checkpoints, self.learner = checkpoints, learner
-        self.measure = SCORING.lead.on(validation=validates)
+        self.standing, self.measure = scoring.standing, scoring.lead.on(validation=validates)
         self.record: Record | None = None
 
     def on_start(self, progress: Progress) -> None:
@@ -108,7 +131,7 @@ class BestWeights(Sink):
 
     def on_epoch(self, progress: Progress) -> None:
         for record in evaluations(progress.history[-1:]):
-            if self.record is None or standing([record]) < standing([self.record]):
+            if self.record is None or self.standing([record]) < self.standing([self.record]):
                 self.record = record
                 self.checkpoints.save_best({**self.learner.weights(), "record": record})
 
@@ -116,11 +139,12 @@ class BestWeights(Sink):
 class CallbackSink(Sink):
     """Hands each new evaluation to a function, which may ask for a pause."""
 
-    def __init__(self, callback: Callback | None, seed: int) -> None:
-        self.callback, self.seed = callback, seed
+    def __init__(self, callback: Callback | None, seed: int, model: nn.Module) -> None:
+        self.callback, self.seed, self.model = callback, seed, model
         self.wants_pause = False
 
     def on_epoch(self, progress: Progress) -> None:
         for record in evaluations(progress.history[-1:]):
-            if self.callback and self.callback({**record, "train_seed": self.seed}):
+            given = Evaluation({**record, "train_seed": self.seed}, lambda: self.model)
+            if self.callback and self.callback(given):
                 self.wants_pause = True

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from relgraph.loaders.batches import TrainBatches
+from relgraph.config.length import epochs_of
+from relgraph.loaders.loader import Training
 from relgraph.training.distributed.world import ALONE
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Loop, Periods, Progress, Sink
@@ -13,7 +14,7 @@ LOG_STEPS = 10
 
 def unsaved_loop(
     learner: Learner,
-    batches: TrainBatches,
+    batches: Training,
     seed: int,
     evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
     sinks: Sequence[Sink] = (),
@@ -23,7 +24,7 @@ def unsaved_loop(
         batches=batches,
         seed=seed,
         optim=learner.optim,
-        periods=Periods(LOG_STEPS, learner.train.eval_period, learner.optim.max_epoch, math.inf),
+        periods=Periods(LOG_STEPS, learner.train.eval_period, epochs_of(learner.optim), math.inf),
         evaluate=evaluate,
         save=lambda progress: None,
         wants_pause=lambda progress: False,

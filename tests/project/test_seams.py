@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import relgraph
+from relgraph.common.scores import LOSS, SCORINGS
 from relgraph.config import schema
 from relgraph.graphs.wiring import Wiring
 from relgraph.loaders.batches import Batch
@@ -25,7 +26,6 @@ from relgraph.nn.layout import Window
 from relgraph.nn.structured import Position, structured
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.plan import Flatten, chain
-from relgraph.runs.scores import LOSS, SCORINGS
 from relgraph.training.problems import PROBLEMS
 from tests.helpers import fit, tiny_config
 

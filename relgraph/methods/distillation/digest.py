@@ -4,10 +4,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from relgraph.common.errors import InputError, located
+from relgraph.common.scores import LOSS, VAL_LOSS
 from relgraph.config.schema import Config
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
-from relgraph.runs.scores import LOSS, VAL_LOSS
 
 
 def teacher_digest(config: Config) -> str:

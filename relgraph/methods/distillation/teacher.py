@@ -59,6 +59,8 @@ def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
     with located("DISTILL.TEACHER"):
         run = open_run(fit.given.distill.teacher)
         run.check_code(must_be_same=True)
+        if run.fit.data.form:
+            raise InputError(f"{run.folder.path} is no classifier of images")
         if run.classes != dataset.classes:
             raise InputError(f"{run.folder.path} has other classes than {dataset.origin}")
         theirs, ours = run.fit.data.image, fit.data.image

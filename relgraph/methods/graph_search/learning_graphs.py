@@ -9,23 +9,25 @@ import torch
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
+from relgraph.common.scores import IMAGE_SCORING, LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
+from relgraph.config.length import Length
 from relgraph.config.schema import Config
 from relgraph.config.space import untuned
 from relgraph.config.tree import updated
-from relgraph.datasets.dataset import Dataset, choose_share
+from relgraph.datasets.dataset import Dataset
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import fit as fit_config
 from relgraph.graphs.generators import erdos_renyi
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.transforms import strongest_connected
+from relgraph.loaders.batches import TrainBatches
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.methods.graph_search.gates import GateLearner, Gates
 from relgraph.models.structures import wired_by
 from relgraph.nn.build import build
-from relgraph.runs.scores import LOSS, SCORING
 from relgraph.training.evaluation import evaluate
 from relgraph.training.loop import Diverged, Progress, Sink
 from relgraph.training.runtime import pick_device, training_setup
@@ -48,6 +50,8 @@ def search(config: Config) -> Graph:
         )
     # The widths are those that any graph of this density is fitted to.
     fit, device = fit_config(config, chance), pick_device(config.device)
+    if fit.data.form:
+        raise InputError("a search learns its graph from image classification only")
     gates = Gates(nodes, edges, device)
     with training_setup(device, config):
         _learn(fit, gates, keyed_seed(rgraph.seed_graph, "search"), device)
@@ -81,13 +85,16 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
         updated(config, {"TRAIN.PORTION": 1, "TRAIN.VALIDATE": False}), fit.data, device
     )
     data = loader.data(for_weights)
-    others = replace(loader.data(for_gates).train, normalize=data.train.normalize)
+    others = loader.data(for_gates).train
+    assert isinstance(others, TrainBatches)
+    assert isinstance(data.train, TrainBatches)
+    others = replace(others, normalize=data.train.normalize)
     gate_seed = keyed_seed(seed, "gates")
     gate_batches = (b for epoch in itertools.count() for b in others.epoch(gate_seed, epoch))
 
     complete = wired_by([Graph(np.ones((gates.nodes,) * 2))])
     model = build(fit.model, complete, config.bn, seed).to(device)
-    steps = config.optim.max_epoch * len(data.train)
+    steps = Length(config.optim, len(data.train)).steps
     learner = GateLearner(model, config, gates, gate_batches, steps)
     sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
     try:
@@ -101,8 +108,7 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
 def _portions(config: Config, dataset: Dataset) -> tuple[Dataset, Dataset]:
     """Both are scored on the gates' images."""
     train, _ = portions(config, dataset)
-    spare = choose_share(train.labels, 1 - config.search.portion, config.data.split_seed)
-    parts = train[~spare], train[spare]
+    parts = train.divided(1 - config.search.portion, config.data.split_seed)
     if (fewest := min(map(len, parts))) < config.train.batch_size:
         raise InputError(
             f"SEARCH.PORTION {config.search.portion:g} leaves {fewest} images on one side, fewer "
@@ -122,7 +128,7 @@ class _Printer(Sink):
         record, values = progress.history[-1], self.gates.matrix[self.gates.pairs]
         if record["epoch"] and LOSS in record:
             settled = values.topk(self.gates.edges).values.mean()
-            lead = SCORING.lead.show(record[SCORING.lead.name])
+            lead = IMAGE_SCORING.lead.show(record[IMAGE_SCORING.lead.name])
             print(
                 f"epoch {record['epoch']}: loss {record['train_loss']:.4f}, error on the gates' "
                 f"images {lead}, the leading gates are {settled:.0%} open",

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from relgraph.common.errors import InputError, located, not_one_of
+from relgraph.common.scores import IMAGE_SCORING, LOSS
 from relgraph.config.schema import Config
 from relgraph.fitting.specs import disk_cache
 from relgraph.inference.held_out import own_data
@@ -29,7 +30,6 @@ from relgraph.methods.robustness.corrupted_files import (
 from relgraph.methods.robustness.corruptions import STRENGTHS, Corrupted
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.robustness_errors import Robustness
-from relgraph.runs.scores import LOSS, SCORING
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.evaluation import evaluate
 from relgraph.training.job import DataCache
@@ -56,6 +56,8 @@ def score_robustness(
 class _Scorer:
     def __init__(self, run: StoredRun, config: Config, cache: DataCache) -> None:
         self.run, self.config, self.cache, self.own = run, config, cache, config.robustness
+        if run.fit.data.form:
+            raise InputError("robustness is scored for image classification only")
         self.device = pick_device(config.device)
         self.files = find_corruptions(Path(self.own.root)) if self.own.root else {}
         if self.files and not run.trained_on_bytes:
@@ -116,7 +118,7 @@ class _Scorer:
             return Loader(self.config, spec, self.device).eval_batches(split, run.normalization)
         key = replace(run.fit, given=self.config)
         dataset = self.cache.get("dataset", key, lambda: own_data(run, self.config, spec))
-        if not (dataset and run.had_images(dataset)):
+        if not dataset:
             origin = read_dataset(self.config, spec, for_training=False).origin
             raise InputError(f"the images in {origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)
@@ -139,4 +141,4 @@ class _Scorer:
             scores = evaluate(adapted(model, method, images, self.own), batches)
         except Diverged:
             return None
-        return scores[SCORING.lead.name] if np.isfinite(scores[LOSS]) else None
+        return scores[IMAGE_SCORING.lead.name] if np.isfinite(scores[LOSS]) else None

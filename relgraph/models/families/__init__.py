@@ -8,6 +8,7 @@ from relgraph.common.text import plain_name
 from relgraph.models.families.cnn import cnn
 from relgraph.models.families.efficientnet import efficientnet
 from relgraph.models.families.factory import Factory
+from relgraph.models.families.gpt import gpt
 from relgraph.models.families.mlp import mlp
 from relgraph.models.families.mobilenet import mobilenet
 from relgraph.models.families.resnet import resnet
@@ -57,6 +58,8 @@ FAMILIES = _Families(
             64,
             192,
         ),
+        "gpt": Family(gpt, ("MODEL.LAYERS", "MODEL.HEADS"), 0, 0),
+        "unet": Family(Factory("unet.UNet"), (), 0, 0),
     }
 )
 

@@ -8,13 +8,14 @@ from matplotlib.figure import Figure
 
 from relgraph.report import answers, conclusions, gains
 from relgraph.report.caveats import caveats
+from relgraph.report.columns import label
 from relgraph.report.comparison import Comparison
 from relgraph.report.output import tables
 from relgraph.report.output.markup import Table
 from relgraph.report.output.pictures import Image, rendered
 from relgraph.report.plots import comparisons, correlations, learning, ranking, scaling, structure
 from relgraph.report.plots.style import MAX_SHOWN, NothingToPlot
-from relgraph.report.results import Results, comparisons_of, tasks_of
+from relgraph.report.results import Results, by_score, comparisons_of, tasks_of
 from relgraph.report.task import Task
 
 MAX_ILLUSTRATED_TASKS, MAX_ILLUSTRATED_COMPARISONS = 24, 8
@@ -23,8 +24,8 @@ ILLUSTRATED_OF_MANY = 4
 
 _FIGURES: dict[Callable[..., Figure], str] = {
     ranking.plot_comparison: "Means with 95% intervals. The dots are single seeds, or repeats.",
-    ranking.plot_tuning: "Each trial's validation error against each tuned key.",
-    ranking.plot_tuning_progress: "The best validation error after so many trials.",
+    ranking.plot_tuning: "Each trial's validation score against each tuned key.",
+    ranking.plot_tuning_progress: "The best validation score after so many trials.",
     scaling.plot_scaling: (
         "Means, and each model's curve in its 95% band; dotted where the points fix none. Of up to "
         "seven models."
@@ -35,11 +36,11 @@ _FIGURES: dict[Callable[..., Figure], str] = {
         "Each graph's mean error against its measures, with one deviation over the seeds. A curve "
         "is drawn only where a test finds one."
     ),
-    structure.plot_best_graphs: "The graphs with the lowest mean error.",
-    learning.plot_learning_curves: "Mean error over the epochs, in bands of one deviation.",
+    structure.plot_best_graphs: "The graphs with the best mean score.",
+    learning.plot_learning_curves: "Mean score during training, in bands of one deviation.",
     comparisons.plot_controls: "Graphs against their controls. Left of 0, the graph is better.",
     comparisons.plot_budgets: (
-        "Error against budget, for up to twelve lines. Bars are one deviation over the seeds."
+        "Score against budget, for up to twelve lines. Bars are one deviation over the seeds."
     ),
     comparisons.plot_distributions: (
         "Distributions of the graphs' mean errors (EDFs), for up to four tasks a panel."
@@ -77,6 +78,22 @@ class Document:
 
 
 def compose(results: Results) -> Document:
+    """Tasks that are ranked by different scores share no table or figure."""
+    parts = by_score(results)
+    documents = list(map(_of_one_score, parts))
+    sections = []
+    for part, document in zip(parts, documents, strict=True):
+        for section in document.sections:
+            if parts[1:]:
+                section.anchor = f"{part.error}-{section.anchor}"
+                section.title += f" ({label(part.error)})"
+                section.parts = [p._replace(name=f"{part.error}-{p.name}") for p in section.parts]
+            sections.append(section)
+    notes = dict.fromkeys(note for document in documents for note in document.notes)
+    return Document(conclusions.conclusion(results), list(notes), sections)
+
+
+def _of_one_score(results: Results) -> Document:
     def figures(*plots: Callable[..., Figure]) -> Iterator[Image]:
         return _images(plots, results)
 
@@ -129,7 +146,7 @@ def compose(results: Results) -> Document:
         *(section for section in general if section.parts),
         *each,
     ]
-    return Document(conclusions.conclusion(results), notes, sections)
+    return Document([], notes, sections)
 
 
 def _scaling_sections(results: Results) -> Iterator[Section]:

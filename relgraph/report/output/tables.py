@@ -12,9 +12,7 @@ from relgraph.report.columns import (
     USERS_COST,
     budget_in_words,
     cost_in_words,
-    is_error,
     label,
-    number_form,
     with_prefix,
 )
 from relgraph.report.comparison import Comparison
@@ -26,6 +24,16 @@ from relgraph.report.output.markup import Table
 from relgraph.report.rankings import DIFFERENCES, graph_table, seeds_table, summary_table
 from relgraph.report.results import Results, task_of
 from relgraph.report.scaling import Scaling
+from relgraph.report.scores import (
+    LOSSES,
+    as_difference,
+    as_error,
+    as_shown,
+    is_error,
+    is_maximised,
+    is_percent,
+    number_form,
+)
 
 UNKNOWN = "\N{EN DASH}"
 MAX_GRAPHS, MAX_MODELS = 10, 12
@@ -47,12 +55,27 @@ def _estimate(value: float, low: float, high: float, form: str = ".2f") -> str:
     return _number(value, form) + (f" ({_range(low, high, form)})" if pd.notna(low) else "")
 
 
-def _mean(mean: float, std: float, form: str) -> str:
-    return _number(mean, form) + (f" ± {_number(std, form)}" if pd.notna(std) else "")
+def _difference(value: float, low: float, high: float, score: str) -> str:
+    value, low, high = as_difference(score, value, low, high)
+    return _estimate(value, low, high, number_form(score))
+
+
+def _score(error: float, score: str, std: float = math.nan, form: str = "") -> str:
+    form = form or number_form(score)
+    spread = f" ± {_number(std, form)}" if pd.notna(std) else ""
+    return _number(as_error(error, score), form) + spread
 
 
 def _mean_of(score: str) -> str:
-    return f"Mean {label(score)}{' in percent' if is_error(score) else ''}"
+    return f"Mean {label(score)}{' in percent' if is_percent(score) else ''}"
+
+
+def _named(score: str) -> str:
+    return "error" if is_error(score) else label(score)
+
+
+def _better_side(score: str) -> str:
+    return "above" if is_maximised(score) else "below"
 
 
 def _answer(flag: Any, unknown: str = UNKNOWN) -> str:
@@ -74,13 +97,13 @@ def _table(name: str, caption: str, rows: list[dict[str, str]], text: int = 1) -
 
 
 def ranking(comparison: Comparison) -> Iterator[Table]:
-    form, recipes = number_form(comparison.error), comparison.recipes
+    score, recipes = comparison.error, comparison.recipes
     rows = [
         {
             "Model": r.Index,
             "Tuned to": recipes.get(r.Index, UNKNOWN),
-            "Mean": _number(r.error, form),
-            "95% interval": _range(r.low, r.high, form),
+            "Mean": _score(r.error, score),
+            "95% interval": _range(*as_shown(score, 0, r.low, r.high)[1:], form=number_form(score)),
             "Seeds": str(r.seeds) if r.unit == "train_seed" else UNKNOWN,
             "Repeats": UNKNOWN if r.unit == "train_seed" else str(r.seeds),
         }
@@ -122,7 +145,7 @@ def costs(comparison: Comparison) -> Iterator[Table]:
 
 
 def _heading(words: str) -> str:
-    return words[0].upper() + words[1:]
+    return words if words[1:2].isupper() else words[0].upper() + words[1:]
 
 
 def curves(scaling: Scaling, score: str) -> Iterator[Table]:
@@ -132,14 +155,15 @@ def curves(scaling: Scaling, score: str) -> Iterator[Table]:
             "Against": r.baseline if pd.notna(r.multiplier) else UNKNOWN,
             "Multiplier": UNKNOWN if pd.isna(r.multiplier) else times(r.multiplier, r.low, r.high),
             "Exponent": _estimate(r.exponent, r.exponent_low, r.exponent_high, ".3f"),
-            "Floor": _number(r.floor, number_form(score)),
+            "Floor": _score(r.floor, score),
             "From": scaling.in_words(r.cost_low),
             "To": scaling.in_words(r.cost_high),
         }
         for r in scaling.curves.itertuples()
     ]
     caption = (
-        "Each curve is floor + A / cost^exponent, and holds only between its own costs. The "
+        f"Each curve is floor {'-' if is_maximised(score) else '+'} A / cost^exponent, and holds "
+        "only between its own costs. The "
         "multiplier is the cost that the baseline needs for the same score, over the model's. "
         "Each 95% interval holds by itself, and allows for the seeds, not for a cost's noise."
     )
@@ -163,15 +187,17 @@ def crossings(scaling: Scaling) -> Iterator[Table]:
 
 
 def pairs(comparison: Comparison) -> Iterator[Table]:
-    form, table = number_form(comparison.error), comparison.pairs
+    score, table = comparison.error, comparison.pairs
     is_long = len(comparison.models) > MAX_MODELS
     rows = [
         {
             "Model": r.a,
             "Minus": r.b,
-            "Difference": _estimate(r.difference, r.low, r.high, form),
+            "Difference": _difference(r.difference, r.low, r.high, score),
             "Holds": _answer(r.differs, "untested"),
-            "From the test set alone": _range(r.test_low, r.test_high, form),
+            "From the test set alone": _range(
+                *as_difference(score, 0, r.test_low, r.test_high)[1:], form=number_form(score)
+            ),
             "Holds against both": _answer(r.beyond_test_set),
         }
         for r in (table[:MAX_MODELS] if is_long else table).itertuples()
@@ -185,14 +211,16 @@ def pairs(comparison: Comparison) -> Iterator[Table]:
 
 
 def overview(results: Results) -> Iterator[Table]:
+    score = results.error
+    form = ".3f" if is_percent(score) or score in LOSSES else ""
     rows = [
         {
             "Task": r.Index,
             "Graphs": f"{r.graphs:,}",
             "Seeds": str(r.seeds),
-            "Baseline": _number(r.baseline_err, ".3f"),
-            "Best": _number(r.best_err, ".3f"),
-            "Held-out": _number(r.held_out_err, ".3f"),
+            "Baseline": _score(r.baseline_err, score, form=form),
+            "Best": _score(r.best_err, score, form=form),
+            "Held-out": _score(r.held_out_err, score, form=form),
             "Beats baseline": _answer(r.best_beats_baseline, "no verdict"),
             "Sweet spot: clustering": _range(r.clustering_low, r.clustering_high, ".3f"),
             "path length": _range(r.path_length_low, r.path_length_high, ".3f"),
@@ -202,14 +230,18 @@ def overview(results: Results) -> Iterator[Table]:
     ]
     caption = (
         f"{_mean_of(results.error)}. Unless validation chose it, the best is flattered; the "
-        "held-out error is that of the graph which the other seeds pick."
+        "held-out score is that of the graph which the other seeds pick."
     )
     return _table("summary", caption, rows)
 
 
 def noise(results: Results) -> Iterator[Table]:
     form = number_form(results.error)
-    sizes = [size if is_error(results.error) else size / 10 for size in DIFFERENCES]
+    unit = 1 if is_percent(results.error) else 0.1
+    usual = results.runs[results.error].abs().median()
+    if not (is_percent(results.error) or results.error in LOSSES) and usual > 0:
+        unit = 10 ** math.floor(math.log10(usual) - 1)
+    sizes = [size * unit for size in DIFFERENCES]
     summary, seeds = summary_table(results), seeds_table(results, sizes)
     rows = [
         {
@@ -240,21 +272,21 @@ def families(results: Results) -> Iterator[Table]:
         for dataset, metric, budget in table[SAME_COST].itertuples(index=False)
     ]
     yield from _family_grid(table, results.error)
-    form = number_form(results.error)
+    score = results.error
     rows = [
         {
             "Budget": r.cost,
             "Family": r.family,
             "Model": r.model,
             "Widths": r.widths or UNKNOWN,
-            "Error": _mean(r.error, r.deviation, form),
-            "Held-out": _number(r.held_out_err, form),
+            _heading(_named(score)): _score(r.error, score, r.deviation),
+            "Held-out": _score(r.held_out_err, score),
             "Seeds": str(r.seeds),
             "FLOPs": _amount(r.flops),
             "Params": _amount(r.params),
             "Gap": _number(r.gap, "+.2%"),
             "Training (s)": _number(r.train_seconds, ",.1f"),
-            "Minus dense": _estimate(r.difference, r.low, r.high, form),
+            "Minus dense": _difference(r.difference, r.low, r.high, score),
         }
         for r in table.itertuples()
     ]
@@ -263,11 +295,11 @@ def families(results: Results) -> Iterator[Table]:
 
 
 def _family_grid(table: pd.DataFrame, error: str) -> Iterator[Table]:
-    is_search, form = table["model"] != table["graph"], number_form(error)
+    is_search = table["model"] != table["graph"]
     cells = [
-        f"{_number(fair, form)} held out"
+        f"{_score(fair, error)} held out"
         if chosen
-        else f"{_mean(r.error, r.deviation, form)} ({r.seeds})"
+        else f"{_score(r.error, error, r.deviation)} ({r.seeds})"
         for r, fair, chosen in zip(table.itertuples(), fair_errors(table), is_search, strict=True)
     ]
     grid = table.assign(cell=cells).groupby(["family", "model", "cost"], sort=False)["cell"]
@@ -292,13 +324,13 @@ def correlations(results: Results) -> Iterator[Table]:
 
 
 def best_graphs(results: Results, task: str) -> Iterator[Table]:
-    graphs, form = graph_table(results, task), number_form(results.error)
+    graphs, score = graph_table(results, task), results.error
     rows = [
         {
             "Graph": name,
-            "Error": _mean(r["error"], r["deviation"], form),
+            _heading(_named(score)): _score(r["error"], score, r["deviation"]),
             "Seeds": str(r["seeds"]),
-            "Minus baseline": _estimate(r["difference"], r["low"], r["high"], form),
+            "Minus baseline": _difference(r["difference"], r["low"], r["high"], score),
             "Clustering": _number(r["clustering"], ".3f"),
             "Path length": _number(r["path_length"], ".3f"),
             "Live share": _number(r["live_share"], ".3f"),
@@ -309,7 +341,8 @@ def best_graphs(results: Results, task: str) -> Iterator[Table]:
     caption = f"The best {len(rows)} of {len(graphs):,} graphs. " if len(graphs) > len(rows) else ""
     caption += "Means ± the deviation over seeds. The 95% intervals hold for all graphs at once"
     if len(graphs) > 1 and graphs["high"].notna().any():
-        caption += f", and lie wholly below the baseline for {(graphs['high'] < 0).sum() or 'none'}"
+        better = (graphs["high"] < 0).sum() or "none"
+        caption += f", and lie wholly {_better_side(score)} the baseline for {better}"
     return _table("graphs", f"{caption}.", rows)
 
 
@@ -318,7 +351,7 @@ def effects(results: Results, task: str) -> Iterator[Table]:
         {
             "Measure": label(r.measure),
             "Held fixed": label(r.held_fixed),
-            "Slope": _estimate(r.slope, r.low, r.high, number_form(results.error)),
+            "Slope": _difference(r.slope, r.low, r.high, results.error),
             "Explained": _number(r.explained, ".0%"),
             "p": "< 0.001" if r.p_value < 0.001 else _number(r.p_value, ".3f"),
         }
@@ -332,16 +365,19 @@ def effects(results: Results, task: str) -> Iterator[Table]:
 
 
 def controls(results: Results, task: str) -> Iterator[Table]:
-    form = number_form(results.error)
+    score = results.error
     rows = [
         {
             "Control": r.control,
             "Graph": r.graph,
-            "Its error": _number(r.graph_err, form),
-            "The control's": _number(r.control_err, form),
-            "Difference": _estimate(r.difference, r.low, r.high, form),
+            f"Its {_named(score)}": _score(r.graph_err, score),
+            "The control's": _score(r.control_err, score),
+            "Difference": _difference(r.difference, r.low, r.high, score),
         }
         for r in controls_table(results, task).itertuples()
     ]
-    caption = "Below 0, the graph beats its control. The 95% intervals hold for all graphs at once."
+    caption = (
+        f"{_heading(_better_side(score))} 0, the graph beats its control. The 95% intervals hold "
+        "for all graphs at once."
+    )
     return _table("controls", caption, rows, 2)

@@ -12,6 +12,7 @@ import jinja2
 import pandas as pd
 
 from relgraph.common.arguments import public
+from relgraph.common.delimited import FORMULA_START
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.report.answers import comparison_summary
@@ -23,7 +24,6 @@ from relgraph.report.output.document import Document, compose
 from relgraph.report.output.markup import Table, as_latex, as_markdown
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
-from relgraph.report.sources.cells import FORMULA_START
 from relgraph.report.sources.finding import CURVES_FILE, RESULTS_FILE, TRIALS_FILE
 from relgraph.runs.records import FORMAT_VERSION, read_record
 from relgraph.version import __version__
@@ -119,12 +119,13 @@ def _html(document: Document) -> str:
 
 def _summary(results: Results, document: Document) -> dict[str, object]:
     tasks = {
-        task.name: task_summary(task) | {"conclusion": verdict(task), "caveats": caveats(task)}
+        task.name: task_summary(task)
+        | {"score": task.error, "conclusion": verdict(task), "caveats": caveats(task)}
         for task in tasks_of(results)
     }
     return {
         "format_version": FORMAT_VERSION,
-        "error": results.error,
+        "error": results.error or None,
         "conclusion": document.conclusion[0],
         "notes": document.notes,
         "comparisons": list(map(comparison_summary, comparisons_of(results))),

@@ -7,12 +7,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import cost_in_words, is_error, label
+from relgraph.report.columns import cost_in_words, label
 from relgraph.report.effects import ALL_GRAPHS, controls_table
 from relgraph.report.family_ranking import fair_errors, family_table
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
-from relgraph.report.results import Results, task_of, tasks_of
+from relgraph.report.results import Results, score_of, task_of, tasks_of
+from relgraph.report.scores import is_maximised, is_percent
 
 MAX_TICKS, MAX_EDFS = 8, 4
 MAX_CONTROLLED_GRAPHS = 20
@@ -48,7 +49,7 @@ def plot_budgets(results: Results) -> Figure:
             x, y, bars = points[["budget", "error", "deviation"]].to_numpy(float).T
             axes.errorbar(x * shift, y, bars, label=as_text(f"{family}, {name}", 40), **look)
         _budget_axis(axes, rows["budget"].unique(), "flops" if metric == "both" else metric)
-        axes.set_ylabel(error_label(results.error))
+        style.score_axis(axes, "y", score_of(results))
         axes.set_title(as_text(dataset), size=10)
     legend_below(figure, 2)
     return figure
@@ -94,7 +95,7 @@ def plot_distributions(results: Results) -> Figure:
             axes.step(x, y, where="post", markevery=marks, label=as_text(name, 38), **line)
             if baseline is not None:
                 axes.axvline(baseline, color=line["color"], ls="--", lw=1)
-        axes.set_xlabel(error_label(results.error))
+        axes.set_xlabel(error_label(score_of(results)))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=8)
     for axes in grid[::3]:
         axes.set_ylabel("share at or below this error")
@@ -120,7 +121,8 @@ def plot_controls(results: Results, task: str | None = None) -> Figure:
             rows["difference"], range(len(names)), None, margins, "o", color=style.BLUE, ms=4
         )
         axes.axvline(0, color=style.BLACK, lw=0.8)
-        axes.set_xlabel(f"graph minus {control}" + (" (points)" if is_error(results.error) else ""))
+        sides = ("graph", control)[:: -1 if is_maximised(chosen.error) else 1]
+        axes.set_xlabel(" minus ".join(sides) + (" (points)" if is_percent(chosen.error) else ""))
     grid[0].set_yticks(range(len(names)), [as_text(name, 40) for name in names], size=8)
     grid[0].set(ylim=(len(names) - 0.5, -0.5), ylabel="graph")
     figure.suptitle(as_text(chosen.name), size=10)

@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from relgraph.common.arguments import public
 from relgraph.report.columns import STRUCTURE
 from relgraph.report.plots import style
-from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
+from relgraph.report.plots.style import NothingToPlot, as_text, legend_below, panels
 from relgraph.report.results import Results, task_of
 
 MAX_RIVALS = 5
@@ -49,8 +49,10 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
             every = max(1, len(part) // 5)
             axes.plot(part[name].dropna(), lw=0.9, markevery=every, label=as_text(name, 30), **look)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-        axes.set_xlabel("epoch")
-    grid[0].set_ylabel(error_label(results.error))
+        axes.set_xlabel(chosen.clock)
+        style.score_axis(axes, "y", chosen.error)
+    for axes in grid[1:]:
+        axes.set_ylabel("")
     figure.suptitle(as_text(chosen.name), size=10)
     legend_below(figure, 3 if len(parts) > 1 else 2)
     return figure

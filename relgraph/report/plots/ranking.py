@@ -6,14 +6,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import BASELINE, ON_VALIDATION, key_columns
+from relgraph.report.columns import BASELINE, key_columns
 from relgraph.report.comparison import Comparison
 from relgraph.report.plots import style
-from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
+from relgraph.report.plots.style import NothingToPlot, as_text, legend_below, panels
 from relgraph.report.results import Results, comparison_of
 
 MAX_RANKED, MAX_TUNED = 20, 7
-SCORE = ON_VALIDATION[0]
 
 
 @public
@@ -33,15 +32,17 @@ def plot_comparison(results: Results, comparison: str | None = None) -> Figure:
     axes.scatter(np.concatenate(seeds), rows, 9, style.GREY, linewidths=0)
     axes.errorbar(models["error"], places, None, margins, "o", color=style.BLUE, ms=5, capsize=2)
     axes.set_yticks(places, names)
-    axes.set(ylim=(len(models) - 0.4, -0.6), xlabel=error_label(chosen.error), ylabel="model")
-    axes.set_xlim(left=max(0, axes.get_xlim()[0]))
+    axes.set(ylim=(len(models) - 0.4, -0.6), ylabel="model")
+    if models["error"].min() >= 0:
+        axes.set_xlim(left=max(0, axes.get_xlim()[0]))
+    style.score_axis(axes, "x", chosen.error)
     axes.grid(axis="x", lw=0.4, alpha=0.5)
     axes.set_title(as_text(chosen.name), size=10)
     return figure
 
 
 def _tuned_models(comparison: Comparison) -> list[tuple[str, pd.DataFrame, style.Look]]:
-    if SCORE not in comparison.trials:
+    if comparison.on_validation[0] not in comparison.trials:
         raise NothingToPlot(f"{comparison.name} has no finished trials of its own")
     models = list(comparison.trials.groupby("model", sort=False))[:MAX_TUNED]
     # All models try the same points and often tie, so no marker may hide another.
@@ -57,22 +58,23 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
     """Each trial's validation error against each tuned key; for the seven best models."""
     chosen = comparison_of(results, comparison)
     models, keys = _tuned_models(chosen), key_columns(chosen.trials)[: style.MAX_SHOWN]
+    score = chosen.on_validation[0]
     figure, grid = panels(len(keys), (4.0, 3.9) if len(keys) > 1 else (5.6, 4.2), sharey=True)
     for axes, key in zip(grid, keys, strict=True):
         for name, trials, look in models:
             trials = trials.dropna(subset=key)
             best, lost = trials[trials["chosen"]], trials[trials["status"] == "diverged"]
-            axes.plot(trials[key], trials[SCORE], ls="", mfc="none", label=name, **look)
+            axes.plot(trials[key], trials[score], ls="", mfc="none", label=name, **look)
             filled: style.Look = look | {"markersize": 11, "alpha": 0.6, "ls": ""}
-            axes.plot(best[key], best[SCORE], **filled)
+            axes.plot(best[key], best[score], **filled)
             top: style.Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
             if len(lost):
                 axes.plot(lost[key], np.ones(len(lost)), "x", color=look["color"], **top)
         style.log_if_wide(axes, "x", chosen.trials[key])
         axes.set_xlabel(key)
-    style.log_if_wide(grid[0], "y", chosen.trials[SCORE])
+    style.log_if_wide(grid[0], "y", chosen.trials[score])
     for axes in grid[::3]:
-        axes.set_ylabel(error_label(SCORE))
+        style.score_axis(axes, "y", score)
     diverged = "; × diverged" if (chosen.trials["status"] == "diverged").any() else ""
     figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{diverged})", size=10)
     legend_below(figure)
@@ -83,13 +85,13 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
 def plot_tuning_progress(results: Results, comparison: str | None = None) -> Figure:
     """The best validation error so far, as the mean and range over the repeats."""
     chosen = comparison_of(results, comparison)
-    models = _tuned_models(chosen)
+    models, score = _tuned_models(chosen), chosen.on_validation[0]
     if "grid" in set(chosen.models["tune_scope"]):
         raise NothingToPlot("the points of a grid come in no order")
     figure, (axes,) = panels(1, (5.6, 4.2))
     shown = []
     for name, trials, look in models:
-        best = trials.pivot(index="trial", columns="tune_repeat", values=SCORE).cummin().ffill()
+        best = trials.pivot(index="trial", columns="tune_repeat", values=score).cummin().ffill()
         shown.append(mean := best.mean(axis=1, skipna=False))
         every = max(1, len(best) // 12)
         axes.step(
@@ -99,7 +101,8 @@ def plot_tuning_progress(results: Results, comparison: str | None = None) -> Fig
         axes.fill_between(best.index, best.min(axis=1), best.max(axis=1), **band)
     style.log_if_wide(axes, "y", pd.concat(shown))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    axes.set(xlabel="trials", ylabel=f"best {error_label(SCORE)}")
+    axes.set_xlabel("trials")
+    style.score_axis(axes, "y", score, "best ")
     axes.set_title(as_text(chosen.name), size=10)
     legend_below(figure, 2)
     return figure

@@ -11,7 +11,7 @@ from relgraph.report.columns import USERS_COST, cost_in_words, label
 from relgraph.report.costs import on_the_front
 from relgraph.report.gains import scalings_in, with_curves
 from relgraph.report.plots import style
-from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
+from relgraph.report.plots.style import NothingToPlot, as_text, legend_below, panels
 from relgraph.report.results import Results
 from relgraph.report.scaling import Scaling
 
@@ -73,7 +73,7 @@ def plot_scaling(results: Results, cost: str | None = None) -> Figure:
         low, high = scaling.points["error"].agg(["min", "max"])
         if low > 0 and high > low:  # A band without bounds would flatten all else.
             axes.set_ylim(np.clip(axes.get_ylim(), *np.array([low, high]) * (high / low) ** ROOM))
-        axes.set_ylabel(error_label(results.error))
+        style.score_axis(axes, "y", scaling.error)
         axes.set_title(as_text(scaling.name), size=10)
     legend_below(figure, 3)
     return figure
@@ -111,9 +111,8 @@ def plot_pareto(results: Results, cost: str | None = None) -> Figure:
         _mark_own_costs(axes, points, column)
         _cost_axis(axes, column)
         style.log_if_wide(axes, "y", points["error"], span=3)
+        style.score_axis(axes, "y", scaling.error)
         if len({each.name for each, _ in shown}) > 1:
             axes.set_title(as_text(scaling.name, 36), size=9)
-    for axes in grid[::3]:
-        axes.set_ylabel(error_label(results.error))
     legend_below(figure, 4)
     return figure

@@ -11,12 +11,13 @@ from matplotlib.patheffects import withStroke
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.graphs.drawing import draw_ring
-from relgraph.report.columns import PLAIN_MEASURES, PLANE, label, with_unit
+from relgraph.report.columns import PLAIN_MEASURES, PLANE, label
 from relgraph.report.effects import measure_effects
 from relgraph.report.graph_measures import graphs_of
 from relgraph.report.plots import style
 from relgraph.report.plots.style import NothingToPlot, as_text, error_label, legend_below, panels
 from relgraph.report.results import Results, task_of
+from relgraph.report.scores import with_unit
 from relgraph.report.stats.noise import ALPHA
 from relgraph.report.stats.regression import quadratic_band
 from relgraph.report.stats.sweet_spot import bin_edges, binned_means
@@ -41,7 +42,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
         middle = (np.nanmin(means) + np.nanmax(means)) / 2
         reach = 3 * chosen.noise.std / np.sqrt(graphs["seeds"].mean())
         mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
-    figure.colorbar(mesh, label=f"mean {error_label(results.error)}")
+    figure.colorbar(mesh, label=f"mean {error_label(chosen.error)}")
     if len(graphs) <= style.MANY_MARKS:
         axes.scatter(x, y, 11, "white", edgecolors="black", lw=0.5, zorder=3, label="a graph")
     if chosen.best is not None and chosen.best.name == graphs.index[0]:
@@ -79,7 +80,7 @@ def plot_measures(
         _baseline_band(axes, chosen)
         axes.set_xlabel(label(name))
     for axes in grid[::3]:
-        axes.set_ylabel(error_label(results.error))
+        axes.set_ylabel(error_label(chosen.error))
     figure.suptitle(as_text(chosen.name), size=10)
     legend_below(figure, 3 if len(names) > 1 else 2)
     return figure

@@ -13,7 +13,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from relgraph.common.errors import InputError
 from relgraph.common.figures import Picture
-from relgraph.report.columns import is_error, label
+from relgraph.report.columns import label
+from relgraph.report.scores import as_error, is_maximised, is_percent
 from relgraph.report.sources.labels import shortened
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -66,8 +67,23 @@ def as_text(name: str, width: int = MAX_LABEL) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def error_label(error: str) -> str:
-    return as_text(label(error)) + (" (%)" if is_error(error) else "")
+def error_label(score: str) -> str:
+    """For its values as errors."""
+    turned = f"{'100 ' * is_percent(score)}\N{MINUS SIGN} " if is_maximised(score) else ""
+    return turned + _score_label(score)
+
+
+def _score_label(score: str) -> str:
+    return as_text(label(score)) + (" (%)" if is_percent(score) else "")
+
+
+def score_axis(axes: Axes, side: str, score: str, prefix: str = "") -> None:
+    """An axis along which errors were plotted reads as the score. Call it last."""
+    axis = getattr(axes, f"{side}axis")
+    axis.set_label_text(prefix + _score_label(score))
+    if is_maximised(score):
+        axis.set_major_formatter(FuncFormatter(lambda error, _: f"{as_error(error, score) + 0:g}"))
+        axis.set_inverted(True)
 
 
 def line_styles(count: int) -> list[Look]:

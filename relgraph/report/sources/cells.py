@@ -12,6 +12,7 @@ import pandas as pd
 
 from relgraph.common.delimited import (
     COMMENT_MARKS,
+    FORMULA_START,
     as_number,
     column_name,
     column_names,
@@ -22,15 +23,14 @@ from relgraph.common.delimited import (
 from relgraph.common.errors import InputError, located
 from relgraph.common.workbooks import table_text
 from relgraph.config.tree import KEYS
-from relgraph.report.columns import COLUMNS, LOSSES, PREFIXES, is_error, key_columns, type_of
+from relgraph.report.columns import COLUMNS, PREFIXES, key_columns, type_of
+from relgraph.report.scores import USERS_LOSS, USERS_SCORE, is_percent
 
 Types = Mapping[str, type]
 
 MAX_MEGABYTES = 128
 ALIASES = {"seed": "train_seed", "name": "graph", "top_1_err": "top1_err", "top_5_err": "top5_err"}
 ALIASES |= {column_name(name): name for name in key_columns(KEYS)}
-FORMULA_START = r"'*[=+\-@\t\r]"
-"""Text that a spreadsheet would run. It is written behind an apostrophe, and read without."""
 
 _EMPTY = ("", "na", "n/a", "#n/a", "<na>", "none", "null", "-", "nan")
 _TRUE = ("true", "yes", "y", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar")
@@ -88,12 +88,12 @@ def _typed(texts: pd.DataFrame, unit: str, more: Types) -> tuple[pd.DataFrame, l
 
 
 def _reader(column: str, kind: type | None) -> Callable[[str], Any]:
-    if column in LOSSES:
+    if column.endswith((USERS_LOSS, USERS_SCORE)):
         return _loss
     if key_columns([column]) and KEYS[column].type is float:
         return with_decimal_point
     readers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: _whole_number, float: _number}
-    return _percentage if is_error(column) else readers.get(kind, _text)
+    return _percentage if is_percent(column) else readers.get(kind, _text)
 
 
 def _loss(cell: str) -> float:

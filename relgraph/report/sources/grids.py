@@ -8,13 +8,8 @@ import pandas as pd
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.space import Range
-from relgraph.report.columns import (
-    FINISHED,
-    OF_THE_BEST_TRIAL,
-    ON_VALIDATION,
-    RUN,
-    key_columns,
-)
+from relgraph.report.columns import FINISHED, RUN, key_columns
+from relgraph.report.scores import leads_of, of_the_best_trial, on_validation, with_errors
 from relgraph.report.sources.part import Part
 from relgraph.report.stats.selection import by_validation
 from relgraph.runs.identity import digest_of
@@ -31,7 +26,11 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
         raise InputError(f"the key to tune, {not_one_of(key, varied)}")
     if runs["tune_trials"].notna().any():
         raise InputError("some of these runs are tuned already; give only those of the grid")
-    finished = runs[runs["status"] == FINISHED].reindex(columns=ON_VALIDATION[:1])
+    lead, *others = leads_of(runs).unique()
+    if others:
+        raise InputError(f"these runs are ranked by {lead} and {others[0]}; give one problem's")
+    decisive, of_the_best = on_validation(lead), of_the_best_trial(lead)
+    finished = runs[runs["status"] == FINISHED].reindex(columns=decisive[:1])
     if finished.isna().any(axis=None) or finished.empty:
         raise InputError(
             "tuning chooses by validation, which some of these runs lack; train the grid with "
@@ -47,14 +46,14 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
             "with --budgets"
         )
 
-    points = _points(runs, keys)
+    points = _points(runs, keys, decisive)
     best = points[points["chosen"]].set_index(["task", "graph"])
     notes = {model: _notes(group, keys) for model, group in points.groupby(_MODEL)}
     best["tune_notes"] = [notes[merged, graph] for (_, graph), merged in best["merged"].items()]
     ended = points.assign(ended=points["status"].isin(_ENDED)).groupby(_MODEL)["ended"]
     best["tune_trials"] = ended.transform("sum")[points["chosen"]].array
-    best[OF_THE_BEST_TRIAL] = best[ON_VALIDATION]
-    added = ["tune_notes", "tune_trials", *OF_THE_BEST_TRIAL]
+    best = best.assign(**{new: best[old] for new, old in zip(of_the_best, decisive, strict=True)})
+    added = ["tune_notes", "tune_trials", *dict.fromkeys(of_the_best)]
     kept = runs.drop(columns=added, errors="ignore").join(best[added], ["task", "graph"], "inner")
     curves = part.curves.merge(kept[[*RUN, "merged"]], on=RUN)
     kept = kept.assign(tune_scope="grid", tune_repeat=1, task_key=kept["merged"].map(digest_of))
@@ -66,15 +65,15 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
     return replace(part, runs=kept, curves=curves, trials=trials)
 
 
-def _points(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def _points(runs: pd.DataFrame, keys: list[str], decisive: list[str]) -> pd.DataFrame:
     """A row for each model at each point of the grid, as for a trial."""
-    scores = runs.reindex(columns=ON_VALIDATION).where(runs["status"] == FINISHED)
+    scores = runs.reindex(columns=list(dict.fromkeys(decisive))).where(runs["status"] == FINISHED)
     by_point = runs.assign(**scores).groupby([*_MODEL, "task"], sort=False)
-    points = by_point[keys].first().join(by_point[ON_VALIDATION].mean())
+    points = by_point[keys].first().join(by_point[list(scores)].mean())
     # The worst of its seeds' states, as a point that diverges on one is no recipe.
     points["status"] = by_point["status"].agg(lambda s: min(set(s) - {FINISHED}, default=FINISHED))
     points = points.reset_index().sort_values([*_MODEL, *keys], ignore_index=True)
-    ranked = by_validation(points[ON_VALIDATION], points["status"] == "diverged")
+    ranked = by_validation(with_errors(points)[decisive], points["status"] == "diverged")
     chosen = points.loc[ranked].drop_duplicates(_MODEL).index
     return points.assign(
         trial=points.groupby(_MODEL).cumcount() + 1, chosen=points.index.isin(chosen)

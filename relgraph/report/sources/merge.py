@@ -6,17 +6,8 @@ import pandas as pd
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import natural_order
 from relgraph.report import columns
-from relgraph.report.columns import (
-    BASELINE,
-    COLUMNS,
-    FINISHED,
-    RUN,
-    STUDY,
-    error_columns,
-    key_columns,
-    score_columns,
-    type_of,
-)
+from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, STUDY, key_columns, type_of
+from relgraph.report.scores import error_columns, is_percent, leads_of, score_columns
 from relgraph.report.sources.part import Part
 from relgraph.runs.tasks import told_apart
 
@@ -40,7 +31,8 @@ def merge(batches: list[Part]) -> Part:
 
     runs["cost"] = runs["cost"].fillna(_matched_costs(runs))
     curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
-    curves = curves.reindex(columns=["batch", "run", "epoch", *score_columns(curves)]).astype(float)
+    kept = ["batch", "run", "epoch", *curves.columns.intersection(["step"]), *score_columns(curves)]
+    curves = curves.reindex(columns=kept).astype(float)
     curves = runs[["batch", "run", *RUN]].merge(curves, on=["batch", "run"])
     curves = curves.drop(columns=["batch", "run"]).astype({"epoch": "Int64"})
     graphs = {name: graphs for batch in batches for name, graphs in batch.graphs.items()}
@@ -127,8 +119,9 @@ def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     runs = runs.drop_duplicates(RUN)
     pairs = copies.merge(runs, on=RUN, suffixes=("", "_kept"))
     differ = np.zeros(len(pairs), dtype=bool)
-    for name in error_columns(runs):
-        differ |= (pairs[name] - pairs[f"{name}_kept"]).abs() > _SAME_ERROR
+    for name in {*error_columns(runs), *leads_of(runs)} & set(runs):
+        allowed = _SAME_ERROR * (1 if is_percent(name) else pairs[name].abs() / 10)
+        differ |= (pairs[name] - pairs[f"{name}_kept"]).abs() > allowed
     # Only a run's folder proves that the two had the same settings.
     for pair in pairs[
         differ & ((pairs["folder"] == "") | (pairs["folder_kept"] == ""))

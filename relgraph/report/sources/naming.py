@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from relgraph.datasets.sources import OF_TABLES, OF_TEXT
 from relgraph.report.columns import budget_in_words, key_columns
 from relgraph.runs.identity import digest_of
 from relgraph.runs.tasks import Settings, told_apart
 
-_OF_THE_DATA = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS")
+_OF_THE_DATA: tuple[str, ...] = ("data", "all_files", "classes", "TRAIN.IM_SIZE", "DATA.CHANNELS")
+_OF_THE_DATA += ("DATA.PROBLEM", "problem", *OF_TEXT, *OF_TABLES)
 _OF_THE_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.", "TUNE.", "MODEL.PARAM")
 _NOT_OF_THE_RECIPE = (*_OF_THE_DATA, "TRAIN.DATASET")
 _LAST_RESORTS = (
@@ -17,6 +19,7 @@ _LAST_RESORTS = (
     "validation",
     "measured_on",
     "model",
+    "optimizer",
     "MODEL.BASE_DIM_LIST",
     "MODEL.BASE_DIM_FIRST",
 )

@@ -9,7 +9,8 @@ import pandas as pd
 from relgraph.common.errors import InputError
 from relgraph.config.schema import CONTROLS
 from relgraph.config.tree import KEYS
-from relgraph.report.columns import BASELINE, score_columns
+from relgraph.report.columns import BASELINE
+from relgraph.report.scores import score_names, scores_in
 from relgraph.report.sources.naming import graph_names, task_columns, varied_keys
 from relgraph.report.sources.part import Part
 from relgraph.report.sources.stored_model import UNVERIFIED, StoredModel
@@ -139,7 +140,10 @@ class _Reader:
         except InputError as error:
             evaluations = []
             self.notes.append(f"A learning curve is left out: {error}.")
-        self.curves[folder.path] = [_errors(evaluation) for evaluation in evaluations]
+        names, examples = score_names(data := manifest["data"]), data.get("examples", "images")
+        lead = {"ranked_by": next(iter(names.values()))} if "scores" in data else {}
+        names |= {"epoch": "epoch", "step": "step"}
+        self.curves[folder.path] = [scores_in(evaluation, names) for evaluation in evaluations]
         machine = "{device_name}, {precision}, {ranks} rank(s)"
         return {
             "model": model,
@@ -148,11 +152,12 @@ class _Reader:
             "role": model.role,
             "train_seed": manifest["train_seed"],
             **model.columns,
-            **_errors(result if "epoch" in result else evaluations[-1] if evaluations else {}),
-            **tuning_columns(folder, settings),
+            **scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
+            **lead,
+            **tuning_columns(folder, settings, names),
             **{name: result[name] for name in ("acts", "train_flops") if name in result},
             "robustness": self._robustness(folder),
-            "test_images": result.get("test_images"),
+            "test_images": result.get(f"test_{examples}"),
             "train_seconds": result.get("total_train_seconds"),
             "machine": machine.format(**result["hardware"]) if "hardware" in result else "",
         }
@@ -246,7 +251,3 @@ class _Reader:
         trials = pd.DataFrame({"run": run} | t for run, each in studies.values() for t in each)
         runs = pd.DataFrame(row for _, row in rows)
         return Part(runs, curves, graphs, list(dict.fromkeys(self.notes)), trials=trials)
-
-
-def _errors(record: dict[str, Any]) -> dict[str, float]:
-    return {name: record[name] for name in ("epoch", *score_columns(record)) if name in record}

@@ -10,14 +10,8 @@ import pandas as pd
 from relgraph.common.errors import InputError, located, nearest, not_one_of
 from relgraph.config.schema import CONTROLS
 from relgraph.report import columns
-from relgraph.report.columns import (
-    BASELINE,
-    FINISHED,
-    GENERATOR_NUMBERS,
-    GRAPH,
-    error_columns,
-    score_columns,
-)
+from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH
+from relgraph.report.scores import error_columns, score_columns
 from relgraph.report.sources.cells import frame_cells, read_cells
 from relgraph.report.sources.part import Part, generated_name
 from relgraph.runs.identity import digest_of
@@ -61,6 +55,7 @@ def read_report(results: Path, curves: Path, trials: Path) -> Part:
 
 def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str) -> Part:
     errors = error_columns(table) or score_columns(table)
+    errors += sorted(set(table.get("ranked_by", ())) & set(table) - set(errors))
     identity = ["graph"] if "graph" in table else GENERATOR_NUMBERS
     _require(table, ["train_seed", *identity, *(errors or ["top1_err"])], unread)
     if table.empty:
@@ -87,7 +82,9 @@ def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str)
     notes = [f"These columns are not read: {', '.join(unread)}."] if unread else []
     if repeats := len(table) - len(distinct):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
-    curves = distinct[["run", "epoch", *score_columns(table)]].dropna(subset="epoch")
+    curves = distinct[["run", "epoch", *{"step"} & set(table), *score_columns(table)]].dropna(
+        subset="epoch"
+    )
     return Part(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
 
 
@@ -96,8 +93,8 @@ def _require(table: pd.DataFrame, names: list[str], unread: list[str]) -> None:
         guess = nearest(name, unread)
         raise InputError(
             f"there is no column {name}{f' (is it {guess}?)' if guess else ''}; "
-            "a results table has "
-            f"train_seed, top1_err, and either graph or {', '.join(GENERATOR_NUMBERS)}"
+            "a results table has train_seed, a score such as top1_err, "
+            f"and either graph or {', '.join(GENERATOR_NUMBERS)}"
         )
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from relgraph.report.columns import OF_THE_BEST_TRIAL, ON_VALIDATION, score_columns
+from relgraph.report.scores import of_the_best_trial, on_validation, scores_in
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import procedure_of, tuned_values
 from relgraph.runs.states import read_tuning
 from relgraph.runs.tasks import Settings
 
 
-def tuning_columns(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+def tuning_columns(folder: RunFolder, settings: Settings, names: dict[str, str]) -> dict[str, Any]:
     """With the rows of its `trials`, if they were its own model's. Nothing for an untuned run."""
     if not (procedure := procedure_of(settings)):
         return {}
@@ -26,15 +26,16 @@ def tuning_columns(folder: RunFolder, settings: Settings) -> dict[str, Any]:
         columns["tune_scope"] = "model"
     if None not in (spent := [row.get("train_flops") for row in record["trials"]]):
         columns["tune_flops"] = sum(spent)
-    if scores := record["scores"]:
-        columns |= dict(zip(OF_THE_BEST_TRIAL, map(scores.get, ON_VALIDATION), strict=True))
+    if scores := scores_in(record["scores"], names):
+        lead = next(iter(names.values()))
+        columns |= zip(of_the_best_trial(lead), map(scores.get, on_validation(lead)), strict=True)
     trials = [
         {
             "trial": row["trial"],
             "status": row["status"],
             "chosen": row["trial"] == record["chosen"],
             **row["values"],
-            **{name: row[name] for name in score_columns(row)},
+            **scores_in(row, names),
         }
         for row in ([] if record["tuned_on"] else record["trials"])
     ]

@@ -65,7 +65,7 @@ def fit_curve(costs: Floats, scores: Floats, least_std: float = 0, seed: int = 0
         raise NoCurve(f"its costs span less than a factor of {MIN_SPAN}")
     means, counts = np.nanmean(scores, axis=1), np.isfinite(scores).sum(axis=1)
     if means.min() <= 0:
-        raise NoCurve("it reaches a score of 0")
+        raise NoCurve("a power law needs an error that stays above 0")
     weights = counts / means
     free = _fitted(costs, means[None], weights, FINE, has_floor=True)
     centre = free.score(costs)[0]

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
+from relgraph.common.scores import TIE_DECIMALS
 from relgraph.report.stats.noise import ALPHA, Noise
-from relgraph.runs.scores import TIE_DECIMALS
 
 Floats = NDArray[np.float64]
 
@@ -32,7 +32,7 @@ def ranked(errors: Floats) -> NDArray[np.intp]:
 
 
 def by_validation(scores: pd.DataFrame, diverged: Any) -> pd.Index:
-    """The order of `runs.scores.standing`, for a row of mean validation scores for each model."""
+    """The order of `common.scores.standing`, for a row of mean validation scores for each model."""
     score, loss = scores.to_numpy(float).T
     keys = loss, score.round(TIE_DECIMALS), np.asarray(diverged)
     return scores.index[np.lexsort(keys)]

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from relgraph.common.scores import TIE_DECIMALS
 from relgraph.report.stats.noise import ALPHA
 from relgraph.report.stats.selection import Floats
-from relgraph.runs.scores import TIE_DECIMALS
 
 MAX_BINS = 9
 

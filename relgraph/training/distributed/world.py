@@ -43,6 +43,17 @@ class World:
         dist.all_gather(gathered, rows)
         return torch.cat(gathered)
 
+    def collect(self, own: Tensor) -> Tensor:
+        """Joins the rows that were dealt out by `shard`. Any rank but the first may have none."""
+        if self.size == 1:
+            return own
+        parts: list[Any] = [None] * self.size
+        dist.all_gather_object(parts, own)
+        rows: Tensor = parts[0].new_empty(sum(map(len, parts)), *parts[0].shape[1:])
+        for rank, part in enumerate(filter(len, parts)):
+            rows[rank :: self.size] = part
+        return rows
+
     def on_main(self, action: Callable[[], T]) -> T:
         """Only the main rank acts, but every rank gets its result, or its error."""
         if self.size == 1:

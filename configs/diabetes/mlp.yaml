@@ -1,0 +1,20 @@
+# A wired MLP that predicts a quantity from a table; needs no download
+MODEL:
+  TYPE: mlpnet
+  LAYERS: 2
+RGRAPH:
+  DIM_FIRST: 32
+  DIM_LIST: [32]
+  GROUP_NUM: 8
+  SPARSITY: 0.375
+  P: 0.2
+DATA:
+  HOLDOUT: 0.25
+TRAIN:
+  DATASET: diabetes
+  BATCH_SIZE: 32
+OPTIM:
+  OPTIMIZER: adamw
+  BASE_LR: 0.002
+  WEIGHT_DECAY: 0.1
+  MAX_EPOCH: 10

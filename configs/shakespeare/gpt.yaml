@@ -1,0 +1,23 @@
+# nanoGPT's CPU recipe for characters; DATA.ROOT is tinyshakespeare.txt, or any text
+MODEL:
+  TYPE: gpt
+  LAYERS: 4
+  HEADS: 4
+RGRAPH:
+  DIM_LIST: [128, 512]
+DATA:
+  CONTEXT: 64
+TRAIN:
+  DATASET: text
+  BATCH_SIZE: 12
+OPTIM:
+  OPTIMIZER: adamw
+  BASE_LR: 0.001
+  BETA2: 0.99
+  WEIGHT_DECAY: 0.1
+  CLIP_GRAD_NORM: 1.0
+  MAX_STEPS: 2000
+  EVAL_STEPS: 250
+  WARMUP_STEPS: 100
+  WARMUP_FACTOR: 0.01
+  FINAL_FACTOR: 0.1

@@ -1,0 +1,21 @@
+# A tiny wired GPT on lines such as 7+35=42; needs no download
+MODEL:
+  TYPE: gpt
+  LAYERS: 2
+  HEADS: 2
+RGRAPH:
+  DIM_LIST: [32, 128]
+  GROUP_NUM: 8
+  SPARSITY: 0.375
+  P: 0.2
+DATA:
+  CONTEXT: 16
+TRAIN:
+  DATASET: sums
+  BATCH_SIZE: 32
+OPTIM:
+  OPTIMIZER: adamw
+  BASE_LR: 0.01
+  WEIGHT_DECAY: 0.01
+  MAX_STEPS: 300
+  WARMUP_STEPS: 20

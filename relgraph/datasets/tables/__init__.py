@@ -1,0 +1,56 @@
+"""Tables with a target column, for regression or classification."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from relgraph.common.errors import InputError, located
+from relgraph.common.forms import Form
+from relgraph.datasets.dataset import Dataset, Request, Split, of_splits, split_files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ENDINGS = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz")
+
+
+def read_table(request: Request) -> Dataset:
+    """Imports pandas only now, as a fit of any other data starts without."""
+    from relgraph.datasets.tables.cells import read_cells
+
+    if not request.target:
+        raise InputError("a table needs DATA.TARGET, the name of the column to predict")
+    files = split_files(request, ENDINGS)
+    frames = [read_cells(file, [request.target], request.decimal) for file in files]
+    return table_dataset(frames, request, files)
+
+
+def table_dataset(frames: list["pd.DataFrame"], request: Request, origins: list[Path]) -> Dataset:
+    """The first is for training, or for a trained model its test set."""
+    from relgraph.datasets.tables.encoding import Encoding, with_targets
+
+    for number, origin in enumerate(origins):
+        with located(origin):
+            frames[number] = with_targets(frames[number], request.target)
+    with located(origins[0]):
+        if request.encoding:
+            encoding = Encoding(**request.encoding)
+        else:
+            encoding = Encoding.of_the_target(frames[0], request)
+            if len(frames) == 1:
+                rows = Split(np.arange(len(frames[0]))[:, None], encoding.targets(frames[0]))
+                parts = rows.split_off(request, "rows")
+                frames, origins = [frames[0].iloc[part.images[:, 0]] for part in parts], origins * 2
+            encoding = encoding.with_features(frames, request)
+    splits = []
+    for frame, origin in zip(frames, origins, strict=True):
+        with located(origin):
+            splits.append(Split(encoding.features(frame), encoding.targets(frame)))
+    classes, targets = tuple(encoding.classes or [encoding.target]), splits[0].labels
+    form = Form(
+        encoding.problem, "rows", splits[0].images.shape[1:], target_dtype=str(targets.dtype)
+    )
+    dataset = of_splits(splits, classes, request, origins[0])
+    return replace(dataset, form=form, encoding=encoding._asdict())

@@ -1,0 +1,181 @@
+"""A table's columns as numbers or as text, however a spreadsheet saved it."""
+
+import io
+import logging
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from relgraph.common.delimited import MAX_TITLE_ROWS, Row, column_name, split_rows
+from relgraph.common.errors import InputError, located, not_one_of
+from relgraph.common.files import check_file, file_version
+from relgraph.common.workbooks import table_text
+
+log = logging.getLogger(__name__)
+
+MAX_MEGABYTES, MAX_CELLS = 256, 100_000_000
+EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?")
+_TRUTH = {"true": "1", "false": "0"}
+_SIGNS = "[$€£¥ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
+_NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{1}]\d{{3}})+|\d+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[-+]?\d+)?%?"
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+"""For decimals, and for thousands."""
+
+
+def read_cells(path: Path, wanted: Sequence[str], decimal: str = "auto") -> pd.DataFrame:
+    """Indexed by line. `wanted` are columns by which the header is known."""
+    check_file(path, MAX_MEGABYTES)
+    table = _read(path, file_version(path), tuple(wanted), decimal)
+    if unnamed := table.attrs["unnamed"]:
+        log.warning("%s: %d column(s) without a name are left out", path, unnamed)
+    return table
+
+
+@lru_cache(maxsize=3)
+def _read(path: Path, version: object, wanted: tuple[str, ...], decimal: str) -> pd.DataFrame:
+    """Cached, as each task of a sweep asks for its shape."""
+    if path.suffix.lower() == ".parquet":
+        with located(path):
+            return as_cells(_parquet(path))
+    text = table_text(path, MAX_MEGABYTES, gzipped_too=True)
+    with located(path):
+        delimiter, header = _header(text, wanted)
+        texts = _texts(text, delimiter, header)
+        return as_cells(texts, _decimal_mark(texts, delimiter) if decimal == "auto" else decimal)
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    try:
+        from pyarrow import parquet
+    except ImportError:
+        raise InputError("Parquet needs the parquet extra: pip install pyarrow") from None
+    try:
+        sizes = parquet.read_metadata(path)
+        if sizes.num_rows * sizes.num_columns > MAX_CELLS:
+            raise ValueError(f"the limit is {MAX_CELLS:,} cells")
+        frame = pd.read_parquet(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"it cannot be read as Parquet: {error}") from None
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def _header(text: str, wanted: Sequence[str]) -> tuple[str, Row]:
+    """The early row that names the most wanted columns; failing that, the widest."""
+    early, names = (
+        "\n".join(text.split("\n", 2 * MAX_TITLE_ROWS)[:-1] or [text]),
+        set(map(column_name, wanted)),
+    )
+    rows = [(mark, row) for mark in ",;\t|" for row in split_rows(early, mark) if row.cells[1:]]
+    rows = rows or [(",", row) for row in split_rows(early, ",")]
+    if not rows:
+        raise InputError("it is empty")
+    found = max(
+        rows, key=lambda x: (len(names & set(map(column_name, x[1].cells))), len(x[1].cells))
+    )
+    for name in wanted:
+        column_in(found[1].cells, name)
+    return found
+
+
+def column_in(columns: Sequence[str], name: str) -> str:
+    """Case and punctuation matter only where they tell two columns apart."""
+    alike = [own for own in columns if own == name] or [
+        own for own in columns if column_name(own) == column_name(name) != ""
+    ]
+    if not alike:
+        raise InputError(f"the column {not_one_of(name, columns)}")
+    return alike[0]
+
+
+def _texts(text: str, delimiter: str, header: Row) -> pd.DataFrame:
+    body, width = text.split("\n", header.line - 1)[-1], len(header.cells)
+    body = re.sub(rf"(?m)[ {re.escape(delimiter)}]+$", "", body)
+    options = {"keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
+    try:
+        table = pd.read_csv(
+            io.StringIO("\n" * (header.line - 1) + body),
+            sep=delimiter,
+            names=range(width),
+            dtype=str,
+            **options,
+        )
+    except pd.errors.ParserError as error:
+        reason = str(error).rpartition("error: ")[2].strip()
+        raise InputError(
+            f"{reason}; if commas part the cells, write decimals with a point"
+        ) from None
+    table = table.fillna("").apply(lambda column: column.str.strip())
+    table.index = pd.RangeIndex(1, len(table) + 1, name="line")
+    rows = table[header.line :]
+    filled = (rows != "").sum(axis=1)
+    is_note = (filled == 1) & rows[0].str.startswith("#") & (width > 1)
+    rows = rows[(filled > 0) & ~is_note & (rows != table.loc[header.line]).any(axis=1)]
+    if len(rows) and rows.iloc[-1].str.fullmatch(r"(?i)(grand )?totals?:?|sum|summe").any():
+        raise InputError(f"line {rows.index[-1]} holds totals; remove it")
+    return rows.set_axis(header.cells, axis=1)
+
+
+def _bare(cells: pd.Series) -> pd.Series:
+    cells = cells.str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
+    return cells.str.replace(_SIGNS, "", regex=True)
+
+
+def _is_number(bare: pd.Series, decimal: str) -> pd.Series:
+    return bare.str.fullmatch(_NUMBER.format(*_MARKS[decimal]))
+
+
+def _decimal_mark(texts: pd.DataFrame, delimiter: str) -> str:
+    """`1.234` may be either, so the cells that can be only one decide."""
+    cells = _bare(pd.concat([pd.Series(texts.iloc[:, n].unique()) for n in range(texts.shape[1])]))
+    marked = cells[cells.str.contains("[.,]")]
+    point, comma = (_is_number(marked, decimal) for decimal in _MARKS)
+    if (points := (point & ~comma).sum()) != (commas := (comma & ~point).sum()):
+        return "point" if points > commas else "comma"
+    either = marked[point & comma]
+    if len(either) and (delimiter == ";" or either.str.contains(",").any()):
+        raise InputError(f"{either.iloc[0]} may be thousands or a decimal; set DATA.DECIMAL")
+    return "point"
+
+
+def as_cells(frame: pd.DataFrame, decimal: str = "point") -> pd.DataFrame:
+    """Each column holds floats if all its cells are numbers, and otherwise text.
+
+    `attrs["stray"]` names a cell that is no number, in each column that mostly has numbers.
+    """
+    names = pd.Index(map(str, frame.columns)).str.strip().str.normalize("NFC")
+    is_index = names.str.fullmatch(r"|Unnamed: \d+")
+    frame = frame.set_axis(names, axis=1).loc[:, ~is_index]
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"two columns are named {twice[0]}; rename one")
+    columns, stray = {}, {}
+    for name, cells in frame.items():
+        if pd.api.types.is_numeric_dtype(cells):
+            columns[name] = cells.to_numpy(float, na_value=np.nan)
+            continue
+        codes, distinct = pd.factorize(cells.astype(object).where(cells.notna(), "").astype(str))
+        texts = pd.Series(distinct, dtype=str).str.strip().str.normalize("NFC")
+        texts = texts.mask(texts.str.lower().isin(EMPTY), "")
+        is_number = _is_number(bare := _bare(texts), decimal)
+        if not (is_other := ~is_number & (texts != "")).any():
+            columns[name] = _numbers(bare, decimal)[codes]
+            continue
+        columns[name] = texts.to_numpy(object)[codes]
+        if is_number.to_numpy()[codes].sum() > (others := is_other.to_numpy()[codes]).sum():
+            first = others.argmax()
+            stray[name] = (
+                f"{frame.index.name or 'row'} {frame.index[first]} has {cells.iloc[first]!r}"
+            )
+    table = pd.DataFrame(columns, frame.index)
+    table.attrs = {"stray": stray, "unnamed": int(is_index.sum())}
+    return table
+
+
+def _numbers(bare: pd.Series, decimal: str) -> np.ndarray:
+    point, thousands = _MARKS[decimal]
+    plain = bare.str.replace(thousands, "").str.replace(point, ".").str.rstrip("%")
+    numbers = plain.replace("", "nan").to_numpy(object).astype(float)
+    return np.asarray(np.where(bare.str.endswith("%"), numbers / 100, numbers))
