@@ -5,11 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from relgraph.cli.main import main
-from relgraph.datasets.sources import SOURCES
-from relgraph.graphs.types import GRAPH_TYPES
-from relgraph.models.cost import MEASURES, layers_of
-from relgraph.models.families import FAMILIES
-from relgraph.models.structures import STRUCTURES
+from relgraph.fitting.registrations import TABLES
+from relgraph.models.cost import layers_of
 from relgraph.sweeps import running
 from tests.helpers import REPOSITORY, Outcome
 from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, sweep_in_process
@@ -83,9 +80,7 @@ def _scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def registry():
     """What a test registers is gone afterwards."""
-    tables = [
-        (table, dict(table)) for table in (FAMILIES, SOURCES, GRAPH_TYPES, STRUCTURES, MEASURES)
-    ]
+    tables = [(table, dict(table)) for table in TABLES]
     yield
     for table, before in tables:
         table.clear()

@@ -37,7 +37,7 @@ def faster_than_the_first(models: pd.DataFrame) -> pd.Series:
 
 def on_the_front(costs: pd.Series, errors: pd.Series) -> pd.Series:
     """Whether no other is as good in both, and better in one."""
-    points = pd.DataFrame({"cost": costs.astype(float), "error": errors.round(8)})
+    points = pd.DataFrame({"cost": costs.astype(float), "error": errors.astype(float).round(8)})
     distinct = points.dropna().drop_duplicates().sort_values(["cost", "error"])
     front = distinct[distinct["error"] < distinct["error"].cummin().shift(fill_value=np.inf)]
     is_on = pd.MultiIndex.from_frame(points).isin(pd.MultiIndex.from_frame(front))

@@ -55,7 +55,7 @@ def test_a_fit_ends_within_tolerance_on_the_wanted_side_or_is_refused(model):
     except InputError as error:
         fitted, refusal = None, str(error)
     if fitted is None:
-        assert "the nearest cost is" in refusal or "too few for 4 nodes" in refusal
+        assert "the nearest cost is" in refusal or "fewer channels than the 4 nodes" in refusal
         return
     for metric, budget in fitted.budget.amounts.items():
         cost = getattr(fitted, metric)

@@ -17,6 +17,7 @@ from relgraph.nn.mup import fans_of
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import make_optimizer
+from relgraph.training.problems import problem_of
 from tests.helpers import assert_same_weights, fit, tiny_config
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -153,6 +154,7 @@ def updates(fitted, steps=3, seeds=(1, 2, 3)):
     """For each layer, the size of what its weights' change adds to its outputs."""
     config, sizes = fitted.given, []
     data = Loader(config, fitted.data, torch.device("cpu")).data(read_dataset(config, fitted.data))
+    objective = problem_of(fitted.data.form).objective(config.train)
     for seed in seeds:
         model = build_model(fitted, seed)
         kinds = nn.Linear | nn.Conv2d | WiredLayer | Factored
@@ -165,7 +167,7 @@ def updates(fitted, steps=3, seeds=(1, 2, 3)):
         ]
         before, learner = (
             dict(zip(layers, copy.deepcopy(layers), strict=True)),
-            Learner(model, config.optim, config.train),
+            Learner(model, config.optim, config.train, objective=objective),
         )
         *batches, probe = itertools.islice(data.train.epoch(1, 0), steps + 1)
         for batch in batches:
@@ -218,6 +220,10 @@ class TestCoordinateCheck:
     def test_an_mlp_with_batch_norm_in_each_direction(self, optimizer):
         check("mlpnet, width", optimizer, (64, 1024), (1,))
         check("mlpnet, density", optimizer, (1024,), (1, 1 / 8))
+
+    @pytest.mark.slow
+    def test_a_gpt(self, optimizer):
+        check("gpt", optimizer, (64, 1024), (1, 1 / 8), name="sums/gpt", stages=2)
 
     @pytest.mark.slow
     def test_an_mlp_with_batch_norm_from_32_live_inputs(self, optimizer):

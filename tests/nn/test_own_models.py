@@ -211,7 +211,7 @@ def test_an_operator_that_cannot_be_counted_is_named():
         ([32], {"metric": "speed"}, "metric: "),
         ([32], {"example": (11,)}, r"cannot be traced on an input of \(1, 11\)"),
         ([32], {"example": torch.zeros(2, 10)}, "a batch of one"),
-        ([3], {}, "too few for 8 nodes"),
+        ([3], {}, "fewer channels than the 8 nodes"),
         ([32], {"tolerance": 0, "multiple": 32}, "cannot meet the budget"),
         ([32, 32], {}, r"fails at the widths \[32, 32\]"),
     ],

@@ -1,6 +1,8 @@
 """What every member of a seam must do. Each test runs over the seam's registry."""
 
 import math
+from functools import partial
+from itertools import islice
 
 import pytest
 import torch
@@ -26,14 +28,19 @@ from relgraph.nn.layout import Window
 from relgraph.nn.structured import Position, structured
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.plan import Flatten, chain
-from relgraph.training.problems import PROBLEMS
+from relgraph.training.problems import PROBLEMS, problem_of
 from tests.helpers import fit, tiny_config
+from tests.problems.small import SMALL, small
 
 GRAPH = relgraph.ws_flex(8, 0.3, 0.5)
 NAMED = ["low_rank:0.3", "monarch:5", "random:0.3", "set:0.3", "rigl:0.3"]
 STRUCTURES = {"dense": DENSE, "graph": wired_by([GRAPH]), "control": wired_by([GRAPH], 1)}
 STRUCTURES |= {name: structures.named_structure(name) for name in NAMED}
 CONFIGS = {"classification": tiny_config}
+CONFIGS |= {
+    problem: partial(small, name)
+    for problem, name in zip(("next_token", "regression", "segmentation"), SMALL, strict=True)
+}
 
 
 def test_every_named_structure_is_under_the_contract():
@@ -98,26 +105,29 @@ def test_a_cost_is_that_of_the_built_model_and_can_be_matched(metric):
 
 @pytest.mark.parametrize("name", sorted(PROBLEMS | SCORINGS))
 def test_a_problems_loss_improves_its_leading_score_whatever_the_batches(name):
-    problem, scoring, config = PROBLEMS[name], SCORINGS[name], CONFIGS[name]()
+    config = CONFIGS[name]()
     fitted = relgraph.fit(config)
     loader = Loader(config, fitted.data, torch.device("cpu"))
-    data = problem.batches(loader, read_dataset(config, fitted.data))
+    data = loader.data(read_dataset(config, fitted.data))
+    problem = problem_of(fitted.data.form, data.normalization)
+    scoring = problem.scoring
+    assert (type(problem), scoring.scores) == (PROBLEMS[name], SCORINGS[name].scores)
     model, held_out = relgraph.build_model(fitted), next(iter(data.test))
 
     @torch.no_grad()
     def scores(parts):
         batches = map(Batch, *(tensor.chunk(parts) for tensor in held_out))
         rows = torch.cat([problem.tally(model.eval()(b.inputs), b.targets) for b in batches])
-        assert rows.shape == (len(held_out.inputs), problem.tallies)
-        found = problem.scores(rows.double().sum(dim=0))
+        assert len(rows) == len(held_out.inputs)
+        found = problem.scores(rows)
         means = {name: values.mean().item() for name, values in problem.per_example(rows).items()}
         assert means == pytest.approx({name: found[name] for name in means}, rel=1e-5)
         return found
 
     before, optimizer = scores(1), torch.optim.Adam(model.parameters(), 0.01)
     assert before.keys() == {*(score.name for score in scoring.scores), LOSS, scoring.examples}
-    assert before[scoring.examples] == len(held_out.inputs)
-    for batch in (batch for epoch in range(8) for batch in data.train.epoch(1, epoch)):
+    assert before[scoring.examples] == len(held_out.inputs) * fitted.model.tokens
+    for batch in islice((b for epoch in range(10) for b in data.train.epoch(1, epoch)), 40):
         optimizer.zero_grad()
         problem.objective(config.train)(model.train(), batch).backward()
         optimizer.step()

@@ -92,7 +92,7 @@ def test_what_cannot_be_fitted_is_skipped_and_duplicates_run_once(cli, write):
     ).out
     assert "2 runs of 2 models in 1 task; 2 skipped; 2 duplicates run once" in out
     assert "g.csv, line 5: a sparsity of 0.01" in out
-    assert "too few for 200 nodes" in out
+    assert "fewer channels than the 200 nodes" in out
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,181 @@
+"""A user's data set, problem and optimiser."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from sklearn.metrics import roc_auc_score
+from torch import nn
+from torch.utils.data import Dataset, TensorDataset
+
+import relgraph
+from relgraph import InputError, analysis
+from tests.helpers import assert_same_weights, tiny_config
+
+pytestmark = pytest.mark.usefixtures("registry")
+SMALL = {"TRAIN.DATASET": "mine", "TRAIN.BATCH_SIZE": 32, "DATA.AUGMENT": "none"}
+
+
+def train(overrides):
+    (result,) = relgraph.train(tiny_config(SMALL | overrides))
+    return result
+
+
+def points(count, seed):
+    inputs = torch.randn(count, 6, generator=torch.Generator().manual_seed(seed))
+    return TensorDataset(inputs, (inputs[:, 0] > inputs[:, 1]).float())
+
+
+def register_binary(loss=F.binary_cross_entropy_with_logits):
+    relgraph.register_problem(
+        "binary",
+        lambda outputs, targets: loss(outputs[:, 0], targets),
+        {"auc": (lambda outputs, targets: roc_auc_score(targets, outputs[:, 0]), "max")},
+    )
+    splits = {"train": points(256, 0), "test": points(300, 1)}
+    relgraph.register_dataset("mine", lambda root: splits, problem="binary")
+
+
+def test_token_ids_reach_a_users_model_as_they_are():
+    ids = torch.randint(300, (200, 5), generator=torch.Generator().manual_seed(0))
+    relgraph.register_dataset("mine", lambda root: TensorDataset(ids, ids[:, 0] % 2))
+
+    def embedded(widths, classes, input_shape, vocabulary):
+        first = nn.Embedding(vocabulary, 4), nn.Flatten(), nn.Linear(4 * input_shape[0], widths[0])
+        return nn.Sequential(*first, nn.Linear(widths[0], widths[0]), nn.Linear(widths[0], classes))
+
+    relgraph.register_model("embedded", embedded)
+    result = train({"MODEL.TYPE": "embedded", "MATCH.TOLERANCE": 0.1})
+    model = relgraph.load_run(result.folder)
+    assert (result.record["test_examples"], model.network[0].num_embeddings) == (20, 300)
+    assert model.preprocess(ids[0]).equal(ids[0])
+    with pytest.raises(InputError, match="int64"):
+        train({})
+
+
+class Noisy(Dataset):
+    def __len__(self):
+        return 128
+
+    def __getitem__(self, index):
+        return torch.randn(1, 8, 8) + np.random.rand() + index % 2, index % 2  # noqa: NPY002
+
+
+def test_a_transform_that_draws_at_random_resumes_exactly():
+    relgraph.register_dataset("mine", lambda root: Noisy())
+    whole = train({})
+    train({"OUT_DIR": "parts", "TRAIN.STOP_AFTER_EPOCHS": 1})
+    assert_same_weights(whole.folder, train({"OUT_DIR": "parts"}).folder)
+
+
+def test_arrays_of_quantities_are_a_regression():
+    x = np.random.default_rng(0).normal(size=(300, 4))
+    np.savez("d.npz", x=x, y=1000 + 50 * x[:, :2])
+    keys = {"DATA.ROOT": "d.npz", "DATA.PROBLEM": "regression", "OPTIM.BASE_LR": 0.02}
+    result = train(keys | {"TRAIN.DATASET": "npz", "OPTIM.MAX_EPOCH": 10})
+    model = relgraph.load_run(result.folder)
+    assert result.scores["rmse"] < 25
+    assert model(model.preprocess(np.zeros(4))[None])[0].tolist() == pytest.approx([1000] * 2, 0.03)
+
+
+def test_a_score_sees_the_whole_split_and_its_direction_ranks(in_process):
+    register_binary()
+    results = relgraph.sweep(tiny_config(SMALL), {"SWEEP.MEASURE": False}, seeds=[1, 2], tune=2)
+    folder, (inputs, targets) = Path(results.runs["folder"][0]), points(300, 1).tensors
+    outputs = relgraph.load_run(folder)(inputs).detach()
+    assert results.runs["auc_score"][0] == pytest.approx(roc_auc_score(targets, outputs[:, 0]))
+    tuning = json.loads((folder.parent / "tuning-1.json").read_text())
+    assert tuning["scores"]["val_auc"] == max(row["val_auc"] for row in tuning["trials"])
+    analysis.write_report(results, "report")
+    (comparison,) = json.loads(Path("report/summary.json").read_text())["comparisons"]
+    means = results.runs.groupby("graph")["auc_score"].mean().sort_values(ascending=False)
+    assert [model["mean"] for model in comparison["models"]] == pytest.approx(list(means))
+
+
+def test_another_loss_under_the_same_name_is_another_run():
+    register_binary()
+    first = train({})
+    register_binary()
+    assert train({}).folder == first.folder
+    register_binary(F.mse_loss)
+    assert train({}).folder != first.folder
+
+
+def test_a_users_loss_on_built_in_images_trains_as_the_built_in_one():
+    relgraph.register_problem("plain", F.cross_entropy)
+    own, built_in = (relgraph.train(tiny_config(k))[0] for k in ({"DATA.PROBLEM": "plain"}, {}))
+    assert_same_weights(own.folder, built_in.folder)
+    assert own.scores == {"test_loss": pytest.approx(built_in.record["test_loss"], 1e-6)}
+
+
+class Counting(torch.optim.SGD):
+    """Keeps state in its groups, as Prodigy does."""
+
+    def step(self):
+        for group in self.param_groups:
+            group["seen"] = group.get("seen", 0) + 1
+            group["lr"] /= group["seen"]
+        super().step()
+
+
+def test_a_registered_optimiser_equals_the_built_in_one_and_resumes_exactly():
+    adamw = {"OPTIM.OPTIMIZER": "adamw", "OPTIM.BASE_LR": 0.01, "MODEL.PARAMETERIZATION": "mup"}
+    relgraph.register_optimizer("mine", lambda groups, optim: torch.optim.AdamW(groups, fused=True))
+    mine = {"OPTIM.OPTIMIZER": "mine"}
+    ours, theirs = (relgraph.train(tiny_config(adamw | own))[0] for own in (mine, {}))
+    assert ours.record["test_loss"] == pytest.approx(theirs.record["test_loss"], 1e-5)
+
+    relgraph.register_optimizer("mine", lambda groups, optim: Counting(groups), like="sgd")
+    assert relgraph.train(tiny_config(adamw | mine))[0].folder != ours.folder
+    (whole,) = relgraph.train(tiny_config(mine))
+    relgraph.train(tiny_config(mine | {"OUT_DIR": "parts", "TRAIN.STOP_AFTER_EPOCHS": 1}))
+    (parts,) = relgraph.train(tiny_config(mine | {"OUT_DIR": "parts"}))
+    assert_same_weights(whole.folder, parts.folder)
+
+
+def test_the_callback_reaches_the_model_and_its_record_stays_a_dict():
+    seen = []
+    (result,) = relgraph.train(tiny_config(), seen.append)
+    stored = relgraph.load_run(result.folder).network
+    torch.testing.assert_close(seen[-1].model.state_dict(), stored.state_dict())
+    assert pickle.loads(pickle.dumps(seen[-1])) == json.loads(json.dumps(seen[-1]))
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (iter([]), "IterableDataset"),
+        ([{"x": 1, "y": 2}] * 50, "input and a target"),
+        ([(torch.zeros(n + 1), 0) for n in range(50)], "differ"),
+        (points(50, 0), "another `problem`"),
+        ({"train": points(50, 0), "dev": points(50, 0)}, "dev"),
+    ],
+)
+def test_what_is_no_data_set(given, cause):
+    relgraph.register_dataset("mine", lambda root: given)
+    with pytest.raises(InputError, match=cause):
+        train({})
+
+
+@pytest.mark.parametrize(
+    ("scores", "cause"),
+    [
+        ({"f1": len}, "direction"),
+        ({"flops": (len, "min")}, "flops"),
+        ({"F 1": (len, "max")}, "F 1"),
+    ],
+)
+def test_what_is_no_score(scores, cause):
+    with pytest.raises(InputError, match=cause):
+        relgraph.register_problem("mine", len, scores)
+
+
+def test_names_that_a_program_registered_before_relgraph_had_them_stay_free():
+    relgraph.register_dataset("table", lambda root: {"x": np.eye(8), "y": np.arange(8) % 2})
+    relgraph.register_model("gpt", lambda widths: nn.Sequential(nn.Flatten(), nn.Linear(8, 2)))
+    keys = {"TRAIN.DATASET": "table", "MODEL.TYPE": "gpt", "RGRAPH.ENABLED": False}
+    assert relgraph.fit(tiny_config(keys | {"DATA.AUGMENT": "none"})).flops == 16

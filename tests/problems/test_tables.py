@@ -1,0 +1,138 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import mean_absolute_error, root_mean_squared_error
+
+import relgraph
+from relgraph import InputError
+from relgraph.loaders.reading import read_dataset
+from tests.problems.small import small, trained
+
+
+def houses(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(20, 2000, rows).round(2), rng.choice(["Köln", "Ulm", "=A1"], rows)
+    rooms = np.where(rng.random(rows) < 0.1, np.nan, rng.integers(1, 7, rows))
+    price = (300 * area + 50_000 * (town == "Ulm") + rng.normal(0, 5000, rows)).round(1)
+    return pd.DataFrame({"area": area, "town": town, "rooms": rooms, "price": price})
+
+
+def on(root, **more):
+    own = {"TRAIN.DATASET": "table", "DATA.ROOT": root, "DATA.TARGET": "price"}
+    return own | {name.replace("__", "."): value for name, value in more.items()}
+
+
+def dataset_of(root, **more):
+    config = small("diabetes/mlp", on(root, TRAIN__AUTO_MATCH=False, **more))
+    return read_dataset(config, relgraph.fit(config).data)
+
+
+def saved(frame, name="t.csv", **options):
+    Path(name).parent.mkdir(exist_ok=True)
+    frame.to_csv(name, **{"index": False} | options)
+    return name
+
+
+def with_a_title(frame):
+    Path("s.csv").write_text("Houses, 2020\n\n" + frame.to_csv(index=False) + ",,,\n,,,\n")
+
+
+WAYS = {
+    "german": lambda f: saved(f, "s.csv", sep=";", decimal=",", encoding="cp1252"),
+    "excel": lambda f: saved(f, "s.csv", encoding="utf-8-sig", lineterminator="\r\n"),
+    "unicode text": lambda f: saved(f, "s.txt", sep="\t", encoding="utf-16"),
+    "index": lambda f: saved(f, "s.csv", index=True),
+    "marked gaps": lambda f: saved(f, "s.csv", na_rep="#N/A"),
+    "money": lambda f: saved(f.assign(price=f["price"].map("${:,.2f}".format)), "s.csv"),
+    "other order": lambda f: saved(f[f.columns[::-1]], "s.csv"),
+    "padded": lambda f: saved(f.assign(town=f["town"] + " ").add_prefix(" "), "s.csv"),
+    "gzip": lambda f: saved(f, "s.csv.gz"),
+    "title": with_a_title,
+    "parquet": lambda f: f.to_parquet("s.parquet"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_table_is_the_same_however_it_was_saved(way):
+    WAYS[way](houses())
+    assert dataset_of(next(Path().glob("s.*"))).digest == dataset_of(saved(houses())).digest
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "cause"),
+    [
+        (lambda f: f, {"DATA__TARGET": "prize"}, "prize.*price"),
+        (lambda f: f, {"DATA__TARGET": ""}, "DATA.TARGET"),
+        (lambda f: f, {"DATA__TARGET": "rooms"}, "DATA.PROBLEM"),
+        (lambda f: f, {"DATA__TARGET": "town", "DATA__PROBLEM": "regression"}, "numbers"),
+        (lambda f: f.assign(price=1.5), {}, "more than one value"),
+        (lambda f: f.assign(id=f.index.map("no{}".format)), {}, "DATA.IGNORE"),
+        (lambda f: f.astype(object).replace(f["area"][7], "12 m2"), {}, "line 9"),
+        (lambda f: f.assign(area=f["area"].where(f.index != 3, 1e300)), {}, "line 5"),
+        (lambda f: f.set_axis(["a", "a", "b", "price"], axis=1), {}, "two columns"),
+        (lambda f: pd.concat([f, pd.DataFrame([{"town": "Total", "price": 9}])]), {}, "totals"),
+        (lambda f: f[:0], {}, "no row"),
+    ],
+)
+def test_a_table_in_doubt_is_refused_with_the_cause(change, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        dataset_of(saved(change(houses())), **keys)
+
+
+def test_a_mark_that_may_be_either_is_asked_for(write):
+    write("t.csv", "a;price\n" + "".join(f"{n};{n}.500\n" for n in range(1, 200)))
+    with pytest.raises(InputError, match=r"DATA\.DECIMAL"):
+        dataset_of("t.csv")
+    found = (dataset_of("t.csv", DATA__DECIMAL=mark) for mark in ("point", "comma"))
+    assert [min(d.train.labels.min(), d.test.labels.min()) for d in found] == [1.5, 1500]
+
+
+@pytest.fixture
+def split_run():
+    test = houses(60, 1)
+    test.loc[0, "town"], test["area"] = "Bonn", test["area"] + 100
+    saved(houses(), "d/train.csv"), saved(test, "d/test.csv")
+    return trained("diabetes/mlp", on("d", OPTIM__MAX_EPOCH=20, OPTIM__BASE_LR=0.01)), test
+
+
+def test_scores_are_scikit_learns_and_scaling_is_of_the_training_rows(split_run, cli):
+    (result, test), train = split_run, houses()
+    model = relgraph.load_run(result.folder)
+    features = model.preprocess(test)
+    for place, name in enumerate(["area", "rooms"]):
+        scaled = (test[name] - train[name].mean()) / train[name].std(ddof=0)
+        assert features[:, place].numpy() == pytest.approx(scaled.fillna(0), abs=1e-5)
+    assert features[:, 2].tolist() == test["rooms"].isna().tolist()
+    assert features[:, 3:].sum(dim=1).tolist() == [0] + [1] * 59
+    assert any("Bonn" in note for note in result.record["notes"])
+
+    saved(test.drop(columns="price").iloc[:, ::-1], "new.csv", sep=";", decimal=",")
+    assert cli("predict", result.folder, "new.csv", "--out", "p.csv").status == 0
+    predicted = pd.read_csv("p.csv")
+    assert predicted["line"].tolist() == list(range(2, 62))
+    pair = test["price"], predicted["value"]
+    expected = {"rmse": root_mean_squared_error(*pair), "mae": mean_absolute_error(*pair)}
+    assert result.scores == pytest.approx(expected, 1e-4)
+    assert expected["rmse"] < 0.3 * test["price"].std()
+
+    (other,) = cli("eval", result.folder, "--json", "DATA.ROOT", "d/test.csv").json_lines()
+    assert other["rmse"] == pytest.approx(expected["rmse"], 1e-4)
+    assert "exists" in cli("predict", result.folder, "new.csv", "--out", "new.csv").refusal()
+    assert "area" in cli("predict", result.folder, saved(test.drop(columns="area"))).refusal()
+
+
+def test_a_target_of_names_is_classified_and_stays_text_in_a_spreadsheet(cli):
+    result = trained("diabetes/mlp", on(saved(houses()), DATA__TARGET="town", TRAIN__MIXUP_ALPHA=1))
+    assert (list(result.scores), result.record["test_rows"]) == (["top1_err", "top5_err"], 50)
+    cli("predict", result.folder, "t.csv", "--out", "p.csv")
+    assert "'=A1" in set(pd.read_csv("p.csv")["class"]) <= {"'=A1", "Köln", "Ulm"}
+
+
+def test_codes_and_ignored_columns():
+    path = saved(houses())
+    dataset = dataset_of(path, DATA__CATEGORICAL=["rooms"], DATA__IGNORE=["town"])
+    assert dataset.form.shape == (1 + 6 + 1,)
+    as_classes = dataset_of(path, DATA__TARGET="rooms", DATA__CATEGORICAL=["rooms"])
+    assert as_classes.classes == tuple("123456")

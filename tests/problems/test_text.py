@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import relgraph
+from relgraph import InputError
+from relgraph.loaders.loader import Loader
+from relgraph.loaders.reading import read_dataset
+from tests.problems.small import small, trained
+
+TEXT = "Où est la plume?\nEn été, ici.\n" * 40
+
+
+def on(root, **more):
+    return {"TRAIN.DATASET": "text", "DATA.ROOT": root, "TRAIN.BATCH_SIZE": 8} | {
+        name.replace("__", "."): value for name, value in more.items()
+    }
+
+
+def dataset_of(overrides):
+    config = small("sums/gpt", overrides)
+    return read_dataset(config, relgraph.fit(config).data)
+
+
+@pytest.mark.parametrize(
+    "wiring", [{"RGRAPH.ENABLED": False}, {}, {"MODEL.STRUCTURE": "monarch:2"}]
+)
+def test_no_position_sees_a_later_token(wiring):
+    model = relgraph.build_model(relgraph.fit(small("sums/gpt", wiring)))
+    ids = torch.randint(13, (3, 16), generator=torch.Generator().manual_seed(0))
+    for place in range(16):
+        other = ids.clone()
+        other[:, place] = (ids[:, place] + 1) % 13
+        is_changed = (model(ids) != model(other)).any(dim=2).any(dim=0)
+        assert is_changed.tolist() == [n >= place for n in range(16)]
+
+
+def test_the_cost_of_a_token_by_hand():
+    fit = relgraph.fit(small("sums/gpt", {"RGRAPH.ENABLED": False}))
+    width, hidden, context, vocabulary = 32, 128, 16, 13
+    matrices = 2 * (4 * width**2 + 2 * width * hidden) + width * vocabulary
+    assert fit.flops == matrices + 2 * 2 * context * width
+    assert fit.params == matrices + (vocabulary + context) * width + 5 * width
+    assert trained("sums/gpt", {"RGRAPH.ENABLED": False}).record["train_flops"] == (
+        3 * fit.flops * 14 * 32 * context
+    )
+
+
+def test_the_loss_is_that_of_the_last_tenth_in_nats_a_token(write, cli):
+    result = trained("sums/gpt", on(write("t.txt", TEXT)))
+    model, held_out = relgraph.load_run(result.folder), TEXT[len(TEXT) * 9 // 10 :]
+    ids = torch.tensor([sorted(set(TEXT)).index(letter) for letter in held_out])
+    windows = ids.unfold(0, 17, 16)
+    loss = F.cross_entropy(model(windows[:, :-1]).transpose(1, 2), windows[:, 1:])
+    assert result.record["test_loss"] == pytest.approx(loss.item(), 1e-5)
+    assert result.record["test_tokens"] == windows[:, 1:].numel()
+    (line,) = cli("predict", result.folder, write("p.txt", held_out[:20]), "--json").json_lines()
+    assert line["class"] == model.classes[model(ids[None, 4:20])[0, -1].argmax()]
+    assert "'Z'" in cli("predict", result.folder, write("q.txt", "Z")).refusal()
+    (other,) = cli("eval", result.folder, "--json", "DATA.ROOT", write("o", held_out)).json_lines()
+    assert other["test_loss"] == pytest.approx(loss.item(), 1e-5)
+
+
+def test_training_sees_no_held_out_token_and_ids_stay_mapped():
+    np.save("ids.npy", np.arange(1000, dtype=np.int32))
+    config = small("sums/gpt", on("ids.npy", TRAIN__PORTION=0.5, TRAIN__VALIDATE=True))
+    spec = relgraph.fit(config).data
+    dataset = read_dataset(config, spec)
+    data = Loader(config, spec, torch.device("cpu")).data(dataset)
+    batches = [batch for epoch in range(200) for batch in data.train.epoch(1, epoch)]
+    inputs, targets = map(torch.cat, zip(*batches, strict=True))
+    assert (inputs.dtype, inputs.min(), targets.max()) == (torch.int64, 0, 449)
+    assert targets.equal(inputs + 1)
+    assert [next(iter(s)).inputs.min() for s in (data.validation, data.test)] == [450, 900]
+    assert isinstance(dataset.train.tokens, np.memmap)
+
+
+def test_nanogpts_files_are_its_splits():
+    Path("data").mkdir()
+    np.arange(500, dtype="<u2").tofile("data/train.bin")
+    np.arange(500, 600, dtype="<u2").tofile("data/val.bin")
+    dataset = dataset_of(on("data"))
+    assert (len(dataset.classes), dataset.test.tokens[0], dataset.train.tokens[-1]) == (
+        600,
+        500,
+        499,
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_is_the_same_however_it_was_saved(write, encoding):
+    saved = write("saved.txt", TEXT.replace("\n", "\r\n").encode(encoding))
+    assert dataset_of(on(saved)).digest == dataset_of(on(write("t.txt", TEXT))).digest
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("short", "DATA.CONTEXT 16"),
+        ("x" * 100, "the last 10%"),
+        ("", "0 tokens"),
+        (np.zeros(999), "whole numbers"),
+        (np.full(999, -1), "ids outside"),
+        (np.full(999, 10**9), "ids outside"),
+    ],
+)
+def test_what_is_no_usable_text(write, content, cause):
+    path = write("t.txt", content) if isinstance(content, str) else "t.npy"
+    np.save("t.npy", content)
+    with pytest.raises(InputError, match=cause):
+        dataset_of(on(path))
