@@ -42,6 +42,11 @@ class Normalization(NamedTuple):
     target_std: float = 1.0
     """Of a quantity that is predicted."""
 
+    def in_units(self, outputs: Any) -> Any:
+        """A model learns a quantity standardised."""
+        is_plain = (self.target_mean, self.target_std) == (0, 1)
+        return outputs if is_plain else outputs * self.target_std + self.target_mean
+
     def record(self) -> dict[str, Any]:
         return {n: v for n, v in self._asdict().items() if v != self._field_defaults.get(n)}
 

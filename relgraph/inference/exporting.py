@@ -14,9 +14,7 @@ from torch import nn
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
-from relgraph.common.forms import REGRESSION
 from relgraph.datasets.crops import IMAGENET_ZOOM
-from relgraph.inference.trained import InUnits
 from relgraph.loaders.loader import view_of
 from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.wired import WiredLayer
@@ -29,10 +27,10 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
     if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise InputError("ONNX export needs the onnx extra: pip install onnx onnxscript")
     example, form = blank_inputs(run.fit.model, 2), run.fit.data.form
-    if form and form.problem == REGRESSION:
-        network = nn.Sequential(network, InUnits(run.normalization))
+    network = _with_stock_layers(network).eval()
+    network.register_forward_hook(lambda _, inputs, outputs: run.normalization.in_units(outputs))
     program = torch.export.export(
-        _with_stock_layers(network).eval(),
+        network,
         (example,),
         dynamic_shapes=({0: torch.export.Dim("batch")},),
     )

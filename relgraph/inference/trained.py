@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.images import as_seen
 from relgraph.inference.inputs import Inputs
 from relgraph.loaders.augment import Normalize
@@ -24,23 +23,14 @@ from relgraph.training.checkpoints import Checkpoints
 log = logging.getLogger(__name__)
 
 
-class InUnits(nn.Module):
-    """A model learns a quantity standardised."""
-
-    def __init__(self, normalization: Normalization) -> None:
-        super().__init__()
-        self.mean, self.std = normalization.target_mean, normalization.target_std
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        return outputs if (self.mean, self.std) == (0, 1) else outputs * self.std + self.mean
-
-
 class TrainedModel(nn.Module):
     """Takes a preprocessed batch. Gives logits for `classes`, or a quantity in its own units."""
 
+    _inputs: Inputs | None = None  # Also for what version 1 pickled.
+
     def __init__(self, network: nn.Module, run: StoredRun) -> None:
         super().__init__()
-        self.network, self.in_units = network, InUnits(run.normalization)
+        self.network = network
         self.classes = run.classes
         self.config = run.fit.given
         self.image_shape: tuple[int, int, int] = run.fit.data.image
@@ -50,7 +40,7 @@ class TrainedModel(nn.Module):
         self._inputs = None if run.fit.data.is_plain else Inputs.of(run)
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs: Tensor = self.in_units(self.network(images))
+        outputs: Tensor = self._normalization.in_units(self.network(images))
         return outputs
 
     def preprocess(self, image: Any) -> Tensor:

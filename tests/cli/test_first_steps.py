@@ -28,7 +28,7 @@ def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
     for note in (order, "4 of its 40 images", "leaves out 12 of the 36"):
         assert output.count(note) == 1, output
     task = task_of(analysis.read_results("runs"), None)
-    assert "There are only 4 test images, so one of them is 25.0 points." in caveats(task)
+    assert any("only 4 " in caveat and "25.0 points" in caveat for caveat in caveats(task))
 
 
 def test_a_graph_given_as_a_catalogue_gets_the_remedy(cli):

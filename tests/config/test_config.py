@@ -150,7 +150,11 @@ def test_a_key_of_another_family_is_pointed_out(caplog):
     assert "MODEL.DEPTH has no effect on MODEL.TYPE mlpnet" in caplog.text
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_configs() if "sweeps/" not in name])
+# The first three take their shapes from the data.
+NOT_FITTED = ("shakespeare/", "housing/", "camvid/", "sweeps/")
+
+
+@pytest.mark.parametrize("name", [n for n in shipped_configs() if not n.startswith(NOT_FITTED)])
 def test_shipped_configs_fit_quietly_and_survive_saving(write, caplog, name):
     fitted = fit(name)
     assert 0 <= fitted.gap <= 0.02

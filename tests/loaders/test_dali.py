@@ -98,6 +98,6 @@ def test_a_damaged_file_is_named(dali, photos, damage):
 def test_without_the_package_or_without_files_it_is_refused(photos, cli, monkeypatch):
     assert "BACKEND" in cli("train", *tiny_words({"DATA_LOADER.BACKEND": "dali"})).refusal()
     monkeypatch.setattr(reading, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"relgraph\[dali\]"):
+    with pytest.raises(InputError, match=r"dali extra"):
         train(config_for(**DALI))
     assert not Path("runs").exists()

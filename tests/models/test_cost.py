@@ -72,7 +72,8 @@ FORMS = {
 
 
 def test_every_family_has_forms_to_test():
-    assert FORMS.keys() == {name for name, family in FAMILIES.items() if callable(family.plan)}
+    planned = {name for name, family in FAMILIES.items() if callable(family.plan)}
+    assert FORMS.keys() == planned - {"gpt"}  # That is a torch module, which is counted.
 
 
 def fvcore_flops(model, image):

@@ -76,7 +76,7 @@ def test_arrays_of_quantities_are_a_regression():
     x = np.random.default_rng(0).normal(size=(300, 4))
     np.savez("d.npz", x=x, y=1000 + 50 * x[:, :2])
     keys = {"DATA.ROOT": "d.npz", "DATA.PROBLEM": "regression", "OPTIM.BASE_LR": 0.02}
-    result = train(keys | {"TRAIN.DATASET": "npz", "OPTIM.MAX_EPOCH": 10})
+    result = train(keys | {"TRAIN.DATASET": "npz", "OPTIM.MAX_EPOCH": 10, "MATCH.TOLERANCE": 0.1})
     model = relgraph.load_run(result.folder)
     assert result.scores["rmse"] < 25
     assert model(model.preprocess(np.zeros(4))[None])[0].tolist() == pytest.approx([1000] * 2, 0.03)

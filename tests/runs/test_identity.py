@@ -11,6 +11,7 @@ import relgraph
 from relgraph.config.tree import KEYS, data_settings, flatten, updated
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
+from relgraph.nn.inputs import random_inputs
 from relgraph.runs.identity import RunSpec
 
 SMALL = {"DEVICE": "cpu", "TRAIN.PORTION": 0.5, "MATCH.TOLERANCE": 0.2, "DATA.DOWNLOAD": False}
@@ -25,6 +26,8 @@ BASES = {
         "EFFICIENT_NET.KERNELS": [3, 3],
         "EFFICIENT_NET.STRIDES": [1, 1],
     },
+    "sums/gpt": {"MODEL.LAYERS": 1},
+    "diabetes/mlp": {},
 }
 # These need other data or another config, and have tests of their own.
 NOT_VARIED = {"DATA_LOADER.BACKEND", "MATCH.BASELINE", "MODEL.NUM_CLASSES", "TRAIN.DATASET"}
@@ -46,7 +49,7 @@ def effects(config):
     model, batch = relgraph.build_model(fit, seed), next(data.train.epoch(1, 0))
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
-        outputs = model(torch.randn(4, *fit.model.image))
+        outputs = model(random_inputs(fit.model, 4))
     held_out = [*(data.test or []), *(data.validation or [])]
     tensors = [*batch, *map(torch.cat, zip(*held_out, strict=True))]
     return Effects(
@@ -67,7 +70,7 @@ def other_values(key, value):
         return [[v + 2 for v in value], [1, 1]]
     if key.type in (int, float):
         return [value + 1, value * 2, value / 2, value + 6, 0.5, 3, 16, 100_000]
-    return ["other", "low_rank:0.5"]
+    return ["other", "low_rank:0.5", "bmi", "sex"]
 
 
 def is_same_model(ours, theirs):
@@ -110,6 +113,7 @@ def test_a_key_that_changes_the_model_or_a_batch_changes_the_identity():
     found = {}
     for name, key in KEYS.items():
         bases = BASES if key.rules.settled or name.startswith("BN.") else ["digits/mlp"]
+        bases = [*bases, "sums/gpt", "diabetes/mlp"] if name.startswith("DATA.") else bases
         found[name] = [f for base in bases if (f := faults(base, name)) is not None]
     assert {name: kinds for name, kinds in found.items() if any(kinds)} == {}
     assert {name for name, kinds in found.items() if not kinds} == NOT_VARIED

@@ -112,7 +112,7 @@ def test_what_cannot_be_fitted_is_skipped_and_duplicates_run_once(cli, write):
         ("SWEEP.GRID.NUM_GPUS 1,2", "a grid cannot vary it"),
         ("SWEEP.GRID.BN.EPS 0.1,0.2 BN.EPS 0.1", "both overridden and swept"),
         ("--seeds 1.5", "whole number"),
-        ("--halving 20", "below OPTIM.MAX_EPOCH"),
+        ("--halving 20", "below 20: OPTIM.MAX_EPOCH"),
         ("--graphs absent.csv", "ws16_12"),
         ("SWEEP.GRID.OPTIM.BASE_RL 1,2", "did you mean OPTIM.BASE_LR"),
         ("TRAIN.BATCH_SIZE 5000", "fewer than one batch"),

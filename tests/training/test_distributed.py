@@ -17,7 +17,8 @@ from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch
 from relgraph.training.distributed import ranks
 from relgraph.training.distributed.spawn import run_ranks
-from relgraph.training.evaluation import evaluate
+from relgraph.training.evaluation import tallies
+from relgraph.training.problems import IMAGE_CLASSIFICATION as PROBLEM
 from relgraph.training.learner import Learner
 from relgraph.training.precise_bn import update_norm_statistics
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed
@@ -36,7 +37,7 @@ def learn_and_measure(world):
     norm = nn.BatchNorm1d(3)
     update_norm_statistics(norm, [own], world)
     one_image = [Batch(*(tensor[:1] for tensor in BATCH))] * world.is_main
-    scores = evaluate(learner.model, one_image, world)
+    scores = PROBLEM.scores(tallies(learner.model, one_image, PROBLEM, world))
     return torch.cat(
         [learner.model.weight.flatten(), norm.running_var, torch.tensor([*scores.values()])]
     ).tolist()
