@@ -20,7 +20,7 @@ OPTIM:
   EVAL_STEPS: 1000
 SWEEP:
   STRUCTURES: [low_rank:0.25, monarch:4]
-  BUDGETS: [12.5k, 25k, 50k, 100k]
+  BUDGETS: [13k, 26k, 52k, 104k]
   SEEDS: [1, 2, 3]
 TUNE:
   TRIALS: 8

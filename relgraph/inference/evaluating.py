@@ -94,7 +94,7 @@ def _outputs(
         outputs = model.network(inputs)
         kept["rows"].append(problem.tally(outputs, targets).cpu())
         if features or isinstance(problem, Classification):
-            kept["labels"].append(run.normalization.in_units(targets).cpu())
+            kept["labels"].append(problem.normalization.in_units(targets).cpu())
         if features:
-            kept["logits"].append(run.normalization.in_units(outputs).cpu())
+            kept["logits"].append(problem.normalization.in_units(outputs).cpu())
     return {name: torch.cat(parts) for name, parts in kept.items()}

@@ -112,3 +112,13 @@ def test_what_is_no_usable_text(write, content, cause):
     np.save("t.npy", content)
     with pytest.raises(InputError, match=cause):
         dataset_of(on(path))
+
+
+def test_a_budget_inside_a_ranks_jump_is_met_from_the_other_embedding():
+    """With an embedding of 52, the cost jumps from below 26,000 to 26,952."""
+    Path("text.txt").write_text("".join(map(chr, range(48, 48 + 65))) * 20)
+    values = {"DATA.ROOT": "text.txt", "DATA.CONTEXT": 32, "MATCH.TARGET": 26_000}
+    config = small(
+        "sums/gpt", values | {"TRAIN.DATASET": "text", "MODEL.STRUCTURE": "low_rank:0.25"}
+    )
+    assert 0 <= relgraph.fit(config).gap <= 0.02

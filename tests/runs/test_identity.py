@@ -30,8 +30,7 @@ BASES = {
     "diabetes/mlp": {},
 }
 # These need other data or another config, and have tests of their own.
-NOT_VARIED = {"DATA_LOADER.BACKEND", "MATCH.BASELINE", "MODEL.NUM_CLASSES", "TRAIN.DATASET"}
-NOT_VARIED |= {"MODEL.ARGS"}
+NOT_VARIED = {"DATA_LOADER.BACKEND", "MATCH.BASELINE", "MODEL.ARGS"}
 
 
 class Effects(NamedTuple):

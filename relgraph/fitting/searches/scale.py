@@ -15,17 +15,24 @@ FINE = 12
 
 
 def scaled(goal: Goal, start: Widths, tolerance: float, *, sided: bool) -> Widths:
-    """All widths in proportion. While that leaves a gap, the coarsest stays, and the rest go on."""
+    """All widths in proportion. While that leaves a gap, the coarsest stays, and the rest go on.
+
+    It stays at its nearer value, or else at the other: a rank makes even a fine width's cost jump.
+    """
     found: list[Widths] = []
-    widths, free = start, set(range(len(start)))
-    while free:
-        found += (around := _around(goal, _path(widths, free, goal.max_width), tolerance))
-        if goal.miss(best := _best(goal, found, sided)) <= CLOSE_ENOUGH * tolerance:
+    for is_farther in (False, True):
+        widths, free = start, set(range(len(start)))
+        while free:
+            found += (around := _around(goal, _path(widths, free, goal.max_width), tolerance))
+            if goal.miss(best := _best(goal, found, sided)) <= CLOSE_ENOUGH * tolerance:
+                break
+            nearer = _best(goal, around, sided=False)
+            widths = next((w for w in around if is_farther and w != nearer), nearer)
+            free.remove(coarsest := min(free, key=widths.__getitem__))
+            if goal.is_noisy and (len(around) == 1 or not 1 < widths[coarsest] < FINE):
+                break  # The rest would only chase the noise, and bend the model.
+        if goal.is_noisy or goal.miss(best) <= tolerance:
             break
-        widths = _best(goal, around, sided=False)
-        free.remove(coarsest := min(free, key=widths.__getitem__))
-        if goal.is_noisy and (len(around) == 1 or not 1 < widths[coarsest] < FINE):
-            break  # The rest would only chase the noise, and bend the model.
     return best
 
 
