@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu gpu-check test-slow test-lowest lint docs notebooks
+.PHONY: run compare test test-gpu gpu-check test-slow test-lowest lint docs notebooks
 
 run: $(INSTALLED)
 	$(BIN)/python -m relgraph.fit_and_train --cfg configs/digits/mlp.yaml
+
+compare: $(INSTALLED)
+	$(BIN)/relgraph sweep --cfg sweeps/digits_tuned OUT_DIR runs/compare
+	$(BIN)/relgraph analyze runs/compare --out report
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \

@@ -1,14 +1,19 @@
 """Real training processes, for tests that signal or kill them."""
 
+import itertools
 import json
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+import torch
 
+from relgraph.training.learner import Learner
 from tests.helpers import REPOSITORY
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -50,3 +55,29 @@ def only_run(out_dir="runs"):
 
 def result_of(folder):
     return json.loads((folder / "result.json").read_text())
+
+
+def forking():
+    """A server that has torch imported forks each process, which saves seconds on every one."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["tests.sweeping", "torch._dynamo", "torch.utils.tensorboard", "sklearn.datasets"]
+    )
+    return context
+
+
+def signal_at(kind, count, number=signal.SIGKILL):
+    """This process signals itself in its `count`-th "step" or "write". Returns their counter."""
+    torch.set_num_threads(1)
+    owner, name = (Learner, "step") if kind == "step" else (os, "fsync")
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def signalling(*arguments):
+        if next(calls) == count:
+            if kind == "write":  # Leave the file half written.
+                os.ftruncate(arguments[0], os.fstat(arguments[0]).st_size // 2)
+            os.kill(os.getpid(), number)
+        return original(*arguments)
+
+    setattr(owner, name, signalling)
+    return calls

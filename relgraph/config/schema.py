@@ -34,7 +34,7 @@ CONTROLS = ("mask", "shuffle", "unfitted")
 class ModelConfig:
     type: str = settled_key(
         "mlpnet",
-        "The family, unless it is `timm:NAME` or `torchvision:NAME` of [the zoo](zoo.md).",
+        "The family, or `timm:NAME` or `torchvision:NAME` of [the zoo](models.md#the-zoo).",
         choices=FAMILIES.keys(),
         spelling=family_name,
     )

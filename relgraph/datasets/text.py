@@ -1,6 +1,7 @@
 """A text of characters, or a file of token ids, cut into windows."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -102,6 +103,7 @@ def _mapped(path: Path) -> np.memmap[Any, Any]:
 
 
 def text_dataset(texts: list[str], request: Request, origins: Sequence[object]) -> Dataset:
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
     vocabulary = request.classes or tuple(sorted(set().union(*map(set, texts))))
     parts = [
         (encoded(text, vocabulary, origin), hashlib.sha256(text.encode()).hexdigest())
@@ -113,6 +115,7 @@ def text_dataset(texts: list[str], request: Request, origins: Sequence[object]) 
 def encoded(text: str, vocabulary: tuple[str, ...], origin: object) -> NDArray[Any]:
     if any(len(token) != 1 for token in vocabulary):
         raise InputError(f"the run knows token ids, and {origin} holds characters")
+    text = unicodedata.normalize("NFC", text)
     if unknown := set(text) - set(vocabulary):
         raise InputError(f"{origin} has the character {min(unknown)!r}, which the run never saw")
     numbers = np.zeros(

@@ -118,9 +118,9 @@ def verdict(task: Task) -> str:
         return with_unit(value, task.error)
 
     if task.best is None:
-        dense = (
-            "" if task.baseline is None else f" The baseline has {shown(task.baseline['error'])}."
-        )
+        dense = ""
+        if task.baseline is not None:
+            dense = f" The baseline's {label(task.error)} is {shown(task.baseline['error'])}."
         for name, own in task.models[task.models["role"] == STRUCTURE][:1].iterrows():
             dense += f" The first of the structures, {name}, has {shown(own['error'])}."
         return f"No graph has a finished run.{dense}" if task.is_about_graphs else dense.strip()

@@ -48,7 +48,8 @@ class Pictures(Sink):
         record, held_out = progress.history[-1], self.data.validation or self.data.test
         is_due = (self.epochs - record["epoch"]) % -(-self.epochs // MAX_PREDICTIONS) == 0
         if self.has_masks and held_out and is_due and evaluations([record]):
-            batch = next(iter(replace(held_out, batch_size=SHOWN)))
+            spread = slice(None, None, max(1, held_out.examples // SHOWN))
+            batch = next(iter(replace(held_out, batch_size=SHOWN, shard=spread)))
             rows = [*self._rows(batch), _coloured(self.model.eval()(batch.inputs).argmax(dim=1))]
             self._add("eval", "predictions", rows, place_of(record))
 

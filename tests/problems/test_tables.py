@@ -136,3 +136,10 @@ def test_codes_and_ignored_columns():
     assert dataset.form.shape == (1 + 6 + 1,)
     as_classes = dataset_of(path, DATA__TARGET="rooms", DATA__CATEGORICAL=["rooms"])
     assert as_classes.classes == tuple("123456")
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "($ {})"])
+def test_an_accountants_negative_numbers(form):
+    frame = houses()
+    written = dataset_of(saved(frame.assign(price=frame["price"].map(form.format)))).digest
+    assert written == dataset_of(saved(frame.assign(price=-frame["price"]))).digest

@@ -6,11 +6,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import relgraph
 from tests.helpers import tiny_config
+from tests.project.manual_checks import BLOCKS, COMMANDS
 from tests.project.test_docs import PAGES
 
 pytestmark = pytest.mark.slow
@@ -38,6 +40,17 @@ def files(tmp_path_factory):
     np.savez(root / "other.npz", x=images, y=np.arange(150) % 3)
     (root / "my_graph.csv").write_text("source,target\na,b\nb,c\nc,d\nd,a\n")
     (root / "my.yaml").write_text("_BASE_: digits/mlp\n")
+    for name in ("my_text.txt", "prompt.txt"):
+        (root / name).write_text("To be, or not to be.\n" * 200)
+    area = rng.uniform(20, 200, 400)
+    houses = pd.DataFrame({"id": range(400), "area": area, "price": 3000 * area})
+    houses.to_csv(root / "houses.csv", index=False)
+    houses[["area"]][:5].to_csv(root / "new_houses.csv", index=False)
+    for number, image in enumerate(images[:30]):
+        for kind, pixels in (("images", image), ("masks", image[..., 0] // 128)):
+            folder = root / "scenes" / ("train", "train", "train", "val", "test")[number % 5] / kind
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / f"{number}.png")
     small = {"RGRAPH.DIM_LIST": [16] * 3, "RGRAPH.DIM_FIRST": 16, "OPTIM.MAX_EPOCH": 1}
     paths = {"DATA.ROOT": root / "data", "OUT_DIR": root / "RUN_DIR"}
     (result,) = relgraph.train(relgraph.load_config("cifar10/cnn", small | paths))
@@ -47,7 +60,7 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.stem)
-def test_every_example_runs(page, files, cli, in_process, registry, request):
+def test_every_example_does_what_it_should(page, files, cli, in_process, registry, request):
     shutil.copytree(files, ".", symlinks=True, dirs_exist_ok=True)
     if page.stem == "graph2nn":
         theirs = request.getfixturevalue("shared") / "reference/graph2nn"
@@ -56,11 +69,16 @@ def test_every_example_runs(page, files, cli, in_process, registry, request):
     for seed in range(5) if page.stem == "analysis" else ():
         validated = {"TRAIN.PORTION": 0.5, "TRAIN.VALIDATE": True, "RGRAPH.SEED_GRAPH": seed}
         relgraph.train(tiny_config(validated | {"OUT_DIR": "runs" if seed else "other_runs"}))
+    checks = iter(BLOCKS.get(page.stem, ()))
     for example in examples(page):
         if not example.startswith("relgraph "):
-            exec(example, {"relgraph": relgraph})
+            exec(example, names := {"relgraph": relgraph})
+            assert next(checks)(names), example
             continue
         _, command, *words = shlex.split(example, comments=True)
         shortened = ["OPTIM.MAX_EPOCH=1"] * (command in ("train", "sweep", "search"))
-        outcome = cli(command, *shortened, *words, *["--dry-run"] * ("slurm" in words))
+        words += ["--dry-run"] * ("slurm" in words)
+        outcome = cli(command, *shortened, *words)
         assert outcome.status == 0, (example, outcome.err)
+        print(example, outcome.out)
+        COMMANDS[command](words, outcome.out)

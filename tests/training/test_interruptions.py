@@ -1,7 +1,6 @@
 """However a run is interrupted, it ends as one that was left alone."""
 
 import errno
-import multiprocessing
 import os
 import random
 import signal
@@ -23,7 +22,16 @@ from tests.helpers import (
     tiny_words,
     untimed,
 )
-from tests.processes import finish, only_run, posix_only, result_of, start, wait_for
+from tests.processes import (
+    finish,
+    forking,
+    only_run,
+    posix_only,
+    result_of,
+    signal_at,
+    start,
+    wait_for,
+)
 
 pytestmark = posix_only
 
@@ -59,30 +67,12 @@ def assert_same_run(folder, calm):
 
 @pytest.fixture(scope="module")
 def processes():
-    """A server that has torch imported forks each process, which saves seconds on every one."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [__name__, "torch._dynamo", "torch.utils.tensorboard", "sklearn.datasets"]
-    )
-    return context
+    return forking()
 
 
-def train_in_process(settings, signal_at=None, number=signal.SIGKILL):
-    """`signal_at` is ("step", n) or ("write", n): the n-th of those signals this process."""
-    torch.set_num_threads(1)
-    kind, count = signal_at or ("step", -1)
-    owner, name = (Learner, "step") if kind == "step" else (os, "fsync")
-    original, calls = getattr(owner, name), iter(range(1, 10**9))
-
-    def signalling(*arguments):
-        if next(calls) == count:
-            if kind == "write":  # Leave the file half written.
-                os.ftruncate(arguments[0], os.fstat(arguments[0]).st_size // 2)
-            os.kill(os.getpid(), number)
-        return original(*arguments)
-
-    setattr(owner, name, signalling)
-    train(config(LOG_DEST="file", **settings), wait_at_the_end if kind == "clock" else None)
+def train_in_process(settings, moment=("step", 0), number=signal.SIGKILL):
+    signal_at(*moment, number)
+    train(config(LOG_DEST="file", **settings), wait_at_the_end if moment[0] == "clock" else None)
 
 
 def wait_at_the_end(evaluation):

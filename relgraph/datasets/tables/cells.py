@@ -21,6 +21,7 @@ MAX_MEGABYTES, MAX_CELLS = 256, 100_000_000
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?")
 _TRUTH = {"true": "1", "false": "0"}
 _SIGNS = "[$€£¥ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
+_ACCOUNTANTS_MINUS = r"^(?:\(([\d.,%]+)\)|([\d.,]+)-)$"
 _NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{1}]\d{{3}})+|\d+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[-+]?\d+)?%?"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 """For decimals, and for thousands."""
@@ -121,7 +122,8 @@ def _texts(text: str, delimiter: str, header: Row) -> pd.DataFrame:
 
 def _bare(cells: pd.Series) -> pd.Series:
     cells = cells.str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
-    return cells.str.replace(_SIGNS, "", regex=True)
+    cells = cells.str.replace(_SIGNS, "", regex=True)
+    return cells.str.replace(_ACCOUNTANTS_MINUS, r"-\1\2", regex=True)
 
 
 def _is_number(bare: pd.Series, decimal: str) -> pd.Series:

@@ -63,7 +63,8 @@ class Encoding(NamedTuple):
             if count > MAX_CATEGORIES or (name not in as_text and count > max(20, len(train) / 2)):
                 raise InputError(
                     f"the column {name} has {count:,} different texts in {len(train):,} rows, as "
-                    f"names or dates do (the limit is {MAX_CATEGORIES:,}); list it in DATA.IGNORE"
+                    f"names or dates do, such as {categories[name][-1]!r} (the limit is "
+                    f"{MAX_CATEGORIES:,}); list it in DATA.IGNORE"
                 )
         flagged = [name for name in numbers if train[name].isna().any()]
         width = len(numbers) + len(flagged) + sum(map(len, categories.values()))
