@@ -13,7 +13,6 @@ from PIL import Image
 
 import relgraph
 from relgraph.common.scores import scoring_in
-from relgraph.nn.wired import WiredLayer
 from tests.helpers import REPOSITORY
 
 
@@ -40,7 +39,8 @@ def train(words, out):
 def sweep(words, out):
     assert "skipped" not in out
     if "--dry-run" in words:
-        return fit(words, out)
+        fit(words, out)
+        return
     planned = int(re.search(r"(\d+) runs of", out)[1])
     assert re.search(r"(\d+) runs: \1 done", out)
     assert len(records(after(words, "OUT_DIR", "runs"))) >= planned
@@ -141,8 +141,7 @@ def best_class(names):
 
 
 def kept_a_fifth(names):
-    (layer,) = (m for m in names["model"].modules() if hasattr(m, "mask"))
-    return not isinstance(layer, WiredLayer) or layer.live.numel() == round(0.2 * 64 * 64)
+    return np.count_nonzero(names["model"][2].weight.detach()) == round(0.2 * 64 * 64)
 
 
 def fits_the_bytes(names):
@@ -165,9 +164,7 @@ BLOCKS = {
         lambda n: n["law"].exponents == pytest.approx({"params": 0.34, "tokens": 0.28}, abs=0.005),
     ],
     "extending": [trains_the_plugin],
-    "guide": [
-        lambda n: n["results"].runs["gap"].abs().max() < 0.02,
-    ],
+    "guide": [lambda n: (n["results"].runs["gap"].abs() < 0.02).sum() == 5 * 3],
     "own_models": [lambda n: relgraph.count(n["model"], (50, 20)).flops == n["found"].flops],
     "problems": [lambda n: n["result"].scores["auc"] > 0.99],
     "structures": [
