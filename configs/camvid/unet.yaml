@@ -6,7 +6,6 @@ RGRAPH:
 TRAIN:
   DATASET: masks
   BATCH_SIZE: 8
-  VALIDATE: true
   EVAL_PERIOD: 5
 OPTIM:
   OPTIMIZER: adamw
@@ -15,4 +14,5 @@ OPTIM:
   MAX_EPOCH: 30
   LR_PER_STEP: true
 TEST:
+  SPLIT: test
   BATCH_SIZE: 16

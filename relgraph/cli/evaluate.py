@@ -4,6 +4,7 @@ import argparse
 import json
 
 from relgraph.cli.options import accept_overrides, accept_run, output_path
+from relgraph.common.errors import InputError
 from relgraph.common.scores import LOSS, Score
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
@@ -27,6 +28,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     stored = open_run(arguments.run_dir)
     config = overridden(stored.fit.given, arguments.overrides, DATA_KEYS)
+    if any("TEST.SPLIT" in word for word in arguments.overrides) and config.train.validate:
+        raise InputError(
+            "this run validated, so it is scored on the test split; to score another, give its "
+            "folder or file as DATA.ROOT"
+        )
 
     from relgraph.inference.evaluating import evaluate_run
 

@@ -25,7 +25,7 @@ MAX_SEEDS = 10_000
 MIN_NANOSECONDS = 1000
 NO_VALIDATION = (
     "TRAIN.VALIDATE needs examples to spare, or data with both a val and a test split; set "
-    "TRAIN.PORTION, to 0.9 say"
+    "TRAIN.PORTION, to 0.9 say, or turn it off"
 )
 _OWN_FIELDS = {
     "steps": ("steps", "lr_mult"),

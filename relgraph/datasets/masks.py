@@ -1,5 +1,6 @@
 """Folders of images and of their masks."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from relgraph.datasets.dataset import (
 from relgraph.datasets.images import as_array, open_image, opened, upright
 from relgraph.datasets.places import named_folders
 
+log = logging.getLogger(__name__)
+
 MAX_GIGABYTES = 8
 _IMAGES, _MASKS = "images?|imgs?", "masks?|labels?|annotations?"
 
@@ -44,6 +47,8 @@ def read_masks(request: Request) -> Dataset:
             "set a smaller TRAIN.IM_SIZE"
         )
     splits = [_split(each, size, request) for each in pairs]
+    for split, folder in zip(splits, folders, strict=True):
+        _check_not_binary(split.labels, folder)
     classes = request.classes or _classes(request, splits[0].labels)
     for split, files in zip(splits, pairs, strict=True):
         _check_classes(split.labels, [mask for _, mask in files], len(classes))
@@ -113,18 +118,26 @@ def _open_mask(path: str) -> Image.Image:
     return Image.fromarray(values.astype(np.uint8))
 
 
+def _check_not_binary(masks: NDArray[Any], folder: Path) -> None:
+    """Black and white masks are common, and their foreground would count nowhere."""
+    are_binary = [set(np.unique(mask).tolist()) <= {0, UNLABELLED} for mask in masks]
+    problem = f"hold only 0 and {UNLABELLED}, which means unlabelled; number the classes 0, 1, ..."
+    if all(are_binary):
+        raise InputError(f"the masks in {folder} {problem}")
+    count = sum(UNLABELLED in mask for mask in masks[are_binary])
+    if 2 * count > len(masks):
+        log.warning("%d of the %d masks in %s %s", count, len(masks), folder, problem)
+
+
 def _classes(request: Request, masks: NDArray[Any]) -> tuple[str, ...]:
+    seen = sorted({value for mask in masks for value in np.unique(mask).tolist()} - {UNLABELLED})
     if (file := request.root / "classes.txt").is_file():
         names = [line.strip() for line in read_text(file, 1).splitlines() if line.strip()]
         if not 2 <= len(set(names)) == len(names) <= UNLABELLED:
             raise InputError(f"{file} must name 2 to {UNLABELLED} different classes, one a line")
+        if absent := [name for number, name in enumerate(names) if number not in seen]:
+            log.warning("no training pixel is of the class %s", ", ".join(absent))
         return tuple(names)
-    seen = sorted({value for mask in masks for value in np.unique(mask).tolist()} - {UNLABELLED})
-    if len(seen) < 2:
-        raise InputError(
-            f"the masks in {request.root} have only one class, as {UNLABELLED} means unlabelled; "
-            "number the classes 0, 1, ..."
-        )
     if not request.num_classes and (gaps := sorted(set(range(seen[-1])) - set(seen))):
         raise InputError(
             f"the training masks in {request.root} have the class {seen[-1]} but not {gaps[0]}; "
@@ -140,5 +153,3 @@ def _check_classes(masks: NDArray[Any], files: list[str], count: int) -> None:
                 f"{file} has the class {unknown[0]}, but there are only 0 to {count - 1}, and "
                 f"{UNLABELLED} for unlabelled pixels"
             )
-    if (masks == UNLABELLED).all():
-        raise InputError(f"no pixel is labelled in {Path(files[0]).parent}")

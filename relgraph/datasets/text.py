@@ -20,7 +20,7 @@ from relgraph.datasets.dataset import Dataset, Request, Split, split_files
 MAX_TEXT_MEGABYTES, MAX_IDS_MEGABYTES = 256, 65_536
 MAX_VOCABULARY = 1_000_000
 ID_ENDINGS = (".npy", ".bin")
-_CHUNK = 2**24
+_CHUNK, _SAMPLE = 2**24, 2**12
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,8 @@ def _mapped(path: Path) -> np.memmap[Any, Any]:
         ) from None
     if not isinstance(tokens, np.memmap) or tokens.ndim != 1 or tokens.dtype.kind not in "iu":
         raise InputError(f"{path} must hold one row of whole numbers")
+    if is_raw and tokens[:_SAMPLE:2].any() and not tokens[1:_SAMPLE:2].any():
+        raise InputError(f"every second id in {path} is 0; save ids as uint16, or as a .npy")
     return tokens
 
 

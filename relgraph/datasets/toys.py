@@ -9,7 +9,7 @@ from relgraph.common.seeding import keyed_generator
 from relgraph.datasets.dataset import Dataset, Request, Split
 from relgraph.datasets.digits import read_digits
 from relgraph.datasets.masks import masks_dataset
-from relgraph.datasets.tables import table_dataset
+from relgraph.datasets.tables import reading_of, table_dataset
 from relgraph.datasets.text import text_dataset
 
 SUMS = 8000
@@ -28,8 +28,8 @@ def read_diabetes(request: Request) -> Dataset:
 
     from relgraph.datasets.tables.cells import as_cells
 
-    frame = as_cells(load_diabetes(as_frame=True, scaled=False).frame)
     request = replace(request, root=Path("diabetes"), target=request.target or "target")
+    frame = as_cells(load_diabetes(as_frame=True, scaled=False).frame, reading_of(request))
     return table_dataset([frame], request, [Path("scikit-learn")])
 
 

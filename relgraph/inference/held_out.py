@@ -12,13 +12,12 @@ from relgraph.common.notes import muted
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import SAMPLED_IMAGES, Dataset, Split, image_hashes
+from relgraph.datasets.overlap import MAX_COMPARED, note_overlap
 from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
 
 log = logging.getLogger(__name__)
-
-MAX_COMPARED = 200_000
 
 
 def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
@@ -52,7 +51,6 @@ def own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
 
 
 def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
-    form = run.fit.data.form
     if own:
         known = image_hashes(own.train.sample(MAX_COMPARED))
         is_whole = len(known) == len(own.train)
@@ -63,11 +61,4 @@ def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
             log.warning("the run's training images are not at hand, so overlap is not checked")
             return
         is_whole = 2 * len(known) <= SAMPLED_IMAGES  # A sample has over half as many.
-    noun, inputs = examples_of(form), test.sample(MAX_COMPARED) if form else test.images
-    if len(shared := np.flatnonzero(np.isin(image_hashes(inputs), known))):
-        log.warning(
-            "%s%d of the %d %s are also training %s, such as %s",
-            "" if is_whole and len(inputs) == len(test) else "at least ",
-            *(len(shared), len(test), noun, noun),
-            test.images[shared[0]] if test.on_disk else f"row {shared[0]}",
-        )
+    note_overlap(known, test, run.fit.data.form, is_whole=is_whole)

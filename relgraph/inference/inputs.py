@@ -49,11 +49,13 @@ class Inputs(NamedTuple):
         from relgraph.datasets.tables.cells import as_cells, read_cells
         from relgraph.datasets.tables.encoding import Encoding
 
+        encoding = Encoding(**self.encoding or {})
         if isinstance(given, str | os.PathLike):
-            return read_cells(Path(given), Encoding(**self.encoding or {}).columns, decimal)
+            return read_cells(Path(given), encoding.columns, encoding.reading(decimal))
         if not isinstance(given, pd.DataFrame):
             raise InputError(f"this run takes a DataFrame or a file, not a {type(given).__name__}")
-        return given if "stray" in given.attrs else as_cells(given)
+        is_read = "stray" in given.attrs
+        return given if is_read else as_cells(given, encoding.reading(encoding.decimal))
 
     def _rows(self, given: Any) -> NDArray[Any]:
         from relgraph.datasets.tables.encoding import Encoding

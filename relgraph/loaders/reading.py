@@ -12,7 +12,8 @@ from relgraph.common.forms import examples_of
 from relgraph.common.notes import noted
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
-from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split
+from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, image_hashes
+from relgraph.datasets.overlap import MAX_COMPARED, note_overlap
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.specs import DataSpec, check_classes, data_request, disk_cache, missing_data
 from relgraph.loaders.download import download
@@ -51,6 +52,10 @@ def _check(config: Config, spec: DataSpec, dataset: Dataset, *, for_training: bo
         check_classes(spec.classes, len(dataset.classes), dataset.origin)
         _check_enough_images(config, dataset)
     if dataset.form:
+        if for_training and dataset.form.examples != "tokens":  # Short windows recur by chance.
+            known = image_hashes(dataset.train.sample(MAX_COMPARED))
+            is_whole = len(known) == len(dataset.train)
+            note_overlap(known, dataset.test, dataset.form, is_whole=is_whole)
         return
     images = dataset.train.images
     needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image

@@ -105,3 +105,12 @@ def test_camvid_reaches_its_figure_by_scikit_learns_count(shared, cli):
     ious, _ = scores_of_the_files(Path("p"), Path("camvid-small/test/masks"))
     recorded = json.loads((result.folder / "result.json").read_text())["miou"]
     assert 35 < recorded == pytest.approx(ious.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_black_and_white_masks_are_refused_even_with_names(folders, split):
+    Path("d/classes.txt").write_text("background\nroad\nsky\n")
+    for file in Path("d", split, "masks").iterdir():
+        Image.open(file).point(lambda value: 255 * (value > 0)).save(file)
+    with pytest.raises(InputError, match=f"{split} hold only 0 and 255"):
+        dataset_and_batches()

@@ -143,3 +143,61 @@ def test_an_accountants_negative_numbers(form):
     frame = houses()
     written = dataset_of(saved(frame.assign(price=frame["price"].map(form.format)))).digest
     assert written == dataset_of(saved(frame.assign(price=-frame["price"]))).digest
+
+
+def test_only_the_numbers_in_use_decide_the_mark_and_predict_keeps_it(write, cli):
+    rows = "".join(f"{n}.500\t{n}.250\t3.{n % 7}\n" for n in range(1, 200))
+    write("t.tsv", "area\tprice\tsection\n" + rows)
+    with pytest.raises(InputError, match=r"DATA\.DECIMAL"):
+        dataset_of("t.tsv", DATA__IGNORE=["section"])
+    run = trained("diabetes/mlp", on("t.tsv", DATA__IGNORE=["section"], DATA__DECIMAL="comma"))
+    write("new.csv", "area;note\n2.500;1.5\n2500;1.5\n")
+    marked, plain = cli("predict", run.folder, "new.csv", "--json").json_lines()
+    assert marked["value"] == pytest.approx(plain["value"])
+
+
+def test_codes_keep_their_spelling():
+    codes = ["007", "042", "250.1", "250.10"]
+    path = saved(houses().assign(code=codes * 50))
+    as_classes = dataset_of(path, DATA__TARGET="code", DATA__PROBLEM="classification")
+    assert sorted(as_classes.classes) == codes
+    assert dataset_of(path, DATA__CATEGORICAL=["code"]).encoding["categories"]["code"] == codes
+    signs = dataset_of(saved(houses().assign(price=["+", "-"] * 100)))
+    assert signs.classes == ("+", "-")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda f: f.assign(zip=["01234", "90210", "10001", "60601"] * 50), "DATA.CATEGORICAL"),
+        (lambda f: f.assign(day=["2024-01-31", "2024-02-01"] * 100), "DATA.IGNORE"),
+        (lambda f: f.assign(price=1.7e9 + f["rooms"].fillna(0.5)), "float32"),
+        (lambda f: f.assign(area=1.7e9 + f["area"]), "float32"),
+        (lambda f: pd.concat([f, pd.DataFrame({"town": ["Total", "Mean"], "price": 9})]), "202"),
+    ],
+)
+def test_what_would_be_misread_is_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        dataset_of(saved(change(houses())))
+
+
+@pytest.mark.parametrize(
+    ("change", "figure"),
+    [
+        (lambda train, test: (train, pd.concat([test, train[:7]])), "7 of the 67"),
+        (lambda train, test: (train, test.assign(area=5e6)), "5e+06"),
+        (lambda train, test: (train, test.assign(area=None)), "60 row"),
+        (
+            lambda *both: [f.assign(price=np.where(f.index % 20, "no", "yes")) for f in both],
+            "5.00%",
+        ),
+    ],
+)
+def test_what_weakens_a_score_is_kept_as_a_note(change, figure):
+    train, test = change(houses(), houses(60, 1))
+    saved(train, "d/train.csv"), saved(test, "d/test.csv")
+    assert [figure in note for note in dataset_of("d").notes] == [True]
+
+
+def test_a_column_that_never_varied_moves_no_prediction():
+    assert "year" not in dataset_of(saved(houses().assign(year=2020))).encoding["numbers"]

@@ -1,3 +1,4 @@
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +123,15 @@ def test_a_budget_inside_a_ranks_jump_is_met_from_the_other_embedding():
         "sums/gpt", values | {"TRAIN.DATASET": "text", "MODEL.STRUCTURE": "low_rank:0.25"}
     )
     assert 0 <= relgraph.fit(config).gap <= 0.02
+
+
+@pytest.mark.parametrize("dtype", ["<i4", "<i8"])
+def test_a_bin_of_wider_ids_is_refused(dtype):
+    (np.arange(900) % 7).astype(dtype).tofile("ids.bin")
+    with pytest.raises(InputError, match="uint16"):
+        dataset_of(on("ids.bin"))
+
+
+def test_accents_count_as_one_character_however_they_are_stored(write):
+    apart = write("apart.txt", unicodedata.normalize("NFD", TEXT))
+    assert dataset_of(on(apart)).digest == dataset_of(on(write("t.txt", TEXT))).digest

@@ -1,5 +1,6 @@
 """Tables with a target column, for regression or classification."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,12 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.forms import Form
+from relgraph.common.forms import CLASSIFICATION, Form
 from relgraph.datasets.dataset import Dataset, Request, Split, of_splits, split_files
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from relgraph.datasets.tables.cells import Reading
+
+log = logging.getLogger(__name__)
+
+LOPSIDED = 0.8
 ENDINGS = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz")
 
 
@@ -22,9 +28,21 @@ def read_table(request: Request) -> Dataset:
 
     if not request.target:
         raise InputError("a table needs DATA.TARGET, the name of the column to predict")
-    files = split_files(request, ENDINGS)
-    frames = [read_cells(file, [request.target], request.decimal) for file in files]
+    files, reading, frames = split_files(request, ENDINGS), reading_of(request), []
+    for file in files:
+        frames.append(read_cells(file, [request.target], reading))
+        reading = reading._replace(usual=frames[0].attrs["decimal"])
     return table_dataset(frames, request, files)
+
+
+def reading_of(request: Request) -> "Reading":
+    from relgraph.datasets.tables.cells import Reading
+    from relgraph.datasets.tables.encoding import Encoding
+
+    if request.encoding:
+        return Encoding(**request.encoding).reading(request.decimal, with_target=True)
+    classes = [request.target] if request.problem == CLASSIFICATION else []
+    return Reading(request.decimal, (*request.ignored, *request.categorical, *classes))
 
 
 def table_dataset(frames: list["pd.DataFrame"], request: Request, origins: list[Path]) -> Dataset:
@@ -53,4 +71,7 @@ def table_dataset(frames: list["pd.DataFrame"], request: Request, origins: list[
         encoding.problem, "rows", splits[0].images.shape[1:], target_dtype=str(targets.dtype)
     )
     dataset = of_splits(splits, classes, request, origins[0])
+    share = np.bincount(dataset.test.strata).max() / len(dataset.test)
+    if encoding.classes and share > LOPSIDED:
+        log.warning("always answering the commonest class errs on only %.2f%%", 100 - 100 * share)
     return replace(dataset, form=form, encoding=encoding._asdict())
