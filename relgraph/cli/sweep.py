@@ -16,13 +16,22 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cfg", action="append", required=True, help="a config or a sweep file; may be repeated")
     add("--graphs", metavar="CATALOG", help="a catalogue: a file or a name")
-    add("--structures", nargs="+", action="extend", help="such as low_rank:0.25 monarch:4 rigl:0.2")
-    add("--budgets", nargs="+", action="extend", help="such as 1M 4M, in MATCH.METRIC")
-    add("--seeds", nargs="+", action="extend", help="training seeds, such as 1 2 3")
+    add("--structures", nargs="+", action="append", help="such as low_rank:0.25 monarch:4 rigl:0.2")
+    add("--budgets", nargs="+", action="append", help="such as 1M 4M, in MATCH.METRIC")
+    add("--seeds", nargs="+", action="append", help="training seeds, such as 1 2 3")
     add("--tune", metavar="TRIALS", help="give every model so many trials, and train the best")
-    add("--controls", nargs="*", help=f"add some of {', '.join(ALL_CONTROLS)}, or all three")
     add(
-        "--halving", nargs="+", metavar="EPOCH", help="prune the worse graphs or trials after these"
+        "--controls",
+        nargs="*",
+        action="append",
+        help=f"add some of {', '.join(ALL_CONTROLS)}, or all three",
+    )
+    add(
+        "--halving",
+        nargs="+",
+        action="append",
+        metavar="EPOCH",
+        help="prune the worse graphs or trials after these",
     )
     add("--executor", help="`local` (the default) or `slurm`")
     add("--dry-run", action="store_true", help="print the plan, and train nothing")
@@ -46,13 +55,16 @@ def run(arguments: argparse.Namespace) -> int:
         "SWEEP.HALVING_EPOCHS": arguments.halving,
     }
     words: list[Any] = list(arguments.overrides)
-    for name, given in lists.items():
-        if given is not None:
+    for name, uses in lists.items():
+        values: list[str] = []
+        for given in uses or ():
             # argparse hands a list option the KEY VALUE pairs that follow it, too.
-            values = list(takewhile(lambda word: not _starts_override(word), given))
-            if not values and name != "SWEEP.CONTROLS":
+            own = list(takewhile(lambda word: not _starts_override(word), given))
+            if not own and name != "SWEEP.CONTROLS":
                 raise InputError(f"the option for {name} has no values")
-            words += [*given[len(values) :], name, ",".join(values or ALL_CONTROLS)]
+            values += own or ALL_CONTROLS
+            words += given[len(own) :]
+        words += [name, ",".join(values)] if uses else []
     for name, value in (
         ("SWEEP.GRAPHS", arguments.graphs),
         ("TUNE.TRIALS", arguments.tune),

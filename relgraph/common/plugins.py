@@ -28,6 +28,8 @@ def _import(name: str) -> None:
     if name.endswith(".py") and Path(name).expanduser().is_file():
         runpy.run_path(str(Path(name).expanduser()))
         return
+    if "/" in name or os.sep in name:
+        raise InputError(f"{VARIABLE} names {name}, which is no Python file on this machine")
     try:
         importlib.import_module(name)
     except ModuleNotFoundError as error:

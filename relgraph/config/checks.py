@@ -132,6 +132,8 @@ def _check_optimizer(optim: OptimConfig) -> None:
         raise InputError("OPTIM.WARMUP_STEPS and OPTIM.WARMUP_EPOCHS are both set; keep one")
     if 0 < optim.max_steps <= optim.warmup_steps:
         log.warning("OPTIM.WARMUP_STEPS reach beyond the run's last step")
+    if optim.max_steps and optim.lr_policy == "steps":
+        log.warning("OPTIM.STEPS count passes over the data, also under OPTIM.MAX_STEPS")
     if max(optim.warmup_epochs, *optim.steps, 0) >= optim.max_epoch and not optim.max_steps:
         log.warning("OPTIM.WARMUP_EPOCHS or OPTIM.STEPS reach beyond the run's last epoch")
     heeded = OPTIMIZERS if OPTIMIZERS[optim.optimizer].make else [optim.optimizer]

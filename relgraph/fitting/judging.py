@@ -32,9 +32,14 @@ def judge(fit: Fit, met: bool, structure: Structure) -> None:
 
 
 def check_planned_cost(fit: Fit) -> None:
-    """Where code that is not relgraph's could make the plan untrue, the built model is counted."""
+    """Where code that is not relgraph's could make the plan untrue, the built model is tried."""
     structure, is_factory = fit.given.model.structure, isinstance(plan_of(fit.model), Factory)
-    if structure and (is_factory or isinstance(named_structure(structure), UsersStructure)):
+    may_peek = fit.model.tokens > 1 and fit.model.family != "gpt"
+    if (
+        may_peek
+        or (structure and is_factory)
+        or isinstance(named_structure(structure), UsersStructure)
+    ):
         TORCH_HOOKS["audit"](fit)
 
 

@@ -39,11 +39,11 @@ def measure_runs(path: Path, overrides: Sequence[str]) -> list[Path]:
     models = {}
     for folder in {f.path.parent: f for f in finished_runs(path)}.values():
         try:
-            fit = open_run(folder.path).fit
+            (run := open_run(folder.path)).check_code(must_be_same=True)
         except InputError as error:
             log.warning("%s is not measured: %s", folder.path.parent, error)
             continue
-        models[folder.path.parent] = replace(fit, given=overridden(fit.given, overrides))
+        models[folder.path.parent] = replace(run.fit, given=overridden(run.fit.given, overrides))
     if not models:
         raise InputError("none of these runs can be opened")
     measure_models(models, next(iter(models.values())).given)

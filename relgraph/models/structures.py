@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
+from numbers import Real
 from typing import Any, Literal
 
 from relgraph.common.errors import InputError, not_one_of
@@ -169,7 +169,7 @@ class UsersStructure(Structure):
         except (ArithmeticError, TypeError, ValueError) as error:
             raise InputError(f"the structure's cost{sizes} fails: {error}") from error
         costs = dict(given) if isinstance(given, Mapping) else {"flops": given}
-        is_whole = all(isinstance(cost, Integral) and cost >= 0 for cost in costs.values())
+        is_whole = all(isinstance(n, Real) and float(n) >= 0 and n % 1 == 0 for n in costs.values())
         if not (is_whole and {"flops"} <= costs.keys() <= {"flops", "params", "acts"}):
             raise InputError(
                 f"the structure's cost{sizes} gives {given!r}; it must be a whole number, or map "
@@ -219,8 +219,9 @@ def _parsed(text: str) -> tuple[str, float | None]:
         return "", None
     name = next((name for name in STRUCTURES if plain_name(name) == plain_name(typed)), None)
     if name is None:
-        dense = "; for a dense model, set RGRAPH.ENABLED false" if typed.lower() == "dense" else ""
-        raise InputError(f"the structure {not_one_of(typed, STRUCTURES)}{dense}")
+        remedy = "for a dense model, set RGRAPH.ENABLED false"
+        remedy = remedy if typed.lower() == "dense" else "RELGRAPH_PLUGINS adds your own"
+        raise InputError(f"the structure {not_one_of(typed, STRUCTURES)}; {remedy}")
     try:
         value = float(number) if colon else None
     except ValueError:

@@ -1,4 +1,4 @@
-"""Counts the cost of real modules, to check a plan."""
+"""Holds a built model against its plan."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from relgraph.common.errors import InputError
+from relgraph.common.forms import NEXT_TOKEN
 from relgraph.fitting.fitted import Fit
 from relgraph.models.cost import METRICS, Cost, per_token
 from relgraph.models.families import plan_of
@@ -13,7 +14,7 @@ from relgraph.models.families.factory import Factory
 from relgraph.nn.build import build_model
 from relgraph.nn.calls import Example, evaluating
 from relgraph.nn.counting import count
-from relgraph.nn.inputs import blank_inputs
+from relgraph.nn.inputs import blank_inputs, random_inputs
 from relgraph.nn.operators import Operators
 
 
@@ -33,6 +34,8 @@ def audit(fit: Fit) -> str:
         judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
         if any(cost != fit.cost[name] for name, cost in measured.items()):
             raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
+    if fit.model.form and fit.model.form.problem == NEXT_TOKEN:
+        _check_causal(model, fit)
     return f"audit   {judge} agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
 
 
@@ -49,6 +52,24 @@ def check_cost(
                 "layer's `weight` itself, leave that layer dense (attention, by "
                 "MODEL.WIRE_ATTENTION false)"
             )
+
+
+def _check_causal(model: nn.Module, fit: Fit) -> None:
+    """A model that reads the token that it is to predict wins every comparison."""
+    with evaluating(model, Example((blank_inputs(fit.model),))):
+        torch.default_generator.manual_seed(0)
+        for weight in model.parameters():  # A gate that starts shut opens in training.
+            weight.add_(torch.randn_like(weight), alpha=0.1)
+        ids, length = random_inputs(fit.model, 1), fit.model.tokens
+        outputs, others = model(ids), (ids + 1) % fit.model.classes
+        for cut in sorted({1, 2, length // 2, length - 1} & set(range(1, length))):
+            changed = model(torch.cat([ids[:, :cut], others[:, cut:]], 1))
+            if (changed - outputs)[:, :cut].abs().max() > 1e-4 * outputs.abs().max():
+                code = fit.given.model.structure or fit.model.family
+                raise InputError(
+                    f"with {code}, a position sees later tokens, so its loss would mean nothing; "
+                    "a layer may mix a position with earlier ones only"
+                )
 
 
 def _fvcore_flops(model: nn.Module, images: torch.Tensor) -> int:

@@ -19,9 +19,9 @@ from torch.utils._pytree import tree_leaves
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.models.layers import Layer
-from relgraph.nn.calls import Example, evaluating, example_for
+from relgraph.nn.calls import Example, evaluating, example_for, storage_of
 from relgraph.nn.dead_weights import DeadWeights, pruned
-from relgraph.nn.factored import DenseLayer
+from relgraph.nn.factored import DenseLayer, Factored
 from relgraph.nn.operators import Operators, Product, is_free, plain_name, product_rule
 from relgraph.nn.structured import sizes_of
 
@@ -52,11 +52,12 @@ def count(model: nn.Module, example: Any = None, *, operators: Operators | None 
 
 
 def _count(model: nn.Module, example: Example, operators: Operators) -> Count:
-    counter = _Counter(DeadWeights(model), operators)
+    counter = _Counter(DeadWeights(model), operators, example)
     # Below autograd, an operator such as `lstm` comes whole, before those that it is made of.
     with (
         evaluating(model, example),
         counter.watching_functions(),
+        counter.watching_structures(model),
         torch._C._AutoDispatchBelowAutograd(),
         counter,
     ):
@@ -74,12 +75,14 @@ def _count(model: nn.Module, example: Example, operators: Operators) -> Count:
 
 
 class _Counter(TorchDispatchMode):
-    def __init__(self, dead: DeadWeights, given: Operators) -> None:
+    def __init__(self, dead: DeadWeights, given: Operators, example: Example) -> None:
         super().__init__()
         self.dead = dead
         self.given = {name.removeprefix("aten::").strip("_"): v for name, v in given.items()}
         self.flops = self.dense_flops = self.acts = self.computations = 0
         self.unknown: list[str] = []
+        self.in_structure = False
+        self.of_the_input = _by_storage(example)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs, rule = plain_name(func), kwargs or {}, product_rule(func)
@@ -93,16 +96,27 @@ class _Counter(TorchDispatchMode):
                 return result
         result = func(*args, **kwargs)
         self.computations += not (func.is_view or "empty" in name or "copy" in name)
+        if not self.of_the_input.keys().isdisjoint(_by_storage(args)):
+            self.of_the_input |= _by_storage(result)
         if name in self.given:
             later = (kwargs.get(argument.name) for argument in func._schema.arguments[len(args) :])
             self._add_given(name, (*args, *later), result)
         elif rule:
             self._add(rule(result, *args))
+        elif name in ("mul", "addcmul") and self._is_weighting(args[-2:], result):
+            self._add(Product(result.numel(), result.numel()))
         elif is_free(func):
             self.dead.follow(name, args, result)
         else:
             self.unknown.append(func._schema.name)
         return result
+
+    def _is_weighting(self, factors: Sequence[Any], result: Tensor) -> bool:
+        """Whether a pointwise product is a layer's work, and not a gate or a norm's gain."""
+        if not all(isinstance(factor, Tensor) and factor.numel() > 1 for factor in factors):
+            return False
+        inputs = [factor for factor in factors if storage_of(factor) in self.of_the_input]
+        return len(inputs) == 1 and (self.in_structure or result.numel() > inputs[0].numel())
 
     def _add(self, product: Product) -> None:
         self.flops += round(product.flops * math.prod(map(self.dead.live_share, product.factors)))
@@ -116,6 +130,17 @@ class _Counter(TorchDispatchMode):
         )
         cost = self.given[name]
         self._add(Product(int(cost(*shapes) if callable(cost) else cost), 0))
+
+    @contextmanager
+    def watching_structures(self, model: nn.Module) -> Iterator[None]:
+        def note(is_inside: bool, *_: Any) -> None:
+            self.in_structure = is_inside
+
+        with ExitStack() as undo:
+            for layer in (m.factors for m in model.modules() if isinstance(m, Factored)):
+                undo.enter_context(layer.register_forward_pre_hook(partial(note, True)))
+                undo.enter_context(layer.register_forward_hook(partial(note, False)))
+            yield
 
     @contextmanager
     def watching_functions(self) -> Iterator[None]:
@@ -138,6 +163,11 @@ class _Counter(TorchDispatchMode):
         elif self.computations == before["computations"] and not _is_view(result, args):
             self.unknown.append(name)
         return result
+
+
+def _by_storage(values: Any) -> dict[int, Tensor]:
+    """Keeping a tensor keeps its storage's number from being used again."""
+    return {storage_of(leaf): leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
 
 
 def _is_view(result: Any, args: Sequence[Any]) -> bool:

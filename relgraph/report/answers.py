@@ -228,6 +228,8 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
 def _of_the_tuning(models: pd.DataFrame) -> Iterator[str]:
     tuned = models[models["tune_trials"].notna()]
     yield from (words for scope, words in _SCOPES.items() if scope in set(tuned["tune_scope"]))
+    if not tuned["recipe"][tuned["tune_scope"] == "smallest"].str.contains("=mup").all():
+        yield "Without MODEL.PARAMETERIZATION mup, the best rate may not carry to a wider model."
     if len(efforts := models.groupby(models["tune_trials"].fillna(0)).groups) > 1:
         each = "; ".join(
             f"{counted(int(n), 'trial')} for {examples(m)}" for n, m in efforts.items()

@@ -56,10 +56,10 @@ def _uncounted_runs(task: Task) -> Iterator[str]:
 
 
 def _of_the_seeds(task: Task) -> Iterator[str]:
-    if task.compared_errors.empty:
+    errors = task.errors[~task.models["role"].isin(CONTROLS)].dropna(axis=1, how="all")
+    if errors.empty:
         return
-    seeds = task.compared_errors.count(axis=1)
-    everyone = task.compared_errors.shape[1]
+    seeds, everyone = errors.count(axis=1), errors.shape[1]
     if seeds.max() == 1:
         yield "Each model has one seed, so there is no deviation, interval or verdict."
     elif len(short := seeds[seeds < everyone]):

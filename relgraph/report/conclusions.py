@@ -122,7 +122,7 @@ def verdict(task: Task) -> str:
         if task.baseline is not None:
             dense = f" The baseline's {label(task.error)} is {shown(task.baseline['error'])}."
         for name, own in task.models[task.models["role"] == STRUCTURE][:1].iterrows():
-            dense += f" The first of the structures, {name}, has {shown(own['error'])}."
+            dense += f" The structure that ranks first, {name}, has {shown(own['error'])}."
         return f"No graph has a finished run.{dense}" if task.is_about_graphs else dense.strip()
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"

@@ -10,7 +10,7 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.report.answers import stacked
 from relgraph.report.caveats import examples
-from relgraph.report.columns import USERS_COST
+from relgraph.report.columns import USERS_COST, label
 from relgraph.report.costs import cost_columns, on_the_front
 from relgraph.report.results import Results, scalings_of
 from relgraph.report.scaling import CROSSING_COLUMNS, CURVE_COLUMNS, Scaling
@@ -92,6 +92,9 @@ def gain(scaling: Scaling) -> str:
     if not parts:
         return f"In {scaling.name}, no compute multiplier clearly differs from 1."
     luck = f" Each of the {len(known)} intervals holds by itself." if len(known) > 1 else ""
+    used = {*better.index, *worse.index, *better["baseline"], *worse["baseline"]}
+    if bent := [s.name for s in scaling.series if s.name in used and s.curve and s.curve.is_bent]:
+        luck += f" The points of {examples(bent)} stray from the law; see the figure."
     return f"In {scaling.name}, the compute multiplier is {'; and '.join(parts)}.{luck}"
 
 
@@ -108,6 +111,16 @@ def limits(scaling: Scaling) -> Iterator[str]:
     notes = scaling.curves["note"].str.split(r"(?<=\.) ").explode()
     for note, names in notes[notes != ""].groupby(notes).groups.items():
         yield f"{examples(names)}: {note[0].lower()}{note[1:]}"
+
+
+def unmeasured(results: Results) -> Iterator[str]:
+    """Those that are missing from a front."""
+    for scaling in scalings_of(results, "cost"):
+        points = scaling.points
+        for cost in scaling.recorded:
+            if cost != "tune_flops" and len(lacking := points["model"][points[cost].isna()]):
+                name = label(cost.removeprefix(USERS_COST))
+                yield f"No {name} is recorded for some runs of {examples(lacking.unique())}."
 
 
 def scaling_summary(scaling: Scaling) -> dict[str, Any]:

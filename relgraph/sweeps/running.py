@@ -74,6 +74,7 @@ def run_sweep(
                     display.say(f"{due} to train, {display.resumed:,} of them begun")
                 executor.run(works, display)
             if detach:
+                print("when they have ended, the same command submits whatever is left")
                 break
     summary = summarize(listed_runs(plan.out_dir, planned))
     print("", describe_status(summary), *rounds.conflicts, sep="\n")

@@ -45,6 +45,8 @@ def users_options(launch: LaunchConfig) -> dict[str, Any]:
             raise InputError(f"LAUNCH.SBATCH: the sweep must set {match[1]} itself; drop it")
         if name in _OF_KEYS and option in launch.sbatch and getattr(launch, _OF_KEYS[name]):
             log.warning("LAUNCH.SBATCH's %s replaces LAUNCH.%s", option, _OF_KEYS[name].upper())
+        if name == "chdir" or (name == "export" and "ALL" not in (match[2] or "")):
+            log.warning("with LAUNCH.SBATCH's %s, jobs may not find their data or plugins", option)
         options[name] = True if match[2] is None else match[2] or None
     if not str(options.get("cpus_per_task", 1)).isdigit():
         raise InputError("LAUNCH.SBATCH: cpus-per-task needs a number")

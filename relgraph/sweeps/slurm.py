@@ -41,12 +41,17 @@ class SlurmCluster:
     def run(self, works: Sequence[SweepRun], display: Display) -> None:
         """Runs that an earlier command submitted are waited for, not submitted again."""
         with StopSignals() as signals:
-            queued = self._queued_runs()
+            alive, earlier = self._alive(), self._last_tasks()
             jobs: dict[str, list[SweepRun]] = defaultdict(list)
             for work in works:
-                jobs[queued.get(_key(work), "")].append(work)
-            if new := jobs.pop("", []):
-                jobs |= dict(self._submit(new))
+                job = earlier.get(_key(work), "")
+                jobs[job if job in alive else ""].append(work)
+            new = jobs.pop("", [])
+            if jobs:
+                display.say(f"{len(jobs):,} task(s) are in the queue already, with their settings")
+            if again := [earlier[_key(w)] for w in new if _key(w) in earlier]:
+                display.say(f"{len(again):,} run(s) go on from ended jobs: {self._log(again[0])}")
+            jobs |= dict(self._submit(new))
             arrays = sorted({job.partition("_")[0] for job in jobs})
             display.say(f"{len(jobs):,} Slurm task(s) in job {', '.join(arrays)}")
             if not self.detach:
@@ -55,13 +60,14 @@ class SlurmCluster:
                 display.say("cancelling them; each saves its run, and the same command goes on")
                 ask("scancel", *arrays)
 
-    def _queued_runs(self) -> dict[str, str]:
-        """The task of each run that is in the queue."""
-        alive = self._alive()
-        records = (
-            read_record(file, ("tasks",))["tasks"] for file in self.folder.glob("job-*.json")
-        )
-        return {run: job for tasks in records for job in alive & tasks.keys() for run in tasks[job]}
+    def _last_tasks(self) -> dict[str, str]:
+        """The task in which each run was last submitted."""
+        files = sorted(self.folder.glob("job-*.json"), key=lambda file: file.stat().st_mtime_ns)
+        records = (read_record(file, ("tasks",))["tasks"] for file in files)
+        return {run: job for tasks in records for job in tasks for run in tasks[job]}
+
+    def _log(self, job: str) -> Path:
+        return self.folder / f"{job}_0_log.out"
 
     def _alive(self) -> set[str]:
         return set(ask("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split())
@@ -123,7 +129,7 @@ class SlurmCluster:
         if not work.is_done():
             if job in alive or work.folder.is_locked():
                 return False
-            log_file = self.folder / f"{job}_0_log.out"
+            log_file = self._log(job)
             mark_failed(work.folder, f"Slurm job {job} ended before this run did; see {log_file}")
         display.run_ended(work)
         return True

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -48,18 +49,33 @@ def _users(
     make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
 ) -> torch.optim.Optimizer:
     """It may regroup the parameters. The schedule keeps the ratios of its groups' rates."""
-    for group in groups:
+    optimizer = _made(make, groups, optim)
+    faster = _made(make, groups, replace(optim, base_lr=2 * optim.base_lr + 1e-6))
+    rates, others = ([float(g["lr"]) for g in each.param_groups] for each in (optimizer, faster))
+    if rates == others:
+        raise InputError(
+            f"the optimiser {optim.optimizer} ignores OPTIM.BASE_LR, so it could not be tuned; "
+            "give it the groups as they come, or their `lr`"
+        )
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr_scale"] = rate / optim.base_lr if optim.base_lr else 1
+    return optimizer
+
+
+def _made(
+    make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
+) -> torch.optim.Optimizer:
+    given = [{**group, "params": list(group["params"])} for group in groups]
+    for group in given:
         group["lr"] = optim.base_lr * group.pop("lr_scale")
     try:
-        optimizer = make(groups, optim)
+        optimizer = make(given, optim)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the optimiser {optim.optimizer} cannot be made: {error}") from error
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise InputError(
             f"{optim.optimizer} gives a {type(optimizer).__name__}, no torch optimiser"
         )
-    for group in optimizer.param_groups:
-        group["lr_scale"] = float(group["lr"]) / optim.base_lr if optim.base_lr else 1
     return optimizer
 
 

@@ -266,3 +266,11 @@ def test_views_in_place_and_new_constants_are_free():
             return super().forward(values).t_().unsqueeze_(0) * torch.tensor(2.0)
 
     assert count(Reshaping(3, 4), (3,)).flops == 12
+
+
+def test_a_product_spelt_pointwise_costs_what_its_matmul_does():
+    layer = nn.Linear(6, 5, bias=False)
+    by_hand = Call(lambda x, _: (x[:, None] * layer.weight.tanh()).sum(-1), layer)
+    assert count(by_hand, (6,)).flops == count(layer, (6,)).flops == 30
+    gated = Call(lambda x, _: x * layer.weight[0] * x.sigmoid(), layer)
+    assert count(gated, (6,)).flops == 0

@@ -246,6 +246,25 @@ class TestUsersStructure:
         with pytest.raises(InputError, match="flops"):
             fit("digits/mlp", "MODEL.STRUCTURE cheat:64")
 
+    def test_weights_that_multiply_pointwise_are_counted(self):
+        class Diagonals(nn.Module):
+            def __init__(self, dense, count):
+                super().__init__()
+                self.weight = nn.Parameter(torch.randn(count, dense.out_features))
+
+            def forward(self, x):
+                places = torch.arange(self.weight.shape[1])
+                return sum(w * x[:, (places + k) % x.shape[1]] for k, w in enumerate(self.weight))
+
+        def cost(inputs, outputs, taps, count):
+            return {"flops": count * outputs / 1, "acts": count * outputs}
+
+        relgraph.register_structure("diagonals", cost, Diagonals)
+        words = "TRAIN.AUTO_MATCH false MODEL.STRUCTURE diagonals:"
+        three, four = (fit("digits/mlp", f"{words}{count}") for count in (3, 4))
+        assert four.flops - three.flops == four.params - three.params > 0
+        assert relgraph.count(build_model(four), (1, 8, 8)).flops == four.flops
+
     def test_a_mask_must_keep_its_cost_with_every_seed(self):
         relgraph.register_structure(
             "coin", lambda i, o, t, _: i * o // 2, lambda x, _: torch.rand_like(x.weight) < 0.5

@@ -137,6 +137,62 @@ def test_a_registered_optimiser_equals_the_built_in_one_and_resumes_exactly():
     assert_same_weights(whole.folder, parts.folder)
 
 
+def test_an_optimiser_with_a_rate_of_its_own_is_refused():
+    def fixed(groups, optim):
+        return torch.optim.Adam([p for group in groups for p in group["params"]], lr=0.001)
+
+    relgraph.register_optimizer("mine", fixed)
+    with pytest.raises(InputError, match="BASE_LR"):
+        relgraph.train(tiny_config({"OPTIM.OPTIMIZER": "mine"}))
+
+
+def test_a_loss_or_a_score_that_broadcasts_is_refused():
+    def bias(outputs, targets):
+        return (outputs - targets).mean()
+
+    def squares(outputs, targets):
+        return (outputs[:, 0] - targets).square()
+
+    register_binary()
+    hits = (lambda outputs, targets: ((outputs > 0) == targets).float()), "max"
+    for name, given in {"loss": [F.mse_loss], "hits": [squares, {"hits": hits}]}.items():
+        relgraph.register_problem("binary", *given)
+        with pytest.raises(InputError, match=f"{name} holds every output"):
+            train({})
+    relgraph.register_problem("binary", squares, {"bias": (bias, "min")})
+    assert abs(train({"OPTIM.BASE_LR": 0.01}).scores["bias"]) < 0.5
+
+
+@pytest.mark.parametrize("shift", [1, 0, -1])
+def test_a_layer_or_a_model_that_reads_a_later_token_is_refused(shift):
+    class Shifted(nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            self.gate, self.layer = nn.Parameter(torch.zeros(())), nn.Linear(inputs, outputs, False)
+
+        def forward(self, x):
+            moved = F.pad(x, (0, 0, shift, -shift)) if x.dim() == 3 else x
+            return self.layer(x + self.gate * moved)
+
+    def model(widths, classes):
+        return nn.Sequential(nn.Embedding(classes, widths[0]), Shifted(widths[0], classes))
+
+    relgraph.register_model("shifted", model)
+    relgraph.register_structure(
+        "shifted",
+        lambda i, o, *_: {"flops": i * o, "params": i * o + 1},
+        lambda dense, _: Shifted(dense.in_features, dense.out_features),
+    )
+    for key in ("MODEL.STRUCTURE", "MODEL.TYPE"):
+        values = {"RGRAPH.ENABLED": False, "TRAIN.AUTO_MATCH": False, "MODEL.HEADS": 4}
+        config = relgraph.load_config("sums/gpt", values | {key: "shifted"})
+        if shift < 0:
+            with pytest.raises(InputError, match="later tokens"):
+                relgraph.fit(config)
+        else:
+            assert relgraph.fit(config).gap == 0
+
+
 def test_the_callback_reaches_the_model_and_its_record_stays_a_dict():
     seen = []
     (result,) = relgraph.train(tiny_config(), seen.append)

@@ -60,7 +60,7 @@ def status(words, out):
 def evaluate(words, out):
     (record,) = records(words[0])
     if "--json" in words:
-        assert json.loads(out)["test_images"] == record["test_images"]
+        assert json.loads(out)["images"] == record["test_images"]
     else:
         assert scoring_in(record).lead.show(record[scoring_in(record).lead.name]) in out
 

@@ -51,6 +51,14 @@ def test_a_curve_and_its_multiplier_are_the_planted_ones():
     assert table["note"].tolist() == ["", ""]
 
 
+def test_a_curve_stays_near_points_that_fall_and_then_lie_flat():
+    means = np.array([30, 12, 10.2, 10.9])
+    scores = means[:, None] + np.random.default_rng(0).normal(0, 0.05, (4, 3))
+    curve = fit_curve(BUDGETS, scores)
+    assert curve.is_bent
+    assert curve.law.score(BUDGETS)[0] == pytest.approx(means, abs=0.6)
+
+
 def test_a_model_off_its_budgets_is_compared_at_its_real_costs():
     laws = {"dense": DENSE, "g": lambda budget: DENSE(1.3 * budget)}
     costs = {"flops": lambda name, budget: int(budget * (1.3 if name == "g" else 1))}

@@ -99,7 +99,12 @@ def _of_one_score(results: Results) -> Document:
 
     tasks = tasks_of(results)
     general = [
-        Section("pareto", "Scores against every cost", [*figures(scaling.plot_pareto)]),
+        Section(
+            "pareto",
+            "Scores against every cost",
+            [*figures(scaling.plot_pareto)],
+            caveats=[*gains.unmeasured(results)],
+        ),
         Section("tasks", "Graphs against their baselines", [*tables.overview(results)]),
         Section("noise", "Seed noise", [*tables.noise(results)]),
         Section(

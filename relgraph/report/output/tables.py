@@ -198,7 +198,7 @@ def pairs(comparison: Comparison) -> Iterator[Table]:
             "From the test set alone": _range(
                 *as_difference(score, 0, r.test_low, r.test_high)[1:], form=number_form(score)
             ),
-            "Holds against both": _answer(r.beyond_test_set),
+            "Holds against both": UNKNOWN if pd.isna(r.test_low) else _answer(r.beyond_test_set),
         }
         for r in (table[:MAX_MODELS] if is_long else table).itertuples()
     ]

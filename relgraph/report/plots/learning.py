@@ -1,5 +1,7 @@
 """Errors over the epochs."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -27,27 +29,26 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     curves.index = curves.index.astype(int)
     parts = [curves] + ([curves[-len(curves) // 3 :]] if len(curves) >= 6 else [])
     figure, grid = panels(len(parts), (4.0, 3.7) if len(parts) > 1 else (5.2, 4))
-    lines = ((chosen.baseline, "baseline", style.BLACK, "--"), (chosen.best, "", style.BLUE, "-"))
+    lines: dict[Any, tuple[str, style.Look]] = {}
+    if chosen.baseline is not None:
+        lines[chosen.baseline.name] = "baseline", {"color": style.BLACK, "ls": "--", "lw": 1.4}
+    for name in chosen.graphs.index[:1]:
+        best = "best: " if len(chosen.graphs) > 1 else ""
+        lines[name] = best + as_text(name, 30), {"color": style.BLUE, "lw": 1.4}
+    for name, look in zip(rivals, style.line_styles(len(rivals) + 1)[1:], strict=True):
+        lines[name] = as_text(name, 30), look | {"lw": 0.9}
     for axes, part in zip(grid, parts, strict=True):
         if len(chosen.graphs) > 1:
             graphs = part[chosen.graphs.index].dropna(how="all")
             edges = graphs.agg(["min", "max"], axis=1).to_numpy(float)
             axes.plot(graphs.index, edges, color=style.SKY, lw=0.8, ls=":")
             axes.lines[-1].set_label("range of the graphs")
-        for model, name, colour, dashes in lines:
-            if model is not None:
-                name = name or ("best: " if len(chosen.graphs) > 1 else "") + as_text(
-                    model.name, 30
-                )
-                mean = part[model.name].dropna()
-                std = chosen.curve_stds[model.name].reindex(mean.index)
-                axes.plot(mean, color=colour, ls=dashes, lw=1.4, label=name)
-                axes.fill_between(
-                    mean.index, mean - std, mean + std, color=colour, alpha=0.15, lw=0
-                )
-        for name, look in zip(rivals, style.line_styles(len(rivals) + 1)[1:], strict=True):
-            every = max(1, len(part) // 5)
-            axes.plot(part[name].dropna(), lw=0.9, markevery=every, label=as_text(name, 30), **look)
+        for name, (text, look) in lines.items():
+            mean = part[name].dropna()
+            std = chosen.curve_stds[name].reindex(mean.index)
+            axes.plot(mean, label=text, markevery=max(1, len(part) // 5), **look)
+            band: style.Look = {"color": look["color"], "alpha": 0.15, "lw": 0}
+            axes.fill_between(mean.index, mean - std, mean + std, **band)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         axes.set_xlabel(chosen.clock)
         style.score_axis(axes, "y", chosen.error)

@@ -45,7 +45,7 @@ class Curve(NamedTuple):
     has_floor: bool
     """If not, the points cannot fix it, and it is held at 0."""
     draws: tuple[Laws, Laws]
-    """Fitted as `law` was, and with a free floor."""
+    """With the floor held at 0 where its interval reaches that, and with a free floor."""
     is_bent: bool
     """Whether the points lie further from the law than their seeds explain."""
 
@@ -72,7 +72,10 @@ def fit_curve(costs: Floats, scores: Floats, least_std: float = 0, seed: int = 0
     misfit, spare = float(weights @ (means - centre) ** 2), len(costs) - 3
     variance, shared, dof = _seed_noise((scores - means[:, None]) / np.sqrt(means)[:, None])
     variance = max(variance, least_std**2 / means.mean()) if dof else 0
-    is_bent = bool(variance and stats.f.sf(misfit / spare / variance, spare, dof) < ALPHA)
+    held = _fitted(costs, means[None], weights, FINE, has_floor=False)
+    is_bent = _strays(misfit, spare, variance, dof)
+    gained = float(weights @ (means - held.score(costs)[0]) ** 2) - misfit
+    needs_floor = is_bent and _strays(gained, 1, variance, dof)
     if is_bent or not dof:
         variance, dof = misfit / spare, dof or spare
 
@@ -88,9 +91,12 @@ def fit_curve(costs: Floats, scores: Floats, least_std: float = 0, seed: int = 0
     span = np.array([costs.min(), costs.max()])
     if np.quantile(drawn.floor, ALPHA / 2) > 0:
         return Curve(span, free, True, (drawn, drawn), is_bent)
-    held = _fitted(costs, means[None], weights, FINE, has_floor=False)
     draws = _fitted(costs, centre + noise, weights, COARSE, has_floor=False), drawn
-    return Curve(span, held, False, draws, is_bent)
+    return Curve(span, free if needs_floor else held, needs_floor, draws, is_bent)
+
+
+def _strays(misfit: float, spare: int, variance: float, dof: int) -> bool:
+    return bool(variance and stats.f.sf(misfit / spare / variance, spare, dof) < ALPHA)
 
 
 def _seed_noise(residuals: Floats) -> tuple[float, float, int]:

@@ -1,6 +1,9 @@
 """A problem that a user has registered. Its scores see a whole split at once."""
 
 import math
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +21,7 @@ class UsersProblem(Problem):
     can_replay = False
     _like: list[Tensor] = field(default_factory=list)
     """No outputs and no targets, but their shapes and types."""
+    _tried: set[str] = field(default_factory=set)
 
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig | None = None) -> Tensor:
         loss: Tensor = self._call(LOSS, outputs, targets)
@@ -54,10 +58,33 @@ class UsersProblem(Problem):
         }
 
     def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:
+        function = self.scoring.functions[name]
+        if name not in self._tried and outputs.shape[1:] == (1,) and targets.dim() == 1:
+            self._tried.add(name)
+            if _broadcasts(function, targets):
+                raise InputError(
+                    f"the problem's {name.removeprefix('test_')} holds every output against every "
+                    "target, as outputs (N, 1) and targets (N,) broadcast; use outputs[:, 0]"
+                )
         try:
-            return self.scoring.functions[name](outputs, targets)
+            return function(outputs, targets)
         except (IndexError, RuntimeError, TypeError, ValueError) as error:
             given = f"{tuple(outputs.shape)} and {targets.dtype} targets {tuple(targets.shape)}"
             raise InputError(
                 f"the problem's {name.removeprefix('test_')} fails on outputs {given}: {error}"
             ) from error
+
+
+def _broadcasts(function: Callable[[Tensor, Tensor], Any], like: Tensor) -> bool:
+    """If so, the targets' order changes nothing, but their shape does."""
+    outputs = torch.tensor([[-2], [-0.5], [0.75], [3]], device=like.device)
+    targets = like.new_tensor([0, 0, 1, 1])
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        given, turned, aligned = (
+            torch.as_tensor(function(outputs, each)).double().mean().item()
+            for each in (targets, targets.flip(0), targets[:, None])
+        )
+        return math.isclose(given, turned, rel_tol=1e-5) and abs(given - aligned) > 1e-3 * abs(
+            given
+        )
+    return False
