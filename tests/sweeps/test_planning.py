@@ -59,6 +59,11 @@ def test_overrides_may_follow_the_list_options(cli):
     assert "ws-16-0.25-0.5-1-mask" in out
 
 
+def test_a_list_option_may_come_twice_around_an_override(cli):
+    words = "--cfg digits/mlp --dry-run --seeds 1 OPTIM.MAX_EPOCH 2 --seeds 5 7"
+    assert "seeds 1, 5, 7" in cli("sweep", *words.split()).out
+
+
 def test_a_grid_varies_recipes_as_tasks_and_graph_keys_within_them():
     grid = "SWEEP.GRID.RGRAPH.DIM_LIST [[64], [96]] SWEEP.GRID.RGRAPH.P 0.1,0.9"
     plan = plan_of("digits/mlp", overrides=grid)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from torch import nn
 
 import relgraph
 from relgraph import analysis
@@ -14,6 +15,14 @@ from tests.nn.test_structures import FIVE, bottleneck, rank_cost
 from tests.sweeping import sweep_words
 
 pytestmark = pytest.mark.usefixtures("registry")
+
+
+def test_runs_of_edited_code_are_not_measured(cli):
+    relgraph.register_structure("rank", rank_cost, bottleneck)
+    relgraph.train(tiny_config({"MODEL.STRUCTURE": "rank:8", "TRAIN.AUTO_MATCH": False}))
+    relgraph.register_structure("rank", rank_cost, lambda *x: bottleneck(*x).append(nn.Tanh()))
+    cli("measure", "runs").refusal()
+    assert not list(Path("runs").rglob("costs.json"))
 
 
 def test_each_model_is_ranked_with_all_its_costs(cli, in_process):
