@@ -3,11 +3,13 @@ MODEL:
   TYPE: mlpnet
   LAYERS: 2
 RGRAPH:
-  DIM_FIRST: 32
-  DIM_LIST: [32]
+  DIM_FIRST: 64
+  DIM_LIST: [64]
   GROUP_NUM: 8
   SPARSITY: 0.375
   P: 0.2
+MATCH:
+  TOLERANCE: 0.04  # One channel more costs so small a model several percent.
 DATA:
   HOLDOUT: 0.25
 TRAIN:

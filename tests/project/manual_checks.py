@@ -108,7 +108,7 @@ def search(words, out):
 
 def robustness(words, out):
     runs = relgraph.analysis.read_results(words[0]).runs.dropna(subset="corrupted_err")
-    assert len(runs) == 26
+    assert len(runs) == len(records(words[0]))
     assert runs["corrupted_err"].mean() > runs["top1_err"].mean()
 
 
@@ -119,7 +119,7 @@ def measure(words, out):
 
 
 def cache(words, out):
-    assert any(Path.home().glob(".cache/relgraph/*/*")) != ("--clear" in words)
+    assert any(Path.home().glob(".cache/relgraph-decoded/*")) != ("--clear" in words)
 
 
 def configs(words, out):
