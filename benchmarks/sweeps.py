@@ -13,8 +13,8 @@ from processes import measure
 
 from relgraph.config.catalog import read_catalog
 from relgraph.config.shipped import find_catalog
+from relgraph.runs.plans import SWEEPS
 from relgraph.runs.records import write_record
-from relgraph.runs.tasks import SWEEPS
 
 SHORT_RUN = ("--cfg", "digits/mlp", "OPTIM.MAX_EPOCH", "5")
 GRAPH_KEYS = ("RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.SEED_GRAPH")

@@ -1,7 +1,7 @@
 """Adds a user's own family, structure, cost, generator, data set, problem or optimiser."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -99,6 +99,7 @@ def register_cost(
     A `noisy` one is treated as latency is: it gets a batch on the device, often and in turns.
     """
     _check_word(name, "both", "train_flops", *METRICS)
+    _check_is_free(name, [score.name for each in SCORINGS.values() for score in each.scores])
     _register(MEASURES, name, cost, Measure(unit or name, noisy, cost))
 
 
@@ -138,8 +139,7 @@ def register_problem(
             raise InputError(f'the score {score} needs its direction: (function, "min" or "max")')
         _check_word(score)
         _check_function(score, entry[0])
-        if score in _OF_A_RESULT or re.match("(test|val|ema|train|trial|total)_", score):
-            raise InputError(f"results use the name {score} for something else; take another")
+        _check_is_free(score, MEASURES)
         found.append(Score(score, score, lower_is_better=entry[1] == "min", form=ANY_SIZE))
         functions[score] = entry[0]
     lead = found or [Score(LOSS, "loss", form=ANY_SIZE)]
@@ -180,3 +180,13 @@ def _check_word(name: str, *taken: str) -> None:
     if not re.fullmatch(r"[a-z][a-z\d_]*", name) or plain_name(name) in map(plain_name, taken):
         others = f", and none of {', '.join(taken)}" if taken else ""
         raise InputError(f"{name!r} must be of small letters, digits and _{others}")
+
+
+def _check_is_free(name: str, others: Container[str]) -> None:
+    """Costs and scores stand side by side in `result.json`."""
+    if (
+        name in _OF_A_RESULT
+        or name in others
+        or re.match("(test|val|ema|train|trial|total)_", name)
+    ):
+        raise InputError(f"results use the name {name} for something else; take another")

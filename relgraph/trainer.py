@@ -12,6 +12,7 @@ from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import fit as fit_config
+from relgraph.loaders.cache import DataCache
 from relgraph.methods.distillation.teacher import distillation
 from relgraph.nn.build import build_model
 from relgraph.runs.folder import RunFolder, check_writable
@@ -19,7 +20,7 @@ from relgraph.runs.records import Result
 from relgraph.training.distributed import ranks
 from relgraph.training.distributed.spawn import Ask, run_ranks
 from relgraph.training.distributed.world import ALONE
-from relgraph.training.job import DataCache, Job
+from relgraph.training.job import Job
 from relgraph.training.runtime import pick_device
 from relgraph.training.sinks import Callback, Evaluation
 from relgraph.training.streams import Turns

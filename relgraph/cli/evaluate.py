@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     stored = open_run(arguments.run_dir)
     config = overridden(stored.fit.given, arguments.overrides, DATA_KEYS)
-    if any("TEST.SPLIT" in word for word in arguments.overrides) and config.train.validate:
+    if any("TEST.SPLIT" in word.upper() for word in arguments.overrides) and config.train.validate:
         raise InputError(
             "this run validated, so it is scored on the test split; to score another, give its "
             "folder or file as DATA.ROOT"

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -56,12 +57,13 @@ def _accept_graph(parser: argparse.ArgumentParser) -> None:
 
 def _graph(arguments: argparse.Namespace) -> "Graph":
     from relgraph.config.loading import load_config
+    from relgraph.config.tree import KEYS
     from relgraph.fitting.config_graphs import make_graph
 
     words = list(arguments.overrides)
     if not (words or arguments.cfg):
         raise InputError("name a graph file, or give --cfg or RGRAPH keys")
-    if words and not words[0].upper().startswith("RGRAPH."):
+    if words and not re.match(r"(?i)RGRAPH\.|\s*\{", words[0]) and words[0] not in KEYS:
         words.insert(0, "RGRAPH.FILE")
     options = {
         "RGRAPH.ENABLED": True,

@@ -45,8 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         predictions = predictor.of(paths, arguments.decimal)
         if out:
-            if (out := output_path(out, (".csv",))).exists():
-                raise InputError(f"{out} exists; give --out a new name")
+            out = output_path(out, (".csv",), overwrite=False)
             write_csv(predictions, out)
             print(f"wrote {out}")
             return

@@ -7,8 +7,7 @@ from typing import Any
 
 from relgraph.cli.options import accept_overrides
 from relgraph.common.errors import InputError
-
-ALL_CONTROLS = ["mask", "shuffle", "unfitted"]
+from relgraph.config.schema import CONTROLS
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--controls",
         nargs="*",
         action="append",
-        help=f"add some of {', '.join(ALL_CONTROLS)}, or all three",
+        help=f"add some of {', '.join(CONTROLS)}, or all three",
     )
     add(
         "--halving",
@@ -62,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
             own = list(takewhile(lambda word: not _starts_override(word), given))
             if not own and name != "SWEEP.CONTROLS":
                 raise InputError(f"the option for {name} has no values")
-            values += own or ALL_CONTROLS
+            values += own or CONTROLS
             words += given[len(own) :]
         words += [name, ",".join(values)] if uses else []
     for name, value in (

@@ -26,7 +26,7 @@ GRAPH_KEYS = GENERATOR_KEYS | {
         "FILE",
     )
 }
-_OF_ONE_FAMILY = (
+OF_ONE_FAMILY = (
     *("RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST", "MODEL.LAYERS", "MODEL.DEPTH", "MODEL.ARGS"),
     *("MODEL.BASE_DIM_LIST", "MODEL.BASE_DIM_FIRST"),
 )
@@ -84,5 +84,5 @@ def _model_cleared(values: Values, layer: Values) -> Values:
         cleared["MODEL.STRUCTURE"] = ""
     before, family = (_value(v, "MODEL.TYPE") for v in (values, values | layer))
     if family != before and (is_zoo(family) or is_zoo(before)):
-        cleared |= {name: KEYS[name].default for name in _OF_ONE_FAMILY}
+        cleared |= {name: KEYS[name].default for name in OF_ONE_FAMILY}
     return cleared

@@ -30,8 +30,9 @@ A key's type decides what its text means, so `1e-4`, `1` for a float, `yes`, `[6
 values is refused. Folders are relative to the working directory; a file is looked for beside the
 config first. A config may have up to 1 MB.
 
-In Python, `OPTIM.BASE_LR` is `config.optim.base_lr`. Keys marked † cannot change a result, and are
-no part of [a run's identity](training.md#run-folders). graph2nn's other keys are
+In Python, `OPTIM.BASE_LR` is `config.optim.base_lr`. Keys marked † are no part of
+[a run's identity](training.md#run-folders). Of them, `NUM_GPUS` changes batch norm, and `SEARCH`
+and `ROBUSTNESS` decide those commands' results. graph2nn's other keys are
 [listed separately](graph2nn.md).
 """
 

@@ -5,7 +5,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from relgraph.common.errors import InputError, located
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     TEST_NAMES,
-    VAL_NAMES,
     DataNotFound,
     Dataset,
     DataShape,
     Request,
     Split,
+    held_out_among,
     of_splits,
 )
 
@@ -86,7 +85,7 @@ def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
 
 def as_examples(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
     """For a problem other than that of images with a class: each split's inputs and targets."""
-    named = {meaning: np.asarray(a) for name, a in arrays.items() if (meaning := _meaning(name))}
+    named = _named(arrays)
     splits: dict[str, Any] = {"classes": arrays["classes"]} if "classes" in arrays else {}
     for split in {split for split, _ in named}:
         inputs, targets = (np.atleast_1d(named.get((split, r), ())) for r in ("images", "labels"))
@@ -94,6 +93,7 @@ def as_examples(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
             raise InputError(
                 f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
             )
+        inputs = _channels_first(inputs).astype(inputs.dtype) if inputs.ndim == 4 else inputs
         splits[split] = list(zip(inputs, targets, strict=True))
     return splits
 
@@ -106,19 +106,22 @@ def _meaning(name: str) -> tuple[str, str] | None:
     return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
 
 
+def _named(arrays: Mapping[str, ArrayLike]) -> dict[tuple[str, str], NDArray[Any]]:
+    meanings = {name: meaning for name in arrays if (meaning := _meaning(name))}
+    if twice := [name for name, own in meanings.items() if [*meanings.values()].count(own) > 1]:
+        raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
+    return {meaning: np.asarray(arrays[name]) for name, meaning in meanings.items()}
+
+
 def _pairs(arrays: Mapping[str, ArrayLike], request: Request) -> tuple[_Pair | None, list[_Pair]]:
     """That for training; and that for testing, followed by any for validation."""
-    named = {_meaning(name): np.asarray(array) for name, array in arrays.items()}
-    meanings = [meaning for name in arrays if (meaning := _meaning(name))]
-    if twice := [name for name in arrays if meanings.count(_meaning(name) or ("", "")) > 1]:
-        raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
+    named = _named(arrays)
 
-    def first(names: tuple[str, ...]) -> list[_Pair]:
-        return list(islice(filter(None, (_pair(named, name) for name in names)), 1))
+    def found(name: str) -> _Pair | None:
+        is_unlabelled = name in TEST_NAMES and (name, "labels") not in named
+        return None if request.validates and is_unlabelled else _pair(named, name)
 
-    if request.validates and any((name, "labels") in named for name in TEST_NAMES):
-        return _pair(named, "train"), first(TEST_NAMES) + first(VAL_NAMES)
-    return _pair(named, "train"), first(HELD_OUT_NAMES[request.test_split])
+    return _pair(named, "train"), held_out_among(found, request)
 
 
 def _test_set(arrays: Mapping[str, ArrayLike], request: Request) -> Split:

@@ -25,7 +25,7 @@ from relgraph.datasets.dataset import (
     image_hashes,
 )
 from relgraph.datasets.images import open_image, read_bytes
-from relgraph.datasets.places import entries, named_folders, subfolders
+from relgraph.datasets.places import TRAIN_FOLDERS, entries, named_folders, subfolders
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,10 @@ LARGE_SIZE = 224
 MAX_NATIVE_SIZE = 96
 MAX_NESTING = 8
 MAX_DIGESTED_BYTES = 2**29
-_TRAIN_NAMES = "train|training"
 
 
 def has_splits(root: Path) -> bool:
-    return bool(named_folders(root, _TRAIN_NAMES))
+    return bool(named_folders(root, TRAIN_FOLDERS))
 
 
 def inspect_class_folders(request: Request) -> DataShape:
@@ -55,7 +54,7 @@ def inspect_class_folders(request: Request) -> DataShape:
 def read_class_folders(request: Request) -> Dataset:
     """List the images. Classes are numbered once, by the sorted folders of the training split."""
     if request.classes:
-        folders = [*_held_out(request), *named_folders(request.root, _TRAIN_NAMES), request.root]
+        folders = [*_held_out(request), *named_folders(request.root, TRAIN_FOLDERS), request.root]
         test = list_split(folders[0], request.classes)
         return Dataset(test, test, request.classes, str(folders[0]), "")
     train_folder, test_folder = _split_folders(request)
@@ -109,7 +108,7 @@ def _val_and_test(request: Request) -> tuple[Path, Path] | None:
 def _split_folders(request: Request) -> tuple[Path, Path | None]:
     root, held_out = request.root, _held_out(request)
     if has_splits(root):
-        train = named_folders(root, _TRAIN_NAMES)[0]
+        train = named_folders(root, TRAIN_FOLDERS)[0]
         others = [folder for folder in subfolders(root) if folder != train]
         unknown = [folder for folder in others if (folder / _class_folders(train)[0].name).is_dir()]
         if unknown and not held_out:

@@ -21,6 +21,7 @@ from relgraph.common.forms import (
     Form,
 )
 from relgraph.datasets.dataset import (
+    HELD_OUT_NAMES,
     SAMPLED_IMAGES,
     Dataset,
     Request,
@@ -106,10 +107,12 @@ def _pair(item: Any, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def item_dataset(given: Mapping[str, Any], request: Request) -> Dataset:
     """`given` has `train`, and perhaps `val`, `test` and the `classes`' names."""
-    known = {"train", "val", "valid", "validation", "test", "testing", "classes"}
-    if "train" not in given or given.keys() - known:
-        raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
+    known = {"train", "classes", *HELD_OUT_NAMES["val"]}
     names = held_out_among(lambda name: name if name in given else None, request)
+    if given.keys() - known or not ("train" in given or (names and request.classes)):
+        raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
+    if request.classes:  # A trained model is scored on all of one split.
+        given, names = {**given, "train": given[[*names, "train"][0]]}, []
     read = []
     for name in ("train", *names):
         with located(f"the {name} split"):
@@ -120,7 +123,9 @@ def item_dataset(given: Mapping[str, Any], request: Request) -> Dataset:
     splits, digests, forms = map(list, zip(*read, strict=True))
     form = forms[0]._replace(vocabulary=max(form.vocabulary for form in forms))
     named = given.get("classes", getattr(given["train"], "classes", ()))
-    classes = _classes(splits, form, request, tuple(map(str, named)))
+    classes = _classes(splits, form, request, tuple(map(str, named)) or request.classes)
+    if request.classes:
+        return Dataset(splits[0], splits[0], classes, "the given data", "", form=form)
     train, test = splits[:2] if names else splits[0].split_off(request, "examples")
     split_by = "" if names else f"{request.holdout} {request.split_seed}"
     digest = hashlib.sha256(f"{digests[:2]} {split_by}".encode()).hexdigest()[:16]

@@ -23,7 +23,7 @@ from relgraph.datasets.dataset import (
     of_splits,
 )
 from relgraph.datasets.images import as_array, open_image, opened, upright
-from relgraph.datasets.places import named_folders
+from relgraph.datasets.places import TRAIN_FOLDERS, named_folders
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def read_masks(request: Request) -> Dataset:
     def found(name: str) -> Path | None:
         return next(iter(named_folders(root, name)), None)
 
-    train, held_out = found("train|training"), held_out_among(found, request)
+    train, held_out = found(TRAIN_FOLDERS), held_out_among(found, request)
     folders = [*held_out, train or root][:1] if request.classes else [train or root, *held_out]
     pairs = [_pairs(folder) for folder in folders]
     size = request.size or open_image(pairs[0][0][0], 3).size[::-1]
@@ -49,7 +49,8 @@ def read_masks(request: Request) -> Dataset:
     splits = [_split(each, size, request) for each in pairs]
     for split, folder in zip(splits, folders, strict=True):
         _check_not_binary(split.labels, folder)
-    classes = request.classes or _classes(request, splits[0].labels)
+    is_named = (root / "classes.txt").is_file()
+    classes = (not is_named and request.classes) or _classes(request, splits[0].labels)
     for split, files in zip(splits, pairs, strict=True):
         _check_classes(split.labels, [mask for _, mask in files], len(classes))
     origin = f"{root}" + (f", evaluating on {held_out[0].name}/" if held_out else "")

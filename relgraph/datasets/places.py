@@ -9,6 +9,8 @@ from relgraph.common.errors import InputError
 # What operating systems leave beside the data, apart from names that start with a dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}
 
+TRAIN_FOLDERS = "train|training"
+
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What is visible in `folder`, sorted by name; nothing if it is not a folder."""

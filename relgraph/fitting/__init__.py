@@ -1,1 +1,1 @@
-"""Integer searches for widths that meet a budget, over any cost function."""
+"""From a config to a model that meets its budget."""

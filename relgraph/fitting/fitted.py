@@ -9,9 +9,10 @@ from relgraph.config.length import Length
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.fitting.budget import Budget
+from relgraph.fitting.data_specs import DataSpec
 from relgraph.fitting.measurement import Measurement
 from relgraph.fitting.registrations import Registrations
-from relgraph.fitting.specs import DataSpec, base_spec
+from relgraph.fitting.specs import base_spec
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import Cost
 from relgraph.models.spec import ModelSpec

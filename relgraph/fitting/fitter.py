@@ -1,5 +1,6 @@
 """Fits a config's model to its budget."""
 
+import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,21 +12,22 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.torch_hooks import TORCH_HOOKS
 from relgraph.config.loading import load_config
-from relgraph.config.precedence import GRAPH_KEYS
+from relgraph.config.precedence import GRAPH_KEYS, OF_ONE_FAMILY
 from relgraph.config.schema import Config
 from relgraph.config.shipped import find_config
 from relgraph.config.tree import KEYS, updated
 from relgraph.fitting.budget import Budget, metrics_of
 from relgraph.fitting.config_graphs import block_graphs, controlled
+from relgraph.fitting.data_specs import DataSpec, data_spec
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.judging import judge
 from relgraph.fitting.measurement import Measurement
 from relgraph.fitting.searches import Found
 from relgraph.fitting.searches.goal import Widths
-from relgraph.fitting.specs import DataSpec, base_spec, data_spec, starting_spec, warn_of_idle_keys
+from relgraph.fitting.specs import base_spec, starting_spec, warn_of_idle_keys
 from relgraph.fitting.suitability import check_family, check_recipe
 from relgraph.fitting.widths import LARGE_ROUNDS, SMALL_ROUNDS, WidthSearch
-from relgraph.graphs.graph import Graph, GraphLike, as_graph
+from relgraph.graphs.graph import Graph, GraphLike, as_graph, graphs_record
 from relgraph.graphs.types import reads_file
 from relgraph.models.cost import MEASURES, block_count, count_cost, forget_users_layers, layers_of
 from relgraph.models.families import plan_of
@@ -47,7 +49,13 @@ def fit(config: Config, graph: GraphLike | None = None) -> Fit:
     A `graph` (relgraph's, networkx's, or an adjacency matrix) replaces the config's own.
     """
     fitter = Fitter(config)
-    return fitter.fit() if graph is None else fitter.fit_graph(as_graph(graph))
+    if graph is None:
+        return fitter.fit()
+    control = {
+        "RGRAPH.CONTROL": config.rgraph.control,
+        "RGRAPH.SEED_GRAPH": config.rgraph.seed_graph,
+    }
+    return fitter.fit_graph(as_graph(graph), None if config.rgraph.control == "none" else control)
 
 
 class Fitter:
@@ -83,9 +91,12 @@ class Fitter:
     def fit_graph(self, graph: Graph, values: Mapping[str, Any] | None = None) -> Fit:
         own_graph = _WIRED | {"RGRAPH.MESSAGE_TYPE": "file"}
         defaults = {name: KEYS[name].default for name in (*GRAPH_KEYS, "RGRAPH.NAME")}
-        return self._fit(
-            updated(self.config, {**defaults, **own_graph, **(values or {})}), (graph,)
-        )
+        config = updated(self.config, {**defaults, **own_graph, **(values or {})})
+        fit = self._fit(config, (graph,))
+        if config.rgraph.control == "none":
+            return fit
+        # The run's own graph.json is the control's, which its config would control again.
+        return replace(fit, graph_file=json.dumps(graphs_record([graph])).encode())
 
     def _budget(self) -> Budget:
         match, metrics = self.config.match, metrics_of(self.config.match.metric)
@@ -108,7 +119,8 @@ class Fitter:
             return _unfitted(updated(self.config, _DENSE), self.data, self.start)
         with located("MATCH.BASELINE"):
             if is_zoo(name.lower()):
-                dense = load_config(updated(self.config, _DENSE), {"MODEL.TYPE": name})
+                published = _DENSE | {key: KEYS[key].default for key in OF_ONE_FAMILY}
+                dense = load_config(updated(self.config, published), {"MODEL.TYPE": name})
                 return _unfitted(dense, self.data, starting_spec(dense, self.data))
             path = find_config(name).resolve()
             if path in self._baseline_of:

@@ -1,1 +1,1 @@
-"""Relational graphs: making, measuring and listing them, and the wiring that they define."""
+"""Relational graphs: making, measuring and reading them, and the wiring that they define."""

@@ -128,3 +128,9 @@ def is_connected(adjacency: NDArray[np.bool_]) -> bool:
         reached |= frontier
         frontier = adjacency[frontier].any(axis=0) & ~reached
     return bool(reached.all())
+
+
+def graphs_record(graphs: Iterable[Graph]) -> dict[str, Any]:
+    """As a run's `graph.json` has them."""
+    names = ("name", "nodes", "directed", "edges")
+    return {"graphs": [{name: getattr(graph, name) for name in names} for graph in graphs]}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.config.schema import Config
-from relgraph.fitting.specs import DataSpec
+from relgraph.fitting.data_specs import DataSpec
 from relgraph.inference.held_out import find_test_set
 from relgraph.inference.trained import TrainedModel, load_model
 from relgraph.loaders.batches import Batch
@@ -87,14 +87,16 @@ def _outputs(
 ) -> dict[str, Tensor]:
     """All outputs are kept only on request: a language model's would fill any memory."""
     kept: dict[str, list[Tensor]] = defaultdict(list)
-    if features:
-        *_, head = (m for m in model.modules() if list(m.parameters(recurse=False)))
-        head.register_forward_pre_hook(lambda _, inputs: kept["features"].append(inputs[0].cpu()))
+    last: dict[str, Any] = {}
+    for layer in model.modules() if features else ():
+        if list(layer.parameters(recurse=False)):
+            layer.register_forward_pre_hook(lambda _, inputs: last.update(given=inputs))
     for inputs, targets in batches:
         outputs = model.network(inputs)
         kept["rows"].append(problem.tally(outputs, targets).cpu())
         if features or isinstance(problem, Classification):
             kept["labels"].append(problem.normalization.in_units(targets).cpu())
         if features:
+            kept["features"].append(last["given"][0].cpu())
             kept["logits"].append(problem.normalization.in_units(outputs).cpu())
     return {name: torch.cat(parts) for name, parts in kept.items()}

@@ -17,7 +17,7 @@ from relgraph.common.files import replacing, write_text
 from relgraph.datasets.crops import IMAGENET_ZOOM
 from relgraph.loaders.loader import view_of
 from relgraph.nn.inputs import blank_inputs
-from relgraph.nn.wired import WiredLayer
+from relgraph.nn.rewiring import unwire
 from relgraph.runs.stored import StoredRun
 
 
@@ -46,10 +46,7 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
 
 
 def _with_stock_layers(network: nn.Module) -> nn.Module:
-    network = copy.deepcopy(network)
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, WiredLayer):
-            network.set_submodule(name, layer.to_dense())
+    unwire(network := copy.deepcopy(network), lambda layer: layer.to_dense())
     return network
 
 

@@ -13,7 +13,7 @@ from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import SAMPLED_IMAGES, Dataset, Split, image_hashes
 from relgraph.datasets.overlap import MAX_COMPARED, note_overlap
-from relgraph.fitting.specs import DataSpec
+from relgraph.fitting.data_specs import DataSpec
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
 

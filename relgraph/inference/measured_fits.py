@@ -161,6 +161,8 @@ class MeasuredCost:
         config = self.config
         step = [config.train.channels_last, config.train.accumulate, config.optim.optimizer]
         step += [bool(config.optim.ema_decay), bool(config.optim.momentum)]
+        if self.conditions.device == "cuda":
+            step += [config.train.tf32, config.train.deterministic, config.cudnn.benchmark]
         name = f"{self.name}-{digest_of([asked, self.conditions, step])}.json"
         if not (path := Path(config.out_dir, FOLDER, name)).exists():
             check_writable(config.out_dir)

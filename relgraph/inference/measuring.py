@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
+from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
@@ -22,6 +23,7 @@ from relgraph.loaders.batches import Batch
 from relgraph.models.cost import MEASURES
 from relgraph.nn.build import build_model
 from relgraph.nn.inputs import random_inputs, random_targets
+from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
 from relgraph.training.problems import problem_of
 from relgraph.training.runtime import (
@@ -124,7 +126,8 @@ class Subject:
             for event in events
             if event.name() == "[memory]" and event.device_type().name.lower() == self.device.type
         ]
-        held = torch.utils._pytree.tree_leaves([learner.state_dict(), self.batch])
+        indices = [layer._indices for layer in model.modules() if isinstance(layer, WiredLayer)]
+        held = tree_leaves([learner.state_dict(), [*model.buffers()], indices, self.batch])
         sizes = {t.data_ptr(): t.nbytes for t in held if isinstance(t, torch.Tensor)}
         return sum(sizes.values()) + float(np.cumsum([0, *changes]).max())
 

@@ -22,7 +22,7 @@ from relgraph.datasets.dataset import (
 )
 from relgraph.datasets.images import open_image
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.specs import DataSpec, disk_cache
+from relgraph.fitting.data_specs import DataSpec, disk_cache
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
 from relgraph.loaders.dali import DaliPixels

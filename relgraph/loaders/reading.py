@@ -15,7 +15,13 @@ from relgraph.config.schema import Config
 from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, image_hashes
 from relgraph.datasets.overlap import MAX_COMPARED, note_overlap
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.specs import DataSpec, check_classes, data_request, disk_cache, missing_data
+from relgraph.fitting.data_specs import (
+    DataSpec,
+    check_classes,
+    data_request,
+    disk_cache,
+    missing_data,
+)
 from relgraph.loaders.download import download
 
 log = logging.getLogger(__name__)

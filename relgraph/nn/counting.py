@@ -1,7 +1,6 @@
 """Counts the cost of any module, by watching the operators of one call."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,22 +9,16 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.models.layers import Layer
 from relgraph.nn.calls import Example, evaluating, example_for, storage_of
 from relgraph.nn.dead_weights import DeadWeights, pruned
-from relgraph.nn.factored import DenseLayer, Factored
+from relgraph.nn.factored import Factored
 from relgraph.nn.operators import Operators, Product, is_free, plain_name, product_rule
-from relgraph.nn.structured import sizes_of
-
-_LAYER_FUNCTIONS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
 
 
 @dataclass(frozen=True)
@@ -48,10 +41,10 @@ def count(model: nn.Module, example: Any = None, *, operators: Operators | None 
     """
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module  # Its ranks would wait for each other.
-    return _count(model, example_for(model, example), operators or {})
+    return count_call(model, example_for(model, example), operators or {})
 
 
-def _count(model: nn.Module, example: Example, operators: Operators) -> Count:
+def count_call(model: nn.Module, example: Example, operators: Operators) -> Count:
     counter = _Counter(DeadWeights(model), operators, example)
     # Below autograd, an operator such as `lstm` comes whole, before those that it is made of.
     with (
@@ -103,7 +96,7 @@ class _Counter(TorchDispatchMode):
             self._add_given(name, (*args, *later), result)
         elif rule:
             self._add(rule(result, *args))
-        elif name in ("mul", "addcmul") and self._is_weighting(args[-2:], result):
+        elif name in ("mul", "addcmul") and self._is_product(args[-2:], result):
             self._add(Product(result.numel(), result.numel()))
         elif is_free(func):
             self.dead.follow(name, args, result)
@@ -111,12 +104,13 @@ class _Counter(TorchDispatchMode):
             self.unknown.append(func._schema.name)
         return result
 
-    def _is_weighting(self, factors: Sequence[Any], result: Tensor) -> bool:
+    def _is_product(self, factors: Sequence[Any], result: Tensor) -> bool:
         """Whether a pointwise product is a layer's work, and not a gate or a norm's gain."""
         if not all(isinstance(factor, Tensor) and factor.numel() > 1 for factor in factors):
             return False
         inputs = [factor for factor in factors if storage_of(factor) in self.of_the_input]
-        return len(inputs) == 1 and (self.in_structure or result.numel() > inputs[0].numel())
+        spreads = bool(inputs) and all(result.numel() > factor.numel() for factor in inputs)
+        return spreads or (self.in_structure and len(inputs) == 1)
 
     def _add(self, product: Product) -> None:
         self.flops += round(product.flops * math.prod(map(self.dead.live_share, product.factors)))
@@ -173,43 +167,3 @@ def _by_storage(values: Any) -> dict[int, Tensor]:
 def _is_view(result: Any, args: Sequence[Any]) -> bool:
     places = {arg.data_ptr() for arg in args if isinstance(arg, Tensor)}
     return isinstance(result, Tensor) and result.data_ptr() in places
-
-
-class _Uses(TorchFunctionMode):
-    """How often each weight is used, also where a parent reads it without calling its layer."""
-
-    def __init__(self, layers: dict[str, DenseLayer]) -> None:
-        super().__init__()
-        self.names = {id(layer.weight): name for name, layer in layers.items()}
-        self.positions: Counter[str] = Counter()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for leaf in tree_leaves((args, kwargs)):
-            if (name := self.names.get(id(leaf))) and isinstance(result, Tensor):
-                if func not in _LAYER_FUNCTIONS:
-                    raise InputError(
-                        f"the weight of {name} goes into {getattr(func, '__name__', func)}, where "
-                        "its dead part cannot be counted; leave that layer dense, with select"
-                    )
-                self.positions[name] += result.numel() // len(leaf)
-        return result
-
-
-def traced_layers(
-    model: nn.Module, example: Example, wired: dict[str, DenseLayer], operators: Operators
-) -> tuple[Layer, ...]:
-    """The layers to wire, then one for all else, so that one trace serves every graph."""
-    uses, total = _Uses(wired), _count(model, example, operators)
-    if wired:
-        with evaluating(model, example), uses:
-            model(*example.args, **example.kwargs)
-    layers, flops, params, acts = [], total.flops, total.params, total.acts
-    for block, (name, layer) in enumerate(wired.items()):
-        layers.append(sizes := sizes_of(layer, name, block, uses.positions[name]))
-        flops -= sizes.dense_weights * sizes.positions
-        params -= sizes.dense_weights
-        acts -= sizes.outputs * sizes.positions
-    # One weight that is used so often stands for the remaining products.
-    rest = Layer("all else", "dense", 0, 0, None, 1, 1, flops, params - 1, acts)
-    return (*layers, rest)

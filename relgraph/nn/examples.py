@@ -13,7 +13,7 @@ PATCHES = 4
 
 
 def torchvision_resnet(widths: Sequence[int], image: Sequence[int], classes: int) -> nn.Module:
-    """torchvision's ResNet-18, with other widths in its four stages."""
+    """torchvision's ResNet-18, with other widths and torch's default initial weights."""
     from torchvision.models.resnet import BasicBlock, ResNet
 
     if len(widths) != 4:

@@ -16,11 +16,11 @@ from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import DENSE, Structure
 from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import Example, evaluating
-from relgraph.nn.counting import traced_layers
 from relgraph.nn.factored import DenseLayer
 from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.rewiring import replace, restructure, survey
 from relgraph.nn.structured import Position
+from relgraph.nn.traced_layers import traced_layers
 
 
 def made(

@@ -53,10 +53,12 @@ def moving(
     try:
         yield
         for number, layer in enumerate(layers):
+            if not layer.live.requires_grad:
+                continue
             if layer.probe is None:
                 draws = keyed_generator(seed, "growth", step, number).random(layer.dense_size)
                 scores = torch.from_numpy(draws).to(layer.live.device, torch.float32)
-            elif layer.probe.grad is None:  # The layer is frozen, or took no part.
+            elif layer.probe.grad is None:  # The layer took no part.
                 continue
             else:
                 scores = total(layer.probe.grad).abs().nan_to_num(0)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast, get_args
 
 import torch
@@ -164,7 +164,7 @@ def _has_hooks(layer: nn.Module) -> bool:
 
 
 def replace(
-    model: nn.Module, layers: dict[str, DenseLayer], make: Callable[[int, DenseLayer], nn.Module]
+    model: nn.Module, layers: Mapping[str, Any], make: Callable[[int, Any], nn.Module]
 ) -> None:
     """A layer that has several names is replaced under all of them."""
     made = {
@@ -174,6 +174,11 @@ def replace(
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if id(module) in made:
             model.set_submodule(name, made[id(module)])
+
+
+def unwire(model: nn.Module, make: Callable[[WiredLayer], nn.Module]) -> None:
+    wired = {name: layer for name, layer in model.named_modules() if isinstance(layer, WiredLayer)}
+    replace(model, wired, lambda _, layer: make(layer))
 
 
 def _in_words(left: dict[str, str]) -> str:

@@ -72,7 +72,7 @@ def _masked_correlations(both: Floats, mask: NDArray[np.bool_]) -> Floats:
 
 @public
 def epoch_correlations(results: Results) -> pd.DataFrame:
-    """How the graphs' errors at each epoch correlate (Pearson) with their final errors."""
+    """How the graphs' errors at each epoch, or step, correlate (Pearson) with the final ones."""
     rows = []
     for task in tasks_of(results):
         if len(task.graphs) < MIN_GRAPHS or len(task.mean_curves) < 2:

@@ -10,7 +10,7 @@ from relgraph.common.arguments import public
 from relgraph.common.text import counted
 from relgraph.fitting.budget import MAX_GAP
 from relgraph.report.caveats import examples
-from relgraph.report.columns import BASELINE, label
+from relgraph.report.columns import BASELINE, NO_WIDTHS, label
 from relgraph.report.comparison import Comparison
 from relgraph.report.costs import cost_columns, faster_than_the_first
 from relgraph.report.results import Results, comparisons_of
@@ -115,6 +115,10 @@ def _of_the_leader(comparison: Comparison) -> pd.DataFrame:
     return comparison.pairs[comparison.pairs["a"] == comparison.models.index[0]]
 
 
+def is_tested_against_all(comparison: Comparison) -> bool:
+    return len(_of_the_leader(comparison)) == len(comparison.models) - 1
+
+
 def has_winner(comparison: Comparison) -> bool:
     return bool(0 < _of_the_leader(comparison)["differs"].sum() == len(comparison.models) - 1)
 
@@ -127,6 +131,9 @@ def cheaper_rivals(comparison: Comparison) -> pd.Series:
     """How much more the leader costs than each, where that is no longer an equal cost."""
     costs = 1 + comparison.models["gap"].astype(float)
     excess = costs.iloc[0] / costs - 1
+    if comparison.metric == "both":  # The gap is that of the FLOPs.
+        params = comparison.models["params"].astype(float)
+        excess = excess.clip(lower=params.iloc[0] / params - 1)
     return excess[excess > MAX_GAP].sort_values(ascending=False)
 
 
@@ -220,7 +227,7 @@ def _of_the_recipes(models: pd.DataFrame) -> Iterator[str]:
         yield f"Diverged on some seeds, and scored on the others: {examples(diverged)}."
     if len(gaps := models["gap"][models["gap"].abs() > MAX_GAP]):
         off = examples(f"{name} {gap:+.0%}" for name, gap in gaps.items())
-        is_scaled = (models["widths"][gaps.index] != "[]").any()
+        is_scaled = (models["widths"][gaps.index] != NO_WIDTHS).any()
         remedy = " Over four budgets, curves compare them at their real costs."
         yield f"Off the budget: {off}.{remedy if is_scaled else ''}"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from relgraph.config.tree import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.report.scores import is_score, score_label
+from relgraph.report.scores import is_error, is_score, score_label
 
 BASELINE, GRAPH, STRUCTURE = "baseline", "graph", "structure"
 FINISHED = "finished"
@@ -18,6 +18,8 @@ STUDY = ["task", "graph", "tune_repeat"]
 """What identifies the trials of one model."""
 GENERATOR_NUMBERS = ["nodes", "sparsity", "p", "graph_seed"]
 PLANE = ["clustering", "path_length"]
+NO_WIDTHS = "[]"
+"""Of a model that cannot be scaled, and enters at its own cost."""
 
 COLUMNS: dict[str, type] = {
     "task": str,
@@ -131,3 +133,7 @@ def with_prefix(amount: float) -> str:
         if amount >= unit:
             return f"{amount / unit:.4g}{prefix}"
     return f"{amount:.4g}"
+
+
+def short_label(score: str) -> str:
+    return "error" if is_error(score) else label(score)

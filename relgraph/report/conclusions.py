@@ -7,9 +7,9 @@ import pandas as pd
 
 from relgraph.common.text import counted
 from relgraph.fitting.budget import MAX_GAP
-from relgraph.report.answers import answer, cheaper_rivals, has_winner
+from relgraph.report.answers import answer, cheaper_rivals, has_winner, is_tested_against_all
 from relgraph.report.caveats import examples
-from relgraph.report.columns import BASELINE, FINISHED, GRAPH, STRUCTURE, label
+from relgraph.report.columns import BASELINE, FINISHED, GRAPH, STRUCTURE, label, short_label
 from relgraph.report.comparison import Comparison
 from relgraph.report.effects import ALL_GRAPHS, controls_table, effects_table
 from relgraph.report.gains import gain, with_curves
@@ -17,7 +17,6 @@ from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.scores import (
     in_points,
-    is_error,
     is_maximised,
     is_percent,
     number_form,
@@ -52,26 +51,33 @@ def conclusion(results: Results) -> list[str]:
 
 def _overall(compared: list[Comparison]) -> str:
     fair = (each for each in compared if has_winner(each) and cheaper_rivals(each).empty)
-    if not (wins := Counter(each.models.index[0] for each in fair)):
-        return (
-            f"In none of the {len(compared)} comparisons is one model clearly ahead of all others "
+    wins = Counter(each.models.index[0] for each in fair)
+    each = examples(f"{name} in {count}" for name, count in wins.most_common())
+    text = f"Clearly the best at equal cost, of {len(compared)} comparisons: {each}."
+    if not wins:
+        text = (
+            f"None of the {len(compared)} comparisons shows one model clearly ahead of all others "
             "at equal cost."
         )
-    each = examples(f"{name} in {count}" for name, count in wins.most_common())
-    return f"Clearly the best at equal cost, of {len(compared)} comparisons: {each}."
+    if large := sum(not is_tested_against_all(each) for each in compared):
+        text += f" In {large}, the many models are tested against the baseline only."
+    return text
 
 
 def _reservations(compared: list[Comparison]) -> str:
     """Where a comparison sees a graph's win in its task otherwise."""
     outdone = unconfirmed = dearer = 0
     for comparison in compared:
-        models, clear = comparison.models, comparison.pairs.query("differs.fillna(False)")
+        models, pairs = comparison.models, comparison.pairs
         for task in (task for task in comparison.tasks if task.best_beats_baseline):
             own = models[models["task"] == task.name]
             graph, dense = own[own["graph"] == task.graphs.index[0]], own[own["role"] == BASELINE]
             outdone += graph["error"].min() > models["error"][models["role"] == BASELINE].min()
             dearer += (1 + graph["gap"]).min() > (1 + MAX_GAP) * (1 + dense["gap"]).min()
-            unconfirmed += not (clear["a"].isin(graph.index) & clear["b"].isin(dense.index)).any()
+            listed = pairs[pairs[["a", "b"]].isin([*graph.index, *dense.index]).all(axis=1)]
+            unconfirmed += not (
+                listed["a"].isin(graph.index) & listed["differs"].fillna(False)
+            ).all()
     words = {
         f"that graph costs over {MAX_GAP:.0%} more than the baseline": dearer,
         "the dense model of another task is ahead of that graph": outdone,
@@ -211,7 +217,7 @@ def _controls(results: Results, task: Task) -> Iterator[str]:
     table = controls_table(results, task.name)
     for control, rows in table.groupby("control"):
         row = rows.iloc[0]
-        score = "error" if is_error(task.error) else label(task.error)
+        score = short_label(task.error)
         subject = f"the graphs' {score}" if row["graph"] == ALL_GRAPHS else f"the graph's {score}"
         side = "higher" if (row["difference"] > 0) != is_maximised(task.error) else "lower"
         judgement = "which noise could explain"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from relgraph.report.columns import BASELINE, USERS_COST, budget_in_words, label
+from relgraph.report.columns import BASELINE, NO_WIDTHS, USERS_COST, budget_in_words, label
 from relgraph.report.costs import cost_columns, like_with_like
 from relgraph.report.sources.labels import shortened
 from relgraph.report.stats.curves import (
@@ -168,7 +168,7 @@ class Scaling:
 
 def _series(name: str, points: pd.DataFrame, number: int) -> Series:
     """Two budgets whose nearest widths are the same give one point."""
-    if (points["widths"] == "[]").all():
+    if (points["widths"] == NO_WIDTHS).all():
         return Series(name, points, None, "It enters at its own cost.")
     if points["budget"].duplicated().any():
         return Series(name, points, None, "No curve: its tasks of one budget need a family each.")

@@ -115,7 +115,7 @@ class Task:
 
     @cached_property
     def noise(self) -> Noise | None:
-        return seed_noise(self.compared_errors, floor=self.least_std if self.chosen_by else 0)
+        return seed_noise(self.compared_errors, floor=self.least_std)
 
     @cached_property
     def least_std(self) -> float:

@@ -1,1 +1,1 @@
-"""From a config to a fitted model, and the folder that each of its runs keeps."""
+"""The store: a run's identity, folder, records and state."""

@@ -18,7 +18,7 @@ from relgraph.common.files import replacing, write_text
 from relgraph.config.schema import TunedConfig
 from relgraph.config.tree import dump, updated
 from relgraph.fitting.fitted import Fit
-from relgraph.graphs.graph import Graph
+from relgraph.graphs.graph import Graph, graphs_record
 from relgraph.graphs.types import reads_file
 from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
 from relgraph.runs.records import Result, read_record, read_result, write_record
@@ -245,11 +245,7 @@ class RunFolder:
         if fit.graphs and reads_file(fit.given.rgraph.message_type):
             own_values["RGRAPH.FILE"] = self._keep_graph_file(fit)
         write_text(self.config, _CONFIG_HEADER + dump(updated(fit.config, own_values)))
-        graphs = [
-            {"name": g.name, "nodes": g.nodes, "directed": g.directed, "edges": g.edges}
-            for g in fit.graphs
-        ]
-        write_record(self.graphs, {"graphs": graphs})
+        write_record(self.graphs, graphs_record(fit.graphs))
         if run.is_in_former_folder:
             write_record(self.adoption, {"contents": dict(run.contents), "tried": []})
         write_record(self.manifest, {**run.identity, **inputs})
@@ -260,7 +256,7 @@ class RunFolder:
         """Copy it, as the original may change. Returns the copy's relative path."""
         if not fit.graph_file:  # The graph was a Python object.
             return self.graphs.name
-        copy = self.path / "input" / Path(fit.given.rgraph.file).name
+        copy = self.path / "input" / Path(fit.given.rgraph.file or self.graphs).name
         copy.parent.mkdir(exist_ok=True)
         with replacing(copy) as stream:
             stream.write(fit.graph_file)

@@ -14,9 +14,10 @@ from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.budget import Budget
+from relgraph.fitting.data_specs import DataSpec
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.measurement import measurement_in
-from relgraph.fitting.specs import DataSpec, model_spec, starting_spec
+from relgraph.fitting.specs import model_spec, starting_spec
 from relgraph.models.cost import count_cost, forget_users_layers, layers_of
 from relgraph.models.nodes import ImageShape
 from relgraph.models.structures import named_structure, wired_by

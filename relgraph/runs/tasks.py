@@ -1,16 +1,12 @@
 """A task is one data set, model, recipe and budget. Only the runs of one task are ever pooled."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from relgraph.config.tree import KEYS
 from relgraph.runs.identity import before_tuning, digest_of, procedure_of
-from relgraph.runs.records import read_record
 
-SWEEPS = "sweeps"
 SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
 
 _OF_ONE_MODEL: tuple[str, ...] = ("graphs", "MODEL.STRUCTURE", "RGRAPH.CONTROL", "fitted_model")
@@ -42,49 +38,6 @@ def task_settings(
         **{name: config[name] for name in SEARCH_KEYS},
         **({} if config["TRAIN.AUTO_MATCH"] else {"TRAIN.AUTO_MATCH": False}),
     }
-
-
-class PlannedRun(NamedTuple):
-    path: str
-    """Below the `OUT_DIR`."""
-    graph: str
-    role: str
-    seed: int
-
-
-def planned_runs(task: dict[str, Any]) -> list[PlannedRun]:
-    elsewhere, replaced = task.get("elsewhere", {}), task.get("replaced", ())
-    return [
-        PlannedRun(elsewhere.get(path, path), graph, role, seed)
-        for model, graph, role in task["models"]
-        for seed in task["seeds"]
-        if (path := f"{model}/seed{seed}") not in replaced
-    ]
-
-
-def _plans(out_dir: Path) -> list[dict[str, Any]]:
-    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
-    return [read_record(file, ("tasks",)) for file in files]
-
-
-def planned_tasks(out_dir: Path) -> list[dict[str, Any]]:
-    """The listings of every sweep that was started in a folder, oldest first.
-
-    A later plan takes over those runs of a version 1 plan that it adopted or that never began.
-    """
-    tasks = [task for plan in _plans(out_dir) for task in plan["tasks"]]
-    replaced = {path for task in tasks for path in task.get("replaces", ())}
-    return [task if "replaces" in task else task | {"replaced": replaced} for task in tasks]
-
-
-def skipped_in(out_dir: Path) -> list[str]:
-    """What sweeps left out, and why. The latest sweep of a task has the last word on it."""
-    reasons: list[str] = []
-    for plan in _plans(out_dir):
-        own = plan.get("skipped", [])
-        labels = [*(task["label"] for task in plan["tasks"]), *(r.partition(": ")[0] for r in own)]
-        reasons = [reason for reason in reasons if reason.partition(": ")[0] not in labels] + own
-    return reasons
 
 
 def told_apart(

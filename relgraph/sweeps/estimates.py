@@ -1,13 +1,10 @@
-"""What a plan will take, in time and on disk, and the table of a dry run."""
+"""What a plan will take, in time and on disk."""
 
 import statistics
 from itertools import islice
 
-from relgraph.common.text import aligned
 from relgraph.config.length import Length, epochs_of
-from relgraph.fitting.describe import gaps_in_words
-from relgraph.fitting.fitted import Fit, graph_name
-from relgraph.fitting.measurement import Measurement
+from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import State, state_of
 from relgraph.sweeps.plan import Plan, TaskPlan
@@ -17,7 +14,6 @@ ASSUMED_FLOPS_PER_SECOND = 20e9
 ASSUMED_STEP_SECONDS = 0.003
 MEASURED_RUNS = 20
 RECORD_BYTES, BYTES_PER_EPOCH = 50_000, 1000
-MAX_LISTED = 60
 
 
 class Timing:
@@ -57,42 +53,6 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def describe_noise(measurements: list[Measurement]) -> str:
-    noise = max(each.noise for each in measurements)
-    return f"measured{f' to ± {noise:.1%}' if noise else ''} for {measurements[0].conditions}"
-
-
-def describe_models(plan: Plan) -> str:
-    parts = []
-    for task in plan.tasks:
-        shown = task.models[:MAX_LISTED]
-        rows = [
-            (
-                graph_name(fit),
-                list(fit.dim_list),
-                fit.dim_first,
-                gaps_in_words(fit),
-                fit.flops,
-                fit.params,
-            )
-            for fit in (model.fit for model in shown)
-        ]
-        table = aligned([("graph", "widths", "stem", "gap", "FLOPs", "params"), *rows], left=2)
-        more = (
-            f"\n... and {len(task.models) - len(shown):,} more"
-            if len(shown) < len(task.models)
-            else ""
-        )
-        seeds = ", ".join(map(str, task.seeds))
-        noises = [m.fit.measurement for m in task.models if m.fit.measurement]
-        more += f"\n{describe_noise(noises)}" if noises else ""
-        more += "".join(f"\ntuning {name} in {values}" for name, values in task.space.items())
-        parts.append(
-            f"{task.label} (budget {task.models[0].fit.target:,}; seeds {seeds})\n{table}{more}\n"
-        )
-    return "\n".join(parts)
 
 
 def describe_cost(plan: Plan) -> str:

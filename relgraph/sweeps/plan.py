@@ -16,7 +16,7 @@ from relgraph.config.space import Point, Space
 from relgraph.fitting.fitted import Fit, graph_name
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of
-from relgraph.runs.tasks import planned_runs, planned_tasks
+from relgraph.runs.plans import planned_runs, planned_tasks
 
 
 class DataSummary(NamedTuple):

@@ -15,10 +15,10 @@ from relgraph.config.schema import CONTROLS, Config
 from relgraph.config.sweep_schema import SweepAxes, SweepConfig
 from relgraph.config.sweeps import TaskConfig
 from relgraph.config.tree import data_settings, flatten, updated
+from relgraph.fitting.data_specs import DataSpec
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
 from relgraph.fitting.registrations import registrations
-from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.methods.distillation.digest import teacher_digest
 from relgraph.models.structures import structure_name

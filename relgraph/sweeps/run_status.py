@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.common.scores import Scoring, scoring_in
-from relgraph.runs.folder import RunFolder
+from relgraph.runs.folder import RUN_DEPTH, RunFolder
+from relgraph.runs.plans import SWEEPS, planned_runs, planned_tasks
 from relgraph.runs.states import State, read_tuning, state_of
-from relgraph.runs.tasks import SWEEPS, planned_runs, planned_tasks, told_apart
+from relgraph.runs.tasks import told_apart
 from relgraph.runs.walking import MANIFEST, walk
 
-MAX_DEPTH = 5
-"""A run lies three folders below its `OUT_DIR`."""
+MAX_DEPTH = RUN_DEPTH + 2
+"""So that a folder up to two above an `OUT_DIR` can be given."""
 
 
 class RunStatus(NamedTuple):

@@ -16,10 +16,11 @@ from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.measured import is_one_pass
+from relgraph.runs.plans import SWEEPS
 from relgraph.runs.records import write_record
 from relgraph.runs.states import State, state_of
-from relgraph.runs.tasks import SWEEPS
-from relgraph.sweeps.estimates import describe_cost, describe_models
+from relgraph.sweeps.describing import announce, describe_models
+from relgraph.sweeps.estimates import describe_cost
 from relgraph.sweeps.local import LocalPool
 from relgraph.sweeps.plan import Plan, listing
 from relgraph.sweeps.planning import make_plan, runs_of_a_model
@@ -53,7 +54,7 @@ def run_sweep(
     if dry_run:
         plan = make_plan(tasks, config, catalogs, dry_run=True, skipped=skipped)
         print(describe_models(plan))
-        _announce(plan)
+        announce(plan)
         print(describe_cost(plan))
         return Swept(plan, True)
 
@@ -61,7 +62,7 @@ def run_sweep(
     cluster = _cluster(config.launch, tasks[0].config.out_dir, detach)
     plan = make_plan(tasks, config, catalogs, dry_run=False, skipped=skipped)
     executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
-    _announce(plan)
+    announce(plan)
     planned, rounds = _record(plan), Rounds(plan, config.sweep)
     if retry:
         _reopen_diverged(plan)
@@ -132,20 +133,6 @@ def _cluster(launch: LaunchConfig, out_dir: str, detach: bool) -> SlurmCluster |
     if launch.executor != "slurm":
         return None
     return SlurmCluster(launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
-
-
-def _announce(plan: Plan) -> None:
-    for reason in plan.skipped:
-        print(f"skipped {reason}")
-    models = sum(len(task.models) for task in plan.tasks)
-    print(
-        f"{counted(plan.run_count, 'run')} of {counted(models, 'model')} "
-        + f"in {counted(len(plan.tasks), 'task')}"
-        + (f"; {len(plan.trial_folders):,} of them are trials" if plan.studies else "")
-        + (f"; {len(plan.skipped):,} skipped" if plan.skipped else "")
-        + (f"; {counted(plan.duplicates, 'duplicate')} run once" if plan.duplicates else ""),
-        flush=True,
-    )
 
 
 def _record(plan: Plan) -> list[dict[str, Any]]:

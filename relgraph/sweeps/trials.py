@@ -15,7 +15,7 @@ from relgraph.config.space import Point, in_words, points
 from relgraph.config.sweep_schema import SweepConfig, TuneConfig
 from relgraph.config.sweeps import TaskConfig
 from relgraph.config.tree import flatten, updated
-from relgraph.fitting.specs import data_spec
+from relgraph.fitting.data_specs import data_spec
 from relgraph.fitting.suitability import check_recipe
 from relgraph.runs.identity import RunSpec
 from relgraph.sweeps.plan import DataSummary, Model, Plan, Study, TaskPlan, Trial

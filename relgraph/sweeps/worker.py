@@ -12,10 +12,10 @@ from relgraph.common.errors import DeviceFailed, InputError
 from relgraph.common.plugins import import_plugins
 from relgraph.config.tree import updated
 from relgraph.fitting.fitted import Fit
+from relgraph.loaders.cache import DataCache
 from relgraph.runs.folder import RunBusy
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 from relgraph.trainer import train_fit, train_in_turns
-from relgraph.training.job import DataCache
 from relgraph.training.runtime import device_setup, pick_device, torch_settings
 from relgraph.training.signals import StopSignals
 from relgraph.training.sinks import Callback

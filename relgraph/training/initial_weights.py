@@ -51,7 +51,7 @@ def read_initial_weights(reference: str, model: nn.Module, *, partial: bool) -> 
         }
         skipped = [f"{layer} ({reason})" for layer, reason in misfits.items()]
         state = {
-            f"{layer}.{name}": tensor
+            f"{layer}.{name}".removeprefix("."): tensor
             for layer in wanted.keys() - misfits.keys()
             for name, tensor in offered[layer].items()
         }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import torch
 
@@ -14,12 +14,12 @@ from relgraph.common.device_errors import memory_used_by
 from relgraph.common.errors import InputError
 from relgraph.config.schema import TunedConfig
 from relgraph.config.space import untuned
-from relgraph.config.tree import data_settings
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.judging import check_planned_cost
+from relgraph.loaders.cache import DataCache
 from relgraph.loaders.loader import Data, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import count_cost, forget_users_layers, layers_of
@@ -42,8 +42,6 @@ from relgraph.training.streams import Turns, run_to_end
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 
 class OwnLoss(NamedTuple):
     """A method's objective, in place of the problem's."""
@@ -61,20 +59,6 @@ def initial_weights_of(fit: Fit) -> InitialWeights | None:
     if not train.weights:
         return None
     return read_initial_weights(train.weights, build_model(fit), partial=train.partial_weights)
-
-
-class DataCache:
-    """Keeps the latest data, so that a worker which trains many models loads it once."""
-
-    def __init__(self) -> None:
-        self._latest: dict[str, tuple[object, Any]] = {}
-
-    def get(self, kind: str, fit: Fit, load: Callable[[], T]) -> T:
-        key = fit.data, data_settings(fit.given)
-        if kind not in self._latest or self._latest[kind][0] != key:
-            self._latest.pop(kind, None)  # Free it before the next is loaded.
-            self._latest[kind] = key, load()
-        return cast(T, self._latest[kind][1])
 
 
 class Job:

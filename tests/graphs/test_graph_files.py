@@ -338,3 +338,22 @@ def test_names_that_may_be_one_are_pointed_out(write, caplog):
 def test_a_column_of_weights_never_stands_in_for_a_missing_end(write, header):
     with pytest.raises(InputError, match="which two columns hold the nodes"):
         read_graph(write("g.csv", f"{header}\n10,1\n20,2\n30,3\n40,5\n"))
+
+
+def test_a_weight_that_may_be_thousands_is_refused_only_where_it_matters(write):
+    text = 'source,target,weight\na,b,"1,200"\nb,c,950\nc,d,700\nd,a,3\n'
+    assert len(read_graph(write("g.csv", text)).edges) == 4
+    with pytest.raises(InputError, match="1,200"):
+        read_graph("g.csv", threshold=100)
+    decimals = write("h.csv", text.replace(",3", ',"0,5"'))
+    assert len(read_graph(decimals, threshold=1).edges) == 3
+
+
+@pytest.mark.parametrize("control", ["mask", "shuffle"])
+def test_the_control_of_a_graph_object_is_one_and_its_config_gives_it_again(control):
+    config = tiny_config({"RGRAPH.CONTROL": control, "MATCH.TOLERANCE": 0.1, "OPTIM.MAX_EPOCH": 1})
+    fitted = relgraph.fit(config, UNDIRECTED)
+    (result,) = train(fitted)
+    (again,) = train(load_config(result.folder / "config.yaml"))
+    assert (result.record["control"], again.folder.resolve()) == (control, result.folder.resolve())
+    assert (fitted.graphs[0].edges == UNDIRECTED.edges) == (control == "mask")

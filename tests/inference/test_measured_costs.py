@@ -133,3 +133,24 @@ def test_a_users_cost_is_matched_and_reported(cli, in_process):
     relgraph.register_cost("channels", lambda model, inputs: 0.25)
     with pytest.raises(InputError, match="unit"):
         fit("digits/mlp", values)
+
+
+def test_memory_includes_the_indices_of_wired_layers():
+    fitted = fit("digits/mlp", {"RGRAPH.BACKEND": "masked"})
+    with measuring(fitted.given) as device:
+        subject = Subject(fitted, device, 2)
+        peak = subject.sample("memory")
+    live = sum(m.live.numel() for m in subject.learner.model.modules() if hasattr(m, "live"))
+    # Weights and momenta; the dense matrices; and a place for each live weight.
+    dense = fitted.dense_flops - fitted.flops + live
+    assert peak > 4 * 2 * fitted.params + 4 * dense + 8 * live
+
+
+@pytest.mark.usefixtures("registry")
+def test_a_cost_and_a_score_never_share_a_name():
+    relgraph.register_problem("mine", max, {"energy": (max, "min")})
+    for name in ("energy", "top1_err", "gap"):
+        with pytest.raises(InputError, match=name):
+            relgraph.register_cost(name, max)
+    with pytest.raises(InputError, match="latency"):
+        relgraph.register_problem("mine", max, {"latency": (max, "min")})

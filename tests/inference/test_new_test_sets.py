@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from relgraph import train
+from relgraph import fit, train
 from tests.datasets.test_own_data import fill
 from tests.helpers import tiny_config
 
@@ -61,3 +61,13 @@ def test_arrays_are_matched_by_the_names_of_their_classes(cli):
     assert (scores["images"], scores["top1_err"]) == (3, 0)
     np.savez("new.npz", x=np.eye(3), y=[0, 1, 2])
     assert "`classes`" in cli("eval", run.folder, "DATA.ROOT", "new.npz").refusal()
+
+
+def test_regression_arrays_have_their_channels_found_and_a_new_set_is_scored_whole(cli):
+    rng = np.random.default_rng(0)
+    for name, count in (("own", 60), ("new", 25)):
+        np.savez(name, x=rng.normal(size=(count, 8, 8, 3)), y=rng.normal(size=count))
+    values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "own.npz", "DATA.PROBLEM": "regression"}
+    config = tiny_config(SMALL | values | {"DATA.AUGMENT": "none"})
+    assert fit(config).data.form.shape == (3, 8, 8)
+    assert scored(cli, train(config)[0], "new.npz")[0]["test_examples"] == 25

@@ -11,7 +11,7 @@ import relgraph
 from relgraph import analysis
 from relgraph.config.schema import RobustnessConfig
 from relgraph.datasets.digits import read_digits
-from relgraph.fitting.specs import data_request
+from relgraph.fitting.data_specs import data_request
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import Batch, TrainBatches
 from relgraph.loaders.pixels import Resident
@@ -182,3 +182,12 @@ def test_bad_input_names_its_cause(cli, runs):
         np.save("c/fog.npy", images)
         np.save("c/labels.npy", labels)
         assert complaint in cli("robustness", "runs", "ROBUSTNESS.ROOT=c").refusal()
+
+
+def test_a_run_is_not_scored_on_the_images_of_the_run_before_it(cli):
+    values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz", "TRAIN.BATCH_SIZE": 32}
+    for name, first in (("b", 0), ("a", 100)):
+        np.savez("d.npz", x=TEST.images[first:], y=TEST.labels[first:])
+        relgraph.train(tiny_config(values | {"TASK": name, "RGRAPH.ENABLED": False}))
+    cli("robustness", "runs", "ROBUSTNESS.SEVERITIES", 1, "ROBUSTNESS.ADAPT", "none")
+    assert {file.parts[1] for file in Path("runs").rglob("robustness/*.json")} == {"a"}

@@ -274,3 +274,5 @@ def test_a_product_spelt_pointwise_costs_what_its_matmul_does():
     assert count(by_hand, (6,)).flops == count(layer, (6,)).flops == 30
     gated = Call(lambda x, _: x * layer.weight[0] * x.sigmoid(), layer)
     assert count(gated, (6,)).flops == 0
+    pairs = Call(lambda x: (x[:, :, None] * x[:, None]).sum(-1))
+    assert count(pairs, (7, 3)).flops == count(Call(lambda x: x @ x.mT), (7, 3)).flops == 147

@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 import networkx as nx
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -250,3 +251,47 @@ def test_a_registered_factory_is_a_family_like_any(registry, cli):
 def test_the_shipped_factories_learn_digits(name):
     (result,) = relgraph.train(relgraph.load_config(f"digits/{name}", "OPTIM.MAX_EPOCH 4"))
     assert result.top1_err < 50
+
+
+class HeadFirst(nn.Module):
+    def __init__(self, widths, splits=False):
+        super().__init__()
+        self.splits, self.head = splits, nn.Linear(widths[0], 10)
+        self.stem, self.fused = nn.Linear(64, 16), nn.Linear(16, widths[0])
+
+    def forward(self, images):
+        x = self.stem(images.flatten(1))
+        if self.splits:
+            return self.head(torch.cat([F.linear(x, w) for w in self.fused.weight.chunk(2)], 1))
+        return self.head(self.fused(x))
+
+
+def test_a_weight_that_the_model_splits_is_not_priced_as_dense():
+    with pytest.raises(InputError, match="chunk"):
+        relgraph.match(
+            lambda widths: HeadFirst(widths, splits=True),
+            GRAPH,
+            widths=[32],
+            example=(64,),
+            keep_ends=False,
+        )
+
+
+@pytest.mark.usefixtures("registry")
+def test_features_are_the_input_of_the_layer_that_runs_last(cli):
+    relgraph.register_model("head_first", HeadFirst)
+    (result,) = relgraph.train(tiny_config({"MODEL.TYPE": "head_first", "RGRAPH.ENABLED": False}))
+    assert cli("eval", result.folder, "--features", "f.npz").status == 0
+    arrays, head = np.load("f.npz"), relgraph.load_run(result.folder).network.head
+    torch.testing.assert_close(
+        head(torch.tensor(arrays["features"])), torch.tensor(arrays["logits"])
+    )
+
+
+def test_frozen_weights_do_not_move():
+    model = mlp([32])
+    relgraph.wire(model, "set:0.25")
+    before, optimizer = model[2].weight.clone(), torch.optim.SGD(model.parameters())
+    with relgraph.regrowing(model.requires_grad_(False), optimizer, 100, 1000):
+        pass
+    assert model[2].weight.equal(before)

@@ -160,3 +160,10 @@ def test_a_model_of_the_zoo_trains_resumes_and_exports_under_mup(cli):
 def test_what_cannot_be_built_gets_one_message(cli, monkeypatch, words, named):
     monkeypatch.setitem(sys.modules, "timm.models", None)
     assert named in cli("fit", "--cfg", "digits/mlp", *words).refusal()
+
+
+def test_a_baseline_of_the_zoo_is_the_published_model_also_for_its_own_family():
+    values = {"MATCH.BASELINE": "torchvision:resnet18", "TRAIN.AUTO_MATCH": False}
+    narrow = {"MODEL.TYPE": "torchvision:resnet18", "RGRAPH.DIM_LIST": [32, 64, 128, 256]}
+    published = count(torchvision.models.resnet18(num_classes=10), (3, 32, 32)).flops
+    assert fit("cifar10/mlp_dense", values | narrow).target == published

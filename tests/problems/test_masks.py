@@ -114,3 +114,12 @@ def test_black_and_white_masks_are_refused_even_with_names(folders, split):
         Image.open(file).point(lambda value: 255 * (value > 0)).save(file)
     with pytest.raises(InputError, match=f"{split} hold only 0 and 255"):
         dataset_and_batches()
+
+
+def test_masks_whose_classes_are_in_another_order_are_not_scored(folders, cli, write):
+    write("d/classes.txt", "sky\nroad\ncar\n")
+    result = trained("digit_scenes/unet", ON_MASKS)
+    shutil.copytree("d/test", "other")
+    for names, status in (("sky\nroad\ncar\n", 0), ("road\nsky\ncar\n", 2)):
+        write("other/classes.txt", names)
+        assert cli("eval", result.folder, "DATA.ROOT", "other").status == status

@@ -156,6 +156,13 @@ def test_only_the_numbers_in_use_decide_the_mark_and_predict_keeps_it(write, cli
     assert marked["value"] == pytest.approx(plain["value"])
 
 
+def test_a_gap_between_digits_marks_thousands_or_makes_text():
+    frame = houses().assign(height=["5'10", "6'1"] * 100, size=["1'000", "2 500"] * 100)
+    encoding = dataset_of(saved(frame)).encoding
+    assert encoding["categories"]["height"] == ["5'10", "6'1"]
+    assert encoding["ranges"][encoding["numbers"].index("size")] == [1000, 2500]
+
+
 def test_codes_keep_their_spelling():
     codes = ["007", "042", "250.1", "250.10"]
     path = saved(houses().assign(code=codes * 50))

@@ -196,3 +196,33 @@ def test_a_win_at_a_higher_cost_says_so():
     summary = summary_of(runs.assign(gap=gaps))
     assert summary["leader_costs_more_than"] == ["fair dense"]
     assert "42%" in summary["conclusion"]
+
+
+@pytest.mark.parametrize("metric", ["flops", "both", "acts", "latency"])
+def test_a_tables_unequal_cost_is_noticed_in_any_metric(metric):
+    runs = by_hand({"dense": [30, 31, 32], "g": [10, 11, 12]}, budget=1000, metric=metric)
+    runs[metric.replace("both", "flops")] = np.where(runs["baseline"], 1000, 3000)
+    assert summary_of(runs)["leader_costs_more_than"] == ["dense"]
+
+
+def test_more_parameters_are_an_unequal_cost_where_both_were_to_match():
+    runs = families({"a": [30, 31, 32], "b": [10, 11, 12]}, metric="both", flops=1000)
+    runs["params"] = np.where(runs["family"] == "a", 20, 200)
+    assert summary_of(runs)["leader_costs_more_than"] == ["a dense"]
+
+
+@pytest.mark.parametrize("score", ["top1_err", "test_loss", "rmse"])
+def test_nan_in_any_score_is_a_run_that_diverged(score):
+    runs = by_hand({"dense": [30, 31, 32], "g": [10, 11, "nan"]}).rename(
+        columns={"top1_err": score}
+    )
+    runs.to_csv("r.csv", index=False)
+    assert list(analysis.read_results("r.csv", error=score).runs["status"]).count("diverged") == 1
+
+
+def test_more_noise_never_makes_a_winner():
+    def noise(last):
+        runs = by_hand({"dense": [2] * 3, "g": [1.9] * 3, "bad": [9, 9, last]}, test_images=1000)
+        return analysis.summary_table(analysis.read_results(runs))["seed_deviation"].item()
+
+    assert noise(9) == noise(9.1) == pytest.approx(0.1 / 3**0.5)

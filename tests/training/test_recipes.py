@@ -67,6 +67,21 @@ def test_the_average_trails_the_weights():
     torch.testing.assert_close(flat(learner.ema.model), expected)
 
 
+def test_the_average_moves_a_tied_weight_once():
+    model = nn.Sequential(first := nn.Linear(3, 3), nn.Tanh(), first, nn.Linear(3, 4))
+    learner, before = Learner(model, OptimConfig(ema_decay=0.1), TrainConfig()), flat(model)
+    learner.step(BATCH, 0.5, 0)
+    torch.testing.assert_close(flat(learner.ema.model), 0.1 * before + 0.9 * flat(model))
+
+
+def test_initial_weights_include_those_of_the_models_top_level():
+    values = {"OPTIM.MAX_EPOCH": 1, "DEVICE": "cpu"}
+    (source,) = train(load_config("digits/transformer", values))
+    values |= {"TRAIN.WEIGHTS": source.folder, "RGRAPH.SEED_TRAIN_START": 2}
+    (later,) = train(load_config("digits/transformer", values | {"RGRAPH.SEED_TRAIN_END": 3}))
+    assert metrics_of(later.folder)[0]["test_loss"] == pytest.approx(source.record["test_loss"])
+
+
 def test_the_scaler_is_saved_and_a_state_without_one_is_accepted():
     learner, resumed = (learner_with(mixed_precision="fp16") for _ in range(2))
     learner.step(BATCH._replace(inputs=BATCH.inputs * 1000), 0.1, 0)  # Its gradients overflow.

@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 MAX_MEGABYTES, MAX_CELLS = 256, 100_000_000
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
-_SIGNS = "[$€£¥ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
+_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
+_SIGNS = rf"[$€£¥]|(?<!\d){_GAP}|{_GAP}(?!\d)|{_GAP}(?=\d{{3}}(?!\d))"
+"""Between digits, a gap must mark thousands: 5'10 is no number."""
 _ACCOUNTANTS_MINUS = r"^(?:\(([\d.,%]+)\)|([\d.,]+)-)$"
 _SUM = r"(?i)(grand )?totals?:?|sum|summe"
 _NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{1}]\d{{3}})+|\d+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[-+]?\d+)?%?"

@@ -57,7 +57,7 @@ def _around(goal: Goal, at: Callable[[float], Widths], tolerance: float) -> list
     def is_low(place: float) -> bool:
         return goal.gaps(at(place))[0] < 0 or not goal.allows(at(place))
 
-    # A cost grows at most as the square, so this is the least that the widths must move.
+    # The first step would meet the budget if the cost were linear in the widths.
     ratio = max(1 + goal.gaps(at(0))[0], 1 / 4)
     step = math.copysign(min(1, max(0.05, abs(math.log2(ratio)))), 1 if is_low(0) else -1)
     near, far = 0.0, step

@@ -11,6 +11,7 @@ from relgraph.common.delimited import (
     column_name,
     counts_up,
     split_rows,
+    without_thousands,
 )
 from relgraph.common.errors import InputError
 from relgraph.graphs.files.edge_list import parse_edge_list
@@ -31,6 +32,7 @@ def parse_table(text: str, hints: Hints) -> RawEdges:
         raise InputError("this network has two kinds of node that share ids; renumber one kind")
     marked, text = re.finditer(r"(?m)^[ \t]*[#%][^\s#%].*", text), _without_remarks(text)
     rows = _rows(text, delimiter := _delimiter(text))
+    rows = without_thousands(rows) if hints.needs_weights else rows
     # A table with more rows than a matrix may have is an edge list, and is never held whole.
     head = list(islice(rows, MAX_NODES + MAX_TITLE_ROWS + 2))
     if not head:

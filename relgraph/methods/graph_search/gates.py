@@ -10,6 +10,7 @@ from relgraph.common.seeding import keyed_seed
 from relgraph.config.schema import Config
 from relgraph.graphs.wiring import channel_owners
 from relgraph.loaders.batches import Batch, RawBatch
+from relgraph.nn.rewiring import unwire
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
 from relgraph.training.runtime import seed_torch
@@ -73,11 +74,12 @@ class GateLearner(Learner):
     def __init__(
         self, model: nn.Module, config: Config, gates: Gates, batches: Iterator[Batch], steps: int
     ) -> None:
-        for name, layer in list(model.named_modules()):
-            if isinstance(layer, WiredLayer):
-                dense = layer.to_dense()
-                parametrize.register_parametrization(dense, "weight", _Gated(gates, layer))
-                model.set_submodule(name, dense)
+        def gated(layer: WiredLayer) -> nn.Module:
+            dense: nn.Module = layer.to_dense()
+            parametrize.register_parametrization(dense, "weight", _Gated(gates, layer))
+            return dense
+
+        unwire(model, gated)
         super().__init__(model, config.optim, config.train)
         self.gates, self.batches, self.steps, self.steps_done = gates, batches, steps, 0
         self.warmup_steps = round(config.search.warmup * steps)

@@ -14,11 +14,12 @@ from torch import nn
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.scores import IMAGE_SCORING, LOSS
 from relgraph.config.schema import Config
-from relgraph.fitting.specs import disk_cache
+from relgraph.fitting.data_specs import disk_cache
 from relgraph.inference.held_out import own_data
 from relgraph.inference.trained import load_model
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
+from relgraph.loaders.cache import DataCache
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.methods.robustness.adaptation import adapted, can_adapt
@@ -32,7 +33,6 @@ from relgraph.runs.folder import RunFolder
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.evaluation import evaluate
-from relgraph.training.job import DataCache
 from relgraph.training.loop import Diverged
 from relgraph.training.runtime import pick_device, training_setup
 
@@ -118,7 +118,7 @@ class _Scorer:
             return Loader(self.config, spec, self.device).eval_batches(split, run.normalization)
         key = replace(run.fit, given=self.config)
         dataset = self.cache.get("dataset", key, lambda: own_data(run, self.config, spec))
-        if not dataset:
+        if not (dataset and run.had_images(dataset)):  # The cached one may be another run's.
             origin = read_dataset(self.config, spec, for_training=False).origin
             raise InputError(f"the images in {origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)

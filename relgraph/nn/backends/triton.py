@@ -47,7 +47,7 @@ def tile_rows(taps: int) -> int:
     return 64 if taps > 1 else 32
 
 
-def _launch(wanted: int, dtype: torch.dtype, columns: int, rows: int) -> Launch:
+def _launch(wanted: int, dtype: torch.dtype, columns: int) -> Launch:
     """By a rule and not by racing, as the blocks decide a result's last bits."""
     if dtype == torch.float32:
         return Launch(64, 32, 4, 3) if wanted == WEIGHTS else Launch(32, 64, 4, 3)
@@ -99,7 +99,7 @@ def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -
     tiles = Tiles(*(tables[4:] if is_back else tables[:4]))
     (count, rows, width), taps = tiles.places.shape, window[0] * window[1]
     columns = written.numel() // written.shape[1]
-    launch = _launch(wanted, a.dtype, columns, rows)
+    launch = _launch(wanted, a.dtype, columns)
     down, across = (
         _axis(written.shape[2 + axis], read.shape[2 + axis], *window[axis::2], is_back=is_back)
         for axis in range(2)
@@ -113,6 +113,7 @@ def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -
             size, block = tiles.places.numel(), 4 * SOURCE_MULTIPLE
             packed = a.new_empty(taps, size)
             kernels.pack[size // block,](live, tiles.places, packed, size, taps, block)
+            del options["SWAP"]
             kernels.multiply[count * blocks,](*maps, packed, *tiles[:3], *sizes, **options)
             return three[wanted]
         programs = count * taps * width // launch.SOURCES

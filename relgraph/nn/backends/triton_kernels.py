@@ -59,7 +59,6 @@ def multiply(
     ROWS: tl.constexpr,
     SOURCES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    SWAP: tl.constexpr,
 ):
     """One tile's channels in a block of columns: the layer, or its gradient by the inputs."""
     TAPS: tl.constexpr = DOWN[2] * ACROSS[2]
@@ -69,8 +68,6 @@ def multiply(
     is_column = pixel < DOWN[0] * ACROSS[0]
     row = tl.arange(0, ROWS)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    if SWAP:
-        total = tl.trans(total)
     for step in range(tl.cdiv(tl.load(counts + tile), SOURCES) * TAPS):
         tap, slot = step % TAPS, step // TAPS * SOURCES + tl.arange(0, SOURCES)
         channel = tl.load(sources + tile * width + slot)
@@ -79,12 +76,7 @@ def multiply(
         values = tl.load(_address(maps, map_strides, channel, source, image), is_read, 0)
         first = (tap * tiles + tile).to(tl.int64) * ROWS * width
         weights = tl.load(packed + first + row[:, None] * width + slot[None, :])
-        if SWAP:
-            total = tl.dot(tl.trans(values), tl.trans(weights), total, input_precision=PRECISION)
-        else:
-            total = tl.dot(weights, values, total, input_precision=PRECISION)
-    if SWAP:
-        total = tl.trans(total)
+        total = tl.dot(weights, values, total, input_precision=PRECISION)
     target = tl.load(starts + tile) + row
     is_written = (target < tl.load(starts + tile + 1))[:, None] & is_column[None, :]
     tl.store(_address(results, result_strides, target, pixel, image), total, is_written)

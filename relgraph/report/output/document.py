@@ -36,7 +36,7 @@ _FIGURES: dict[Callable[..., Figure], str] = {
         "Each graph's mean error against its measures, with one deviation over the seeds. A curve "
         "is drawn only where a test finds one."
     ),
-    structure.plot_best_graphs: "The graphs with the best mean score.",
+    structure.plot_best_graphs: "The best graphs, by validation where there is any.",
     learning.plot_learning_curves: "Mean score during training, in bands of one deviation.",
     comparisons.plot_controls: "Graphs against their controls. Left of 0, the graph is better.",
     comparisons.plot_budgets: (

@@ -8,11 +8,13 @@ import pandas as pd
 
 from relgraph.report.agreement import task_correlations
 from relgraph.report.columns import (
+    NO_WIDTHS,
     SAME_COST,
     USERS_COST,
     budget_in_words,
     cost_in_words,
     label,
+    short_label,
     with_prefix,
 )
 from relgraph.report.comparison import Comparison
@@ -29,14 +31,14 @@ from relgraph.report.scores import (
     as_difference,
     as_error,
     as_shown,
-    is_error,
     is_maximised,
     is_percent,
     number_form,
 )
+from relgraph.report.stats.pairs import MAX_MODELS_FOR_ALL_PAIRS
 
 UNKNOWN = "\N{EN DASH}"
-MAX_GRAPHS, MAX_MODELS = 10, 12
+MAX_GRAPHS, MAX_MODELS = 10, MAX_MODELS_FOR_ALL_PAIRS
 MAX_ROWS = 200
 
 
@@ -68,10 +70,6 @@ def _score(error: float, score: str, std: float = math.nan, form: str = "") -> s
 
 def _mean_of(score: str) -> str:
     return f"Mean {label(score)}{' in percent' if is_percent(score) else ''}"
-
-
-def _named(score: str) -> str:
-    return "error" if is_error(score) else label(score)
 
 
 def _better_side(score: str) -> str:
@@ -132,7 +130,7 @@ def costs(comparison: Comparison) -> Iterator[Table]:
         return text + (f" ± {noise:.0%}" if noise >= 0.005 else "")
 
     rows = [
-        {"Model": name + (" (own cost)" if model["widths"] == "[]" else "")}
+        {"Model": name + (" (own cost)" if model["widths"] == NO_WIDTHS else "")}
         | {headings[column]: cell(model, column) for column in names}
         for name, model in models.iterrows()
     ]
@@ -279,7 +277,7 @@ def families(results: Results) -> Iterator[Table]:
             "Family": r.family,
             "Model": r.model,
             "Widths": r.widths or UNKNOWN,
-            _heading(_named(score)): _score(r.error, score, r.deviation),
+            _heading(short_label(score)): _score(r.error, score, r.deviation),
             "Held-out": _score(r.held_out_err, score),
             "Seeds": str(r.seeds),
             "FLOPs": _amount(r.flops),
@@ -328,7 +326,7 @@ def best_graphs(results: Results, task: str) -> Iterator[Table]:
     rows = [
         {
             "Graph": name,
-            _heading(_named(score)): _score(r["error"], score, r["deviation"]),
+            _heading(short_label(score)): _score(r["error"], score, r["deviation"]),
             "Seeds": str(r["seeds"]),
             "Minus baseline": _difference(r["difference"], r["low"], r["high"], score),
             "Clustering": _number(r["clustering"], ".3f"),
@@ -370,7 +368,7 @@ def controls(results: Results, task: str) -> Iterator[Table]:
         {
             "Control": r.control,
             "Graph": r.graph,
-            f"Its {_named(score)}": _score(r.graph_err, score),
+            f"Its {short_label(score)}": _score(r.graph_err, score),
             "The control's": _score(r.control_err, score),
             "Difference": _difference(r.difference, r.low, r.high, score),
         }

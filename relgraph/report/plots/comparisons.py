@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import cost_in_words, label
+from relgraph.report.columns import NO_WIDTHS, cost_in_words, label
 from relgraph.report.effects import ALL_GRAPHS, controls_table
 from relgraph.report.family_ranking import fair_errors, family_table
 from relgraph.report.plots import style
@@ -22,7 +22,7 @@ MAX_CONTROLLED_GRAPHS = 20
 @public
 def plot_budgets(results: Results) -> Figure:
     """Error against budget, with one deviation over the seeds. Of the twelve best lines."""
-    table = family_table(results).query("widths != '[]'").copy()
+    table = family_table(results).loc[lambda rows: rows["widths"] != NO_WIDTHS].copy()
     if table["task"].nunique() < 2:
         raise NothingToPlot("fewer than two tasks state a budget")
     # The best of many is another graph at each budget, but one line.

@@ -16,7 +16,7 @@ from relgraph.report.plots.style import (
     line_styles,
     panels,
 )
-from relgraph.report.results import Results
+from relgraph.report.results import Results, tasks_of
 
 
 @public
@@ -53,7 +53,8 @@ def plot_epoch_correlations(results: Results) -> Figure:
     figure, (axes,) = panels(1, (6.4, 4.4))
     _lines(axes, table, "epoch", "pearson")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    axes.set(xlabel="epoch", ylabel="correlation with the final errors")
+    clock = " or ".join(sorted({task.clock for task in tasks_of(results)}))
+    axes.set(xlabel=clock, ylabel="correlation with the final errors")
     legend_below(figure)
     return figure
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import USERS_COST, cost_in_words, label
+from relgraph.report.columns import NO_WIDTHS, USERS_COST, cost_in_words, label
 from relgraph.report.costs import on_the_front
 from relgraph.report.gains import scalings_in, with_curves
 from relgraph.report.plots import style
@@ -24,14 +24,14 @@ _OWN_COST: style.Look = {"color": style.BLACK, "marker": "*", "markersize": 10}
 def _looks(scalings: list[Scaling]) -> dict[str, style.Look]:
     """The same in every panel. The dense models come first, then those of the best scores."""
     points = pd.concat([scaling.points for scaling in scalings])
-    is_own = points["widths"] == "[]"
+    is_own = points["widths"] == NO_WIDTHS
     ranked = points[~is_own].sort_values(["baseline", "error"], ascending=[False, True])
     names = sorted(ranked["model"].unique()[:MAX_CURVES])
     return dict(zip(names, style.line_styles(len(names)), strict=True))
 
 
 def _mark_own_costs(axes: Axes, points: pd.DataFrame, cost: str) -> None:
-    own = points[points["widths"] == "[]"].dropna(subset=cost)[: style.MAX_SHOWN]
+    own = points[points["widths"] == NO_WIDTHS].dropna(subset=cost)[: style.MAX_SHOWN]
     for name, x, y in own[["model", cost, "error"]].itertuples(index=False):
         axes.plot(x, y, ls="", label="at its own cost", **_OWN_COST)
         shift = {"xytext": (-6, -9), "textcoords": "offset points"}
@@ -95,7 +95,7 @@ def plot_pareto(results: Results, cost: str | None = None) -> Figure:
     looks = _looks([scaling for scaling, _ in shown])
     for axes, (scaling, column) in zip(grid, shown, strict=True):
         points = scaling.points.dropna(subset=column).astype({column: float}).sort_values(column)
-        others = points[~points["model"].isin(looks) & (points["widths"] != "[]")]
+        others = points[~points["model"].isin(looks) & (points["widths"] != NO_WIDTHS)]
         if len(others):
             is_many = len(others) > style.MANY_MARKS
             grey: style.Look = {"color": style.GREY, "ms": 3, "rasterized": is_many}

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -24,7 +25,7 @@ from relgraph.common.errors import InputError, located
 from relgraph.common.workbooks import table_text
 from relgraph.config.tree import KEYS
 from relgraph.report.columns import COLUMNS, PREFIXES, key_columns, type_of
-from relgraph.report.scores import USERS_LOSS, USERS_SCORE, is_percent
+from relgraph.report.scores import USERS_LOSS, USERS_SCORE, is_percent, is_score
 
 Types = Mapping[str, type]
 
@@ -89,11 +90,18 @@ def _typed(texts: pd.DataFrame, unit: str, more: Types) -> tuple[pd.DataFrame, l
 
 def _reader(column: str, kind: type | None) -> Callable[[str], Any]:
     if column.endswith((USERS_LOSS, USERS_SCORE)):
-        return _loss
+        return partial(_score, _loss)
     if key_columns([column]) and KEYS[column].type is float:
         return with_decimal_point
     readers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: _whole_number, float: _number}
-    return _percentage if is_percent(column) else readers.get(kind, _text)
+    if is_score(column):
+        return partial(_score, _percentage if is_percent(column) else _number)
+    return readers.get(kind, _text)
+
+
+def _score(read: Callable[[str], float], cell: str) -> float:
+    """Infinite for what a run that diverged leaves."""
+    return math.inf if cell.lower() in ("nan", "inf", "infinity") else read(cell)
 
 
 def _loss(cell: str) -> float:
@@ -125,9 +133,6 @@ def _number(cell: str) -> float:
 
 
 def _percentage(cell: str) -> float:
-    """Infinite for what a run that diverged leaves."""
-    if cell.lower() in ("nan", "inf", "infinity"):
-        return math.inf
     number = _number(cell.removesuffix("%").strip())
     if number < 0 or number > 100:
         raise InputError(f"{cell} is not a percentage from 0 to 100")

@@ -13,8 +13,8 @@ from relgraph.report.sources.part import Part
 from relgraph.report.sources.run_folders import read_folders
 from relgraph.report.sources.table import read_frame, read_report, read_table
 from relgraph.runs.folder import RUN_DEPTH
+from relgraph.runs.plans import SWEEPS
 from relgraph.runs.records import Result
-from relgraph.runs.tasks import SWEEPS
 from relgraph.runs.walking import MANIFEST, walk
 
 RESULTS_FILE, CURVES_FILE, TRIALS_FILE = "results.csv", "curves.csv.gz", "trials.csv"

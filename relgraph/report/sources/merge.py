@@ -27,9 +27,9 @@ def merge(batches: list[Part]) -> Part:
     trials = _trials(batches, runs)
     runs = _each_once(runs, notes)
     _check_models(runs)
-    runs["gap"] = runs["gap"].fillna(_gaps(runs))
-
-    runs["cost"] = runs["cost"].fillna(_matched_costs(runs))
+    costs, budgets = _stated_costs(runs), runs["budget"].astype(float)
+    runs["gap"] = runs["gap"].fillna(_gaps(runs, costs))
+    runs["cost"] = costs.fillna(budgets * (1 + runs["gap"].fillna(0))).round().astype("Int64")
     curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
     kept = ["batch", "run", "epoch", *curves.columns.intersection(["step"]), *score_columns(curves)]
     curves = curves.reindex(columns=kept).astype(float)
@@ -75,26 +75,26 @@ def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     return _with_numbers(runs)
 
 
-def _gaps(runs: pd.DataFrame) -> pd.Series:
+def _gaps(runs: pd.DataFrame, stated: pd.Series) -> pd.Series:
     """From the budget, or else the baseline's cost. Without a `metric`, the nearer counts."""
-    gaps = pd.DataFrame(index=runs.index)
-    for metric in ("flops", "params"):
-        cost = runs[metric].astype(float).where(runs["metric"].isin((metric, "")))
-        baseline = cost.where(runs["baseline"]).groupby(runs["task"]).transform("max")
-        gaps[metric] = cost / runs["budget"].astype(float).fillna(baseline) - 1
-    gaps = gaps.replace(np.inf, np.nan)
-    return gaps["params"].where(
-        gaps["params"].abs() < gaps["flops"].abs().fillna(np.inf), gaps["flops"]
+
+    def gaps(costs: pd.Series) -> pd.Series:
+        baseline = costs.where(runs["baseline"]).groupby(runs["task"]).transform("max")
+        return (costs / runs["budget"].astype(float).fillna(baseline) - 1).replace(np.inf, np.nan)
+
+    flops, params = (
+        gaps(runs[n].astype(float).where(runs["metric"] == "")) for n in ("flops", "params")
     )
+    return gaps(stated).fillna(params.where(params.abs() < flops.abs().fillna(np.inf), flops))
 
 
-def _matched_costs(runs: pd.DataFrame) -> pd.Series:
-    """Where a table gives no `cost`: the column of its metric, or else what its budget implies."""
-    costs = runs["budget"].astype(float) * (1 + runs["gap"].fillna(0))
+def _stated_costs(runs: pd.DataFrame) -> pd.Series:
+    """A table's `cost`, or else the column of its metric."""
+    costs = runs["cost"].astype(float)
     for name in columns.COSTS:
         is_matched = runs["metric"].replace("both", "flops") == name
-        costs = runs[name].astype(float).where(is_matched).fillna(costs)
-    return costs.round().astype("Int64")
+        costs = costs.fillna(runs[name].astype(float).where(is_matched))
+    return costs
 
 
 def _task_names(runs: pd.DataFrame) -> pd.Series:

@@ -18,9 +18,10 @@ from relgraph.report.sources.tuned_runs import tuning_columns
 from relgraph.runs.contents import CONTENT_KEYS, stored_contents
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of, model_digest
+from relgraph.runs.plans import planned_runs, planned_tasks, skipped_in
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.states import State, evaluations_in, state_of
-from relgraph.runs.tasks import SEARCH_KEYS, Settings, planned_runs, planned_tasks, skipped_in
+from relgraph.runs.tasks import SEARCH_KEYS, Settings
 
 MAX_SKIPPED = 50
 _INPUTS = (*CONTENT_KEYS, "TRAIN.WEIGHTS")

@@ -56,7 +56,7 @@ def seed_noise(errors: pd.DataFrame, *, paired: bool = True, floor: float = 0) -
     own = squares / dofs.where(dofs > 0)
     fourth_power = (own**2 / (1 + 2 / dofs)).mean()  # Without the bias of a squared estimate.
     evenness = min(1.0, max(1 / len(errors), own.mean() ** 2 / fourth_power))
-    return Noise(std, dof, evenness, np.fmax(own, std**2))
+    return Noise(std := max(std, floor), dof, evenness, np.fmax(own, std**2))
 
 
 def spread_between(errors: pd.DataFrame) -> Spread | None:
