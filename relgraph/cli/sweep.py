@@ -7,7 +7,9 @@ from typing import Any
 
 from relgraph.cli.options import accept_overrides
 from relgraph.common.errors import InputError
-from relgraph.config.schema import CONTROLS
+
+CONTROLS = "mask", "shuffle", "unfitted"
+"""The schema's, whose import would slow `--help` down."""
 
 
 def define(parser: argparse.ArgumentParser) -> None:

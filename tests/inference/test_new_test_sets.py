@@ -70,4 +70,4 @@ def test_regression_arrays_have_their_channels_found_and_a_new_set_is_scored_who
     values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "own.npz", "DATA.PROBLEM": "regression"}
     config = tiny_config(SMALL | values | {"DATA.AUGMENT": "none"})
     assert fit(config).data.form.shape == (3, 8, 8)
-    assert scored(cli, train(config)[0], "new.npz")[0]["test_examples"] == 25
+    assert scored(cli, train(config)[0], "new.npz")[0]["examples"] == 25

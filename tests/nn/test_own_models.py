@@ -271,7 +271,7 @@ def test_a_weight_that_the_model_splits_is_not_priced_as_dense():
         relgraph.match(
             lambda widths: HeadFirst(widths, splits=True),
             GRAPH,
-            widths=[32],
+            [32],
             example=(64,),
             keep_ends=False,
         )

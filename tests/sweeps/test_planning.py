@@ -43,8 +43,12 @@ def test_three_families_land_on_three_budgets_dense_and_wired():
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if "sweeps/" in name])
-def test_a_dry_run_of_a_shipped_sweep_shows_the_plan_and_writes_nothing(cli, name):
-    outcome = cli("sweep", "--cfg", name, "--dry-run")
+def test_a_dry_run_of_a_shipped_sweep_shows_the_plan_and_writes_nothing(
+    cli, name, tmp_path_factory
+):
+    text = tmp_path_factory.mktemp("text") / "input.txt"  # With as many characters as the real one.
+    text.write_text("".join(map(chr, range(40, 105))) * 50)
+    outcome = cli("sweep", "--cfg", name, "--dry-run", *["DATA.ROOT", text] * ("shakes" in name))
     for shown in ("widths", "dense", "estimated time", "estimated disk"):
         assert shown in outcome.out
     assert "skipped" not in outcome.out
