@@ -145,7 +145,7 @@ def own_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         widths.extend(scaling.widths(given))
         multiples.extend([given.get(scaling.heads, 1), *[1] * len(widths)][: len(widths)])
         if multiples and re.search("Gated|Glu", repr(given.get("mlp_layer"))):
-            multiples[-1] = 2  # One half gates the other.
+            multiples[1:] = [2] * len(multiples[1:])  # One half gates the other.
         raise _Seen
 
     if _builder(spec)[1] in SCALINGS:

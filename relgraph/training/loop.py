@@ -161,7 +161,9 @@ class Loop:
 
     def _read_losses(self, unread: list[Tensor]) -> None:
         """The only point in an epoch at which the host waits for the device."""
-        for loss in (self.world.sum(torch.stack(unread).cpu()) / self.world.size).tolist():
+        losses = torch.stack(unread).cpu()
+        # In float32, the order of three ranks' sum would depend on how many steps are read.
+        for loss in (self.world.sum(losses.double()).to(losses) / self.world.size).tolist():
             if not math.isfinite(loss):
                 raise Diverged(self._steps_done() + 1)
             self.progress.losses.append(loss)

@@ -222,11 +222,14 @@ class TestCoordinateCheck:
         check("mlpnet, density", optimizer, (1024,), (1, 1 / 8))
 
     @pytest.mark.slow
-    def test_a_gpt_in_width_and_from_32_live_inputs(self, optimizer):
+    def test_a_gpt_in_each_direction(self, optimizer):
         gpt = {"name": "sums/gpt", "stages": 2, "MODEL__LAYERS": 1, "TRAIN__BATCH_SIZE": 16}
-        print(f"from 8 live inputs: {spread(optimizer, True, (64, 1024), (1, 1 / 8), **gpt):.2f}")
+        for narrowest in (64, 256):
+            both = spread(optimizer, True, (narrowest, 1024), (1, 1 / 8), **gpt)
+            print(f"in both directions from {narrowest}: {both:.2f}")
+        assert both < 2 or optimizer == "sgd"  # The manual states that limit.
         check("gpt, width", optimizer, (64, 1024), (1,), **gpt)
-        check("gpt", optimizer, (256, 1024), (1, 1 / 8), **gpt)
+        check("gpt, density", optimizer, (1024,), (1, 1 / 8), **gpt)
 
     @pytest.mark.slow
     def test_an_mlp_with_batch_norm_from_32_live_inputs(self, optimizer):

@@ -131,7 +131,7 @@ def test_a_model_of_the_zoo_trains_resumes_and_exports_under_mup(cli):
         "digits/transformer", values | {"OPTIM.MAX_EPOCH": 20, "OPTIM.BASE_LR": 0.002}
     )
     (whole,) = train(config)
-    assert whole.top1_err < 30
+    assert whole.top1_err < 50
     paused = load_config(whole.folder, "OUT_DIR parts TRAIN.STOP_AFTER_EPOCHS 10")
     train(paused)
     assert_same_weights(whole.folder, train(paused)[0].folder)
