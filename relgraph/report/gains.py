@@ -109,8 +109,8 @@ def crossed(scaling: Scaling) -> Iterator[str]:
 def limits(scaling: Scaling) -> Iterator[str]:
     """What the points cannot fix, and for which models."""
     notes = scaling.curves["note"].str.split(r"(?<=\.) ").explode()
-    for note, names in notes[notes != ""].groupby(notes).groups.items():
-        yield f"{examples(names)}: {note[0].lower()}{note[1:]}"
+    for note in sorted(set(notes) - {""}):
+        yield f"{examples(notes.index[notes == note])}: {note[0].lower()}{note[1:]}"
 
 
 def unmeasured(results: Results) -> Iterator[str]:

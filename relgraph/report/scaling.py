@@ -143,10 +143,11 @@ class Scaling:
         if baseline and baseline.curve and (found := multiplier(curve, baseline.curve)):
             row["multiplier"], (row["low"], row["high"]) = found
             return row
-        lack = "the two reach no score in common" if baseline and baseline.curve else None
-        return row | {
-            "note": f"{own.note} No multiplier: {lack or 'its baseline has no curve'}.".strip()
-        }
+        lack = "its baseline has no curve"
+        if baseline and baseline.curve:
+            is_ahead = own.points["error"].mean() < baseline.points["error"].mean()
+            lack = f"its whole curve is {'better' if is_ahead else 'worse'} than its baseline's"
+        return row | {"note": f"{own.note} No multiplier: {lack}.".strip()}
 
     @cached_property
     def crossings(self) -> pd.DataFrame:

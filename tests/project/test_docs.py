@@ -41,6 +41,16 @@ def test_a_studys_table_is_that_of_its_results(study):
         )
 
 
+def test_the_scaling_studys_table_is_that_of_its_results():
+    folder = REPOSITORY / "analysis/scaling"
+    page, results = (folder / "README.md").read_text("utf-8"), analysis.read_results(folder)
+    for _, seeds in results.runs.groupby(["task", "graph"])["test_loss"]:
+        assert f"{seeds.mean():.3f} ± {seeds.std():.3f}" in page
+    for cost in ("flops", "latency"):
+        for r in analysis.scaling_table(results, cost).dropna(subset="multiplier").itertuples():
+            assert f"{r.multiplier:.2f}× ({r.low:.2f} to {r.high:.2f})" in page
+
+
 def test_every_public_name_is_documented():
     page = (REPOSITORY / "docs/api.md").read_text("utf-8")
     assert [name for name in relgraph.__all__ if f"`{name}" not in page] == ["__version__"]

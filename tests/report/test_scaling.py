@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from relgraph import InputError, analysis
 from relgraph.analysis import read_results, scaling_law, scaling_table
 from relgraph.report.costs import on_the_front
+from relgraph.report.gains import limits, with_curves
 from relgraph.report.stats.curves import NoCurve, fit_curve, multiplier
 
 BUDGETS = 1e6 * 2.0 ** np.arange(0, 8, 2)
@@ -57,6 +58,13 @@ def test_a_curve_stays_near_points_that_fall_and_then_lie_flat():
     curve = fit_curve(BUDGETS, scores)
     assert curve.is_bent
     assert curve.law.score(BUDGETS)[0] == pytest.approx(means, abs=0.6)
+
+
+def test_a_model_with_several_notes_has_each_in_the_report():
+    runs = sweep({"dense": DENSE, "g": law(0, 90, 0.1)}, noise=0.5)
+    runs = runs[(runs["graph"] == "dense") | (runs["train_seed"] == 0)]
+    (scaling,) = with_curves(read_results(runs))
+    assert sum(line.startswith("mlp g") for line in limits(scaling)) >= 2
 
 
 def test_a_model_off_its_budgets_is_compared_at_its_real_costs():
