@@ -56,7 +56,7 @@ class Scaling:
 
     @property
     def name(self) -> str:
-        matched = "" if self.cost == "cost" else f", matched in {label(self.metric)}"
+        matched = "" if self.cost in ("cost", self.metric) else f", matched in {label(self.metric)}"
         matched += f" (for {self.device})" if self.device else ""
         return f"{self.unit}{f' on {self.dataset}' if self.dataset else ''}{matched}"
 

@@ -45,6 +45,7 @@ def _tuned_models(comparison: Comparison) -> list[tuple[str, pd.DataFrame, style
     if comparison.on_validation[0] not in comparison.trials:
         raise NothingToPlot(f"{comparison.name} has no finished trials of its own")
     models = list(comparison.trials.groupby("model", sort=False))[:MAX_TUNED]
+    models.sort(key=lambda model: str(model[0]))  # So that each has its colour in the curves.
     # All models try the same points and often tie, so no marker may hide another.
     sizes = np.linspace(8, 4, len(models)) if len(models) > 1 else [5]
     looks = [
