@@ -76,3 +76,5 @@ def _mark(folders: Iterable[RunFolder], place: dict[str, int]) -> None:
     for folder in folders:
         if folder.path.exists() and not (folder.result.exists() or folder.pruned.exists()):
             write_record(folder.pruned, place)
+            with suppress(InputError), folder.locked():  # This clears what a kill left.
+                pass
