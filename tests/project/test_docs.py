@@ -31,14 +31,13 @@ def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
     ).read_text("utf-8")
 
 
-@pytest.mark.parametrize("study", ["headline", "families"])
+@pytest.mark.parametrize("study", ["cifar10/headline", "cifar10/families", "rivals"])
 def test_a_studys_table_is_that_of_its_results(study):
-    folder = REPOSITORY / "analysis/cifar10"
+    folder = REPOSITORY / "analysis"
+    page = (folder / study.partition("/")[0] / "README.md").read_text("utf-8")
     errors = pd.read_csv(folder / study / "results.csv").groupby(["task", "graph"])["top1_err"]
     for _, seeds in errors:
-        assert f"{seeds.mean():.2f} ± {seeds.std():.2f}" in (folder / "README.md").read_text(
-            "utf-8"
-        )
+        assert f"{seeds.mean():.2f} ± {seeds.std():.2f}" in page
 
 
 def test_the_scaling_studys_table_is_that_of_its_results():
