@@ -163,14 +163,16 @@ def test_the_report_and_status_agree_and_a_report_reads_back(tuned, cli):
 
 def test_the_figures_show_the_trials(tuned):
     results = analysis.read_results(tuned)
-    trials = results.trials[
-        results.trials["graph"] == analysis.comparison_table(results)["graph"].iloc[0]
-    ]
-    dots, chosen = analysis.plot_tuning(results).axes[0].lines[:2]
-    np.testing.assert_allclose(dots.get_xydata(), trials[[LR, "val_top1_err"]])
-    assert list(chosen.get_xdata()) == list(trials[LR][trials["chosen"]])
-    progress = analysis.plot_tuning_progress(results).axes[0].lines[0]
-    assert list(progress.get_ydata()) == list(trials["val_top1_err"].cummin())
+    lines = analysis.plot_tuning(results).axes[0].lines
+    curves = analysis.plot_tuning_progress(results).axes[0].lines
+    models = results.trials.groupby("graph")
+    assert len(models) == 2
+    drawn = zip(models, lines[::2], lines[1::2], curves, strict=True)
+    for (graph, trials), dots, chosen, progress in drawn:
+        assert dots.get_label() == progress.get_label() == f"mlpnet {graph}"
+        np.testing.assert_allclose(dots.get_xydata(), trials[[LR, "val_top1_err"]])
+        assert list(chosen.get_xdata()) == list(trials[LR][trials["chosen"]])
+        assert list(progress.get_ydata()) == list(trials["val_top1_err"].cummin())
 
 
 @pytest.mark.parametrize("score", ["top1_err", "test_loss"])
