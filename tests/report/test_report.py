@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -224,3 +225,36 @@ def test_a_legend_is_smaller_than_its_plot():
     figure = analysis.plot_budgets(analysis.read_results(pd.concat(runs)))
     figure.draw_without_rendering()
     assert figure.legends[0].get_window_extent().height < figure.axes[0].bbox.height
+
+
+def plot_budgets(families, graphs, budgets):
+    runs = [
+        simulated([30] * graphs, task=f"{family} {budget}").assign(family=family, budget=budget)
+        for family in families
+        for budget in budgets
+    ]
+    figure = analysis.plot_budgets(analysis.read_results(pd.concat(runs)))
+    figure.draw_without_rendering()
+    return figure.axes[0]
+
+
+@pytest.mark.parametrize(("families", "graphs"), [("ab", 1), ("ab", 2), ("abc", 3)])
+def test_models_at_one_budget_differ_without_their_lines(families, graphs):
+    points = [bars.lines[0] for bars in plot_budgets(families, graphs, [1000]).containers]
+    looks = {(point.get_color(), point.get_marker()) for point in points}
+    assert len(looks) == len(points) == len(families) * (graphs + 1)
+
+
+@pytest.mark.parametrize(
+    ("budgets", "ticks"),
+    [
+        ([58_620, 60_000, 200_000], [58_620, 200_000]),
+        ([1000 * 2**n for n in range(8)], [1000 * 2**n for n in range(8)]),
+        ([1000 * 2**n for n in range(12)], [1000 * 4**n for n in range(6)]),
+    ],
+)
+def test_the_labels_of_budgets_do_not_overlap(budgets, ticks):
+    axes = plot_budgets("a", 1, budgets)
+    assert axes.get_xticks().tolist() == ticks
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert not any(left.overlaps(right) for left, right in pairwise(boxes))

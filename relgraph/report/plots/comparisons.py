@@ -15,7 +15,7 @@ from relgraph.report.plots.style import NothingToPlot, as_text, error_label, leg
 from relgraph.report.results import Results, score_of, task_of, tasks_of
 from relgraph.report.scores import is_maximised, is_percent
 
-MAX_TICKS, MAX_EDFS = 8, 4
+MAX_TICKS, MAX_EDFS = 9, 4
 MAX_CONTROLLED_GRAPHS = 20
 
 
@@ -31,21 +31,13 @@ def plot_budgets(results: Results) -> Figure:
     best = table.groupby(["family", "line"])["error"].min().sort_values()[: style.MAX_SHOWN]
     table = table[table.set_index(["family", "line"]).index.isin(best.index)]
     groups = list(table.groupby(["dataset", "metric"]))[: style.MAX_SHOWN]
-    families = table["family"].unique()
-    lines = dict(zip(families, style.line_styles(len(families)), strict=True))
-    wired = [name for name in table["line"].unique() if name != "dense"]
-    dashes = {"dense": "--"} | {n: ("-", ":", "-.")[i % 3] for i, n in enumerate(wired)}
-    looks = dict(zip(["dense", *wired], style.line_styles(1 + len(wired)), strict=True))
+    looks = _looks(table[["family", "line"]].drop_duplicates())
     figure, grid = panels(len(groups), (6.4, 4.4), columns=2)
     for axes, ((dataset, metric), rows) in zip(grid, groups, strict=True):
         series = rows.groupby(["family", "line"], sort=False)
         shifts = np.linspace(0.98, 1.02, series.ngroups)  # So that no bar hides another.
         for shift, ((family, name), points) in zip(shifts, series, strict=True):
-            own = lines[family] if len(families) > 1 else looks[name]
-            look: style.Look = own | {"ls": dashes[name], "lw": 1.3, "elinewidth": 0.7}
-            if len(wired) > 3:  # The dashes repeat.
-                look["marker"] = looks[name]["marker"]
-            look["mfc"] = "white" if name == "dense" else look["color"]
+            look = looks[family, name] | {"lw": 1.3, "elinewidth": 0.7}
             x, y, bars = points[["budget", "error", "deviation"]].to_numpy(float).T
             axes.errorbar(x * shift, y, bars, label=as_text(f"{family}, {name}", 40), **look)
         _budget_axis(axes, rows["budget"].unique(), "flops" if metric == "both" else metric)
@@ -55,11 +47,29 @@ def plot_budgets(results: Results) -> Figure:
     return figure
 
 
+def _looks(lines: pd.DataFrame) -> dict[tuple[str, str], style.Look]:
+    """A colour for each family and a marker for each model, as one budget shows no dashes."""
+    families, models = (pd.factorize(lines[column])[0] for column in lines)
+    styles, looks = style.line_styles(len(lines)), {}
+    for (family, name), f, m in zip(lines.to_numpy(), families, models, strict=True):
+        colour = styles[f if families.any() else m]["color"]
+        looks[family, name] = styles[m if models.any() else f] | {
+            "color": colour,
+            "mfc": "white" if name == "dense" else colour,
+            "ls": "--" if name == "dense" else ("-.", "-", ":")[m % 3],
+        }
+    return looks
+
+
 def _budget_axis(axes: Axes, budgets: pd.Series, metric: str) -> None:
     axes.set(xscale="log", xlabel="budget" + (f" ({as_text(label(metric))})" if metric else ""))
-    if len(budgets) <= MAX_TICKS:
-        axes.set_xticks(list(map(float, budgets)))
-        axes.xaxis.set_minor_locator(NullLocator())
+    low, high = axes.get_xlim()
+    ticks: list[float] = []
+    for budget in sorted(map(float, budgets)):
+        if not ticks or budget > ticks[-1] * (high / low) ** (1 / MAX_TICKS):
+            ticks.append(budget)
+    axes.set_xticks(ticks)
+    axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: cost_in_words(value, metric)))
 
 
