@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from relgraph.config.schema import MAX_WIDTH, MatchConfig
@@ -13,6 +13,8 @@ from relgraph.models.layers import Layer
 from relgraph.models.structures import Structure
 
 SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
+LANES = 16, 8
+"""Channels that a vector or matrix unit takes at once."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,28 @@ class WidthSearch:
     def measured(
         self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
     ) -> Found:
-        """`cost` is asked only for widths that can be built."""
+        """`cost` is asked only for widths that can be built.
 
+        Hardware pads channels, so a time rises in stairs. A model at a stair's narrow end would
+        be handicapped, and one between two would miss, so their searches go on in whole vectors.
+        """
+        found = self._measured(cost, budget, tolerance, is_noisy)
+        if not is_noisy or (found.met and cost(found.widths) == budget):  # The baseline itself.
+            return found
+        for lanes in LANES:
+            steps = tuple(math.lcm(step, lanes) for step in self.steps)
+            padded = tuple(w + -w % step for w, step in zip(found.widths, steps, strict=True))
+            is_wider = sum(padded) > (1 + tolerance) * sum(found.widths) and self.allows(padded)
+            is_free = is_wider and cost(padded) <= (1 + tolerance / 2) * budget
+            if is_free or not found.met:
+                coarser = replace(self, start=padded, multiples=steps)
+                other = coarser._measured(cost, budget, tolerance, is_noisy)
+                found = other if is_free or other.met else found
+        return found
+
+    def _measured(
+        self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
+    ) -> Found:
         def costs(counts: Widths) -> Costs:
             return (cost(widths) if self.allows(widths := self._widths(counts)) else 0,)
 

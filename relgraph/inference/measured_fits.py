@@ -116,9 +116,9 @@ class MeasuredCost:
         value, noise = careful.get(best, (0, 0))
         if search and value and _is_flat(cost, search, best):
             log.warning(
-                "the %s of %s hardly depends on its widths, so these are arbitrary; raise "
+                "the %s of %s %s hardly depends on its widths, so these are arbitrary; raise "
                 "MEASURE.BATCH_SIZE",
-                *(self.name, graph_name(at(best))),
+                *(self.name, graph_name(fit := at(best)), fit.model.family),
             )
         met = not search or abs(value / budget - 1) <= self.tolerance
         return Found(best, "scale" if search else "none", met), value, noise

@@ -58,6 +58,45 @@ def test_a_latency_fit_sees_through_drift_and_is_found_again(clock, cli):
     assert (other["measured"]["batch_size"], next(clock) > before + 2) == (8, True)
 
 
+@pytest.fixture
+def padding_clock(monkeypatch):
+    """A model takes 1 us for each channel, padded to whole vectors. Full ones are the fastest."""
+
+    def set_lanes(lanes):
+        def nanoseconds(subject):
+            widths = np.array([subject.fit.dim_first, *subject.fit.dim_list])
+            return 1000 * (widths + 1.01 * (-widths % lanes)).sum()
+
+        monkeypatch.setattr(Subject, "_nanoseconds", nanoseconds)
+
+    monkeypatch.setattr(measured_fits, "QUICK", (0, 1))
+    monkeypatch.setattr(measured_fits, "CAREFUL", (0, 2))
+    return set_lanes
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("channels", [64, 80, 96, 128, 176, 320])
+def test_a_latency_fit_leaves_no_free_channels(padding_clock, lanes, channels):
+    padding_clock(lanes)
+    words = f"MATCH.METRIC latency MATCH.TARGET {channels}us MATCH.SCALE_STEM true"
+    fitted = fit("digits/cnn", f"{words} RGRAPH.ENABLED false")
+    assert fitted.dim_first + sum(fitted.dim_list) == pytest.approx(channels, rel=0.05)
+
+
+def test_a_budget_between_two_stairs_is_met(padding_clock):
+    """Widths in proportion go from 256 padded channels to 320 at once."""
+    padding_clock(16)
+    words = "MATCH.METRIC latency MATCH.TARGET 272us MATCH.SCALE_STEM true RGRAPH.ENABLED false"
+    fitted = fit("digits/cnn", words)
+    assert fitted.dim_first + sum(fitted.dim_list) == 272
+
+
+def test_a_latency_fit_leaves_its_baseline_as_written(padding_clock):
+    padding_clock(16)
+    words = "MATCH.METRIC latency RGRAPH.ENABLED false RGRAPH.DIM_LIST [10,20,40]"
+    assert list(fit("digits/cnn", words).dim_list) == [10, 20, 40]
+
+
 def test_a_runs_config_trains_the_same_model_without_the_stored_times(clock):
     config = tiny_config({"MATCH.METRIC": "latency", "MATCH.TARGET": "0.5ms"})
     (run,) = train(config)
