@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,25 @@ def test_the_figures_show_the_trials(tuned):
         np.testing.assert_allclose(dots.get_xydata(), trials[[LR, "val_top1_err"]])
         assert list(chosen.get_xdata()) == list(trials[LR][trials["chosen"]])
         assert list(progress.get_ydata()) == list(trials["val_top1_err"].cummin())
+
+
+def test_a_collapsed_trial_flattens_no_figure(tuned):
+    results = analysis.read_results(tuned)
+    errors = [40.0, 41, 42, 43, 44, 45, 46, 90]
+    trials = results.trials.assign(val_top1_err=errors, chosen=[True, False, False, False] * 2)
+    axes = analysis.plot_tuning(replace(results, trials=trials)).axes[0]
+    assert 46 < axes.get_ylim()[1] < 47
+    (cross,) = (line for line in axes.lines if line.get_marker() == "x")
+    assert list(cross.get_xdata()) == [trials[LR].iloc[-1]]
+
+
+def test_tables_of_tuned_and_untuned_runs_are_named_by_their_trials(tuned):
+    runs = analysis.read_results(tuned).runs
+    untuned = runs.drop(columns=runs.filter(regex="^(tune_|OPTIM|task_key)").columns)
+    runs.to_csv("tuned.csv", index=False)
+    untuned.to_csv("untuned.csv", index=False)
+    tasks = analysis.read_results(["tuned.csv", "untuned.csv"]).runs["task"].unique()
+    assert list(tasks) == ["digits-mlpnet", "digits-mlpnet tune_trials=4"]
 
 
 @pytest.mark.parametrize("score", ["top1_err", "test_loss"])

@@ -60,12 +60,18 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
     chosen = comparison_of(results, comparison)
     models, keys = _tuned_models(chosen), key_columns(chosen.trials)[: style.MAX_SHOWN]
     score = chosen.on_validation[0]
+    # One collapsed trial would flatten all others. The limit is Tukey's outer fence.
+    scores, is_chosen = chosen.trials[score], chosen.trials["chosen"]
+    low, high = scores.quantile([0.25, 0.75])
+    is_shown = scores <= max(high + 3 * (high - low), scores[is_chosen].max())
+    is_lost = (chosen.trials["status"] == "diverged") | (scores.notna() & ~is_shown)
     figure, grid = panels(len(keys), (4.0, 3.9) if len(keys) > 1 else (5.6, 4.2), sharey=True)
     for axes, key in zip(grid, keys, strict=True):
         for name, trials, look in models:
             trials = trials.dropna(subset=key)
-            best, lost = trials[trials["chosen"]], trials[trials["status"] == "diverged"]
-            axes.plot(trials[key], trials[score], ls="", mfc="none", label=name, **look)
+            best, lost = trials[trials["chosen"]], trials[is_lost[trials.index]]
+            shown = trials[score].where(is_shown)
+            axes.plot(trials[key], shown, ls="", mfc="none", label=name, **look)
             filled: style.Look = look | {"markersize": 11, "alpha": 0.6, "ls": ""}
             axes.plot(best[key], best[score], **filled)
             top: style.Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
@@ -73,11 +79,11 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
                 axes.plot(lost[key], np.ones(len(lost)), "x", color=look["color"], **top)
         style.log_if_wide(axes, "x", chosen.trials[key])
         axes.set_xlabel(key)
-    style.log_if_wide(grid[0], "y", chosen.trials[score])
+    style.log_if_wide(grid[0], "y", scores[is_shown])
     for axes in grid[::3]:
         style.score_axis(axes, "y", score)
-    diverged = "; × diverged" if (chosen.trials["status"] == "diverged").any() else ""
-    figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{diverged})", size=10)
+    crosses = "; × diverged or far worse" if is_lost.any() else ""
+    figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{crosses})", size=10)
     legend_below(figure)
     return figure
 

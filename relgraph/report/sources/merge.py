@@ -101,7 +101,8 @@ def _task_names(runs: pd.DataFrame) -> pd.Series:
     """Tasks that share a name get what is known to differ, or else their keys."""
     keys = runs["task_key"] + " " + runs["task"]
     tasks = runs.groupby(keys, sort=False).agg(
-        {**dict.fromkeys(["task", *columns.OF_A_TASK, "file"], "first"), "epoch": "max"}
+        dict.fromkeys(["task", *columns.OF_A_TASK, "file"], "first")
+        | dict.fromkeys(["epoch", "tune_trials"], "max")
     )
     known = {
         key: (task["task"], {n: v for n, v in task.dropna().items() if v != ""})
