@@ -191,12 +191,15 @@ def _of_the_order(comparison: Comparison) -> Iterator[str]:
 
 def _of_the_test_set(comparison: Comparison) -> Iterator[str]:
     clear = comparison.pairs[comparison.pairs["differs"].fillna(False)]
-    clear = clear.dropna(subset="beyond_test_set")
-    if len(weak := clear[~clear["beyond_test_set"]]):
+    known = clear.dropna(subset="beyond_test_set")
+    of_all = f"of {counted(len(clear), 'clear difference')}"
+    if len(weak := known[~known["beyond_test_set"]]):
         pairs = examples(weak["a"] + " against " + weak["b"])
-        share = f"{len(weak)} of {counted(len(clear), 'clear difference')}"
-        yield f"Another test set of this size might undo {share}: {pairs}."
-    elif len(clear):
+        yield f"Another test set of this size might undo {len(weak)} {of_all}: {pairs}."
+    if 0 < len(known) < len(clear):
+        unknown = f"{len(clear) - len(known)} {of_all}"
+        yield f"The test set's luck is unknown for {unknown}, as some runs have no examples.npz."
+    elif len(known) and weak.empty:
         yield "Every clear difference also holds against the luck of the test set."
 
 

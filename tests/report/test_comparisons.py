@@ -1,6 +1,7 @@
 """Which of the models at one cost differ: against SciPy, by hand, and in simulation."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from relgraph import InputError, analysis
-from relgraph.report.answers import comparison_summary
+from relgraph.report.answers import comparison_summary, findings
 from relgraph.report.conclusions import conclusion
 from relgraph.report.results import comparisons_of
 from relgraph.report.stats.pairs import listed_pairs, pair_margins
@@ -226,3 +227,20 @@ def test_more_noise_never_makes_a_winner():
         return analysis.summary_table(analysis.read_results(runs))["seed_deviation"].item()
 
     assert noise(9) == noise(9.1) == pytest.approx(0.1 / 3**0.5)
+
+
+@pytest.mark.parametrize(
+    ("kept", "shares"),
+    [("abc", [(1, 3)]), ("ab", [(1, 3), (2, 3)]), ("ac", [(2, 3)]), ("a", [])],
+)
+def test_differences_that_the_test_set_cannot_check_still_count(kept, shares):
+    # On 1,000 examples, a's lead of 2 points over b is within the test set's luck; c is far behind.
+    runs = families({"a": [10, 10.1] * 2, "b": [12, 12.1] * 2, "c": [50, 50.1] * 2})
+    runs["folder"] = runs["family"] + runs["train_seed"].astype(str)
+    for run in runs[runs["family"].isin(list(kept))].itertuples():
+        wrong = np.roll(np.arange(1000) < round(10 * run.top1_err), 200 * "abc".index(run.family))
+        Path(run.folder).mkdir()
+        np.savez(f"{run.folder}/examples.npz", top1_err=100.0 * wrong)
+    (comparison,) = comparisons_of(analysis.read_results(runs))
+    found = [re.findall(r"(\d+) of (\d+)", finding) for finding in findings(comparison)]
+    assert found == [[tuple(map(str, share))] for share in shares]
