@@ -37,7 +37,7 @@ def plot_budgets(results: Results) -> Figure:
         series = rows.groupby(["family", "line"], sort=False)
         shifts = np.linspace(0.98, 1.02, series.ngroups)  # So that no bar hides another.
         for shift, ((family, name), points) in zip(shifts, series, strict=True):
-            look = looks[family, name] | {"lw": 1.3, "elinewidth": 0.7}
+            look: style.Look = looks[family, name] | {"lw": 1.3, "elinewidth": 0.7}
             x, y, bars = points[["budget", "error", "deviation"]].to_numpy(float).T
             axes.errorbar(x * shift, y, bars, label=as_text(f"{family}, {name}", 40), **look)
         _budget_axis(axes, rows["budget"].unique(), "flops" if metric == "both" else metric)
