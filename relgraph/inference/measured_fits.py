@@ -114,7 +114,7 @@ class MeasuredCost:
                 break
         best = min(careful, key=lambda each: abs(careful[each][0] - budget), default=widths)
         value, noise = careful.get(best, (0, 0))
-        if search and value and _is_flat(cost, search, best):
+        if search and value and not self._is_reference(at(best)) and _is_flat(cost, search, best):
             log.warning(
                 "the %s of %s %s hardly depends on its widths, so these are arbitrary; raise "
                 "MEASURE.BATCH_SIZE",
@@ -124,13 +124,16 @@ class MeasuredCost:
         return Found(best, "scale" if search else "none", met), value, noise
 
     def _of(self, fit: Fit, nominal: int, effort: tuple[float, int]) -> tuple[int, float]:
-        if fit.model == self.reference.model and not fit.model.wired:
+        if self._is_reference(fit):
             return nominal, 0
         if not self.measure.is_noisy:
             return round(self._subject(fit).sample(self.name)), 0
         pair = self._reference, fit
         found = in_turns(lambda: list(map(self._subject, pair)), self.name, *effort)
         return round(found.ratios[1] * nominal), found.noises[1]
+
+    def _is_reference(self, fit: Fit) -> bool:
+        return fit.model == self.reference.model and not fit.model.wired
 
     @cached_property
     def _reference(self) -> Fit:

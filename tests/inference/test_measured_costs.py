@@ -97,6 +97,13 @@ def test_a_latency_fit_leaves_its_baseline_as_written(padding_clock):
     assert list(fit("digits/cnn", words).dim_list) == [10, 20, 40]
 
 
+@pytest.mark.parametrize(("words", "notes"), [("", 0), ("MODEL.STRUCTURE low_rank:0.5", 1)])
+def test_only_fitted_widths_are_called_arbitrary(padding_clock, caplog, words, notes):
+    padding_clock(100_000)
+    fit("digits/mlp", f"MATCH.METRIC latency RGRAPH.ENABLED false {words}")
+    assert caplog.text.count("MEASURE.BATCH_SIZE") == notes
+
+
 def test_a_runs_config_trains_the_same_model_without_the_stored_times(clock):
     config = tiny_config({"MATCH.METRIC": "latency", "MATCH.TARGET": "0.5ms"})
     (run,) = train(config)
