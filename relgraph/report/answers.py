@@ -149,7 +149,7 @@ def _of_the_speed(comparison: Comparison) -> str:
     dense = ratios[models["role"][ratios.index] == BASELINE]
     rival, ratio = list((dense if len(dense) else ratios).items())[-1]
     others = f", and above that of {len(ratios) - 1:,} more" if ratios[1:].size else ""
-    return f" It is the slower: its latency is {ratio:.1f} times that of {rival}{others}."
+    return f" It is not the fastest: its latency is {ratio:.1f} times that of {rival}{others}."
 
 
 def _of_the_scores(comparison: Comparison) -> str:

@@ -129,7 +129,8 @@ def verdict(task: Task) -> str:
             dense = f" The baseline's {label(task.error)} is {shown(task.baseline['error'])}."
         for name, own in task.models[task.models["role"] == STRUCTURE][:1].iterrows():
             dense += f" The structure that ranks first, {name}, has {shown(own['error'])}."
-        return f"No graph has a finished run.{dense}" if task.is_about_graphs else dense.strip()
+        is_waiting = GRAPH in set(task.runs["role"]) or not dense
+        return f"No graph has a finished run.{dense}" if is_waiting else dense.strip()
     summary, is_search = task_summary(task), len(task.graphs) > 1
     subject = f"The best of {len(task.graphs):,} graphs" if is_search else "The graph"
     subject += f" on validation data, {task.best.name}," if is_search and task.chosen_by else ""
