@@ -31,7 +31,9 @@ def test_the_fit_that_the_manual_shows_is_the_real_one(cli):
     ).read_text("utf-8")
 
 
-@pytest.mark.parametrize("study", ["cifar10/headline", "rivals", "rivals/tuned", "families/flops"])
+@pytest.mark.parametrize(
+    "study", ["cifar10/headline", "rivals", "rivals/tuned", "families/flops", "families/latency"]
+)
 def test_a_studys_table_is_that_of_its_results(study):
     folder = REPOSITORY / "analysis"
     page = (folder / study.partition("/")[0] / "README.md").read_text("utf-8")
