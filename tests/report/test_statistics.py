@@ -181,6 +181,18 @@ def test_an_erratic_graph_does_not_win_on_the_others_steadiness():
     assert verdict(tasks_of(results)[0]).endswith("beaten by 1 other graph, first steady.")
 
 
+def test_only_a_task_that_has_a_graph_misses_its_run():
+    dense = by_hand({"dense": [10, 11]}, status="finished")
+    failed = by_hand({"a": [9]}, status="failed")
+    alone, waiting = (
+        verdict(tasks_of(analysis.read_results(runs))[0])
+        for runs in (dense, pd.concat([dense, failed]))
+    )
+    assert "10.5" in alone
+    assert "graph" not in alone
+    assert "graph" in waiting.removesuffix(alone)
+
+
 def test_an_effect_is_statsmodels_regression():
     rng = np.random.default_rng(0)
     width = rng.uniform(64, 512, 40)
