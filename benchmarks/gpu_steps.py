@@ -18,8 +18,8 @@ from steps import resident_batches
 
 import relgraph
 from relgraph.training.learner import Learner
+from relgraph.training.loop import LOG_STEPS, unsaved_loop
 from relgraph.training.runtime import device_name, pick_device, synchronize, torch_settings
-from relgraph.training.unsaved import LOG_STEPS, unsaved_loop
 
 BF16, GRAPHS = "TRAIN.MIXED_PRECISION bf16", "TRAIN.CUDA_GRAPHS true"
 LAST = "TRAIN.CHANNELS_LAST true"

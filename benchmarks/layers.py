@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import relgraph
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose
 from relgraph.nn.backends.base import Workload
 from relgraph.nn.layout import Window

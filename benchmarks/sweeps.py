@@ -12,7 +12,7 @@ from pathlib import Path
 from processes import measure
 
 from relgraph.config.catalog import read_catalog
-from relgraph.config.shipped import find_catalog
+from relgraph.config.files import find_catalog
 from relgraph.runs.plans import SWEEPS
 from relgraph.runs.records import write_record
 

@@ -2,33 +2,31 @@
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.plugins import IMPORTING
-from relgraph.common.scores import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
+from relgraph.common.problems import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
 from relgraph.common.text import plain_name
-from relgraph.config.optimizers import OPTIMIZERS, OptimizerKind
+from relgraph.config.schema import OPTIMIZERS, OptimizerKind
 from relgraph.config.tree import KEYS
 from relgraph.datasets.sources import SOURCES, array_source
 from relgraph.fitting.registrations import REGISTERED, TABLES
+from relgraph.fitting.specs import layers_of
+from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.graphs.graph import GraphLike
-from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
-from relgraph.models.cost import MEASURES, METRICS, Measure, layers_of
+from relgraph.models.cost import MEASURES, METRICS, Measure
 from relgraph.models.families import ATTENTION, FAMILIES, Family
-from relgraph.models.families.factory import Factory, Select
 from relgraph.models.nodes import Node
-from relgraph.models.spec import ModelSpec
+from relgraph.models.spec import Factory, ModelSpec, Select
 from relgraph.models.structures import STRUCTURES, UsersStructure
 
 T = TypeVar("T")
 
 _BUILT_IN = {id(table): set(table) for table in TABLES}
-# A user may want the names of examples, and may have had others before relgraph did.
-_BUILT_IN[id(FAMILIES)] -= {"torchvision_resnet", "transformer", "gpt", "unet"}
-_BUILT_IN[id(SOURCES)] -= {name for name, source in SOURCES.items() if source.problem}
 _OF_A_RESULT = (
     *("status", "epoch", "step", "lr", "time", "loss", "task", "graph", "gap", "target", "metric"),
     *("method", "best", "notes", "problem", "scores", "examples", "images", "rows", "tokens"),
@@ -87,7 +85,10 @@ def register_structure(
     """
     _check_word(name, "dense")
     _check_function(name, layer)
-    _register(STRUCTURES, name, cost, lambda value: UsersStructure(cost, layer, multiple, value))
+    from relgraph.nn.structured import gives_a_mask
+
+    make = partial(UsersStructure, cost, layer, multiple, gives_a_mask=gives_a_mask)
+    _register(STRUCTURES, name, cost, make)
 
 
 @public

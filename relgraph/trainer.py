@@ -10,20 +10,19 @@ import torch
 from relgraph.common.arguments import public
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
+from relgraph.fits import fit as fit_config
+from relgraph.fitting.build import build_model
 from relgraph.fitting.fitted import Fit
-from relgraph.fitting.fitter import fit as fit_config
-from relgraph.loaders.cache import DataCache
-from relgraph.methods.distillation.teacher import distillation
-from relgraph.nn.build import build_model
+from relgraph.loaders.loader import DataCache
+from relgraph.methods.distillation import distillation
 from relgraph.runs.folder import RunFolder, check_writable
 from relgraph.runs.records import Result
-from relgraph.training.distributed import ranks
-from relgraph.training.distributed.spawn import Ask, run_ranks
-from relgraph.training.distributed.world import ALONE
+from relgraph.training import ranks
 from relgraph.training.job import Job
-from relgraph.training.runtime import pick_device
+from relgraph.training.ranks import ALONE
+from relgraph.training.runtime import Turns, pick_device
 from relgraph.training.sinks import Callback, Evaluation
-from relgraph.training.streams import Turns
+from relgraph.training.spawn import Ask, run_ranks
 
 
 @public

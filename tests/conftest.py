@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from relgraph.cli.main import main
 from relgraph.fitting.registrations import TABLES
-from relgraph.models.cost import layers_of
+from relgraph.fitting.specs import layers_of
 from relgraph.sweeps import running
 from tests.helpers import REPOSITORY, Outcome
 from tests.sweeping import TWELVE_BY_TWO, InProcess, results_in, sweep_in_process

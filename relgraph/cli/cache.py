@@ -14,7 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.common.files import MEGABYTE
     from relgraph.config.loading import load_config
-    from relgraph.fitting.data_specs import disk_cache
+    from relgraph.fitting.specs import disk_cache
 
     cache = disk_cache(load_config({}, arguments.overrides))
     if arguments.clear:

@@ -8,7 +8,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from relgraph.config.shipped import shipped_catalogs, shipped_configs
+    from relgraph.config.files import shipped_catalogs, shipped_configs
 
     shipped = shipped_configs() | shipped_catalogs()
     width = max(map(len, shipped))

@@ -5,7 +5,7 @@ import json
 
 from relgraph.cli.options import accept_overrides, accept_run, output_path
 from relgraph.common.errors import InputError
-from relgraph.common.scores import LOSS, Score
+from relgraph.common.problems import LOSS, Score
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 

@@ -10,7 +10,6 @@ from relgraph.common.errors import InputError
 
 if TYPE_CHECKING:
     from relgraph.fitting.fitted import Fit
-    from relgraph.fitting.fitter import Fitter
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +24,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.config.loading import load_config
+    from relgraph.fits import make_fitter
     from relgraph.fitting.describe import describe_fit, describe_layers
     from relgraph.fitting.fitted import fit_record
-    from relgraph.fitting.fitter import Fitter
 
     if arguments.layers and (arguments.graphs or arguments.json):
         raise InputError("--layers is a table for one graph; leave out --graphs and --json")
-    fitter = Fitter(load_config(arguments.cfg, arguments.overrides))
+    fitter = make_fitter(load_config(arguments.cfg, arguments.overrides))
     if arguments.graphs:
         _fit_catalog(fitter, arguments.graphs, arguments.overrides, as_json=arguments.json)
         return
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _audited(fit: "Fit") -> "Fit":
     if fit.given.online_flops:
-        from relgraph.nn.audit import audit
+        from relgraph.fitting.build import audit
 
         print(audit(fit), file=sys.stderr)
     return fit
@@ -53,10 +52,9 @@ def _fit_catalog(fitter: "Fitter", catalog: str, overrides: list[str], *, as_jso
     """A graph that cannot be fitted keeps its line, and stops no other."""
     from relgraph.common.text import aligned
     from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
-    from relgraph.config.shipped import find_catalog
-    from relgraph.fitting.budget import in_words
+    from relgraph.config.files import find_catalog
     from relgraph.fitting.describe import gaps_in_words
-    from relgraph.fitting.fitted import fit_record, graph_name
+    from relgraph.fitting.fitted import fit_record, graph_name, in_words
 
     entries = read_catalog(find_catalog(catalog), fitter.config.rgraph.message_type)
     warn_of_lost_overrides(entries, overrides)

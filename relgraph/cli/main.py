@@ -23,8 +23,7 @@ from relgraph.cli import (
     time,
     train,
 )
-from relgraph.common.device_errors import explain
-from relgraph.common.errors import DeviceFailed, InputError, RankFailed, nearest
+from relgraph.common.errors import DeviceFailed, InputError, RankFailed, explain, nearest
 from relgraph.common.notes import LOGGER, Notes
 from relgraph.common.plugins import import_plugins
 from relgraph.version import __version__

@@ -14,7 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.common.text import aligned
-    from relgraph.fitting.budget import in_words
+    from relgraph.fitting.fitted import in_words
     from relgraph.inference.cost_pass import measure_runs
     from relgraph.runs.measured import read_costs
 

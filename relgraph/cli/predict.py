@@ -7,7 +7,7 @@ from typing import Any
 
 from relgraph.cli.options import accept_run, output_path
 from relgraph.common.errors import InputError
-from relgraph.common.forms import NEXT_TOKEN, SEGMENTATION
+from relgraph.common.problems import NEXT_TOKEN, SEGMENTATION
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     finished = finished_runs(Path(arguments.path).expanduser())
     overridden(open_run(finished[0].path).fit.given, arguments.overrides)
 
-    from relgraph.methods.robustness.scoring import score_robustness
+    from relgraph.methods.robustness import score_robustness
 
     for folder, studies in score_robustness(finished, arguments.overrides):
         if arguments.json:

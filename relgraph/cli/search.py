@@ -15,15 +15,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.common.files import write_text
     from relgraph.config.loading import load_config
-    from relgraph.fitting.fitter import Fitter
+    from relgraph.fits import make_fitter
     from relgraph.runs.folder import check_writable
 
     out = output_path(arguments.out, (".csv",), overwrite=False)
     config = load_config(arguments.cfg, arguments.overrides)
     check_writable(str(out.parent))
-    Fitter(config)  # Refuses an impossible model or budget.
+    make_fitter(config)  # Refuses an impossible model or budget.
 
-    from relgraph.methods.graph_search.learning_graphs import search
+    from relgraph.methods.graph_search import search
 
     graph = search(config)
     write_text(out, "source,target\n" + "".join(f"{a},{b}\n" for a, b in graph.edges))

@@ -15,7 +15,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from relgraph.config.loading import load_config
-    from relgraph.fitting.fitter import fit
+    from relgraph.fits import fit
 
     config = load_config(arguments.cfg, arguments.overrides)
     fitted = fit(config)

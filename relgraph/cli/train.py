@@ -13,7 +13,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from relgraph.config.checks import check_batch_splits
     from relgraph.config.loading import load_config
-    from relgraph.fitting.fitter import fit
+    from relgraph.fits import fit
     from relgraph.runs.folder import check_writable
 
     config = load_config(arguments.cfg, arguments.overrides)

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relgraph.common.delimited import (
+from relgraph.common.errors import InputError, located, nearest
+from relgraph.common.files import check_file
+from relgraph.common.tables import (
     COMMENT_MARKS,
     Row,
     column_names,
     find_header,
     split_rows,
+    table_text,
     with_decimal_point,
 )
-from relgraph.common.errors import InputError, located, nearest
-from relgraph.common.files import check_file
-from relgraph.common.workbooks import table_text
-from relgraph.config.settings import from_words
+from relgraph.config.files import from_words
 from relgraph.config.tree import KEYS
+from relgraph.graphs.generators import GRAPH_TYPES, reads_file
 from relgraph.graphs.graph import Graph
-from relgraph.graphs.types import GRAPH_TYPES, reads_file
 
 log = logging.getLogger(__name__)
 

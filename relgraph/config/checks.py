@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from relgraph.common.errors import InputError
 from relgraph.config.keys import Bytes, Duration
-from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.config.precedence import GENERATOR_KEYS, GRAPH_KEYS, Values
 from relgraph.config.schema import (
+    OPTIMIZERS,
     Config,
     DistillConfig,
     GraphConfig,
@@ -16,7 +16,7 @@ from relgraph.config.schema import (
     OptimConfig,
     RobustnessConfig,
 )
-from relgraph.graphs.types import GRAPH_TYPES, reads_file
+from relgraph.graphs.generators import GRAPH_TYPES, reads_file
 from relgraph.models.cost import METRICS
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,10 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.config import graph2nn
 from relgraph.config.checks import check_config, check_unit, warn_of_idle_graph_keys
+from relgraph.config.files import Setting, as_list, find_config, from_mapping, from_words, from_yaml
 from relgraph.config.keys import whole_numbers
 from relgraph.config.precedence import GRAPH_KEYS, Values, laid_over
 from relgraph.config.schema import Config
-from relgraph.config.settings import Setting, as_list, from_mapping, from_words, from_yaml
-from relgraph.config.shipped import find_config
 from relgraph.config.space import read_range
 from relgraph.config.tree import KEYS, SWEEP_KEYS, flatten, updated
 

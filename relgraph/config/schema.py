@@ -5,23 +5,34 @@ identities (see `runs.identity`), so a released default never changes.
 """
 
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from relgraph.common.scores import SCORINGS
+from relgraph.common.problems import SCORINGS
 from relgraph.config.keys import data_key, key, settled_key
-from relgraph.config.optimizers import OPTIMIZERS
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.disk_cache import DEFAULT_FOLDER
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
+from relgraph.graphs.generators import GRAPH_TYPES
 from relgraph.graphs.graph import MAX_NODES
-from relgraph.graphs.types import GRAPH_TYPES
 from relgraph.models.cost import BUDGET_METRICS
 from relgraph.models.families import FAMILIES, family_name
 from relgraph.models.families.resnet import BRANCHES
 from relgraph.models.families.zoo import arguments_text
 from relgraph.models.structures import structure_name
+
+
+class OptimizerKind(NamedTuple):
+    like: str
+    """`sgd` or `adamw`: whose rule `mup` follows."""
+    make: Callable[..., Any] | None = None
+    """A user's, from parameter groups and the `OPTIM` keys."""
+
+
+OPTIMIZERS = {"sgd": OptimizerKind("sgd"), "adamw": OptimizerKind("adamw")}
+
 
 MAX_WIDTH = 100_000
 MAX_BUDGET = 10**15

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
+from relgraph.config.files import as_list
 from relgraph.config.keys import Key, whole_numbers
 from relgraph.config.schema import Config, TunedConfig
-from relgraph.config.settings import as_list
 from relgraph.config.tree import KEYS, flatten
 
 DIGITS = 3

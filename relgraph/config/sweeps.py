@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError, located
 from relgraph.config.catalog import COLUMNS
+from relgraph.config.files import find_config, short_name
 from relgraph.config.loading import (
     GRID,
     SPACE,
@@ -22,10 +23,8 @@ from relgraph.config.loading import (
 )
 from relgraph.config.precedence import GRAPH_KEYS, Values
 from relgraph.config.schema import Config
-from relgraph.config.shipped import find_config, short_name
 from relgraph.config.space import Space, default_space, untuned
-from relgraph.config.sweep_schema import SweepAxes, SweepConfig
-from relgraph.config.tree import KEYS, SWEEP_KEYS, updated
+from relgraph.config.tree import KEYS, SWEEP_KEYS, SweepAxes, SweepConfig, updated
 
 log = logging.getLogger(__name__)
 

@@ -24,8 +24,14 @@ from relgraph.datasets.dataset import (
     evenly_spaced,
     image_hashes,
 )
-from relgraph.datasets.images import open_image, read_bytes
-from relgraph.datasets.places import TRAIN_FOLDERS, entries, named_folders, subfolders
+from relgraph.datasets.images import (
+    TRAIN_FOLDERS,
+    entries,
+    named_folders,
+    open_image,
+    read_bytes,
+    subfolders,
+)
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import Form
+from relgraph.common.problems import Form, examples_of
 from relgraph.common.seeding import keyed_generator
-from relgraph.datasets.images import read_bytes
-from relgraph.datasets.places import entries
+from relgraph.datasets.images import entries, read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -285,3 +284,20 @@ def choose_share(labels: NDArray[np.int64], share: float, seed: int) -> NDArray[
 def evenly_spaced(items: NDArray[Any], most: int) -> NDArray[Any]:
     """A sample of at most so many items, the same every time."""
     return items[:: max(1, -(-len(items) // most))]
+
+
+MAX_COMPARED = 200_000
+
+
+def note_overlap(
+    known: NDArray[np.uint64], test: Split, form: Form | None, *, is_whole: bool
+) -> None:
+    """`known` are hashes of training inputs, and `is_whole` says whether of all."""
+    noun, inputs = examples_of(form), test.sample(MAX_COMPARED) if form else test.images
+    if len(shared := np.flatnonzero(np.isin(image_hashes(inputs), known))):
+        log.warning(
+            "%s%d of the %d %s are also training %s%s",
+            "" if is_whole and len(inputs) == len(test) else "at least ",
+            *(len(shared), len(test), noun, noun),
+            f", such as {test.images[shared[0]]}" if test.on_disk else "",
+        )

@@ -1,5 +1,8 @@
 """Decoding single images."""
 
+import math
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +12,37 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from relgraph.common.errors import InputError
+
+# What operating systems leave beside the data, apart from names that start with a dot.
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}
+
+TRAIN_FOLDERS = "train|training"
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What is visible in `folder`, sorted by name; nothing if it is not a folder."""
+    try:
+        with os.scandir(folder) as found:
+            visible = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from None
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
+
+
+def named_folders(root: Path, pattern: str) -> list[Path]:
+    """The folders in `root` whose names match, in lower case and without punctuation."""
+    return [
+        folder
+        for folder in subfolders(root)
+        if re.fullmatch(pattern, re.sub(r"[\W_]", "", folder.name.lower()))
+    ]
+
 
 _MODES = {1: "L", 3: "RGB"}
 _TURNS: dict[object, int] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
@@ -75,3 +109,45 @@ def to_pil(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> Image
         return image
     pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
     return as_seen(Image.fromarray(pixels), channels)
+
+
+MIN_AREA_SHARE = 0.08
+MAX_ASPECT = 4 / 3
+MAX_TRIES = 10
+IMAGENET_ZOOM = 256 / 224
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
+
+
+def central_crop(image: Image.Image, size: int, zoom: float = 1.0) -> Image.Image:
+    """Resize the short side to `size * zoom` and cut out the middle, as torchvision does."""
+    short = round(size * zoom)
+    width, height = (int(short * side / min(image.size)) for side in image.size)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    return resized.crop((left, top, left + size, top + size))
+
+
+def central_box(sides: tuple[int, int], zoom: float) -> tuple[float, ...]:
+    """What `central_crop` shows, to within a pixel of its result."""
+    half, (x, y) = min(sides) / zoom / 2, (side / 2 for side in sides)
+    return x - half, y - half, x + half, y + half
+
+
+def random_box(sides: tuple[int, int], rng: np.random.Generator) -> Box | None:
+    """A patch of random area and aspect (Szegedy et al., 2015), unless none fits."""
+    for _ in range(MAX_TRIES):
+        area = sides[0] * sides[1] * rng.uniform(MIN_AREA_SHARE, 1)
+        aspect = MAX_ASPECT ** rng.uniform(-1, 1)
+        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < width <= sides[0] and 0 < height <= sides[1]:
+            left = int(rng.integers(sides[0] - width + 1))
+            top = int(rng.integers(sides[1] - height + 1))
+            return left, top, left + width, top + height
+    return None
+
+
+def random_resized_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    if box := random_box(image.size, rng):
+        return image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
+    return central_crop(image, size)

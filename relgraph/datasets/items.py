@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.forms import (
+from relgraph.common.problems import (
     CLASSIFICATION,
     NEXT_TOKEN,
     REGRESSION,

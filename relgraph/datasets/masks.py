@@ -12,7 +12,7 @@ from PIL import Image
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
-from relgraph.common.forms import SEGMENTATION, UNLABELLED, Form
+from relgraph.common.problems import SEGMENTATION, UNLABELLED, Form
 from relgraph.datasets.class_folders import image_files
 from relgraph.datasets.dataset import (
     DataNotFound,
@@ -22,8 +22,14 @@ from relgraph.datasets.dataset import (
     held_out_among,
     of_splits,
 )
-from relgraph.datasets.images import as_array, open_image, opened, upright
-from relgraph.datasets.places import TRAIN_FOLDERS, named_folders
+from relgraph.datasets.images import (
+    TRAIN_FOLDERS,
+    as_array,
+    named_folders,
+    open_image,
+    opened,
+    upright,
+)
 
 log = logging.getLogger(__name__)
 

@@ -2,20 +2,63 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from relgraph.common.forms import NEXT_TOKEN, REGRESSION, SEGMENTATION
+import numpy as np
+
 from relgraph.common.notes import muted
-from relgraph.datasets import cifar, toys
+from relgraph.common.problems import NEXT_TOKEN, REGRESSION, SEGMENTATION
+from relgraph.common.seeding import keyed_generator
+from relgraph.datasets import public
 from relgraph.datasets.arrays import array_dataset, array_shape, as_examples, read_npz
 from relgraph.datasets.class_folders import inspect_class_folders, read_class_folders, read_imagenet
-from relgraph.datasets.dataset import Dataset, DataShape, Normalization, Request, Source
-from relgraph.datasets.digits import read_digits
+from relgraph.datasets.dataset import Dataset, DataShape, Normalization, Request, Source, Split
 from relgraph.datasets.items import item_dataset
-from relgraph.datasets.masks import read_masks
-from relgraph.datasets.mnist import read_fashion_mnist, read_mnist
-from relgraph.datasets.tables import read_table
-from relgraph.datasets.text import read_tokens
+from relgraph.datasets.masks import masks_dataset, read_masks
+from relgraph.datasets.public import read_digits, read_fashion_mnist, read_mnist
+from relgraph.datasets.tables import read_table, reading_of, table_dataset
+from relgraph.datasets.text import read_tokens, text_dataset
+
+SUMS = 8000
+SIDE, INK = 16, 64
+
+
+def read_sums(request: Request) -> Dataset:
+    """Lines such as `7+35=42`, none twice."""
+    pairs = (divmod(n, 100) for n in keyed_generator(0, "sums").permutation(100**2)[:SUMS].tolist())
+    return text_dataset(["".join(f"{a}+{b}={a + b}\n" for a, b in pairs)], request, ["sums"])
+
+
+def read_diabetes(request: Request) -> Dataset:
+    """The progress of the disease in 442 patients (Efron et al., 2004), from scikit-learn."""
+    from sklearn.datasets import load_diabetes
+
+    from relgraph.datasets.tables.cells import as_cells
+
+    request = replace(request, root=Path("diabetes"), target=request.target or "target")
+    frame = as_cells(load_diabetes(as_frame=True, scaled=False).frame, reading_of(request))
+    return table_dataset([frame], request, [Path("scikit-learn")])
+
+
+def read_digit_scenes(request: Request) -> Dataset:
+    """Two digits on each canvas. A pixel of ink has its digit's class, and any other is paper."""
+    digits, rng = read_digits(request), keyed_generator(0, "scenes")
+
+    def scenes(split: Split) -> Split:
+        order = rng.permutation(len(split))[: len(split) // 2 * 2].reshape(-1, 2)
+        images = np.zeros((len(order), 1, SIDE, SIDE), np.uint8)
+        masks = np.full((len(order), SIDE, SIDE), 10, np.uint8)
+        for image, mask, pair in zip(images, masks, order, strict=True):
+            for left, number in zip((0, 8), pair, strict=True):
+                top, pixels = rng.integers(SIDE - 7), split.images[number, 0]
+                image[0, top : top + 8, left : left + 8] = pixels
+                mask[top : top + 8, left : left + 8][pixels >= INK] = split.labels[number]
+        return Split(images, masks)
+
+    splits = [scenes(digits.train), scenes(digits.test)][bool(request.classes) :]
+    return masks_dataset(splits, (*digits.classes, "paper"), request, "scikit-learn")
+
 
 OF_TEXT = ("DATA.CONTEXT",)
 OF_TABLES = ("DATA.TARGET", "DATA.DECIMAL", "DATA.IGNORE", "DATA.CATEGORICAL")
@@ -58,12 +101,12 @@ def _formed(read: Callable[[Request], Dataset], problem: str, **more: Any) -> So
     return Source(read, _UNKNOWN, shape, problem=problem, **more)
 
 
-def _cifar_source(layout: cifar.Cifar) -> Source:
+def _cifar_source(layout: public.Cifar) -> Source:
     return Source(
         layout.read,
         DataShape(3, 32, 32, layout.classes),
         augment="flip_crop",
-        normalization=cifar.NORMALIZATION,
+        normalization=public.NORMALIZATION,
         torchvision_name=f"CIFAR{layout.classes}",
     )
 
@@ -74,8 +117,8 @@ SOURCES = {
     "fashion_mnist": Source(
         read_fashion_mnist, DataShape(1, 28, 28, 10), torchvision_name="FashionMNIST"
     ),
-    "cifar10": _cifar_source(cifar.CIFAR10),
-    "cifar100": _cifar_source(cifar.CIFAR100),
+    "cifar10": _cifar_source(public.CIFAR10),
+    "cifar100": _cifar_source(public.CIFAR100),
     "imagenet": Source(
         read_imagenet,
         DataShape(3, 224, 224, 1000),
@@ -89,7 +132,7 @@ SOURCES = {
     "text": _formed(read_tokens, NEXT_TOKEN, keys=OF_TEXT),
     "table": _formed(read_table, "auto", keys=OF_TABLES),
     "masks": _formed(read_masks, SEGMENTATION, augment="flip_crop"),
-    "sums": _formed(toys.read_sums, NEXT_TOKEN, keys=OF_TEXT, is_built_in=True),
-    "diabetes": _formed(toys.read_diabetes, REGRESSION, keys=OF_TABLES, is_built_in=True),
-    "digit_scenes": _formed(toys.read_digit_scenes, SEGMENTATION, augment="crop", is_built_in=True),
+    "sums": _formed(read_sums, NEXT_TOKEN, keys=OF_TEXT, is_built_in=True),
+    "diabetes": _formed(read_diabetes, REGRESSION, keys=OF_TABLES, is_built_in=True),
+    "digit_scenes": _formed(read_digit_scenes, SEGMENTATION, augment="crop", is_built_in=True),
 }

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, file_version, read_text
-from relgraph.common.forms import NEXT_TOKEN, Form
+from relgraph.common.problems import NEXT_TOKEN, Form
 from relgraph.datasets.dataset import Dataset, Request, Split, split_files
 
 MAX_TEXT_MEGABYTES, MAX_IDS_MEGABYTES = 256, 65_536

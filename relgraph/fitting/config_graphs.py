@@ -8,9 +8,8 @@ from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.schema import Config, GraphConfig
 from relgraph.graphs.files import read_connectome, read_graph
+from relgraph.graphs.generators import GRAPH_TYPES, oriented, shuffled
 from relgraph.graphs.graph import Graph, as_graph
-from relgraph.graphs.transforms import oriented, shuffled
-from relgraph.graphs.types import GRAPH_TYPES
 
 
 @public

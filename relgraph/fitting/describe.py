@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 
 from relgraph.common.text import aligned, counted
-from relgraph.fitting.budget import in_words
-from relgraph.fitting.fitted import Fit, gaps, graph_name, structure_of
+from relgraph.fitting.fitted import Fit, gaps, graph_name, in_words, structure_of
+from relgraph.fitting.specs import layers_of
 from relgraph.graphs.graph import is_connected
 from relgraph.graphs.measures import clustering, path_length
-from relgraph.models.cost import MEASURES, count_cost, layers_of
+from relgraph.models.cost import MEASURES, count_cost
 
 
 def graph_measures(fit: Fit) -> dict[str, float | None]:

@@ -1,20 +1,20 @@
 """A model fitted to its budget."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from relgraph.common.errors import InputError
+from relgraph.common.text import counted
 from relgraph.config.length import Length
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
-from relgraph.fitting.budget import Budget
-from relgraph.fitting.data_specs import DataSpec
-from relgraph.fitting.measurement import Measurement
 from relgraph.fitting.registrations import Registrations
-from relgraph.fitting.specs import base_spec
+from relgraph.fitting.specs import DataSpec, base_spec
 from relgraph.graphs.graph import Graph
-from relgraph.models.cost import Cost
+from relgraph.models.cost import MEASURES, METRICS, Cost
 from relgraph.models.spec import ModelSpec
 from relgraph.models.structures import (
     MOVE_PERIOD,
@@ -24,6 +24,75 @@ from relgraph.models.structures import (
     named_structure,
     wired_by,
 )
+
+MAX_GAP = 0.05
+"""Costs that differ by more are not called equal."""
+
+
+class Budget(NamedTuple):
+    amounts: Mapping[str, int]
+    """By metric: one, or `flops` and `params` in that order."""
+    origin: str
+
+
+def metrics_of(metric: str) -> tuple[str, ...]:
+    return ("flops", "params") if metric == "both" else (metric,)
+
+
+def in_words(amounts: Mapping[str, int]) -> str:
+    return " and ".join(
+        f"{amount / 1e6:.4g} ms"
+        if metric == "latency"
+        else f"{amount:,} {(METRICS.get(metric) or MEASURES[metric]).unit}"
+        for metric, amount in amounts.items()
+    )
+
+
+class Conditions(NamedTuple):
+    """Only costs with the same ones are ever compared."""
+
+    device: str
+    device_name: str
+    threads: int
+    backend: str
+    precision: str
+    batch_size: int
+
+    def __str__(self) -> str:
+        return (
+            f"a batch of {self.batch_size} on {self.device} ({self.device_name}), "
+            f"{counted(self.threads, 'thread')}, {self.precision}, back end {self.backend}"
+        )
+
+
+class Measurement(NamedTuple):
+    value: int
+    noise: float
+    """The 95% margin of its ratio to the reference model's, relative to that ratio."""
+    conditions: Conditions
+    fit: str = ""
+    """A digest of what was asked of the fit."""
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "noise": self.noise,
+            **self.conditions._asdict(),
+            "fit": self.fit,
+        }
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Measurement":
+        conditions = Conditions(*(record[name] for name in Conditions._fields))
+        return cls(record["value"], record["noise"], conditions, record["fit"])
+
+
+def measurement_in(text: str) -> Measurement | None:
+    """From a run's `FITTED.MEASURED`."""
+    try:
+        return Measurement.of(json.loads(text)) if text else None
+    except (ValueError, KeyError, TypeError):
+        raise InputError("FITTED.MEASURED is damaged; remove it, to measure anew") from None
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,39 +2,42 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
-from relgraph.common.torch_hooks import TORCH_HOOKS
+from relgraph.config.files import find_config
 from relgraph.config.loading import load_config
 from relgraph.config.precedence import GRAPH_KEYS, OF_ONE_FAMILY
 from relgraph.config.schema import Config
-from relgraph.config.shipped import find_config
 from relgraph.config.tree import KEYS, updated
-from relgraph.fitting.budget import Budget, metrics_of
 from relgraph.fitting.config_graphs import block_graphs, controlled
-from relgraph.fitting.data_specs import DataSpec, data_spec
-from relgraph.fitting.fitted import Fit
-from relgraph.fitting.judging import judge
-from relgraph.fitting.measurement import Measurement
-from relgraph.fitting.searches import Found
-from relgraph.fitting.searches.goal import Widths
-from relgraph.fitting.specs import base_spec, starting_spec, warn_of_idle_keys
-from relgraph.fitting.suitability import check_family, check_recipe
+from relgraph.fitting.fitted import Budget, Fit, Measurement, gaps, graph_name, in_words, metrics_of
+from relgraph.fitting.searches import Found, Widths
+from relgraph.fitting.specs import (
+    DataSpec,
+    base_spec,
+    block_count,
+    check_family,
+    check_recipe,
+    data_spec,
+    forget_users_layers,
+    layers_of,
+    starting_spec,
+    warn_of_idle_keys,
+    width_multiples,
+)
 from relgraph.fitting.widths import LARGE_ROUNDS, SMALL_ROUNDS, WidthSearch
-from relgraph.graphs.graph import Graph, GraphLike, as_graph, graphs_record
-from relgraph.graphs.types import reads_file
-from relgraph.models.cost import MEASURES, block_count, count_cost, forget_users_layers, layers_of
+from relgraph.graphs.generators import reads_file
+from relgraph.graphs.graph import Graph, graphs_record
+from relgraph.models.cost import MEASURES, count_cost, misfit
 from relgraph.models.families import plan_of
-from relgraph.models.families.factory import Factory
 from relgraph.models.families.zoo import is_zoo
-from relgraph.models.spec import ModelSpec
-from relgraph.models.structures import DENSE, named_structure, wired_by
+from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.structures import DENSE, Structure, UsersStructure, named_structure, wired_by
 
 log = logging.getLogger(__name__)
 
@@ -42,26 +45,17 @@ _WIRED = {"RGRAPH.ENABLED": True, "MODEL.STRUCTURE": ""}
 _DENSE = _WIRED | {"RGRAPH.ENABLED": False}
 
 
-@public
-def fit(config: Config, graph: GraphLike | None = None) -> Fit:
-    """Scale the config's widths until its model meets the budget.
-
-    A `graph` (relgraph's, networkx's, or an adjacency matrix) replaces the config's own.
-    """
-    fitter = Fitter(config)
-    if graph is None:
-        return fitter.fit()
-    control = {
-        "RGRAPH.CONTROL": config.rgraph.control,
-        "RGRAPH.SEED_GRAPH": config.rgraph.seed_graph,
-    }
-    return fitter.fit_graph(as_graph(graph), None if config.rgraph.control == "none" else control)
-
-
 class Fitter:
     """Fits one config's model to one budget, wired by any number of graphs in turn."""
 
-    def __init__(self, config: Config, baseline_of: tuple[Path, ...] = ()) -> None:
+    def __init__(
+        self,
+        config: Config,
+        measure: Callable[[Config, Fit], Any],
+        baseline_of: tuple[Path, ...] = (),
+    ) -> None:
+        """`measure` makes what measures latency and memory, which needs training code."""
+        self._measure = measure
         warn_of_idle_keys(config)
         forget_users_layers(config.model.type)
         self.config = config
@@ -125,7 +119,7 @@ class Fitter:
             path = find_config(name).resolve()
             if path in self._baseline_of:
                 raise InputError(f"{path} is its own baseline; break the circle")
-            baseline = Fitter(load_config(path), (*self._baseline_of, path)).fit()
+            baseline = Fitter(load_config(path), self._measure, (*self._baseline_of, path)).fit()
         if baseline.data.image != self.data.image:
             sizes = ("x".join(map(str, data.image)) for data in (baseline.data, self.data))
             log.warning("MATCH.BASELINE is counted on %s inputs, and this model on %s", *sizes)
@@ -133,7 +127,7 @@ class Fitter:
 
     @cached_property
     def _measured(self) -> Any:
-        return TORCH_HOOKS["measured_cost"](self.config, self._reference)
+        return self._measure(self.config, self._reference)
 
     def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:
         control, match = config.rgraph.control if graphs else "none", config.match
@@ -153,7 +147,7 @@ class Fitter:
         search = WidthSearch(
             lambda widths: layers_of(resized(widths)),
             first,
-            self._multiples[: len(first)],
+            width_multiples(self.start)[: len(first)],
             structure,
             match,
             config.rgraph.upper,
@@ -172,16 +166,6 @@ class Fitter:
         judge(fit, found.met, structure)
         return fit
 
-    @cached_property
-    def _multiples(self) -> Widths:
-        """Of which each width, and then the stem, must be."""
-        plan, stages = plan_of(self.start), len(self.start.widths)
-        if not isinstance(plan, Factory):
-            return (1,) * (stages + 1)
-        if len(plan.multiples) not in (0, stages):
-            raise InputError(f"RGRAPH.DIM_LIST needs {len(plan.multiples)} widths for this model")
-        return *(plan.multiples or [1] * stages), plan.stem_multiple
-
 
 def _unfitted(config: Config, data: DataSpec, start: ModelSpec) -> Fit:
     dense = replace(start, wired=False)
@@ -197,3 +181,74 @@ def _with_measurement(fit: Fit, measurement: Measurement) -> Fit:
 @lru_cache(maxsize=4096)
 def _resized(spec: ModelSpec, widths: Widths, stem: int) -> ModelSpec:
     return replace(spec, widths=widths, stem=stem)
+
+
+def judge(fit: Fit, met: bool, structure: Structure) -> None:
+    match, unsuited = fit.given.match, _unsuited(fit, structure)
+    if not met and not match.nearest and not (unsuited and match.metric in MEASURES):
+        raise InputError(f"{_missed(fit)}; {_remedies(fit)}" + (unsuited and f". Also, {unsuited}"))
+    if unsuited:
+        raise InputError(unsuited)
+    check_planned_cost(fit)
+    name = f"{graph_name(fit)} {fit.model.family}"
+    if not met:
+        log.warning("%s %s; that is trained, as MATCH.NEAREST asks", name, _missed(fit))
+    elif fit.method == "tight" and match.method == "stepwise":
+        log.warning(
+            "%s at %s: stepwise missed MATCH.TOLERANCE (%g), so the fit went on with tight",
+            *(name, in_words(fit.budget.amounts), match.tolerance),
+        )
+
+
+def check_planned_cost(fit: Fit) -> None:
+    """Where code that is not relgraph's could make the plan untrue, the built model is tried."""
+    structure, is_factory = fit.given.model.structure, isinstance(plan_of(fit.model), Factory)
+    may_peek = fit.model.tokens > 1 and fit.model.family != "gpt"
+    if (
+        may_peek
+        or (structure and is_factory)
+        or isinstance(named_structure(structure), UsersStructure)
+    ):
+        from relgraph.fitting.build import audit
+
+        audit(fit)
+
+
+def _unsuited(fit: Fit, structure: Structure) -> str:
+    if not (reason := misfit(layers_of(fit.model), structure)):
+        return ""
+    remedy = (
+        "a wider stem (RGRAPH.DIM_FIRST), wider stages or a larger budget, or fewer nodes "
+        "(RGRAPH.GROUP_NUM)"
+        if fit.graphs
+        else f"another stem (RGRAPH.DIM_FIRST), or another structure than {graph_name(fit)}"
+    )
+    return f"at widths {list(fit.dim_list)}, {reason}; use {remedy}"
+
+
+def _missed(fit: Fit) -> str:
+    nearest = in_words({metric: fit.cost[metric] for metric in fit.budget.amounts})
+    misses = ", ".join(f"{gap:+.2%}" for gap in gaps(fit).values())
+    cannot_tilt = fit.given.match.metric == "both" and len(fit.dim_list) == 1
+    return (
+        f"cannot meet the budget of {in_words(fit.budget.amounts)}"
+        + (", as a family with one width cannot tilt its stages" if cannot_tilt else "")
+        + f": the nearest cost is {nearest} ({misses}), at widths {list(fit.dim_list)}"
+    )
+
+
+def _remedies(fit: Fit) -> str:
+    match = fit.given.match
+    is_noisy = match.metric in MEASURES and MEASURES[match.metric].is_noisy
+    remedies = {
+        "change the budget": True,
+        f"raise MATCH.TOLERANCE ({match.tolerance:g})": True,
+        "lower MATCH.MULTIPLE": match.multiple > 1,
+        "set MATCH.SCALE_STEM true": fit.dim_first and not match.scale_stem,
+        "match one metric only": match.metric == "both",
+        f"set RGRAPH.UPPER {str(not fit.given.rgraph.upper).lower()}": not (
+            is_noisy or match.metric == "both"
+        ),
+    }
+    listed = ", ".join(words for words, applies in remedies.items() if applies)
+    return f"{listed}, or set MATCH.NEAREST true to train that, and compare along the curve"

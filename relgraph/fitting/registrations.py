@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import SCORINGS
-from relgraph.config.optimizers import OPTIMIZERS
-from relgraph.config.schema import Config
+from relgraph.common.problems import SCORINGS
+from relgraph.config.schema import OPTIMIZERS, Config
 from relgraph.datasets.sources import SOURCES
-from relgraph.graphs.types import GRAPH_TYPES
-from relgraph.models.cost import MEASURES, layers_of
+from relgraph.fitting.specs import layers_of
+from relgraph.graphs.generators import GRAPH_TYPES
+from relgraph.models.cost import MEASURES
 from relgraph.models.families import FAMILIES
 from relgraph.models.structures import STRUCTURES
 

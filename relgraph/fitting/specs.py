@@ -1,16 +1,203 @@
 """Settles what a config leaves to the family."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 
 from relgraph.common.errors import InputError
-from relgraph.common.torch_hooks import TORCH_HOOKS
+from relgraph.common.files import MEGABYTE
+from relgraph.common.problems import BUILT_IN, CLASSIFICATION, NEXT_TOKEN, SEGMENTATION, Form
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
-from relgraph.fitting.data_specs import DataSpec, is_large
-from relgraph.models.families import ATTENTION, FAMILIES, ZOO
+from relgraph.datasets.class_folders import has_splits
+from relgraph.datasets.dataset import DataNotFound, DataShape, Request
+from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
+from relgraph.datasets.sources import OF_TABLES, OF_TEXT, SOURCES
+from relgraph.models.families import ATTENTION, FAMILIES, ZOO, plan_of
 from relgraph.models.families.zoo import is_zoo
-from relgraph.models.spec import EfficientNetSpec, ModelSpec
+from relgraph.models.layers import Layer, list_layers
+from relgraph.models.nodes import ImageShape
+from relgraph.models.spec import EfficientNetSpec, Factory, ModelSpec
+
+_FAMILIES = {NEXT_TOKEN: "gpt", SEGMENTATION: "unet"}
+
+
+def _refuse(config: Config, names: list[str], what: str) -> None:
+    values = flatten(config)
+    for name in (name for name in names if values[name] != KEYS[name].default):
+        raise InputError(f"{name} makes no sense for {what}; unset it")
+
+
+def check_data_keys(config: Config) -> None:
+    name = config.train.dataset
+    foreign = [key for key in (*OF_TEXT, *OF_TABLES) if key not in SOURCES[name].keys]
+    _refuse(config, foreign, f"TRAIN.DATASET {name}")
+
+
+def check_inputs_stay(config: Config, shape: DataShape) -> None:
+    """Of data with a form, only image files beside their masks are resized or augmented."""
+    assert shape.form
+    are_files, name = shape.form.examples == "images", config.train.dataset
+    fixed = (
+        [] if are_files and not SOURCES[name].is_built_in else ["TRAIN.IM_SIZE", "DATA.CHANNELS"]
+    )
+    if config.data.augment not in ("none", *(("crop", "flip_crop") if are_files else ())):
+        fixed.append("DATA.AUGMENT")
+    _refuse(config, [*fixed, "DATA_LOADER.BACKEND"], f"the {shape.form.examples} of {name}")
+
+
+def check_recipe(config: Config, form: Form | None) -> None:
+    if form is None:
+        return
+    can_mix = form.problem == CLASSIFICATION and form.dtype == "float32"
+    suits = {
+        "TRAIN.MIXUP_ALPHA": can_mix,
+        "TRAIN.CUTMIX_ALPHA": can_mix and len(form.shape) == 3,
+        "TRAIN.LABEL_SMOOTHING": form.problem in (CLASSIFICATION, NEXT_TOKEN, SEGMENTATION),
+        "DISTILL.TEACHER": False,
+    }
+    _refuse(config, [n for n in suits if not suits[n]], f"{form.problem} on {form.examples}")
+
+
+def check_family(spec: ModelSpec) -> None:
+    """A factory's model is tried on an example when it is counted."""
+    form = spec.form
+    if form is None or isinstance(plan_of(spec), Factory):
+        return
+    takes_any_shape = spec.family == "mlpnet" or FAMILIES[spec.family].is_users
+    takes_it = form.dtype == "float32" and (takes_any_shape or len(form.shape) == 3)
+    if not takes_it or form.output_shape(spec.classes) not in (None, (spec.classes,)):
+        usual = _FAMILIES.get(form.problem, "mlpnet" if form.dtype == "float32" else "")
+        raise InputError(
+            f"MODEL.TYPE {spec.family} does not suit {form.problem} on {form.dtype} inputs of "
+            f"shape {form.shape}; use {usual and f'{usual}, or '}a model of your own"
+        )
+
+
+MAX_SMALL_SIZE = 64
+DEFAULT_DATA_ROOT = "~/.cache/relgraph"
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """The data as the model sees it."""
+
+    name: str
+    image: ImageShape
+    classes: int
+    augment: str
+    form: Form | None = None
+    """None for plain image classification."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its examples are images that each have a class, whatever the problem."""
+        return self.form is None or (self.form.examples == "images" and not self.form.has_masks)
+
+
+def validates(config: Config) -> bool:
+    return config.train.validate or config.tuned.holdout > 0
+
+
+def data_request(config: Config) -> Request:
+    root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
+    data, size = config.data, config.train.im_size
+    return Request(
+        *(root, config.test.split, data.holdout, data.split_seed, validates(config)),
+        problem=data.problem,
+        target=data.target,
+        decimal=data.decimal,
+        ignored=data.ignore,
+        categorical=data.categorical,
+        context=data.context,
+        num_classes=config.model.num_classes,
+        size=(size, size) if size else (),
+        channels=data.channels,
+    )
+
+
+def disk_cache(config: Config) -> DiskCache:
+    folder = Path(config.data.disk_cache or DEFAULT_FOLDER).expanduser()
+    return DiskCache(folder, config.data.disk_cache_mb * MEGABYTE)
+
+
+def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> InputError:
+    root = data_request(config).root
+    is_archive = (".tar", ".tgz", ".gz", ".xz", ".zip")
+    archives = [p for p in (root, *root.glob("*")) if p.suffix in is_archive and p.is_file()]
+    if archives:
+        detail += f" If {archives[0]} holds the data, unpack it first."
+    return InputError(
+        f"found no {config.train.dataset} data in {root}. "
+        f"Set DATA.ROOT to a folder that holds {looked_for}.{detail}"
+    )
+
+
+def data_spec(config: Config) -> DataSpec:
+    name, size = config.train.dataset, config.train.im_size
+    check_data_keys(config)
+    shape = _data_shape(config)
+    if shape.form:
+        check_inputs_stay(config, shape)
+    classes = config.model.num_classes or shape.classes
+    # Subsets of ImageNet are common, so its classes are checked when it is read.
+    if name != "imagenet":
+        check_classes(classes, shape.classes or classes, name)
+    channels = config.data.channels or shape.channels
+    if shape.channels not in (0, channels) and not {channels, shape.channels} <= {1, 3, 4}:
+        raise InputError(
+            f"DATA.CHANNELS is {channels}, but {name} has {shape.channels}; "
+            "only grey (1) and colour (3) convert into each other"
+        )
+    image = ImageShape(channels, size or shape.height, size or shape.width)
+    augment = SOURCES[name].augment if config.data.augment == "auto" else config.data.augment
+    if augment == "auto":
+        augment = "imagenet" if is_large(image) else "flip_crop"
+    if augment != "none" and min(image.height, image.width) == 1:
+        raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
+    return DataSpec(name, image, classes, augment, _form(config, shape.form, image))
+
+
+def _form(config: Config, own: Form | None, image: ImageShape) -> Form | None:
+    """A user's problem goes on any data."""
+    asked, problem = config.data.problem, own.problem if own else CLASSIFICATION
+    if asked in ("auto", problem):
+        return own
+    if asked in BUILT_IN:
+        raise InputError(f"DATA.PROBLEM is {asked}, but {config.train.dataset} is for {problem}")
+    return (own or Form(asked, "images", tuple(image)))._replace(problem=asked)
+
+
+def check_classes(configured: int, found: int, data: str) -> None:
+    if configured != found:
+        raise InputError(
+            f"MODEL.NUM_CLASSES is {configured}, but {data} has {found} classes; set it to {found}"
+        )
+
+
+def is_large(image: ImageShape) -> bool:
+    return max(image.height, image.width) > MAX_SMALL_SIZE
+
+
+def _data_shape(config: Config) -> DataShape:
+    source = SOURCES[config.train.dataset]
+    if source.inspect is None:
+        return source.shape
+    root = data_request(config).root.resolve()
+    is_inside = Path(config.out_dir).resolve().is_relative_to(root)
+    if config.train.dataset == "folder" and is_inside and not has_splits(root):
+        raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
+    channels = config.data.channels or source.shape.channels
+    is_plain = not source.problem and config.data.problem in ("auto", CLASSIFICATION)
+    if is_plain and channels and config.train.im_size and config.model.num_classes:
+        # The config says it all, so a model can be counted without data.
+        return DataShape(0, 0, 0, 0)
+    try:
+        return source.inspect(data_request(config))
+    except DataNotFound as error:
+        raise missing_data(config, error) from None
+
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +233,9 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
 
 def _of_the_zoo(spec: ModelSpec) -> ModelSpec:
     """Its widths are the published ones, unless others are given."""
-    own, _ = TORCH_HOOKS["own_widths"](replace(spec, widths=(), wired=False))
+    from relgraph.nn.zoo import own_widths
+
+    own, _ = own_widths(replace(spec, widths=(), wired=False))
     if spec.widths and len(spec.widths) != len(own):
         takes = f"{len(own)}, such as its own {list(own)}" if own else "none that can be scaled"
         raise InputError(
@@ -85,3 +274,39 @@ def warn_of_idle_keys(config: Config) -> None:
     for name, value in flatten(config).items():
         if name.startswith(foreign) and value not in (KEYS[name].default, "basic"):
             log.warning("%s has no effect on MODEL.TYPE %s", name, config.model.type)
+
+
+@lru_cache(maxsize=2048)
+def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
+    """Cached, because fitting many graphs counts the same widths again and again."""
+    if isinstance(plan := plan_of(spec), Factory):
+        from relgraph.nn.factories import spec_layers
+
+        return spec_layers(plan, spec)
+    return tuple(list_layers(plan, spec.image))
+
+
+def forget_users_layers(family: str) -> None:
+    """A notebook's cell can redefine a class that a registered factory uses."""
+    if FAMILIES[family].is_users:
+        layers_of.cache_clear()
+
+
+def block_count(spec: ModelSpec) -> int:
+    """How many graphs the model has room for."""
+    return 1 + max((-1 if layer.block is None else layer.block) for layer in layers_of(spec))
+
+
+def width_multiples(spec: ModelSpec) -> tuple[int, ...]:
+    """Return the number that each width, and then the stem, must be a multiple of."""
+    plan, stages = plan_of(spec), len(spec.widths)
+    if not isinstance(plan, Factory):
+        return (1,) * (stages + 1)
+    multiples = plan.multiples
+    if is_zoo(spec.family):
+        from relgraph.nn.zoo import own_widths
+
+        _, multiples = own_widths(replace(spec, widths=(), wired=False))
+    if len(multiples) not in (0, stages):
+        raise InputError(f"RGRAPH.DIM_LIST needs {len(multiples)} widths for this model")
+    return *(multiples or [1] * stages), plan.stem_multiple

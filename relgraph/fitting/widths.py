@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from relgraph.config.schema import MAX_WIDTH, MatchConfig
-from relgraph.fitting.searches import Found, search
-from relgraph.fitting.searches.goal import Costs, Goal, Widths
+from relgraph.fitting.searches import Costs, Found, Goal, Widths, search
 from relgraph.models.cost import count_cost, misfit
 from relgraph.models.layers import Layer
 from relgraph.models.structures import Structure

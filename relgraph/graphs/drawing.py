@@ -1,14 +1,24 @@
 """Pictures a graph beside the weight mask that it gives a layer."""
 
+import io
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.graphs.graph import MAX_NODES, Graph, GraphLike, as_graph
+from relgraph.graphs.graph import MAX_NODES, Graph, GraphLike, Wiring, as_graph
 from relgraph.graphs.measures import clustering, path_length
-from relgraph.graphs.wiring import Wiring
+
+
+class Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show it without `%matplotlib inline`."""
+        stream = io.BytesIO()
+        self.savefig(stream, format="png", dpi=90)
+        return stream.getvalue()
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +33,6 @@ MAX_LABELLED_NODES = 32
 @public
 def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     """The graph on a ring, and the live weights of a layer with `width` inputs and outputs."""
-    from relgraph.common.figures import Picture
 
     graph = as_graph(graph)
     width = graph.nodes * max(1, 128 // graph.nodes) if width is None else width

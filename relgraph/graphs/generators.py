@@ -4,13 +4,135 @@ networkx is imported where it is used, because configs list these names and must
 """
 
 import math
+import operator
+import random
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
-from relgraph.graphs.graph import Graph, as_graph
-from relgraph.graphs.transforms import shuffled
+from relgraph.graphs import generators
+from relgraph.graphs.graph import Graph, GraphLike, as_graph, check_node_count, is_connected
+
+MAX_TRIES = 100
+
+
+@public
+def ws_flex(nodes: int, sparsity: float, p: float, seed: int = 1) -> Graph:
+    """A connected Watts-Strogatz graph whose mean degree, `nodes * sparsity`, may be fractional.
+
+    Each edge of a ring lattice is rewired with probability `p`. The draws follow the paper's
+    code, so the same four numbers give the same graph.
+    """
+    nodes, seed = operator.index(nodes), operator.index(seed)
+    check_node_count(nodes)
+    if not (0 < sparsity <= 1 and 0 <= p <= 1):
+        raise InputError(f"sparsity ({sparsity}) and p ({p}) must lie between 0 and 1")
+    name = f"ws-{nodes}-{sparsity:g}-{p:g}-{seed}"
+    degree = nodes * sparsity
+    if degree >= nodes - 1:
+        return Graph(np.ones((nodes, nodes), dtype=bool), name)
+    edges = round(degree * nodes / 2)
+    if edges < nodes:
+        raise InputError(
+            f"a sparsity of {sparsity:g} gives {edges} edges, too few for a ring of {nodes} "
+            f"nodes; raise RGRAPH.SPARSITY to {min(2, nodes - 1) / nodes:.6g} or more"
+        )
+    rng = random.Random(seed)
+    for _ in range(MAX_TRIES):
+        adjacency = _rewired_ring(nodes, edges, p, rng)
+        if is_connected(adjacency):
+            return Graph(adjacency, name)
+    raise InputError(
+        f"{name} came out disconnected {MAX_TRIES} times; raise RGRAPH.SPARSITY or lower RGRAPH.P"
+    )
+
+
+def _rewired_ring(nodes: int, edges: int, p: float, rng: random.Random) -> NDArray[np.bool_]:
+    index = np.arange(nodes)
+    reach = edges // nodes + (index < edges % nodes)
+    ring = (index - index[:, None]) % nodes <= reach[:, None]
+
+    # `rng.choice(range(nodes))` draws `bits` bits until they name a node. Marking the numbers
+    # beyond the last node as taken folds that loop into ours: the same draws, several times faster.
+    bits = nodes.bit_length()
+    taken = [bytearray(row.tobytes().ljust(2**bits, b"\1")) for row in ring | ring.T]
+    uniform, draw = rng.random, rng.getrandbits
+
+    for u, (taken_by_u, steps) in enumerate(zip(taken, reach.tolist(), strict=True)):
+        # Rewiring its own edges never changes a node's degree.
+        is_saturated = 0 not in taken_by_u
+        for step in range(1, steps + 1):
+            if uniform() >= p:
+                continue
+            if is_saturated:  # The paper's code gives up after its second draw.
+                rng.randrange(nodes)
+                rng.randrange(nodes)
+                continue
+            while taken_by_u[w := draw(bits)]:
+                pass
+            v = (u + step) % nodes
+            taken_by_u[v] = taken[v][u] = 0
+            taken_by_u[w] = taken[w][u] = 1
+
+    return np.frombuffer(b"".join(taken), dtype=bool).reshape(nodes, -1)[:, :nodes]
+
+
+MIXING_ROUNDS = 30
+MAX_EXTRA_ROUNDS = 100
+
+
+def oriented(graph: Graph) -> Graph:
+    """Keep one direction of each edge: the one that goes the shorter way round the ring."""
+    index = np.arange(graph.nodes)
+    twice_ahead = 2 * ((index - index[:, None]) % graph.nodes)
+    opposite = (twice_ahead == graph.nodes) & (index > index[:, None])
+    return Graph(graph.adjacency & ((twice_ahead < graph.nodes) | opposite), graph.name)
+
+
+def shuffled(graph: Graph, seed: int) -> Graph:
+    """A random graph in which every node keeps its degree, or its in- and out-degree.
+
+    Pairs of nodes trade neighbours, as in Curveball (Carstens, Berger and Strona, 2018). If the
+    graph was connected, trading goes on for a bounded time until it is so again.
+    """
+    rng, adjacency = keyed_generator(seed, "shuffle"), graph.adjacency.copy()
+    was_connected = is_connected(adjacency | adjacency.T)
+    for rounds_done in range(MIXING_ROUNDS + MAX_EXTRA_ROUNDS):
+        is_mixed = rounds_done >= MIXING_ROUNDS
+        if is_mixed and (not was_connected or is_connected(adjacency | adjacency.T)):
+            break
+        order = rng.permutation(graph.nodes).tolist()
+        for u, v in zip(order[::2], order[1::2], strict=False):
+            _trade(adjacency, u, v, rng)
+            if not graph.directed:
+                adjacency[:, [u, v]] = adjacency[[u, v]].T
+    return Graph(adjacency, graph.name)
+
+
+def _trade(adjacency: NDArray[np.bool_], u: int, v: int, rng: np.random.Generator) -> None:
+    """Deal out anew the targets that only one of the two nodes has."""
+    tradable = adjacency[u] != adjacency[v]
+    tradable[[u, v]] = False
+    to_u = rng.permutation(adjacency[u, tradable])
+    adjacency[u, tradable], adjacency[v, tradable] = to_u, ~to_u
+
+
+def strongest_connected(scores: NDArray[np.floating], edges: int, name: str) -> Graph:
+    """The connected graph with so many edges whose symmetric scores add up to the most."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    first, second = np.triu_indices(len(scores), 1)
+    order = np.argsort(-scores[first, second], kind="stable")
+    ranks = np.zeros(scores.shape)
+    ranks[first[order], second[order]] = 1 + np.arange(len(order))
+    in_tree = minimum_spanning_tree(ranks).toarray()[first, second] > 0
+    chosen = order[np.argsort(~in_tree[order], kind="stable")][:edges]
+    return Graph.from_edges(len(scores), zip(first[chosen], second[chosen], strict=True), name=name)
 
 
 def erdos_renyi(nodes: int, sparsity: float, seed: int) -> Graph:
@@ -125,3 +247,37 @@ def _from_pairs(nodes: int, joined: np.ndarray) -> Graph:
     upper = np.zeros((nodes, nodes), dtype=bool)
     upper[np.triu_indices(nodes, 1)] = joined
     return Graph(upper | upper.T)
+
+
+class GraphType(NamedTuple):
+    generate: Callable[..., GraphLike] | None = None
+    """None where the graph is read from a file."""
+    keys: tuple[str, ...] = ()
+    """The `RGRAPH` keys whose values are its arguments."""
+
+
+ALL_NUMBERS = ("GROUP_NUM", "SPARSITY", "P", "SEED_GRAPH")
+_SEEDED = ("GROUP_NUM", "SPARSITY", "SEED_GRAPH")
+_FIXED = ("GROUP_NUM",)
+
+GRAPH_TYPES = {
+    "ws": GraphType(ws_flex, ALL_NUMBERS),
+    "er": GraphType(generators.erdos_renyi, _SEEDED),
+    "random": GraphType(generators.gilbert, _SEEDED),
+    "ba": GraphType(generators.barabasi_albert, _SEEDED),
+    "expander": GraphType(generators.random_regular, _SEEDED),
+    "communities": GraphType(generators.communities, (*ALL_NUMBERS, "COMMUNITIES")),
+    "regular": GraphType(generators.ring_lattice, ("GROUP_NUM", "SPARSITY")),
+    "tree": GraphType(generators.tree, ("GROUP_NUM", "SEED_GRAPH")),
+    "cycle": GraphType(generators.cycle, _FIXED),
+    "grid": GraphType(generators.grid, _FIXED),
+    "hypercube": GraphType(generators.hypercube, _FIXED),
+    "star": GraphType(generators.star, _FIXED),
+    "complete": GraphType(generators.complete, _FIXED),
+    "file": GraphType(),
+    **{name + raw: GraphType() for name in ("cat", "mcvisual", "mcwhole") for raw in ("", "raw")},
+}
+
+
+def reads_file(message_type: str) -> bool:
+    return GRAPH_TYPES[message_type].generate is None

@@ -14,9 +14,9 @@ import numpy as np
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
+from relgraph.graphs.generators import ws_flex
 from relgraph.graphs.graph import check_node_count
 from relgraph.graphs.measures import clustering, path_length
-from relgraph.graphs.wsflex import ws_flex
 
 GRID = 135
 BATCH = 500

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import torch
 
-from relgraph.common.device_errors import is_out_of_memory
-from relgraph.common.errors import InputError
+from relgraph.common.errors import InputError, is_out_of_memory
 from relgraph.common.text import counted
 from relgraph.config.schema import Config, MeasureConfig
 from relgraph.fitting.fitted import Fit

@@ -14,9 +14,9 @@ from torch import nn
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
-from relgraph.datasets.crops import IMAGENET_ZOOM
+from relgraph.datasets.images import IMAGENET_ZOOM
 from relgraph.loaders.loader import view_of
-from relgraph.nn.inputs import blank_inputs
+from relgraph.nn.calls import blank_inputs
 from relgraph.nn.rewiring import unwire
 from relgraph.runs.stored import StoredRun
 

@@ -15,10 +15,9 @@ from filelock import FileLock
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
-from relgraph.fitting.fitted import Fit, graph_name, mask_seed
-from relgraph.fitting.measurement import Measurement, measurement_in
-from relgraph.fitting.searches import Found
-from relgraph.fitting.searches.goal import Widths
+from relgraph.fitting.fitted import Fit, Measurement, graph_name, mask_seed, measurement_in
+from relgraph.fitting.searches import Found, Widths
+from relgraph.fitting.specs import layers_of
 from relgraph.fitting.widths import WidthSearch
 from relgraph.inference.measuring import (
     Subject,
@@ -26,7 +25,7 @@ from relgraph.inference.measuring import (
     in_turns,
     measuring,
 )
-from relgraph.models.cost import MEASURES, layers_of
+from relgraph.models.cost import MEASURES
 from relgraph.runs.contents import model_contents
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of

@@ -17,12 +17,11 @@ from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
-from relgraph.fitting.fitted import Fit
-from relgraph.fitting.measurement import Conditions
+from relgraph.fitting.build import build_model
+from relgraph.fitting.fitted import Conditions, Fit
 from relgraph.loaders.batches import Batch
 from relgraph.models.cost import MEASURES
-from relgraph.nn.build import build_model
-from relgraph.nn.inputs import random_inputs, random_targets
+from relgraph.nn.calls import random_inputs, random_targets
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner
 from relgraph.training.problems import problem_of

@@ -12,15 +12,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from relgraph.common.delimited import FORMULA_START
 from relgraph.common.errors import InputError, located
 from relgraph.common.files import read_text, replacing
-from relgraph.common.forms import CLASSIFICATION, NEXT_TOKEN, SEGMENTATION
+from relgraph.common.problems import CLASSIFICATION, NEXT_TOKEN, SEGMENTATION
+from relgraph.common.tables import FORMULA_START
 from relgraph.datasets.class_folders import image_files
 from relgraph.datasets.images import open_image
 from relgraph.datasets.text import MAX_TEXT_MEGABYTES
-from relgraph.inference.inputs import Inputs
-from relgraph.inference.trained import TrainedModel
+from relgraph.inference.trained import Inputs, TrainedModel
 from relgraph.runs.stored import StoredRun
 from relgraph.training.pictures import PALETTE
 

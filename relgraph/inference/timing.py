@@ -12,7 +12,8 @@ from relgraph.common.errors import InputError
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.loading import load_config
 from relgraph.fitting.fitted import Fit
-from relgraph.fitting.fitter import fit as fit_config
+from relgraph.fitting.fitter import Fitter
+from relgraph.inference.measured_fits import MeasuredCost
 from relgraph.inference.measuring import Subject, conditions_of, measuring, seconds_of
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
@@ -55,7 +56,7 @@ def _dense_twin(fit: Fit) -> Fit:
     as_written = {"RGRAPH.DIM_LIST": fit.start.widths, "RGRAPH.DIM_FIRST": fit.start.stem}
     dense = {"RGRAPH.ENABLED": False, "MODEL.STRUCTURE": "", "TRAIN.AUTO_MATCH": False}
     dense |= {"MATCH.METRIC": "flops", "MATCH.TARGET": 0}
-    return fit_config(load_config(fit.config, as_written | dense))
+    return Fitter(load_config(fit.config, as_written | dense), MeasuredCost).fit()
 
 
 def _milliseconds(action: Callable[[], object], device: torch.device) -> float:

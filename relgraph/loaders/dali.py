@@ -15,9 +15,8 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from relgraph.datasets.images import open_image, read_bytes
-from relgraph.loaders.pixels import Rows, View, jobs_of
+from relgraph.loaders.pixels import Rows, View, Workers, jobs_of
 from relgraph.loaders.reading import require_dali
-from relgraph.loaders.workers import Workers
 
 
 class DaliPixels:

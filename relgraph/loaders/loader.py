@@ -1,10 +1,11 @@
 """From a config to batches on a device."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from relgraph.common.files import MEGABYTE
 from relgraph.common.notes import noted
-from relgraph.common.processor import usable_cores
+from relgraph.common.system import usable_cores
 from relgraph.config.schema import Config
+from relgraph.config.tree import data_settings
 from relgraph.datasets.dataset import (
     Dataset,
     Normalization,
@@ -22,16 +24,20 @@ from relgraph.datasets.dataset import (
 )
 from relgraph.datasets.images import open_image
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.data_specs import DataSpec, disk_cache
-from relgraph.loaders.augment import Augmentation, Normalize
-from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
+from relgraph.fitting.fitted import Fit
+from relgraph.fitting.specs import DataSpec, disk_cache
+from relgraph.loaders.augment import Augmentation, Mixing, Normalize
+from relgraph.loaders.batches import (
+    EVERYTHING,
+    EvalBatches,
+    EvalExamples,
+    Standardize,
+    TrainBatches,
+    TrainExamples,
+)
 from relgraph.loaders.dali import DaliPixels
-from relgraph.loaders.examples import EvalExamples, Standardize, TrainExamples
-from relgraph.loaders.mixing import Mixing
-from relgraph.loaders.pixels import Pixels, Resident, Streamed, View
-from relgraph.loaders.reading import portions
-from relgraph.loaders.statistics import MAX_MEASURED_VALUES, of_examples, of_images
-from relgraph.loaders.workers import Workers
+from relgraph.loaders.pixels import Pixels, Resident, Streamed, View, Workers
+from relgraph.loaders.reading import MAX_MEASURED_VALUES, of_examples, of_images, portions
 
 Training = TrainBatches | TrainExamples
 HeldOut = EvalBatches | EvalExamples
@@ -141,3 +147,20 @@ def _sample(pixels: Pixels, images: NDArray[Any], view: View) -> NDArray[Any]:
     if isinstance(pixels, Resident):
         return evenly_spaced(pixels.on_host, most)
     return view.of_all(evenly_spaced(images, most))
+
+
+T = TypeVar("T")
+
+
+class DataCache:
+    """Keeps the latest, so that a worker which trains many models loads it once."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[object, Any]] = {}
+
+    def get(self, kind: str, fit: Fit, load: Callable[[], T]) -> T:
+        key = fit.data, data_settings(fit.given)
+        if kind not in self._latest or self._latest[kind][0] != key:
+            self._latest.pop(kind, None)  # Free it before the next is loaded.
+            self._latest[kind] = key, load()
+        return cast(T, self._latest[kind][1])

@@ -1,28 +1,66 @@
 """Reads a config's data set, and holds it against the config."""
 
+import contextlib
 import logging
+import socket
+import warnings
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import examples_of
 from relgraph.common.notes import noted
+from relgraph.common.problems import REGRESSION, Form, examples_of
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
-from relgraph.datasets.dataset import DataNotFound, Dataset, Request, Split, image_hashes
-from relgraph.datasets.overlap import MAX_COMPARED, note_overlap
+from relgraph.datasets.dataset import (
+    MAX_COMPARED,
+    DataNotFound,
+    Dataset,
+    Normalization,
+    Request,
+    Split,
+    evenly_spaced,
+    image_hashes,
+    note_overlap,
+)
+from relgraph.datasets.items import MAX_READ, Items
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.data_specs import (
+from relgraph.fitting.specs import (
     DataSpec,
     check_classes,
     data_request,
     disk_cache,
     missing_data,
 )
-from relgraph.loaders.download import download
+
+TIMEOUT_SECONDS = 10
+
+
+def download(torchvision_name: str, root: Path) -> str | None:
+    """Put the data set below `root`. Returns the reason if that fails."""
+    from torchvision import datasets
+
+    before = {folder for folder in (root, *root.glob("*"), *root.glob("*/*")) if folder.is_dir()}
+    # torchvision sets no time limit, and a firewall that drops packets would hang it for minutes.
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        getattr(datasets, torchvision_name)(str(root), download=True)
+    except (OSError, RuntimeError, EOFError) as error:
+        for folder in (*root.glob("*/*"), *root.glob("*"), root):
+            if folder not in before:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()  # Only what the attempt left empty.
+        return str(error).strip().splitlines()[-1]
+    finally:
+        socket.setdefaulttimeout(timeout)
+    return None
+
 
 log = logging.getLogger(__name__)
 
@@ -136,3 +174,49 @@ def portions(config: Config, dataset: Dataset) -> tuple[Split, Split | None]:
     if config.tuned.holdout and validation is None:
         return train.divided(config.tuned.holdout, seed)
     return train, validation
+
+
+MAX_MEASURED_VALUES = 200_000_000
+
+
+def of_images(images: NDArray[Any]) -> Normalization:
+    """Taken in pieces, so that no float copy of all images is made."""
+    pieces = np.array_split(images, 1 + images.size // 2**22)
+    count, axes = images.size // images.shape[1], (0, 2, 3)
+    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
+    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
+    std = np.sqrt(np.sum(squares, axis=0) / count)
+    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
+        log.warning(
+            "the training images are almost blank; 16-bit files are scaled from their full "
+            "range, and transparent pixels become white"
+        )
+    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
+
+
+def of_examples(train: Split, form: Form) -> Normalization:
+    """Tokens, and a user's own inputs, stay as they are."""
+    found, targets = Normalization((), ()), train.labels
+    if isinstance(train, Items):
+        if form.problem == REGRESSION:
+            places = evenly_spaced(np.arange(len(train)), MAX_READ)
+            parts = np.array_split(places, 1 + len(places) // 256)
+            targets = np.concatenate([train.examples(part)[1] for part in parts])
+    elif form.has_masks:
+        found = of_images(evenly_spaced(train.images, MAX_MEASURED_VALUES // train.images[0].size))
+    elif form.dtype == "float32":
+        means, stds = zip(*map(_of_a_column, train.images.T), strict=True)
+        found = Normalization(means, stds)
+    if form.problem != REGRESSION:
+        return found
+    mean, std = targets.mean(dtype=np.float64), targets.std(dtype=np.float64)
+    return found._replace(target_mean=float(mean), target_std=float(std) or 1.0)
+
+
+def _of_a_column(values: NDArray[Any]) -> tuple[float, float]:
+    """One of zeros and ones stays, or a rare category would become a huge input."""
+    if np.isin(values, (0, 1)).all():
+        return 0.0, 1.0
+    with warnings.catch_warnings(action="ignore"):  # It may be all empty in a part of the rows.
+        mean, std = np.nanmean(values, dtype=np.float64), np.nanstd(values, dtype=np.float64)
+    return float(np.nan_to_num(mean)), float(np.nan_to_num(std)) or 1.0

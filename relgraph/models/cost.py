@@ -2,14 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.models.families import FAMILIES, plan_of
-from relgraph.models.families.factory import Factory
-from relgraph.models.layers import Layer, list_layers
-from relgraph.models.spec import ModelSpec
+from relgraph.models.layers import Layer
 from relgraph.models.structures import DENSE, Structure
 
 Cost = Mapping[str, int]
@@ -61,25 +56,6 @@ def count_cost(
 
 def per_token(cost: Cost, tokens: int) -> Cost:
     return {name: value if name == "params" else value // tokens for name, value in cost.items()}
-
-
-@lru_cache(maxsize=2048)
-def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
-    """Cached, because fitting many graphs counts the same widths again and again."""
-    if isinstance(plan := plan_of(spec), Factory):
-        return tuple(TORCH_HOOKS["spec_layers"](plan, spec))
-    return tuple(list_layers(plan, spec.image))
-
-
-def forget_users_layers(family: str) -> None:
-    """A notebook's cell can redefine a class that a registered factory uses."""
-    if FAMILIES[family].is_users:
-        layers_of.cache_clear()
-
-
-def block_count(spec: ModelSpec) -> int:
-    """How many graphs the model has room for."""
-    return 1 + max((-1 if layer.block is None else layer.block) for layer in layers_of(spec))
 
 
 def misfit(layers: Iterable[Layer], structure: Structure) -> str | None:

@@ -1,10 +1,11 @@
 """What a family needs to know to write a plan."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import Form
+from relgraph.common.problems import Form
 from relgraph.models.nodes import ImageShape
 
 
@@ -65,3 +66,23 @@ class ModelSpec:
     def wire(self, position: int) -> int | None:
         """The `block` of a layer that the graph wires, in the block at this position."""
         return position if self.wired else None
+
+
+Select = Callable[[str, Any], bool]
+"""Given a layer's name and module, says whether to wire it."""
+
+
+@dataclass(frozen=True)
+class Factory:
+    """A function from widths to a torch module, and how that is wired and counted."""
+
+    make: Callable[..., Any] | str
+    """`module.name` stands for one in `relgraph.nn`, which needs torch."""
+    select: Select | None = None
+    keep_ends: bool = True
+    operators: Mapping[str, Any] = field(default_factory=dict)
+    multiples: tuple[int, ...] = ()
+    """Of which each width must be."""
+    stem_multiple: int = 1
+    hint: str = ""
+    """What may help if the model does not take the input."""

@@ -9,9 +9,7 @@ from typing import Any, Literal
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
-from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.graphs.graph import Graph
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Graph, Wiring
 from relgraph.models.layers import Layer
 
 MAX_BLOCKS = 1024
@@ -144,6 +142,8 @@ class UsersStructure(Structure):
     make: Callable[..., Any]
     multiple_of: Callable[[Any], int] | int
     value: float | None
+    gives_a_mask: Callable[["UsersStructure", Layer], bool]
+    """Tells whether `make` returns a mask, which only torch can find out."""
 
     @property
     def multiple(self) -> int:
@@ -156,7 +156,7 @@ class UsersStructure(Structure):
         return self._costs(layer).get("params", self.flops(layer))
 
     def dense_flops(self, layer: Layer) -> int:
-        is_mask = TORCH_HOOKS["gives_a_mask"](self, layer)
+        is_mask = self.gives_a_mask(self, layer)
         return layer.dense_weights if is_mask else self.flops(layer)
 
     def acts(self, layer: Layer) -> int:

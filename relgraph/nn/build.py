@@ -7,51 +7,55 @@ from typing import assert_never
 
 import numpy as np
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from relgraph.common.arguments import public
-from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.config.schema import NormConfig
-from relgraph.fitting.fitted import Fit, structure_of
-from relgraph.fitting.specs import base_spec
 from relgraph.models import nodes
-from relgraph.models.cost import layers_of
 from relgraph.models.families import plan_of
-from relgraph.models.families.factory import Factory
-from relgraph.models.spec import ModelSpec
-from relgraph.models.structures import DENSE, Relational, Structure
-from relgraph.nn import containers
+from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.structures import Relational, Structure
 from relgraph.nn.backends.max_pool import FastMaxPool2d
 from relgraph.nn.factored import DenseLayer
 from relgraph.nn.factories import dense_model, with_structure
-from relgraph.nn.mup import parameterize
 from relgraph.nn.structured import Position, structured
 
+
+class ResidualBlock(nn.Module):
+    def __init__(self, branch: nn.Module, shortcut: nn.Module, drop: float) -> None:
+        super().__init__()
+        self.branch = branch
+        self.shortcut = shortcut
+        self.drop = drop
+
+    def forward(self, features: Tensor) -> Tensor:
+        added: Tensor = self.branch(features)
+        if self.training and self.drop:
+            added = added * F.dropout(
+                added.new_ones(len(added), *[1] * (added.dim() - 1)), self.drop
+            )
+        total: Tensor = added + self.shortcut(features)
+        return total
+
+
+class GatedBlock(nn.Module):
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, features: Tensor) -> Tensor:
+        gated: Tensor = features * self.branch(features)
+        return gated
+
+
 LINEAR_STD = 0.01
-MAX_DENSE_WEIGHTS = 2_000_000_000
 ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
-
-
-@public
-def build_model(fit: Fit, seed: int = 1) -> nn.Module:
-    """The fitted model on the CPU, with the weights from which training with this seed starts."""
-    config = fit.given
-    model = build(fit.model, structure_of(fit), config.bn, seed, config.rgraph.backend)
-    if base := base_spec(config, fit.start):
-        parameterize(model, build(base, DENSE, config.bn, seed), fit.model)
-    return model
 
 
 def build(
     spec: ModelSpec, structure: Structure, norm: NormConfig, seed: int, backend: str = "auto"
 ) -> nn.Module:
-    weights = sum(layer.dense_weights for layer in layers_of(spec))
-    if weights > MAX_DENSE_WEIGHTS:
-        raise InputError(
-            f"at widths {list(spec.widths)} the model has {weights:,} weights, dead ones included; "
-            f"the limit is {MAX_DENSE_WEIGHTS:,}. Lower RGRAPH.DIM_LIST or the budget"
-        )
     if isinstance(described := plan_of(spec), Factory):
         dense = dense_model(described, spec, keyed_seed(seed, "weights"))
         return with_structure(described, dense, structure, Position(0, 0, seed, backend))
@@ -81,11 +85,11 @@ class _Builder:
             case nodes.Dropout(rate):
                 return nn.Dropout(rate)
             case nodes.Residual(branch, shortcut, drop):
-                return containers.ResidualBlock(
+                return ResidualBlock(
                     self.module(branch), self.module(shortcut) if shortcut else nn.Identity(), drop
                 )
             case nodes.Gate(branch):
-                return containers.GatedBlock(self.module(branch))
+                return GatedBlock(self.module(branch))
             case nodes.MaxPool(kernel, stride, padding):
                 return FastMaxPool2d(kernel, stride, padding)
             case nodes.AveragePool():

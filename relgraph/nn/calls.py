@@ -13,7 +13,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
-from relgraph.nn.block_diagonal import BlockConv
+from relgraph.common.problems import REGRESSION
+from relgraph.models.spec import ModelSpec
+from relgraph.nn.factored import BlockConv
 from relgraph.nn.wired import WiredLayer
 
 
@@ -95,3 +97,28 @@ def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
 def storage_of(tensor: Tensor) -> int:
     """A number that a tensor shares with its views, for as long as one of them lives."""
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+
+
+def blank_inputs(spec: ModelSpec, batch: int = 1) -> Tensor:
+    if spec.form is None:
+        return torch.zeros(batch, *spec.image)
+    return torch.zeros(batch, *spec.form.shape, dtype=getattr(torch, spec.form.dtype))
+
+
+def random_inputs(spec: ModelSpec, batch: int) -> Tensor:
+    if spec.form is None:
+        return torch.randn(batch, *spec.image)
+    blank = blank_inputs(spec, batch)
+    return (
+        blank.normal_() if blank.is_floating_point() else blank.random_(spec.form.vocabulary or 2)
+    )
+
+
+def random_targets(spec: ModelSpec, batch: int) -> Tensor:
+    """Zeros and ones suit most losses of a quantity."""
+    form = spec.form
+    if form and form.problem == REGRESSION:
+        return torch.randn(batch, spec.classes)
+    if form and form.target_dtype == "float32":
+        return torch.randint(2, (batch, *form.target_shape)).float()
+    return torch.randint(spec.classes, (batch, *(form.target_shape if form else ())))

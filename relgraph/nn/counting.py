@@ -1,24 +1,155 @@
 """Counts the cost of any module, by watching the operators of one call."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from fractions import Fraction
+from functools import cache, partial
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.nn.calls import Example, evaluating, example_for, storage_of
-from relgraph.nn.dead_weights import DeadWeights, pruned
 from relgraph.nn.factored import Factored
-from relgraph.nn.operators import Operators, Product, is_free, plain_name, product_rule
+from relgraph.nn.wired import WiredLayer
+
+Shapes = list[list[int] | None]
+Operators = Mapping[str, int | Callable[[Shapes, Shapes], int]]
+"""By name, a count, or a function of the shapes of the inputs and of the outputs."""
+
+
+class Product(NamedTuple):
+    flops: int
+    acts: int
+    factors: tuple[Tensor, ...] = ()
+    """The tensors of which every element is used equally often."""
+
+
+def _matrices(result: Tensor, a: Tensor, b: Tensor, *_: Any) -> Product:
+    return Product(a.numel() * (b.shape[-1] if b.dim() > 1 else 1), result.numel(), (a, b))
+
+
+def _convolution(result: Tensor, maps: Tensor, weight: Tensor, *options: Any) -> Product:
+    spread = maps if options[4] else result  # A transposed one spreads each input.
+    return Product(spread.numel() * math.prod(weight.shape[1:]), result.numel(), (weight,))
+
+
+def _attention(result: Tensor, queries: Tensor, keys: Tensor, values: Tensor, *_: Any) -> Product:
+    scores = math.prod(result.shape[:-1]) * keys.shape[-2]
+    return Product(scores * (keys.shape[-1] + values.shape[-1]), scores + result.numel())
+
+
+def _bilinear(result: Tensor, a: Tensor, b: Tensor, weight: Tensor, *_: Any) -> Product:
+    return Product(result.numel() * math.prod(weight.shape[1:]), result.numel(), (weight,))
+
+
+_PRODUCTS: dict[str, Callable[..., Product]] = {
+    **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "grouped_mm", "int_mm"], _matrices),
+    **dict.fromkeys(
+        ["addmm", "addmv", "addbmm", "baddbmm"],
+        lambda result, bias, *factors: _matrices(result, *factors),
+    ),
+    "convolution": _convolution,
+    "scaled_dot_product_attention": _attention,
+    "bilinear": _bilinear,
+}
+"""Linear layers, recurrent cells, `matmul` and `einsum` are made of these."""
+
+_FREE_WORDS = """
+    norm pool softmax upsample dropout pad embedding shuffle index scatter unique _like new_ assert
+    copy _loss as_strided resize squeeze transpose
+"""
+_FREE = """
+    all amax amin aminmax any argmax argmin bernoulli bincount block_diag bucketize cat clone
+    col2im count_nonzero cummax cummin cumprod cumsum diag_embed equal exponential fill flip
+    floor_divide gather gelu glu grid_sampler_2d grid_sampler_3d hardshrink hardsigmoid hardswish
+    hardtanh histc im2col isin kthvalue leaky_relu local_scalar_dense log_sigmoid_forward
+    logcumsumexp logsumexp masked_fill masked_select max mean median min mish mode multinomial
+    nanmedian nansum nonzero nonzero_static pack_padded_sequence prelu_kernel prod put random
+    repeat repeat_interleave roll rot90 rrelu_with_noise searchsorted set silu softplus softshrink
+    sort stack std std_mean sum take threshold topk trace tril triu uniform unsafe_split
+    unsafe_split_with_sizes unsafe_view var var_mean where zero elu celu addr complex polar
+"""
+
+
+def plain_name(operator: Any) -> str:
+    """`add` for `aten::add_.Tensor`. Other libraries' operators keep their prefix."""
+    name: str = operator._schema.name
+    return name.removeprefix("aten::").strip("_")
+
+
+def product_rule(operator: Any) -> Callable[..., Product] | None:
+    return _PRODUCTS.get(plain_name(operator))
+
+
+@cache
+def is_free(operator: Any) -> bool:
+    """Of one that is not made of others: norms, pooling, pointwise work, and moving data."""
+    if operator.namespace != "aten":
+        return operator.namespace in ("prim", "profiler", "c10d")
+    name, arguments = plain_name(operator), operator._schema.arguments
+    packet = getattr(torch.ops.aten, name, operator.overloadpacket)
+    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    tags |= set(operator.tags)  # Only the in-place form of a view is tagged as one.
+    return (
+        bool(torch.Tag.pointwise in tags or torch.Tag.inplace_view in tags or operator.is_view)
+        or not any("Tensor" in str(argument.type) for argument in arguments)
+        or name in _FREE.split()
+        or any(word in name for word in _FREE_WORDS.split())
+    )
+
+
+def pruned(model: nn.Module) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each pruned parameter: itself, its mask, and their product as it was last made."""
+    for module in model.modules():
+        for hook in module._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod):
+                name = hook._tensor_name
+                own, mask = (getattr(module, f"{name}_{part}") for part in ("orig", "mask"))
+                yield own, mask, getattr(module, name)
+
+
+class DeadWeights:
+    """A mask is laid out as its weight is, so that any view of the one has a view of the other."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._masks: dict[int, tuple[Tensor, Tensor]] = {}
+        self._live = {storage_of(m.live) for m in model.modules() if isinstance(m, WiredLayer)}
+        self._pruned = {}
+        for own, mask, weight in pruned(model):
+            self._pruned[storage_of(own)] = mask
+            self._mark(weight, mask)
+
+    def live_share(self, tensor: Tensor) -> Fraction:
+        mask = self._mask_of(tensor)
+        return Fraction(1) if mask is None else Fraction(int(mask.sum()), max(1, mask.numel()))
+
+    def follow(self, operator: str, args: tuple[Any, ...], result: Any) -> None:
+        if operator == "index_copy" and storage_of(args[3]) in self._live:
+            self._mark(result, torch.zeros_like(result).index_fill_(args[1], args[2], 1))
+        elif operator == "mul":
+            for factor in filter(torch.is_tensor, args):
+                self._mark(result, self._pruned.get(storage_of(factor)))
+        elif operator in ("to_copy", "clone"):
+            self._mark(result, self._mask_of(args[0]))
+
+    def _mark(self, weight: Tensor, mask: Tensor | None) -> None:
+        if mask is not None:
+            laid_out = mask.new_empty_strided(weight.shape, weight.stride(), dtype=torch.bool)
+            self._masks[storage_of(weight)] = weight, laid_out.copy_(mask)
+
+    def _mask_of(self, view: Tensor) -> Tensor | None:
+        _, mask = self._masks.get(storage_of(view), (None, None))
+        layout = view.shape, view.stride(), view.storage_offset()
+        return None if mask is None else mask.as_strided(*layout)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relgraph.graphs.wiring import Wiring, channel_owners
+from relgraph.graphs.graph import Wiring, channel_owners
 
 Pair = tuple[int, int]
 

@@ -15,9 +15,8 @@ from torch.nn.modules.conv import _ConvNd
 from relgraph.common.errors import InputError
 from relgraph.models.spec import ModelSpec
 from relgraph.nn.attention import Attention
-from relgraph.nn.calls import Example, evaluating
+from relgraph.nn.calls import Example, blank_inputs, evaluating
 from relgraph.nn.factored import Factored, gain_of, rms
-from relgraph.nn.inputs import blank_inputs
 from relgraph.nn.rewiring import is_gpt2s, owner_counts
 from relgraph.nn.wired import WiredLayer
 

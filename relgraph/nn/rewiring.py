@@ -14,7 +14,7 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.schema import BACKENDS
 from relgraph.graphs.graph import GraphLike, as_graph
-from relgraph.models.families.factory import Select
+from relgraph.models.spec import Select
 from relgraph.models.structures import (
     DENSE,
     Relational,

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import logging
 import math
 from typing import Any
 
@@ -9,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Wiring
 from relgraph.models.structures import Growth
 from relgraph.nn.backends import BACKENDS, choose
 from relgraph.nn.backends.base import Shape, Workload, product_type
-from relgraph.nn.backends.gather import GROUP_MULTIPLE
+from relgraph.nn.backends.stock import GROUP_MULTIPLE
 from relgraph.nn.layout import Blocks, Padding, Window, scattered
-from relgraph.nn.tracing import is_traced, run_while_compiling
+from relgraph.nn.modes import is_traced, run_while_compiling
 
 
 class WiredLayer(nn.Module):
@@ -202,3 +203,21 @@ def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *
     stored = state.get(f"{prefix}graph_digest")
     if stored is not None and stored.tolist() != layer.graph_digest.tolist():
         raise InputError(f"the weights of {prefix.rstrip('.')} were trained with another graph")
+
+
+log = logging.getLogger(__name__)
+
+
+def allows_channels_last(model: nn.Module, device: torch.device) -> bool:
+    """On a CPU, torch 2.14 overruns a buffer in the weight gradient of a strided 1x1 convolution
+    with fewer input channels than a vector has lanes. That corrupts the heap."""
+    lanes = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
+    for name, layer in model.named_modules() if device.type == "cpu" else ():
+        if (
+            isinstance(layer, nn.Conv2d | WiredConv)
+            and max(layer.kernel_size) == 1 < max(layer.stride)
+            and layer.in_channels < lanes * getattr(layer, "groups", 1)
+        ):
+            log.warning("TRAIN.CHANNELS_LAST is ignored: torch corrupts memory with it in %s", name)
+            return False
+    return True

@@ -8,7 +8,7 @@ import pandas as pd
 
 from relgraph.common.arguments import public
 from relgraph.common.text import counted
-from relgraph.fitting.budget import MAX_GAP
+from relgraph.fitting.fitted import MAX_GAP
 from relgraph.report.caveats import examples
 from relgraph.report.columns import BASELINE, NO_WIDTHS, label
 from relgraph.report.comparison import Comparison

@@ -6,7 +6,7 @@ import pandas as pd
 
 from relgraph.common.text import counted
 from relgraph.config.schema import CONTROLS
-from relgraph.fitting.budget import MAX_GAP
+from relgraph.fitting.fitted import MAX_GAP
 from relgraph.report.columns import FINISHED, GRAPH, STATUSES, label
 from relgraph.report.scores import TOP1, as_error, is_percent
 from relgraph.report.task import Task, once_a_task

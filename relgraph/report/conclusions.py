@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from relgraph.common.text import counted
-from relgraph.fitting.budget import MAX_GAP
+from relgraph.fitting.fitted import MAX_GAP
 from relgraph.report.answers import answer, cheaper_rivals, has_winner, is_tested_against_all
 from relgraph.report.caveats import examples
 from relgraph.report.columns import BASELINE, FINISHED, GRAPH, STRUCTURE, label, short_label

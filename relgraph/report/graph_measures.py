@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from relgraph.common.errors import InputError
+from relgraph.graphs.generators import ws_flex
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import clustering, measures_of, path_length
-from relgraph.graphs.wsflex import ws_flex
 from relgraph.report.columns import GENERATOR_NUMBERS, GRAPH, PLANE
 
 SAME_MEASURE = 0.006

@@ -10,8 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from relgraph.common.forms import BUILT_IN
-from relgraph.common.scores import ANY_SIZE, LOSS, SCORINGS, VAL_LOSS, Score, scoring_in
+from relgraph.common.problems import ANY_SIZE, BUILT_IN, LOSS, SCORINGS, VAL_LOSS, Score, scoring_in
 
 TOP1 = "top1_err"
 PREFIXES = ("", "ema_", "val_", "ema_val_", "trial_")

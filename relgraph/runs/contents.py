@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import BUILT_IN
-from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.config.optimizers import OPTIMIZERS
+from relgraph.common.problems import BUILT_IN
+from relgraph.config.schema import OPTIMIZERS
 from relgraph.datasets.dataset import Dataset
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.models.families import FAMILIES, plan_of
-from relgraph.models.families.factory import Factory
-from relgraph.models.spec import ModelSpec
+from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec, digest_of, folder_name, task_name
@@ -52,7 +50,9 @@ def _classes(dataset: str, names: Sequence[str]) -> Contents:
 def code_digest(spec: ModelSpec) -> str:
     plan = plan_of(spec)
     if isinstance(plan, Factory):
-        return str(TORCH_HOOKS["fingerprint"](plan, spec))
+        from relgraph.runs.fingerprint import fingerprint
+
+        return fingerprint(plan, spec)
     return digest_of(_without_defaults(plan))
 
 
@@ -73,12 +73,18 @@ def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -
             "fitted_model": digest(fit.model),
         }
     if isinstance(structure := structure_of(fit), UsersStructure):
-        usual, *layers = TORCH_HOOKS["structure_fingerprint"](structure, fit.model)
+        from relgraph.runs.fingerprint import structure_fingerprint
+
+        usual, *layers = structure_fingerprint(structure, fit.model)
         found |= {"fitted_model": digest_of([found, layers]), "structure": usual}
     if fit.data.form and fit.data.form.problem not in BUILT_IN:
-        found["problem"] = TORCH_HOOKS["problem_digest"](replace(fit.start, wired=False))
+        from relgraph.training.digests import problem_digest
+
+        found["problem"] = problem_digest(replace(fit.start, wired=False))
     if OPTIMIZERS[optimizer := fit.given.optim.optimizer].make:
-        found["optimizer"] = TORCH_HOOKS["optimizer_digest"](optimizer)
+        from relgraph.training.digests import optimizer_digest
+
+        found["optimizer"] = optimizer_digest(optimizer)
     return found
 
 

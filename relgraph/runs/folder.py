@@ -18,8 +18,8 @@ from relgraph.common.files import replacing, write_text
 from relgraph.config.schema import TunedConfig
 from relgraph.config.tree import dump, updated
 from relgraph.fitting.fitted import Fit
+from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
-from relgraph.graphs.types import reads_file
 from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
 from relgraph.runs.records import Result, read_record, read_result, write_record
 from relgraph.runs.walking import MANIFEST, walk

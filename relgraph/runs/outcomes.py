@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from relgraph.common.scores import Score, scoring_in
+from relgraph.common.problems import Score, scoring_in
 from relgraph.runs.records import Result
 
 

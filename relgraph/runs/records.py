@@ -7,7 +7,7 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, write_text
-from relgraph.common.scores import scoring_in
+from relgraph.common.problems import scoring_in
 
 FORMAT_VERSION = 2
 MAX_MEGABYTES = 256

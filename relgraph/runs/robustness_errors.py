@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.delimited import column_name
 from relgraph.common.errors import InputError
+from relgraph.common.tables import column_name
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import differences
 from relgraph.runs.records import read_record, write_record

@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import form_in
+from relgraph.common.problems import form_in
 from relgraph.config.loading import load_config
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Dataset, Normalization
-from relgraph.fitting.budget import Budget
-from relgraph.fitting.data_specs import DataSpec
-from relgraph.fitting.fitted import Fit
-from relgraph.fitting.measurement import measurement_in
-from relgraph.fitting.specs import model_spec, starting_spec
-from relgraph.models.cost import count_cost, forget_users_layers, layers_of
+from relgraph.fitting.fitted import Budget, Fit, measurement_in
+from relgraph.fitting.specs import (
+    DataSpec,
+    forget_users_layers,
+    layers_of,
+    model_spec,
+    starting_spec,
+)
+from relgraph.models.cost import count_cost
 from relgraph.models.nodes import ImageShape
 from relgraph.models.structures import named_structure, wired_by
 from relgraph.runs.contents import contents_in, model_contents, stored_contents

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import VAL_LOSS, Scoring
+from relgraph.common.problems import VAL_LOSS, Scoring
 from relgraph.config.length import Length
 from relgraph.fitting.fitted import train_flops
 from relgraph.runs.folder import RunFolder

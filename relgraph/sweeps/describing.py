@@ -2,8 +2,7 @@
 
 from relgraph.common.text import aligned, counted
 from relgraph.fitting.describe import gaps_in_words
-from relgraph.fitting.fitted import graph_name
-from relgraph.fitting.measurement import Measurement
+from relgraph.fitting.fitted import Measurement, graph_name
 from relgraph.sweeps.plan import Plan
 
 MAX_LISTED = 60

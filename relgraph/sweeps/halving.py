@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import Scoring
+from relgraph.common.problems import Scoring
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
 from relgraph.runs.states import State, evaluations_in, state_of

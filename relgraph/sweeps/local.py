@@ -11,14 +11,13 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Self
 
-from relgraph.common.children import bind_to_parent, cause_of_death, without_main
 from relgraph.common.errors import DeviceFailed
 from relgraph.common.notes import LOGGER, Notes, said_so_far
+from relgraph.common.system import StopSignals, bind_to_parent, cause_of_death, without_main
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.slots import Allocation
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
-from relgraph.training.signals import StopSignals
 
 POLL_SECONDS = 0.2
 BUSY_WAIT_SECONDS = 1.0

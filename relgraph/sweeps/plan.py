@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import Scoring, scoring_of
+from relgraph.common.problems import Scoring, scoring_of
 from relgraph.config.schema import Config
 from relgraph.config.space import Point, Space
 from relgraph.fitting.fitted import Fit, graph_name

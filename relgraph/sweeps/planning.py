@@ -12,15 +12,15 @@ from relgraph.common.errors import InputError
 from relgraph.config.catalog import MAX_RUNS, Entry
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import CONTROLS, Config
-from relgraph.config.sweep_schema import SweepAxes, SweepConfig
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.tree import data_settings, flatten, updated
-from relgraph.fitting.data_specs import DataSpec
+from relgraph.config.tree import SweepAxes, SweepConfig, data_settings, flatten, updated
+from relgraph.fits import make_fitter
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
 from relgraph.fitting.registrations import registrations
+from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import portions, read_dataset
-from relgraph.methods.distillation.digest import teacher_digest
+from relgraph.methods.distillation import teacher_digest
 from relgraph.models.structures import structure_name
 from relgraph.runs.contents import (
     code_digest,
@@ -71,7 +71,7 @@ def make_plan(
         repeats = repeated(seeds_of(task, axes), sweep.tune)
         try:
             check_batch_splits(task.config, max(1, task.config.num_gpus))
-            fitter = Fitter(task.config)
+            fitter = make_fitter(task.config)
             as_read = {"TUNED.HOLDOUT": sweep.tune.holdout} if task.space else {}
             data = _data(updated(task.config, as_read), fitter.data, summaries, dry_run)
             if task.space:

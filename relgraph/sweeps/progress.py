@@ -7,7 +7,7 @@ from typing import Self
 
 from tqdm import tqdm
 
-from relgraph.common.scores import scoring_in
+from relgraph.common.problems import scoring_in
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import State, latest_progress, state_of
 from relgraph.sweeps.estimates import duration

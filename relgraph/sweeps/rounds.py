@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from relgraph.config.space import in_words
-from relgraph.config.sweep_schema import SweepAxes
+from relgraph.config.tree import SweepAxes
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.choosing import final_runs
 from relgraph.sweeps.estimates import Timing

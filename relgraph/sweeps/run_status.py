@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import Scoring, scoring_in
+from relgraph.common.problems import Scoring, scoring_in
 from relgraph.runs.folder import RUN_DEPTH, RunFolder
 from relgraph.runs.plans import SWEEPS, planned_runs, planned_tasks
 from relgraph.runs.states import State, read_tuning, state_of

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from relgraph.common.errors import InputError
 from relgraph.common.text import counted
 from relgraph.config.catalog import MAX_RUNS, Entry, read_catalog, warn_of_lost_overrides
+from relgraph.config.files import find_catalog
 from relgraph.config.length import epochs_of
 from relgraph.config.loading import ConfigSource
-from relgraph.config.shipped import find_catalog
-from relgraph.config.sweep_schema import LaunchConfig, SweepConfig
 from relgraph.config.sweeps import TaskConfig, load_sweep
+from relgraph.config.tree import LaunchConfig, SweepConfig
 from relgraph.runs.folder import check_writable
 from relgraph.runs.identity import digest_of
 from relgraph.runs.measured import is_one_pass

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.config.tree import LaunchConfig
 from relgraph.runs.identity import digest_of
 from relgraph.sweeps.slots import MAX_GPU_THREADS
 

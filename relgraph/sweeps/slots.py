@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from relgraph.common.errors import InputError
-from relgraph.common.processor import usable_cores
+from relgraph.common.system import usable_cores
 from relgraph.config.schema import Config
-from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.config.tree import LaunchConfig
 
 MAX_GPU_THREADS = 8
 
@@ -49,7 +49,7 @@ def _gpus(config: Config) -> list[str] | None:
         return None
     import torch
 
-    from relgraph.training.distributed.ranks import check_local_ranks
+    from relgraph.training.ranks import check_local_ranks
     from relgraph.training.runtime import pick_device
 
     check_local_ranks(config, config.num_gpus)

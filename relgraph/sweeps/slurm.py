@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Self
 
 from relgraph.common.errors import InputError
-from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.common.system import StopSignals
+from relgraph.config.tree import LaunchConfig
 from relgraph.runs.records import read_record, write_record
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.sbatch import ask, parameters, users_options, without_patterns
 from relgraph.sweeps.work import SweepRun, mark_failed
-from relgraph.training.signals import StopSignals
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.5, 30
 PACKED_SECONDS, MAX_PACKED_RUNS = 15 * 60, 200

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import submitit
 
 from relgraph.common.errors import DeviceFailed, RankFailed
+from relgraph.common.system import StopSignals
 from relgraph.sweeps.work import SweepRun
-from relgraph.training.signals import StopSignals
 
 
 @dataclass

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.scores import Score
+from relgraph.common.problems import Score
 from relgraph.common.text import aligned, counted
 from relgraph.config.space import in_words
-from relgraph.fitting.budget import MAX_GAP
+from relgraph.fitting.fitted import MAX_GAP
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.states import State, latest_progress
 from relgraph.sweeps.run_status import RunStatus

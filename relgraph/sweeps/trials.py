@@ -9,14 +9,11 @@ from typing import Any
 
 from relgraph.common.errors import InputError, located
 from relgraph.config.checks import check_batch_splits, check_config
-from relgraph.config.optimizers import OPTIMIZERS
-from relgraph.config.schema import MAX_SEED, Config
+from relgraph.config.schema import MAX_SEED, OPTIMIZERS, Config
 from relgraph.config.space import Point, in_words, points
-from relgraph.config.sweep_schema import SweepConfig, TuneConfig
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.tree import flatten, updated
-from relgraph.fitting.data_specs import data_spec
-from relgraph.fitting.suitability import check_recipe
+from relgraph.config.tree import SweepConfig, TuneConfig, flatten, updated
+from relgraph.fitting.specs import check_recipe, data_spec
 from relgraph.runs.identity import RunSpec
 from relgraph.sweeps.plan import DataSummary, Model, Plan, Study, TaskPlan, Trial
 

@@ -7,19 +7,23 @@ from dataclasses import replace
 
 import torch
 
-from relgraph.common.device_errors import explain, is_device_error, is_out_of_memory
-from relgraph.common.errors import DeviceFailed, InputError
+from relgraph.common.errors import (
+    DeviceFailed,
+    InputError,
+    explain,
+    is_device_error,
+    is_out_of_memory,
+)
 from relgraph.common.plugins import import_plugins
+from relgraph.common.system import StopSignals
 from relgraph.config.tree import updated
 from relgraph.fitting.fitted import Fit
-from relgraph.loaders.cache import DataCache
+from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 from relgraph.trainer import train_fit, train_in_turns
-from relgraph.training.runtime import device_setup, pick_device, torch_settings
-from relgraph.training.signals import StopSignals
+from relgraph.training.runtime import Stream, Turns, device_setup, pick_device, torch_settings
 from relgraph.training.sinks import Callback
-from relgraph.training.streams import Stream, Turns
 
 
 class Worker:

@@ -5,12 +5,12 @@ import math
 from functools import cache
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import LOSS
+from relgraph.common.problems import LOSS
 from relgraph.datasets.dataset import Dataset
+from relgraph.fitting.build import build_model
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import Loader
 from relgraph.models.families import FAMILIES
-from relgraph.nn.build import build_model
 from relgraph.runs.contents import (
     code_digest,
     data_contents,

@@ -10,13 +10,12 @@ import torch
 from torch import nn
 
 from relgraph.common.errors import InputError
-from relgraph.common.scores import scoring_of
+from relgraph.common.problems import scoring_of
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.models.families import plan_of
-from relgraph.models.families.factory import Factory
-from relgraph.models.spec import ModelSpec
+from relgraph.models.spec import Factory, ModelSpec
+from relgraph.nn.calls import blank_inputs, random_targets
 from relgraph.nn.factories import dense_model
-from relgraph.nn.inputs import blank_inputs, random_targets
 from relgraph.runs.identity import digest_of
 from relgraph.training.optimizers import make_optimizer
 from relgraph.training.problems import problem_of

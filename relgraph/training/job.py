@@ -10,35 +10,32 @@ from typing import NamedTuple
 
 import torch
 
-from relgraph.common.device_errors import memory_used_by
-from relgraph.common.errors import InputError
+from relgraph.common.errors import InputError, memory_used_by
+from relgraph.common.system import StopSignals
 from relgraph.config.schema import TunedConfig
 from relgraph.config.space import untuned
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
+from relgraph.fitting.build import audit, build_model
 from relgraph.fitting.describe import describe_fit
 from relgraph.fitting.fitted import Fit, structure_of
-from relgraph.fitting.judging import check_planned_cost
-from relgraph.loaders.cache import DataCache
-from relgraph.loaders.loader import Data, Loader
+from relgraph.fitting.fitter import check_planned_cost
+from relgraph.fitting.specs import forget_users_layers, layers_of
+from relgraph.loaders.loader import Data, DataCache, Loader
 from relgraph.loaders.reading import read_dataset
-from relgraph.models.cost import count_cost, forget_users_layers, layers_of
-from relgraph.nn.audit import audit
-from relgraph.nn.build import build_model
+from relgraph.models.cost import count_cost
 from relgraph.runs.contents import data_contents, model_contents, placed
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.outcomes import describe_results
 from relgraph.runs.records import Result
 from relgraph.training.adoption import adopt_runs
-from relgraph.training.distributed.world import World
-from relgraph.training.initial_weights import InitialWeights, read_initial_weights
-from relgraph.training.problems.problem import Objective
+from relgraph.training.checkpoints import InitialWeights, read_initial_weights
+from relgraph.training.problems import Objective
+from relgraph.training.ranks import World
 from relgraph.training.run import Run
-from relgraph.training.runtime import training_setup
-from relgraph.training.signals import StopSignals
+from relgraph.training.runtime import Turns, run_to_end, training_setup
 from relgraph.training.sinks import Callback
-from relgraph.training.streams import Turns, run_to_end
 
 log = logging.getLogger(__name__)
 

@@ -11,16 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relgraph.common.scores import LOSS, VAL_LOSS
+from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
-from relgraph.config.length import Length
+from relgraph.config.length import Length, epochs_of
 from relgraph.config.schema import OptimConfig
 from relgraph.loaders.batches import RawBatch
 from relgraph.loaders.loader import Training
-from relgraph.training.distributed.world import World
 from relgraph.training.learner import Learner
-from relgraph.training.schedule import learning_rate
-from relgraph.training.streams import Turns, run_to_end
+from relgraph.training.optimizers import learning_rate
+from relgraph.training.ranks import ALONE, World
+from relgraph.training.runtime import Turns, run_to_end
 
 Record = dict[str, Any]
 """What one epoch leaves: its training figures, and scores if it was evaluated."""
@@ -202,3 +202,28 @@ def evaluations(history: Sequence[Record]) -> list[Record]:
     """The records that hold scores, as `metrics.jsonl` has them."""
     scored = (record for record in history if LOSS in record or VAL_LOSS in record)
     return [{name: v for name, v in record.items() if name != "time"} for record in scored]
+
+
+LOG_STEPS = 10
+
+
+def unsaved_loop(
+    learner: Learner,
+    batches: Training,
+    seed: int,
+    evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
+    sinks: Sequence[Sink] = (),
+) -> Loop:
+    return Loop(
+        learner=learner,
+        batches=batches,
+        seed=seed,
+        optim=learner.optim,
+        periods=Periods(LOG_STEPS, learner.train.eval_period, epochs_of(learner.optim), math.inf),
+        evaluate=evaluate,
+        save=lambda progress: None,
+        wants_pause=lambda progress: False,
+        sinks=sinks,
+        progress=Progress(),
+        world=ALONE,
+    )

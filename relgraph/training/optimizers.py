@@ -1,5 +1,6 @@
 """Optimisers, fused into one pass over the weights where the device has that."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
-from relgraph.config.optimizers import OPTIMIZERS
-from relgraph.config.schema import OptimConfig
+from relgraph.config.schema import OPTIMIZERS, OptimConfig
 from relgraph.nn.mup import fans_of
 
 
@@ -95,3 +95,19 @@ def restore_optimizer(
         if (name := names[parameter]) in state
     }
     optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
+
+
+def learning_rate(optim: OptimConfig, epoch: float, step: int = 0) -> float:
+    """The rate after so many passes over the data, which took so many steps."""
+    if optim.lr_policy == "cos":
+        done, length = (step, optim.max_steps) if optim.max_steps else (epoch, optim.max_epoch)
+        factor = (1 + math.cos(math.pi * done / length)) / 2
+    elif optim.lr_policy == "steps":
+        factor = optim.lr_mult ** sum(0 < step <= epoch for step in optim.steps)
+    else:
+        factor = optim.gamma**epoch
+    factor = optim.final_factor + (1 - optim.final_factor) * factor
+    if epoch < optim.warmup_epochs or step < optim.warmup_steps:
+        done = step / optim.warmup_steps if optim.warmup_steps else epoch / optim.warmup_epochs
+        factor *= optim.warmup_factor * (1 - done) + done
+    return optim.base_lr * factor

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
-from relgraph.common.forms import SEGMENTATION, UNLABELLED
+from relgraph.common.problems import SEGMENTATION, UNLABELLED
 from relgraph.config.length import epochs_of
 from relgraph.graphs.graph import Graph
 from relgraph.loaders.batches import Batch

@@ -9,31 +9,28 @@ import torch
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
-from relgraph.common.forms import examples_of
-from relgraph.common.scores import scoring_of, scoring_record
+from relgraph.common.problems import examples_of, scoring_of, scoring_record
 from relgraph.config.length import Length
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.describe import describe_fit, graph_measures
 from relgraph.fitting.fitted import Fit, fit_record, train_flops
+from relgraph.fitting.specs import layers_of
 from relgraph.loaders.loader import Data
-from relgraph.models.cost import layers_of
 from relgraph.nn.backends import BACKENDS, shortfall
 from relgraph.nn.backends.base import Workload
-from relgraph.nn.backends.tf32 import tf32_operators
+from relgraph.nn.modes import tf32_operators
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.hyperparameters import hyperparameters
 from relgraph.runs.identity import RunSpec, task_name, tuned_values
 from relgraph.runs.records import Result, as_result, read_result, write_record
-from relgraph.training.checkpoints import Checkpoints
-from relgraph.training.console import Console
-from relgraph.training.initial_weights import InitialWeights
+from relgraph.training.checkpoints import Checkpoints, InitialWeights
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Sink
 from relgraph.training.pictures import Pictures
 from relgraph.training.runtime import hardware, versions
-from relgraph.training.sinks import BestWeights, MetricsFile, TensorBoard
+from relgraph.training.sinks import BestWeights, Console, MetricsFile, TensorBoard
 
 
 class Recorder:

@@ -8,25 +8,23 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from relgraph.common.scores import LOSS, VAL_LOSS
+from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.datasets.dataset import Dataset
+from relgraph.fitting.build import build_model
 from relgraph.loaders.loader import Data, HeldOut
 from relgraph.models.structures import MOVE_PERIOD, moving_share
-from relgraph.nn.build import build_model
-from relgraph.nn.regrowth import moving_layers
+from relgraph.nn.structured import moving_layers
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
-from relgraph.training.distributed.world import World
-from relgraph.training.evaluation import tallies
-from relgraph.training.initial_weights import InitialWeights
+from relgraph.training.checkpoints import InitialWeights
+from relgraph.training.evaluation import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
-from relgraph.training.precise_bn import update_norm_statistics
-from relgraph.training.problems import problem_of
-from relgraph.training.problems.problem import Objective
+from relgraph.training.problems import Objective, problem_of
+from relgraph.training.ranks import World
 from relgraph.training.recorder import Recorder
+from relgraph.training.runtime import Turns
 from relgraph.training.sinks import Callback, CallbackSink
-from relgraph.training.streams import Turns
 
 log = logging.getLogger(__name__)
 

@@ -1,19 +1,20 @@
 """The device that a run uses, and a record of it."""
 
+import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from relgraph.common.errors import InputError
-from relgraph.common.processor import has_bf16, processor_name
+from relgraph.common.system import has_bf16, processor_name
 from relgraph.config.schema import Config
-from relgraph.nn.backends.tf32 import allow_tf32, uses_tf32
-from relgraph.training.cpu_settings import flushed_denormals, retained_memory
+from relgraph.nn.backends.cpu import on_every_thread
+from relgraph.nn.modes import allow_tf32, uses_tf32
 from relgraph.version import __version__
 
 
@@ -127,3 +128,78 @@ def versions() -> dict[str, str]:
         "torch": str(torch.__version__),
         "numpy": np.__version__,
     }
+
+
+# From glibc's malloc.h, with the values that its own tuning arrives at.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65536}
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """The momentum of a dead unit decays into numbers that many CPUs handle 100 times slower.
+
+    The setting belongs to a thread, and torch changes only the caller's.
+    """
+    was_on = not torch.tensor(1e-40, device="cpu").mul(1).item()
+    on_every_thread(lambda: torch.set_flush_denormal(True))
+    try:
+        yield
+    finally:
+        on_every_thread(lambda: torch.set_flush_denormal(was_on))
+
+
+@contextmanager
+def retained_memory() -> Iterator[None]:
+    """glibc returns large tensors to the system, and the next step faults every page in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        for option, value in _USUAL.items():
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)
+
+
+T = TypeVar("T")
+
+Turns = Generator[None, None, T]
+"""Work that yields wherever it would next wait for its device."""
+
+
+def run_to_end(turns: Turns[T]) -> T:
+    while True:
+        try:
+            next(turns)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+class Stream:
+    """A random state, and on CUDA a stream, for one run at a time."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._cuda = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._shared, self._own = default_generator(device), torch.Generator(device)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        if self._cuda is None:
+            self._shared.set_state(self._own.get_state())
+            yield
+            self._own.set_state(self._shared.get_state())
+            return
+        # Graphs read their seed from memory that belongs to the state object, so swap that.
+        outer = self._shared.graphsafe_get_state()
+        self._shared.graphsafe_set_state(self._own)
+        try:
+            with torch.cuda.stream(self._cuda):
+                yield
+        finally:
+            self._shared.graphsafe_set_state(outer)

@@ -2,15 +2,24 @@
 
 import json
 import logging
+import math
+import statistics
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import nn
+from tqdm import tqdm
 
 from relgraph.common.files import write_text
-from relgraph.common.scores import LOSS, VAL_LOSS, Scoring
+from relgraph.common.problems import LOSS, VAL_LOSS, Scoring
+from relgraph.config.length import Length
+from relgraph.runs.folder import RunFolder
+from relgraph.runs.records import write_record
+from relgraph.runs.states import RecordedProgress
 from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Record, Sink, evaluations
@@ -148,3 +157,100 @@ class CallbackSink(Sink):
             given = Evaluation({**record, "train_seed": self.seed}, lambda: self.model)
             if self.callback and self.callback(given):
                 self.wants_pause = True
+
+
+MAX_SILENT_SECONDS = 30
+RECORD_SECONDS = 2
+"""The least time between two records of progress, as each waits for the disk."""
+
+
+class Console(Sink):
+    """Writes each line to the run's log, and unless `quiet` to standard output.
+
+    For programs, the latest line of progress goes into a record.
+    """
+
+    def __init__(
+        self, folder: RunFolder, name: str, length: Length, scoring: Scoring, quiet: bool
+    ) -> None:
+        self.folder, self.name, self.quiet = folder, name, quiet
+        self.length, self.scoring = length, scoring
+        self.bar: tqdm[Any] | None = None
+        self.last_spoken, self.last_recorded = time.monotonic(), -math.inf
+        self.unrecorded: RecordedProgress | None = None
+
+    def say(self, text: str, *, aloud: bool = True) -> None:
+        with self.folder.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text + "\n")
+        if aloud and not self.quiet:
+            tqdm.write(text)
+            sys.stdout.flush()
+        self.last_spoken = time.monotonic()
+
+    def on_start(self, progress: Progress) -> None:
+        if not self.quiet and sys.stdout.isatty():
+            self.bar = tqdm(
+                desc=self.name,
+                total=self.length.steps,
+                initial=progress.steps_done(self.length),
+                file=sys.stdout,
+                unit="step",
+                leave=False,
+                dynamic_ncols=True,
+            )
+
+    def on_steps(self, progress: Progress) -> None:
+        loss = f"loss {statistics.fmean(progress.losses):.4f}"
+        if self.bar is not None:
+            self.bar.set_postfix_str(loss, refresh=False)
+            self.bar.update(progress.steps_done(self.length) - self.bar.n)
+        if time.monotonic() - self.last_spoken > MAX_SILENT_SECONDS:
+            step = f"  step {len(progress.losses)}/{self.length.period}"
+            step = "" if self.length.optim.max_steps else step
+            line = f"{self._place(progress)}{step}  {loss}"
+            self._report(progress, line, aloud=self.bar is None)
+
+    def on_epoch(self, progress: Progress) -> None:
+        figures = _figures(progress.history[-1], self.scoring)
+        self._report(progress, "  ".join([self._place(progress), *figures]))
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self._record()
+
+    def _report(self, progress: Progress, line: str, *, aloud: bool = True) -> None:
+        self.say(line, aloud=aloud)
+        epochs = progress.steps_done(self.length) / self.length.period
+        self.unrecorded = RecordedProgress(epochs, line)
+        if time.monotonic() - self.last_recorded > RECORD_SECONDS:
+            self._record()
+
+    def _record(self) -> None:
+        if latest := self.unrecorded:
+            self.unrecorded, self.last_recorded = None, time.monotonic()
+            write_record(self.folder.progress, latest._asdict())
+
+    def _place(self, progress: Progress) -> str:
+        unit, now, last = "epoch", progress.epochs_done + bool(progress.losses), self.length.epochs
+        if self.length.optim.max_steps:
+            unit, now, last = "step", progress.steps_done(self.length), self.length.steps
+        return f"{unit} {now:>{len(str(last))}}/{last}"
+
+
+def _figures(record: Record, scoring: Scoring) -> list[str]:
+    figures = []
+    if LOSS in record:
+        lead, *others = scoring.scores
+        figures.append(lead.in_words(record, 5))
+        figures += [f"{s.label.split()[0]} {s.show(record[s.name], 5)}" for s in others]
+        for prefix, name in (("ema", f"ema_{lead.name}"), ("val", lead.on(validation=True))):
+            if (value := record.get(name)) is not None:
+                figures.append(f"{prefix} {lead.show(value, 5)}")
+    elif VAL_LOSS in record:
+        figures.append(scoring.lead.in_words(record, 5))
+    if record["epoch"]:
+        figures.append(
+            "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)
+        )
+    return figures

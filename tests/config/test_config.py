@@ -7,8 +7,8 @@ import pytest
 from yacs.config import CfgNode
 
 from relgraph import InputError, load_config
+from relgraph.config.files import shipped_configs
 from relgraph.config.reference import reference
-from relgraph.config.shipped import shipped_configs
 from relgraph.config.tree import dump
 from tests.helpers import REPOSITORY, fit
 

@@ -5,7 +5,7 @@ import yaml
 
 from relgraph import InputError, load_config, make_graph
 from relgraph.config import graph2nn
-from relgraph.config.settings import from_yaml
+from relgraph.config.files import from_yaml
 from relgraph.config.tree import KEYS
 from relgraph.runs.identity import settings_of
 from tests.helpers import REPOSITORY, fit, tiny_words

@@ -11,7 +11,7 @@ from sklearn.datasets import load_diabetes
 
 from relgraph import InputError, analysis, load_run, train
 from relgraph.datasets.images import open_image
-from relgraph.fitting.data_specs import data_spec
+from relgraph.fitting.specs import data_spec
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from tests.helpers import assert_same_weights, fit, tiny_config

@@ -17,7 +17,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from relgraph import InputError, load_config, train
-from relgraph.fitting.data_specs import data_spec
+from relgraph.fitting.specs import data_spec
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 

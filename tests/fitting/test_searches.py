@@ -6,9 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relgraph.fitting.searches.goal import Goal
-from relgraph.fitting.searches.nearby import best_nearby
-from relgraph.fitting.searches.stepwise import Stalled, stepwise
+from relgraph.fitting.searches import Goal, Stalled, best_nearby, stepwise
 
 
 def chained(widths):

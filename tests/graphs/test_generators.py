@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relgraph import Graph, InputError, load_config, make_graph
-from relgraph.graphs.transforms import shuffled
-from relgraph.graphs.types import GRAPH_TYPES, reads_file
+from relgraph.graphs.generators import GRAPH_TYPES, reads_file, shuffled
 from tests.helpers import fit, graphs
 
 GENERATORS = [name for name in GRAPH_TYPES if not reads_file(name)]

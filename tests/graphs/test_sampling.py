@@ -7,9 +7,9 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from relgraph import InputError, draw_graph, ws_flex
-from relgraph.config.shipped import shipped_catalogs
+from relgraph.config.files import shipped_catalogs
+from relgraph.graphs.graph import Wiring
 from relgraph.graphs.sampling import sample_graphs
-from relgraph.graphs.wiring import Wiring
 
 
 def rows_of(text):

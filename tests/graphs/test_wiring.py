@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relgraph import Graph
-from relgraph.graphs.wiring import Wiring, channel_owners
+from relgraph.graphs.graph import Wiring, channel_owners
 from tests.helpers import graphs
 
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from relgraph import InputError, train
-from relgraph.fitting.data_specs import data_spec
+from relgraph.fitting.specs import data_spec
 from relgraph.loaders import reading
 from relgraph.loaders.loader import Loader
 from tests.datasets.test_own_data import config_for, fill, read, save

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from relgraph.loaders.workers import Workers
+from relgraph.loaders.pixels import Workers
 from tests.processes import posix_only
 
 
@@ -39,7 +39,7 @@ def test_a_dead_worker_fails_its_pass_and_not_the_next():
 def test_a_spawned_process_that_used_them_ends(is_kept):
     """As a rank does, which waits for its children before Python's own exit stops any pool."""
     script = f"""if True:
-        from relgraph.loaders.workers import Workers
+        from relgraph.loaders.pixels import Workers
         import builtins
         builtins.workers = Workers(2)
         assert list(builtins.workers.map(abs, [(-1,)])) == [1]

@@ -10,7 +10,7 @@ import relgraph
 from relgraph import InputError, analysis
 from relgraph.datasets.dataset import Normalization
 from relgraph.loaders.batches import Batch
-from relgraph.methods.distillation.teacher import Distillation, Teacher
+from relgraph.methods.distillation import Distillation, Teacher
 from relgraph.runs.stored import open_run
 from tests.helpers import assert_same_weights, tiny_config
 

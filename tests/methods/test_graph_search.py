@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relgraph
-from relgraph.graphs.transforms import strongest_connected
-from relgraph.methods.graph_search.gates import Gates
+from relgraph.graphs.generators import strongest_connected
+from relgraph.methods.graph_search import Gates
 from relgraph.plan import Flatten, Linear, chain, normed
 from tests.helpers import tiny_words
 

@@ -10,13 +10,13 @@ from PIL import Image
 import relgraph
 from relgraph import analysis
 from relgraph.config.schema import RobustnessConfig
-from relgraph.datasets.digits import read_digits
-from relgraph.fitting.data_specs import data_request
+from relgraph.datasets.public import read_digits
+from relgraph.fitting.specs import data_request
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import Batch, TrainBatches
 from relgraph.loaders.pixels import Resident
-from relgraph.methods.robustness.adaptation import adapted, entropy
-from relgraph.methods.robustness.corruptions import Corrupted
+from relgraph.methods.corruptions import Corrupted
+from relgraph.methods.robustness import adapted, entropy
 from relgraph.runs.stored import open_run
 from tests.helpers import tiny_config
 

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from relgraph.config.schema import NormConfig
+from relgraph.fitting.build import measure_cost
+from relgraph.fitting.specs import block_count, layers_of
 from relgraph.graphs.graph import Graph
-from relgraph.models.cost import block_count, count_cost, layers_of
+from relgraph.models.cost import count_cost
 from relgraph.models.families import FAMILIES
 from relgraph.models.nodes import ImageShape
 from relgraph.models.spec import EfficientNetSpec, ModelSpec
 from relgraph.models.structures import wired_by
-from relgraph.nn.audit import measure_cost
 from relgraph.nn.build import build
 from tests.helpers import fit, graphs
 

@@ -5,8 +5,8 @@ import torchvision
 from torch import nn
 
 from relgraph import InputError, build_model
-from relgraph.graphs.wiring import Wiring
-from relgraph.nn.audit import measure_cost
+from relgraph.fitting.build import measure_cost
+from relgraph.graphs.graph import Wiring
 from tests.helpers import fit
 
 

@@ -15,11 +15,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import relgraph
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Wiring
 from relgraph.nn import backends
 from relgraph.nn.backends import triton_kernels
-from relgraph.nn.backends.tf32 import allow_tf32
 from relgraph.nn.layout import Window
+from relgraph.nn.modes import allow_tf32
 from relgraph.nn.wired import WiredConv, WiredLinear
 
 

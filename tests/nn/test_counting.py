@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import relgraph
 from relgraph import InputError, count
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Wiring
 from tests.helpers import fit
 
 GRAPH = relgraph.ws_flex(8, 0.3, 0.5)

@@ -13,11 +13,11 @@ from torch import nn
 
 import relgraph
 from relgraph import InputError, analysis
-from relgraph.graphs.wiring import Wiring
-from relgraph.models.cost import layers_of
+from relgraph.fitting.specs import layers_of
+from relgraph.graphs.graph import Wiring
 from relgraph.models.structures import DENSE
+from relgraph.nn.architectures import Transformer
 from relgraph.nn.build import build
-from relgraph.nn.examples import Transformer
 from relgraph.nn.wired import WiredLayer
 from tests.helpers import fit, tiny_config
 

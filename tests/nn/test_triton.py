@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import relgraph
-from relgraph.graphs.wiring import Wiring
+from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import triton
-from relgraph.nn.backends.tiles import tile_starts, tiles_of
+from relgraph.nn.backends.triton import tile_starts, tiles_of
 from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs

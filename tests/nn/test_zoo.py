@@ -10,7 +10,7 @@ from torch import nn
 
 import relgraph
 from relgraph import InputError, build_model, count, load_config, load_run, train
-from relgraph.nn.examples import Transformer
+from relgraph.nn.architectures import Transformer
 from relgraph.nn.wired import WiredLayer
 from tests.helpers import assert_same_weights, fit
 

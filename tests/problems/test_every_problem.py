@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import relgraph
 from relgraph import InputError, analysis
-from relgraph.nn.inputs import random_inputs
+from relgraph.nn.calls import random_inputs
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, untimed
 from tests.problems.small import LEADS, SMALL, small, trained
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import relgraph
-from relgraph.common.scores import scoring_in
+from relgraph.common.problems import scoring_in
 from tests.helpers import REPOSITORY
 
 

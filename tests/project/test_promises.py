@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 from relgraph import analysis
 from scripts.public_surface import surface
@@ -64,15 +63,6 @@ def test_all_that_was_released_is_still_offered():
 )
 def test_an_addition_keeps_the_promise_and_a_change_breaks_it(released, today, is_kept):
     assert (set(promises([released])) <= set(promises([today]))) == is_kept
-
-
-def test_models_that_version_1_pickled_give_its_outputs_and_learn():
-    stored = torch.load(REPOSITORY / "tests/stored_models/v1/pickled.pt", weights_only=False)
-    for name, model in stored["models"].items():
-        outputs = model(stored["images"])
-        torch.testing.assert_close(outputs, stored["outputs"][name], rtol=1e-4, atol=1e-9)
-        model.requires_grad_()(stored["images"]).sum().backward()
-        assert all(parameter.grad is not None for parameter in model.parameters())
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import relgraph
-from relgraph.common.scores import LOSS, SCORINGS
+from relgraph.common.problems import LOSS, SCORINGS
 from relgraph.config import schema
-from relgraph.graphs.wiring import Wiring
+from relgraph.fitting.build import measure_cost
+from relgraph.graphs.graph import Wiring
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
@@ -21,7 +22,6 @@ from relgraph.models.cost import BUDGET_METRICS, METRICS, count_cost
 from relgraph.models.layers import list_layers
 from relgraph.models.nodes import Conv, ImageShape, Linear
 from relgraph.models.structures import DENSE, wired_by
-from relgraph.nn.audit import measure_cost
 from relgraph.nn.backends import BACKENDS
 from relgraph.nn.backends.base import Workload
 from relgraph.nn.layout import Window

@@ -9,10 +9,10 @@ import torch
 
 from relgraph import build_model, load_config
 from relgraph.config.catalog import read_catalog
-from relgraph.config.shipped import find_catalog, shipped_configs
-from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.config.files import find_catalog, shipped_configs
 from relgraph.config.sweeps import load_sweep
-from relgraph.nn.audit import measure_cost
+from relgraph.config.tree import LaunchConfig
+from relgraph.fitting.build import measure_cost
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
 from relgraph.sweeps.plan import listing

@@ -12,7 +12,7 @@ import pytest
 from submitit.slurm.slurm import _make_sbatch_string
 
 from relgraph import InputError
-from relgraph.config.sweep_schema import LaunchConfig
+from relgraph.config.tree import LaunchConfig
 from relgraph.sweeps import sbatch
 from relgraph.sweeps.slurm import packed
 from relgraph.sweeps.work import SweepRun

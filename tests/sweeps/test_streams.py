@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from relgraph import load_config, train
-from relgraph.common.device_errors import is_device_error, is_out_of_memory
+from relgraph.common.errors import is_device_error, is_out_of_memory
 from relgraph.sweeps import running
 from relgraph.sweeps.slots import Allocation
 from relgraph.training.learner import Learner

@@ -8,10 +8,9 @@ from torch import nn
 
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch
-from relgraph.training.evaluation import evaluate
+from relgraph.training.evaluation import evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
-from relgraph.training.precise_bn import update_norm_statistics
-from relgraph.training.schedule import learning_rate
+from relgraph.training.optimizers import learning_rate
 
 
 @pytest.mark.parametrize(

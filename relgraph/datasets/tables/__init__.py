@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.forms import CLASSIFICATION, Form
+from relgraph.common.problems import CLASSIFICATION, Form
 from relgraph.datasets.dataset import Dataset, Request, Split, of_splits, split_files
 
 if TYPE_CHECKING:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from relgraph.common.delimited import MAX_TITLE_ROWS, Row, column_name, split_rows
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.files import check_file, file_version
-from relgraph.common.workbooks import table_text
+from relgraph.common.tables import MAX_TITLE_ROWS, Row, column_name, split_rows, table_text
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.forms import CLASSIFICATION, NEXT_TOKEN, REGRESSION, SEGMENTATION
+from relgraph.common.problems import CLASSIFICATION, NEXT_TOKEN, REGRESSION, SEGMENTATION
 from relgraph.datasets.dataset import Request
 from relgraph.datasets.tables.cells import EMPTY, Reading, column_in
 

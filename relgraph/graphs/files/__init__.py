@@ -7,7 +7,7 @@ from pathlib import Path
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.files import check_file
-from relgraph.common.workbooks import table_text
+from relgraph.common.tables import table_text
 from relgraph.graphs.files import formats
 from relgraph.graphs.files.layouts import parse_table
 from relgraph.graphs.files.raw_edges import SET_WEIGHT, Hints, RawEdges, to_graph

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 
-from relgraph.common.delimited import COMMENT_MARKS, Row, as_number
 from relgraph.common.errors import InputError
+from relgraph.common.tables import COMMENT_MARKS, Row, as_number
 from relgraph.graphs.files.header import (
     NAME_THE_COLUMNS,
     Columns,

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from relgraph.common.delimited import Row, as_number, column_name, counts_up
 from relgraph.common.errors import InputError
+from relgraph.common.tables import Row, as_number, column_name, counts_up
 
 NAME_THE_COLUMNS = "head the columns source, target and weight"
 

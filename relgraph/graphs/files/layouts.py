@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from relgraph.common.delimited import (
+from relgraph.common.errors import InputError
+from relgraph.common.tables import (
     COMMENT_MARKS,
     DELIMITERS,
     Row,
@@ -13,7 +14,6 @@ from relgraph.common.delimited import (
     split_rows,
     without_thousands,
 )
-from relgraph.common.errors import InputError
 from relgraph.graphs.files.edge_list import parse_edge_list
 from relgraph.graphs.files.header import find_columns
 from relgraph.graphs.files.matrix import could_be_edges, parse_matrix

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from relgraph.common.delimited import Row, as_number, column_name, counts_up
 from relgraph.common.errors import InputError
+from relgraph.common.tables import Row, as_number, column_name, counts_up
 from relgraph.graphs.files.raw_edges import RawEdges, from_matrix
 from relgraph.graphs.graph import check_node_count
 

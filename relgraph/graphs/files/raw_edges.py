@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relgraph.common.delimited import column_name
 from relgraph.common.errors import InputError
+from relgraph.common.tables import column_name
 from relgraph.graphs.graph import MAX_NODES, Graph, check_node_count, natural_order
 
 MAX_NAMED = 16

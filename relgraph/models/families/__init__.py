@@ -2,20 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
-from relgraph.models.families.cnn import cnn
 from relgraph.models.families.efficientnet import efficientnet
-from relgraph.models.families.factory import Factory
-from relgraph.models.families.gpt import gpt
-from relgraph.models.families.mlp import mlp
-from relgraph.models.families.mobilenet import mobilenet
+from relgraph.models.families.plain import cnn, mlp, mobilenet, vgg
 from relgraph.models.families.resnet import resnet
-from relgraph.models.families.vgg import vgg
 from relgraph.models.families.zoo import is_zoo, zoo
 from relgraph.models.nodes import Node
-from relgraph.models.spec import ModelSpec
+from relgraph.models.spec import Factory, ModelSpec
+
+
+def gpt(spec: ModelSpec) -> Factory:
+    if not (spec.form and spec.form.examples == "tokens" and spec.form.dtype == "int64"):
+        raise InputError("a gpt takes token ids, as TRAIN.DATASET text gives them")
+    if len(spec.widths) != 2 or (spec.widths[0] % spec.heads):
+        raise InputError(
+            f"RGRAPH.DIM_LIST is {list(spec.widths)}, but a gpt takes an embedding that "
+            f"MODEL.HEADS ({spec.heads}) divides, and a hidden width, such as "
+            f"{[32 * spec.heads, 128 * spec.heads]}"
+        )
+    return Factory("architectures.GPT", _is_in_a_block, keep_ends=False, multiples=(spec.heads, 1))
+
+
+def _is_in_a_block(name: str, layer: Any) -> bool:
+    return name != "head"
 
 
 @dataclass(frozen=True)
@@ -51,15 +63,15 @@ FAMILIES = _Families(
         "efficientnet": Family(efficientnet, ("EFFICIENT_NET.",), small_stem=32, large_stem=32),
         "vgg": Family(vgg, small_stem=64, large_stem=64),
         "mobilenet": Family(mobilenet, small_stem=32, large_stem=32),
-        "torchvision_resnet": Family(Factory("examples.torchvision_resnet")),
+        "torchvision_resnet": Family(Factory("architectures.torchvision_resnet")),
         "transformer": Family(
-            Factory("examples.Transformer", stem_multiple=HEADS),
+            Factory("architectures.Transformer", stem_multiple=HEADS),
             ("MODEL.LAYERS", ATTENTION),
             64,
             192,
         ),
         "gpt": Family(gpt, ("MODEL.LAYERS", "MODEL.HEADS"), 0, 0),
-        "unet": Family(Factory("unet.UNet"), (), 0, 0),
+        "unet": Family(Factory("architectures.UNet"), (), 0, 0),
     }
 )
 

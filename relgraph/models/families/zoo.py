@@ -1,14 +1,11 @@
 """`timm:NAME` and `torchvision:NAME`. `nn.zoo` builds them."""
 
 import ast
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.models.families.factory import Factory
-from relgraph.models.spec import ModelSpec
+from relgraph.models.spec import Factory, ModelSpec
 
 LIBRARIES = ("timm:", "torchvision:")
 SIZE_HINT = "raise TRAIN.IM_SIZE, or adapt the model with MODEL.ARGS, as in patch_size=4"
@@ -21,9 +18,8 @@ def is_zoo(family: str) -> bool:
 
 
 def zoo(spec: ModelSpec) -> Factory:
-    multiples = TORCH_HOOKS["own_widths"](replace(spec, widths=(), wired=False))[1]
     select = partial(_is_wirable, spec.wire_attention)
-    return Factory("zoo.zoo_model", select, multiples=multiples, hint=SIZE_HINT)
+    return Factory("zoo.zoo_model", select, hint=SIZE_HINT)
 
 
 def _is_wirable(attention: bool, name: str, layer: Any) -> bool:

@@ -7,8 +7,7 @@ import torch
 
 from relgraph.nn.backends.base import Backend, Shape, Workload
 from relgraph.nn.backends.cpu import CpuKernel
-from relgraph.nn.backends.gather import Gather
-from relgraph.nn.backends.masked import Masked
+from relgraph.nn.backends.stock import Gather, Masked
 from relgraph.nn.backends.triton import Triton
 
 BACKENDS: dict[str, Backend] = {

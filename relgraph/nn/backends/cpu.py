@@ -1,16 +1,51 @@
 """The compiled CPU kernel, as a torch operator."""
 
+import ctypes
 import importlib
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from relgraph.nn.backends import masked
-from relgraph.nn.backends.base import Backend, Operands, Shape, Workload
-from relgraph.nn.backends.products import OUTPUTS, allocate, differentiable
-from relgraph.nn.backends.threads import parallel_address
+from relgraph.nn.backends.base import (
+    OUTPUTS,
+    Backend,
+    Operands,
+    Shape,
+    Workload,
+    allocate,
+    differentiable,
+)
+from relgraph.nn.backends.stock import time_on_cpu
 from relgraph.nn.layout import Blocks, Window
+
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_Parallel = ctypes.CFUNCTYPE(None, _Work, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+
+
+@cache
+def parallel_address() -> int:
+    """Of `GOMP_parallel` in torch's own OpenMP runtime, be that GNU's, LLVM's or Intel's; or 0."""
+    try:
+        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def on_every_thread(action: Callable[[], object]) -> None:
+    """On this thread alone if the others cannot be reached."""
+
+    def work(_: object) -> None:
+        action()
+
+    if parallel_address():
+        _Parallel(parallel_address())(_Work(work), None, torch.get_num_threads(), 0)
+    else:
+        action()
+
 
 try:
     _compiled: Any = importlib.import_module("relgraph.nn._kernel")
@@ -45,7 +80,7 @@ class CpuKernel(Backend):
         packing += 100 * shape.outputs * columns * (rows * work.pixels < lanes)
         tasks = shape.nodes * -(-rows // TASK_CHANNELS) if parallel_address() else 1
         time = (products + packing) * max(1, torch.get_num_threads() / tasks) + 4e6
-        return time / masked.time_on_cpu(shape, work)
+        return time / time_on_cpu(shape, work)
 
     def variant(self) -> str:
         return INSTRUCTION_SETS[CHOSEN][0]

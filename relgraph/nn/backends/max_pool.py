@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from relgraph.nn.backends import cpu
 from relgraph.nn.layout import Window
-from relgraph.nn.tracing import is_traced
+from relgraph.nn.modes import is_traced
 
 MAX_SIDE = 2**15
 

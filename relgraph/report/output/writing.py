@@ -12,9 +12,9 @@ import jinja2
 import pandas as pd
 
 from relgraph.common.arguments import public
-from relgraph.common.delimited import FORMULA_START
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
+from relgraph.common.tables import FORMULA_START
 from relgraph.report.answers import comparison_summary
 from relgraph.report.caveats import caveats
 from relgraph.report.columns import type_of

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from relgraph.common.errors import InputError
-from relgraph.common.figures import Picture
+from relgraph.graphs.drawing import Picture
 from relgraph.report.columns import label
 from relgraph.report.scores import as_error, is_maximised, is_percent
 from relgraph.report.sources.labels import shortened

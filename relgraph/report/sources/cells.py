@@ -11,7 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from relgraph.common.delimited import (
+from relgraph.common.errors import InputError, located
+from relgraph.common.tables import (
     COMMENT_MARKS,
     FORMULA_START,
     as_number,
@@ -19,10 +20,9 @@ from relgraph.common.delimited import (
     column_names,
     find_header,
     split_rows,
+    table_text,
     with_decimal_point,
 )
-from relgraph.common.errors import InputError, located
-from relgraph.common.workbooks import table_text
 from relgraph.config.tree import KEYS
 from relgraph.report.columns import COLUMNS, PREFIXES, key_columns, type_of
 from relgraph.report.scores import USERS_LOSS, USERS_SCORE, is_percent, is_score

@@ -8,11 +8,10 @@ import yaml
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
-from relgraph.common.torch_hooks import TORCH_HOOKS
-from relgraph.fitting.measurement import Conditions
+from relgraph.fitting.fitted import Conditions
+from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import clustering, path_length
-from relgraph.graphs.types import ALL_NUMBERS, GRAPH_TYPES, GraphType
 from relgraph.report.columns import BASELINE, COSTS, GENERATOR_NUMBERS, GRAPH, STRUCTURE, USERS_COST
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import folder_name, unnamed_task
@@ -70,7 +69,9 @@ def _former_weights(settings: Settings, config: dict[str, Any], result: dict[str
     path, taken = config["TRAIN.WEIGHTS"], result.get("initial_weights")
     if not (path and config["TRAIN.PARTIAL_WEIGHTS"]):
         return str(settings.get("TRAIN.WEIGHTS", ""))
-    return str((taken and TORCH_HOOKS["whole_digest"](taken, path)) or f"{path} {UNVERIFIED}")
+    from relgraph.training.checkpoints import whole
+
+    return str((taken and whole(taken, path)) or f"{path} {UNVERIFIED}")
 
 
 def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
-from relgraph.common.scores import TIE_DECIMALS
+from relgraph.common.problems import TIE_DECIMALS
 from relgraph.report.stats.noise import ALPHA, Noise
 
 Floats = NDArray[np.float64]

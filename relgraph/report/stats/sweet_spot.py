@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from relgraph.common.scores import TIE_DECIMALS
+from relgraph.common.problems import TIE_DECIMALS
 from relgraph.report.stats.noise import ALPHA
 from relgraph.report.stats.selection import Floats
 

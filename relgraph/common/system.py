@@ -1,0 +1,112 @@
+"""What this machine's processor offers."""
+
+import multiprocessing
+import os
+import platform
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any, Self
+
+from tqdm import tqdm
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def processor_name() -> str:
+    return _info("model name") or platform.processor() or platform.machine()
+
+
+def has_bf16() -> bool:
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & _flags())
+
+
+def has_amx() -> bool:
+    return "amx_bf16" in _flags()
+
+
+def _flags() -> set[str]:
+    return set((_info("flags") or _info("Features")).split())
+
+
+def _info(field: str) -> str:
+    """What Linux says of the processor; nothing on other systems."""
+    file = Path("/proc/cpuinfo")
+    lines = file.read_text().splitlines() if file.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+
+
+def bind_to_parent(pipe: Connection) -> None:
+    """Called in a child: it ends when the parent does, and its pipe closes when it dies."""
+    tqdm.set_lock(threading.RLock())  # Its default is a system semaphore, which a kill would leak.
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    if hasattr(os, "register_at_fork"):  # A loader's worker would keep the pipe open.
+        os.register_at_fork(after_in_child=pipe.close)
+
+
+def exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def cause_of_death(process: BaseProcess) -> str:
+    process.join()
+    code = process.exitcode or 0
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+
+
+@contextmanager
+def without_main() -> Iterator[None]:
+    """A process that is spawned meanwhile does not run the user's script again."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
+
+
+class StopSignals:
+    """While entered, it notes a signal in `received`; on leaving, the signal takes effect.
+
+    A second Ctrl-C does not wait.
+    """
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        # A signal that an enclosing one has noted holds in here too.
+        outer = getattr(self._previous.get(signal.SIGTERM), "__self__", None)
+        if isinstance(outer, StopSignals):
+            self.received = self.received or outer.received
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.received and error_type is None:
+            raise exit_for(self.received)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
+
+
+def exit_for(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

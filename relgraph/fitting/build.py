@@ -1,0 +1,101 @@
+"""Builds a fitted model, and checks that it costs what its plan says."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from relgraph.common.arguments import public
+from relgraph.common.errors import InputError
+from relgraph.common.problems import NEXT_TOKEN
+from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.fitting.specs import base_spec, layers_of
+from relgraph.models.cost import METRICS, Cost, per_token
+from relgraph.models.families import plan_of
+from relgraph.models.spec import Factory
+from relgraph.models.structures import DENSE
+from relgraph.nn.build import build
+from relgraph.nn.calls import Example, blank_inputs, evaluating, random_inputs
+from relgraph.nn.counting import Operators, count
+from relgraph.nn.mup import parameterize
+
+MAX_DENSE_WEIGHTS = 2_000_000_000
+
+
+@public
+def build_model(fit: Fit, seed: int = 1) -> nn.Module:
+    """The fitted model on the CPU, with the weights from which training with this seed starts."""
+    config, spec = fit.given, fit.model
+    weights = sum(layer.dense_weights for layer in layers_of(spec))
+    if weights > MAX_DENSE_WEIGHTS:
+        raise InputError(
+            f"at widths {list(spec.widths)} the model has {weights:,} weights, dead ones included; "
+            f"the limit is {MAX_DENSE_WEIGHTS:,}. Lower RGRAPH.DIM_LIST or the budget"
+        )
+    model = build(fit.model, structure_of(fit), config.bn, seed, config.rgraph.backend)
+    if base := base_spec(config, fit.start):
+        parameterize(model, build(base, DENSE, config.bn, seed), fit.model)
+    return model
+
+
+def measure_cost(model: nn.Module, image: Any, operators: Operators | None = None) -> Cost:
+    counted = count(model, image, operators=operators)
+    return {name: getattr(counted, name) for name in METRICS}
+
+
+def audit(fit: Fit) -> str:
+    """Hold a fit's cost against its built model, and say that they agree."""
+    plan, model, image = plan_of(fit.model), build_model(fit), (blank_inputs(fit.model),)
+    if isinstance(plan, Factory) or fit.given.model.structure:  # fvcore miscounts these.
+        judge = "the built model"
+        check_cost(model, image, fit.cost, getattr(plan, "operators", None), fit.model.tokens)
+    else:
+        by_fvcore = {"dense_flops": _fvcore_flops(model, *image)}
+        judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
+        if any(cost != fit.cost[name] for name, cost in measured.items()):
+            raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
+    if fit.model.form and fit.model.form.problem == NEXT_TOKEN:
+        _check_causal(model, fit)
+    return f"audit   {judge} agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
+
+
+def check_cost(
+    model: nn.Module, example: Any, planned: Cost, operators: Operators | None, tokens: int = 1
+) -> None:
+    """A user's formula may be wrong, and a model may read a layer's weight, not call the layer."""
+    counted = per_token(measure_cost(model, example, operators), tokens)
+    for name in ("flops", "params", "acts"):
+        if (real := counted[name]) != planned[name]:
+            raise InputError(
+                f"the structured model has {real:,} {name}, but {planned[name]:,} were planned. "
+                f"Let your structure's cost give its {name}; or if the model multiplies by a "
+                "layer's `weight` itself, leave that layer dense (attention, by "
+                "MODEL.WIRE_ATTENTION false)"
+            )
+
+
+def _check_causal(model: nn.Module, fit: Fit) -> None:
+    """A model that reads the token that it is to predict wins every comparison."""
+    with evaluating(model, Example((blank_inputs(fit.model),))):
+        torch.default_generator.manual_seed(0)
+        for weight in model.parameters():  # A gate that starts shut opens in training.
+            weight.add_(torch.randn_like(weight), alpha=0.1)
+        ids, length = random_inputs(fit.model, 1), fit.model.tokens
+        outputs, others = model(ids), (ids + 1) % fit.model.classes
+        for cut in sorted({1, 2, length // 2, length - 1} & set(range(1, length))):
+            changed = model(torch.cat([ids[:, :cut], others[:, cut:]], 1))
+            if (changed - outputs)[:, :cut].abs().max() > 1e-4 * outputs.abs().max():
+                code = fit.given.model.structure or fit.model.family
+                raise InputError(
+                    f"with {code}, a position sees later tokens, so its loss would mean nothing; "
+                    "a layer may mix a position with earlier ones only"
+                )
+
+
+def _fvcore_flops(model: nn.Module, images: torch.Tensor) -> int:
+    with evaluating(model, Example((images,))):
+        from fvcore.nn import FlopCountAnalysis
+
+        analysis = FlopCountAnalysis(model, images).unsupported_ops_warnings(False)
+        counts = analysis.uncalled_modules_warnings(False).by_operator()
+    return int(counts["conv"] + counts["linear"])

@@ -1,0 +1,358 @@
+"""Chooses among the searches, and judges what they find."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Widths = tuple[int, ...]
+Costs = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Find widths whose costs meet the budgets: one for a single metric, or two for both."""
+
+    costs: Callable[[Widths], Costs]
+    budgets: Costs
+    upper: bool = True
+    """Keep the cost at or above the budget; otherwise at or below."""
+    max_width: int = 100_000
+    allows: Callable[[Widths], bool] = lambda widths: True
+    """Whether a model of these widths can be built. Any widths can be counted."""
+    is_noisy: bool = False
+    """Then either side of the budget will do."""
+
+    def gaps(self, widths: Widths) -> tuple[float, ...]:
+        """The signed distance from each budget, relative to it."""
+        pairs = zip(self.costs(widths), self.budgets, strict=True)
+        return tuple((cost - budget) / budget for cost, budget in pairs)
+
+    def miss(self, widths: Widths) -> float:
+        return max(map(abs, self.gaps(widths)))
+
+    def on_wanted_side(self, widths: Widths) -> bool:
+        return all(gap >= 0 if self.upper else gap <= 0 for gap in self.gaps(widths))
+
+
+class Stalled(Exception):
+    """The first width cannot go on towards the budget."""
+
+    def __init__(self, widths: Widths) -> None:
+        self.widths = widths
+
+
+def stepwise(goal: Goal, start: Widths, rounds: int) -> Widths:
+    """Scale all widths `rounds` times, walk the first across the budget, then trim the others.
+
+    Only the first budget counts. Each phase leaves widths that meet it exactly as they are.
+    """
+    widths = _scale(goal, start, rounds)
+    widths = _walk(goal, widths)
+    return _trim(goal, widths)
+
+
+def _direction(goal: Goal, widths: Widths) -> int:
+    """+1 below the budget, -1 above it, 0 on it."""
+    cost, budget = goal.costs(widths)[0], goal.budgets[0]
+    return (cost < budget) - (cost > budget)
+
+
+def _with_first(widths: Widths, first: int) -> Widths:
+    first = max(1, first)
+    return tuple(max(1, round(first * (width / widths[0]))) for width in widths)
+
+
+def _scale(goal: Goal, widths: Widths, rounds: int) -> Widths:
+    for _ in range(rounds):
+        factor = round(math.sqrt(goal.budgets[0] / goal.costs(widths)[0]), 2)
+        widths = _with_first(widths, round(widths[0] * factor))
+        if max(widths) > goal.max_width:
+            raise Stalled(_with_first(widths, widths[0] * goal.max_width // max(widths)))
+    return widths
+
+
+def _walk(goal: Goal, widths: Widths) -> Widths:
+    direction = _direction(goal, widths)
+    if direction == 0:
+        return widths
+    while _direction(goal, widths) == direction:
+        before, widths = widths, _with_first(widths, widths[0] + direction)
+        if goal.costs(widths)[0] == goal.costs(before)[0] or max(widths) > goal.max_width:
+            raise Stalled(before)
+
+    unwanted = 1 if goal.upper else -1
+    if _direction(goal, widths) != unwanted:
+        return widths
+    # Rounding can make one step back differ from the widths before the step.
+    back = _with_first(widths, widths[0] - direction)
+    return back if _direction(goal, back) != unwanted else before
+
+
+def _trim(goal: Goal, widths: Widths) -> Widths:
+    direction = _direction(goal, widths)
+    for stage in range(1, len(widths)):
+        for _ in range(round(widths[stage] / widths[0])):
+            moved = (*widths[:stage], max(1, widths[stage] + direction), *widths[stage + 1 :])
+            if _direction(goal, moved) == 0:
+                return moved
+            if _direction(goal, moved) != direction:
+                break
+            widths = moved
+    return widths
+
+
+MAX_POINTS = 2_000_000
+MAX_CANDIDATES = 300
+
+
+def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widths | None:
+    """The allowed widths within `radius` of `centre` that miss the budgets least.
+
+    With `sided`, only those on the wanted side count. Of equal ones, the nearest wins.
+    """
+    axes = _axes(centre, radius, goal.max_width)
+    gaps = (_predict(goal, centre, axes) - goal.budgets) / goal.budgets
+    misses = np.abs(gaps).max(axis=-1)
+    if sided:
+        misses[(gaps < 0 if goal.upper else gaps > 0).any(axis=-1)] = np.inf
+    steps = np.ix_(*(np.abs(axis - width) for axis, width in zip(axes, centre, strict=True)))
+    ranking = np.lexsort((np.ravel(sum(steps)), misses.ravel()))
+
+    def qualifies(widths: Widths) -> bool:
+        return goal.allows(widths) and (not sided or goal.on_wanted_side(widths))
+
+    best = centre if qualifies(centre) else None
+    for flat_index in ranking[:MAX_CANDIDATES]:
+        point = np.unravel_index(flat_index, misses.shape)
+        if misses[point] >= (np.inf if best is None else goal.miss(best)):
+            break
+        widths = tuple(int(axis[index]) for axis, index in zip(axes, point, strict=True))
+        if qualifies(widths) and (best is None or goal.miss(widths) < goal.miss(best)):
+            best = widths
+    return best
+
+
+def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]]:
+    """The values that each width may take. The widest reach shrinks until the box is small."""
+    radii = np.full(len(centre), radius)
+    while np.prod(2.0 * radii + 1) > MAX_POINTS:
+        radii[radii.argmax()] -= 1
+    return [
+        np.arange(max(1, width - reach), max(width, min(max_width, width + reach)) + 1)
+        for width, reach in zip(centre, radii, strict=True)
+    ]
+
+
+def _predict(goal: Goal, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArray[np.float64]:
+    """The costs at every point of the box, with the metrics on the last axis."""
+    base = np.array(goal.costs(centre), dtype=float)
+
+    def change(moved: Mapping[int, int]) -> NDArray[np.float64]:
+        widths = tuple(int(moved.get(stage, width)) for stage, width in enumerate(centre))
+        return np.asarray(goal.costs(widths) - base)
+
+    def interaction(moved: Mapping[int, int]) -> NDArray[np.float64]:
+        return change(moved) - sum(change({stage: width}) for stage, width in moved.items())
+
+    def spread(terms: list[NDArray[np.float64]], *stages: int) -> NDArray[np.float64]:
+        shape = [len(axis) if stage in stages else 1 for stage, axis in enumerate(axes)]
+        return np.reshape(terms, (*shape, len(base)))
+
+    costs = np.tile(base, (*map(len, axes), 1))
+    for i, axis in enumerate(axes):
+        costs += spread([change({i: width}) for width in axis], i)
+    for i, j in combinations(range(len(axes)), 2):
+        corners = product(axes[i][[0, -1]], axes[j][[0, -1]])
+        if any(interaction({i: a, j: b}).any() for a, b in corners):
+            costs += spread([interaction({i: a, j: b}) for a, b in product(axes[i], axes[j])], i, j)
+    return costs
+
+
+SCALE_BISECTIONS = 20
+CLOSE_ENOUGH = 0.25
+"""As a share of the tolerance."""
+NEIGHBOURS = 6
+FINE = 12
+"""A width of so many steps moves finely enough for a noisy cost."""
+
+
+def scaled(goal: Goal, start: Widths, tolerance: float, *, sided: bool) -> Widths:
+    """All widths in proportion. While that leaves a gap, the coarsest stays, and the rest go on.
+
+    It stays at its nearer value, or else at the other: a rank makes even a fine width's cost jump.
+    """
+    found: list[Widths] = []
+    for is_farther in (False, True):
+        widths, free = start, set(range(len(start)))
+        while free:
+            found += (around := _around(goal, _path(widths, free, goal.max_width), tolerance))
+            if goal.miss(best := _best(goal, found, sided)) <= CLOSE_ENOUGH * tolerance:
+                break
+            nearer = _best(goal, around, sided=False)
+            widths = next((w for w in around if is_farther and w != nearer), nearer)
+            free.remove(coarsest := min(free, key=widths.__getitem__))
+            if goal.is_noisy and (len(around) == 1 or not 1 < widths[coarsest] < FINE):
+                break  # The rest would only chase the noise, and bend the model.
+        if goal.is_noisy or goal.miss(best) <= tolerance:
+            break
+    return best
+
+
+def _path(start: Widths, free: set[int], most: int) -> Callable[[float], Widths]:
+    def at(doublings: float) -> Widths:
+        moved = (min(most, max(1, round(width * 2**doublings))) for width in start)
+        return tuple(new if i in free else start[i] for i, new in enumerate(moved))
+
+    return at
+
+
+def _best(goal: Goal, found: list[Widths], sided: bool) -> Widths:
+    return min(
+        found,
+        key=lambda w: (not goal.allows(w), sided and not goal.on_wanted_side(w), goal.miss(w)),
+    )
+
+
+def _around(goal: Goal, at: Callable[[float], Widths], tolerance: float) -> list[Widths]:
+    """The widths on either side of the budget, or at the end of the path."""
+
+    def is_low(place: float) -> bool:
+        return goal.gaps(at(place))[0] < 0 or not goal.allows(at(place))
+
+    # The first step would meet the budget if the cost were linear in the widths.
+    ratio = max(1 + goal.gaps(at(0))[0], 1 / 4)
+    step = math.copysign(min(1, max(0.05, abs(math.log2(ratio)))), 1 if is_low(0) else -1)
+    near, far = 0.0, step
+    while is_low(far) == is_low(0):
+        is_stuck = at(far) == at(near) or 0 < goal.costs(at(far))[0] == goal.costs(at(near))[0]
+        if is_stuck and abs(step) == 1:
+            return [at(near)]
+        step = max(-1, min(1, 2 * step))
+        near, far = far, far + step
+    low, high = sorted((near, far))
+    for _ in range(SCALE_BISECTIONS):
+        if max(goal.miss(at(low)), goal.miss(at(high))) <= CLOSE_ENOUGH * tolerance:
+            break
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_low(middle) else (low, middle)
+    found = [at(low), at(high)]
+    # A time need not rise with the widths: those beside a jump may lie nearer.
+    beside = (high + side * count / 20 for count in range(1, NEIGHBOURS) for side in (1, -1))
+    for place in beside if goal.is_noisy else ():
+        if min(map(goal.miss, found)) > tolerance / 2:
+            found.append(at(place))
+    return found
+
+
+MAX_TILT = math.log(8)
+MAX_SCALE = math.log(64)
+TILT_BISECTIONS = 14
+
+
+def tilted(goal: Goal, start: Widths, depths: Sequence[float]) -> Widths:
+    """Widths near the point where both budgets are met.
+
+    `depths` places each width between the input (0) and the output (1).
+    """
+
+    def widths_at(scale: float, tilt: float) -> Widths:
+        return tuple(
+            min(max(1, round(width * math.exp(scale + tilt * (depth - 0.5)))), goal.max_width)
+            for width, depth in zip(start, depths, strict=True)
+        )
+
+    def meeting_flops(tilt: float) -> Widths:
+        scale = _root(lambda scale: goal.gaps(widths_at(scale, tilt))[0], MAX_SCALE)
+        return widths_at(scale, tilt)
+
+    def excess_params(tilt: float) -> float:
+        flops_gap, params_gap = goal.gaps(meeting_flops(tilt))
+        return params_gap - flops_gap
+
+    return meeting_flops(_root(excess_params, MAX_TILT))
+
+
+def _root(rising: Callable[[float], float], reach: float) -> float:
+    """Where a rising step function crosses zero, or the end of [-reach, reach] nearest to it."""
+    low, high = -reach, reach
+    for _ in range(TILT_BISECTIONS):
+        middle = (low + high) / 2
+        if rising(middle) < 0:
+            low = middle
+        else:
+            high = middle
+    return (low + high) / 2
+
+
+TIGHT_RADIUS = 3
+MAX_TIGHT_MOVES = 8
+
+
+class Found(NamedTuple):
+    """The best that a search could do; `met` says whether that is good enough."""
+
+    widths: Widths
+    method: str
+    met: bool
+
+
+def search(
+    goal: Goal,
+    start: Widths,
+    *,
+    method: str,
+    tolerance: float,
+    rounds: int,
+    depths: Sequence[float],
+    nearest: bool = False,
+) -> Found:
+    """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`.
+
+    With `nearest`, one that misses keeps the proportions, and may end on either side.
+    """
+    if not any(goal.gaps(start)):
+        return Found(start, method, met=True)
+    is_single = len(goal.budgets) == 1
+    if method == "scale" and is_single:
+        widths = scaled(goal, start, tolerance, sided=not goal.is_noisy)
+        met = goal.miss(widths) <= tolerance and (goal.is_noisy or goal.on_wanted_side(widths))
+        found = Found(widths, method, met)
+    else:
+        found = _stepwise_first(goal, start, method, tolerance, rounds, depths)
+    if nearest and is_single and not found.met:
+        return Found(scaled(goal, start, tolerance, sided=False), "scale", met=False)
+    return found
+
+
+def _stepwise_first(
+    goal: Goal, start: Widths, method: str, tolerance: float, rounds: int, depths: Sequence[float]
+) -> Found:
+    try:
+        widths, stalled = stepwise(goal, start, rounds), False
+    except Stalled as stall:
+        widths, stalled = stall.widths, True
+
+    if len(goal.budgets) > 1:
+        if len(set(depths)) > 1:
+            widths = tilted(goal, widths, depths)
+        return _tighten(goal, widths, "tilt", tolerance, sided=False)
+    if method == "stepwise" and (stalled or goal.miss(widths) <= tolerance):
+        return Found(widths, "stepwise", met=not stalled)
+    return _tighten(goal, widths, "tight", tolerance, sided=True)
+
+
+def _tighten(goal: Goal, widths: Widths, method: str, tolerance: float, *, sided: bool) -> Found:
+    """Search around the widths, and again around the result while that misses the tolerance."""
+    met = False
+    for _ in range(MAX_TIGHT_MOVES):
+        best = best_nearby(goal, widths, TIGHT_RADIUS, sided=sided) or widths
+        met = goal.miss(best) <= tolerance and (not sided or goal.on_wanted_side(best))
+        settled, widths = best == widths, best
+        if met or settled:
+            break
+    return Found(widths, method, met)

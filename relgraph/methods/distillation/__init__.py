@@ -1,1 +1,0 @@
-"""Learning from a saved run."""

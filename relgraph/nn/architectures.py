@@ -1,0 +1,168 @@
+"""Two ordinary torch models that ship as factories. They know nothing of graphs."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from relgraph.common.errors import InputError
+from relgraph.models.families import HEADS
+from relgraph.models.spec import ModelSpec
+
+PATCHES = 4
+"""Along each side of an image, at least."""
+
+
+def torchvision_resnet(widths: Sequence[int], image: Sequence[int], classes: int) -> nn.Module:
+    """torchvision's ResNet-18, with other widths and torch's default initial weights."""
+    from torchvision.models.resnet import BasicBlock, ResNet
+
+    if len(widths) != 4:
+        raise InputError("it takes four widths")
+    with torch.device("meta"):
+        model: nn.Module = ResNet(BasicBlock, [2, 2, 2, 2])
+    resnet: ResNet = model
+    resnet.conv1, resnet.bn1 = nn.Conv2d(image[0], 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+    resnet.inplanes = 64
+    for stage, width in enumerate(widths, start=1):
+        setattr(model, f"layer{stage}", resnet._make_layer(BasicBlock, width, 2, min(stage, 2)))
+    resnet.fc = nn.Linear(widths[-1], classes)
+    return model
+
+
+class Transformer(nn.Module):
+    """A small vision Transformer. Its one width is that of the feed-forward layers."""
+
+    def __init__(
+        self, widths: Sequence[int], image: Sequence[int], classes: int, stem: int, layers: int
+    ) -> None:
+        super().__init__()
+        if len(widths) != 1 or stem % HEADS:
+            raise InputError(f"it takes one width, and a stem that {HEADS} heads divide")
+        channels, *sides = image
+        height, width = patch = [max(1, side // PATCHES) for side in sides]
+        self.embed = nn.Conv2d(channels, stem, (height, width), (height, width))
+        tokens = (sides[0] // patch[0]) * (sides[1] // patch[1])
+        self.places = nn.Parameter(0.02 * torch.randn(tokens, stem))
+        self.blocks = nn.Sequential(
+            *(
+                nn.TransformerEncoderLayer(
+                    stem, HEADS, widths[0], 0, batch_first=True, norm_first=True
+                )
+                for _ in range(layers)
+            )
+        )
+        self.norm = nn.LayerNorm(stem)
+        self.classifier = nn.Linear(stem, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.embed(images).flatten(2).transpose(1, 2) + self.places
+        logits: Tensor = self.classifier(self.norm(self.blocks(tokens)).mean(dim=1))
+        return logits
+
+
+INITIAL_STD = 0.02
+
+
+class CausalAttention(nn.Module):
+    """The projections are apart, so that a graph's nodes own the same channels in each."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.head_dim = width // heads
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(width, width, False) for _ in "qkvo"
+        )
+        self.k_norm = nn.Identity()  # `mup` scales the keys here.
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        q, k, v = (
+            layer(tokens).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        mixed = F.scaled_dot_product_attention(q, self.k_norm(k), v, is_causal=True)
+        result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return result
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, hidden: int, heads: int) -> None:
+        super().__init__()
+        self.norm1, self.attention = nn.LayerNorm(width, bias=False), CausalAttention(width, heads)
+        self.norm2 = nn.LayerNorm(width, bias=False)
+        self.up, self.down = nn.Linear(width, hidden, False), nn.Linear(hidden, width, False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = tokens + self.attention(self.norm1(tokens))
+        result: Tensor = tokens + self.down(F.gelu(self.up(self.norm2(tokens))))
+        return result
+
+
+class GPT(nn.Module):
+    """Takes ids, up to the context's length, and gives each position's logits for the next."""
+
+    def __init__(self, widths: Sequence[int], spec: ModelSpec) -> None:
+        super().__init__()
+        assert spec.form
+        width, hidden = widths
+        self.embed = nn.Embedding(max(spec.classes, spec.form.vocabulary), width)
+        self.places = nn.Embedding(spec.form.tokens, width)
+        self.blocks = nn.Sequential(*(Block(width, hidden, spec.heads) for _ in range(spec.layers)))
+        self.norm, self.head = (
+            nn.LayerNorm(width, bias=False),
+            nn.Linear(width, spec.classes, False),
+        )
+        for name, weight in self.named_parameters():
+            if weight.dim() > 1:
+                ends_branch = name.endswith(("out.weight", "down.weight"))
+                nn.init.normal_(weight, std=INITIAL_STD / math.sqrt(2 * spec.layers) ** ends_branch)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        tokens = self.embed(ids) + self.places.weight[: ids.shape[1]]
+        logits: Tensor = self.head(self.norm(self.blocks(tokens)))
+        return logits
+
+
+def _normed(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Up(nn.Module):
+    """The skip is added, so that a graph's node owns one run of channels, as everywhere else."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.narrow, self.mix = _normed(inputs, outputs, 1), _normed(outputs, outputs)
+
+    def forward(self, maps: Tensor, skip: Tensor) -> Tensor:
+        larger = F.interpolate(self.narrow(maps), skip.shape[2:])
+        result: Tensor = self.mix(torch.add(larger, skip))
+        return result
+
+
+class UNet(nn.Module):
+    """A level for each width, at half the size of the one before."""
+
+    def __init__(self, widths: Sequence[int], spec: ModelSpec) -> None:
+        super().__init__()
+        self.stem = _normed(spec.image.channels, widths[0])
+        self.down = nn.ModuleList(
+            nn.Sequential(_normed(inputs, outputs, stride=2), _normed(outputs, outputs))
+            for inputs, outputs in pairwise(widths)
+        )
+        self.up = nn.ModuleList(Up(*sizes) for sizes in pairwise(widths[::-1]))
+        self.head = nn.Conv2d(widths[0], spec.classes, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        skips = [self.stem(images)]
+        for level in self.down:
+            skips.append(level(skips[-1]))
+        maps = skips.pop()
+        for level in self.up:
+            maps = level(maps, skips.pop())
+        logits: Tensor = self.head(maps)
+        return logits

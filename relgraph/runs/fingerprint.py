@@ -1,0 +1,147 @@
+"""A digest of what a user's model or layer computes, whatever its source looks like.
+
+It covers every operator that initialises the model, evaluates it and takes a training step's
+gradients, with their arguments and how they feed each other. No computed value enters, as rounding
+differs between machines.
+"""
+
+import hashlib
+import math
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from relgraph.common.errors import InputError
+from relgraph.fitting.specs import layers_of
+from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.structures import UsersStructure
+from relgraph.nn.calls import random_inputs, stock_operators, storage_of
+from relgraph.nn.counting import plain_name
+from relgraph.nn.factories import dense_model
+from relgraph.nn.structured import dense_layer, users_layer
+
+USUAL_WIDTH = 192
+
+
+def fingerprint(factory: Factory, spec: ModelSpec) -> str:
+    # Counting it also fills whatever caches the user's code keeps.
+    wired = [layer.name for layer in layers_of(spec) if layer.block is not None]
+    return _digest_of(partial(dense_model, factory, replace(spec, wired=False)), spec, wired)
+
+
+def structure_fingerprint(structure: UsersStructure, spec: ModelSpec) -> list[str]:
+    """Of a layer whose size no budget changes, and then of each kind and size in the model."""
+    sizes = sorted({(x.kind, x.inputs, x.outputs) for x in layers_of(spec) if x.block is not None})
+    usual, width = "", math.lcm(structure.multiple, USUAL_WIDTH)
+    with suppress(InputError):
+        usual = _of_a_layer(structure, spec, sizes[0][0], width, width)[:12]
+    return [usual, *(_of_a_layer(structure, spec, *each) for each in sizes)]
+
+
+def _of_a_layer(
+    structure: UsersStructure, spec: ModelSpec, kind: str, inputs: int, outputs: int
+) -> str:
+    def make() -> Any:
+        return users_layer(structure, dense_layer(kind, inputs, outputs), seed=0)
+
+    with stock_operators(), _seeded():
+        if isinstance(mask := make(), Tensor):
+            return _digest(mask.flatten().nonzero())
+    kernel = dense_layer(kind, 1, 1).weight.shape[2:]
+    of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1, form=None)
+    return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
+
+
+def _digest_of(make: Callable[[], nn.Module], spec: ModelSpec, names: list[str]) -> str:
+    trace = _traced(make, spec)
+    lines = [*names, *trace.lines]
+    # Values from outside torch, such as pretrained weights, count unless they are drawn at random.
+    if trace.constants and trace.constants == _traced(make, spec).constants:
+        lines += trace.constants
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+
+
+def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
+    with stock_operators(), _seeded(), torch.enable_grad(), _Trace() as trace:
+        model = make()
+        images = random_inputs(spec, 2)
+        try:
+            outputs = [model.eval()(images), model.train()(images)]
+            if spec.form:
+                outputs[1].square().sum().backward()
+            else:
+                F.cross_entropy(outputs[1], torch.arange(2) % spec.classes).backward()
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{spec.family} cannot train on two examples: {error}") from error
+        gradients = [parameter.grad for parameter in model.parameters()]
+        state = model.state_dict()
+        trace.lines.append(trace.words([outputs, gradients, list(state), list(state.values())]))
+    result: _Trace = trace
+    return result
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw)
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    torch.default_generator.manual_seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+
+
+class _Trace(TorchDispatchMode):
+    """A tensor is named by the line that last wrote its storage, and by its place in that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self.constants: list[str] = []
+        self._writers: dict[int, tuple[str, Tensor]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = "" if func.is_view else self.words([args, sorted((kwargs or {}).items())])
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            for number, tensor in enumerate(filter(torch.is_tensor, tree_leaves(result))):
+                self._writers[storage_of(tensor)] = f"{len(self.lines)}.{number}", tensor
+            self.lines.append(f"{plain_name(func)} {given}")
+        return result
+
+    def words(self, values: Any) -> str:
+        return " ".join(map(self._word, tree_leaves(values)))
+
+    def _word(self, value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.6g}"
+        if not isinstance(value, Tensor):
+            is_plain = isinstance(value, int | str | torch.dtype)
+            return str(value) if is_plain else type(value).__name__
+        if storage_of(value) not in self._writers:
+            self._writers[storage_of(value)] = f"constant {len(self.constants)}", value
+            self.constants.append(_digest(value))
+        place = (value.stride(), value.storage_offset()) if value.layout == torch.strided else ()
+        return f"{self._writers[storage_of(value)][0]}{tuple(value.shape)}{place}"
+
+
+def _digest(tensor: Tensor) -> str:
+    with torch.utils._python_dispatch._disable_current_modes():
+        if tensor.is_meta:
+            return ""
+        is_strided = tensor.layout == torch.strided
+        whole = tensor.untyped_storage() if is_strided else tensor.to_dense().untyped_storage()
+        content = torch.empty(0, dtype=torch.uint8).set_(whole.cpu())
+        return hashlib.sha256(content.numpy().data).hexdigest()

@@ -1,0 +1,267 @@
+"""The problems, by the names under which `common.scores` has their scores."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from relgraph.common.errors import InputError
+from relgraph.common.problems import (
+    CLASSIFICATION,
+    LOSS,
+    NEXT_TOKEN,
+    REGRESSION,
+    SEGMENTATION,
+    UNLABELLED,
+    Form,
+    Scoring,
+    scoring_of,
+)
+from relgraph.config.schema import TrainConfig
+from relgraph.datasets.dataset import Normalization
+from relgraph.loaders.batches import Batch
+
+Forward = Callable[[Tensor], Tensor]
+Objective = Callable[[Forward, Batch], Tensor]
+"""What a learner minimises."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    scoring: Scoring
+    normalization: Normalization
+    can_replay: ClassVar[bool] = True
+    """Whether a CUDA graph can hold its `tally`."""
+
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
+        """The mean over a batch."""
+        raise NotImplementedError
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """A row for each example. The rows decide the scores, over any batches and ranks."""
+        raise NotImplementedError
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        """Those of its `Scoring`, the loss, and the number of examples."""
+        raise NotImplementedError
+
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        """For each score that is a mean over the examples, their values."""
+        return {}
+
+    def per_class(self, rows: Tensor, classes: tuple[str, ...]) -> dict[str, dict[str, float]]:
+        """Scores of the classes, which a run's result keeps."""
+        return {}
+
+    def objective(self, train: TrainConfig) -> Objective:
+        return lambda forward, batch: self.loss(forward(batch.inputs).float(), batch.targets, train)
+
+
+def columns(*each: Tensor) -> Tensor:
+    """Tallies, and then a 1, which counts the examples."""
+    stacked = torch.column_stack([column.float() for column in each])
+    return torch.nn.functional.pad(stacked, (0, 1), value=1)
+
+
+class Classification(Problem):
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
+        return F.cross_entropy(outputs, targets, label_smoothing=train.label_smoothing)
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Whether top-1 misses, whether top-5 misses, and the loss."""
+        misses = outputs.topk(min(5, outputs.shape[1])).indices != targets[:, None]
+        loss = F.cross_entropy(outputs, targets, reduction="none")
+        return columns(misses[:, 0], misses.all(dim=1), loss)
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        top1_misses, top5_misses, loss, count = rows.double().sum(dim=0).tolist()
+        errors = {"top1_err": 100 * top1_misses / count, "top5_err": 100 * top5_misses / count}
+        return {**errors, LOSS: loss / count, self.scoring.examples: round(count)}
+
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        return {"top1_err": 100 * rows[:, 0], "top5_err": 100 * rows[:, 1], LOSS: rows[:, 2]}
+
+
+class Regression(Problem):
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
+        return F.mse_loss(outputs, targets)
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        misses = outputs - targets
+        return columns(misses.square().mean(dim=1), misses.abs().mean(dim=1))
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        (squares, sizes, _), unit = (
+            rows.double().mean(dim=0).tolist(),
+            self.normalization.target_std,
+        )
+        scores = {"rmse": unit * math.sqrt(squares), "mae": unit * sizes}
+        return {**scores, LOSS: squares, self.scoring.examples: len(rows)}
+
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        """For the RMSE, to first order: enough for an interval."""
+        rows = rows.double()
+        unit, root = self.normalization.target_std, rows[:, 0].mean().sqrt().clamp(min=1e-30)
+        linear = unit * (root + rows[:, 0] / root) / 2
+        return {"rmse": linear, "mae": unit * rows[:, 1], LOSS: rows[:, 0]}
+
+
+class NextToken(Problem):
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
+        smoothing = train.label_smoothing
+        return F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), label_smoothing=smoothing)
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """A window's mean loss, and its tokens."""
+        losses = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
+        means = losses.view(targets.shape).mean(dim=1)
+        return columns(means, means.new_full(means.shape, targets.shape[1]))
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        loss, tokens, windows = rows.double().sum(dim=0).tolist()
+        return {LOSS: loss / windows, self.scoring.examples: round(tokens)}
+
+    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
+        return {LOSS: rows[:, 0]}
+
+
+class Segmentation(Problem):
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
+        """Over all pixels, so that ranks and pieces of a batch add up, and none divides by 0."""
+        return _losses(outputs, targets, train.label_smoothing).mean()
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """For each class, the pixels that are right, that are of it, and that are taken for it."""
+        classes, predicted = outputs.shape[1], outputs.argmax(dim=1).flatten(1)
+        truth = targets.flatten(1)
+        is_labelled = truth != UNLABELLED
+
+        def counts(values: Tensor, counted: Tensor) -> Tensor:
+            totals = torch.zeros(len(values), classes, dtype=torch.long, device=values.device)
+            return totals.scatter_add_(1, values * counted, counted.long())
+
+        right = counts(truth, is_labelled & (truth == predicted))
+        each = right, counts(truth, is_labelled), counts(predicted, is_labelled)
+        return columns(*each, _losses(outputs, targets, 0).flatten(1).sum(dim=1))
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        """The mean is over the classes that occur or are predicted."""
+        totals = rows.double().sum(dim=0)
+        right, pixels, _ = totals[:-2].view(3, -1).sum(dim=1)
+        return {
+            "miou": _ious(rows).nanmean().item(),
+            "pixel_acc": (100 * right / pixels).item(),
+            LOSS: (totals[-2] / pixels).item(),
+            self.scoring.examples: len(rows),
+        }
+
+    def per_class(self, rows: Tensor, classes: tuple[str, ...]) -> dict[str, dict[str, float]]:
+        ious = zip(classes, _ious(rows), strict=True)
+        return {name: {"iou": iou.item()} for name, iou in ious if not iou.isnan()}
+
+
+def _losses(outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    return F.cross_entropy(
+        outputs, targets, ignore_index=UNLABELLED, reduction="none", label_smoothing=smoothing
+    )
+
+
+def _ious(rows: Tensor) -> Tensor:
+    right, true, predicted = rows.double().sum(dim=0)[:-2].view(3, -1)
+    return torch.div(100 * right, true + predicted - right)
+
+
+@dataclass(frozen=True)
+class UsersProblem(Problem):
+    can_replay = False
+    _like: list[Tensor] = field(default_factory=list)
+    """No outputs and no targets, but their shapes and types."""
+    _tried: set[str] = field(default_factory=set)
+
+    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig | None = None) -> Tensor:
+        loss: Tensor = self._call(LOSS, outputs, targets)
+        if not isinstance(loss, Tensor):
+            raise InputError(f"the problem's loss must be a tensor, not a {type(loss).__name__}")
+        return loss.mean()
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        self._like[:] = (each[:0].cpu() for each in (outputs, targets))
+        flat = (each.reshape(len(each), -1).cpu().double() for each in (outputs, targets))
+        return torch.column_stack(list(flat))
+
+    def scores(self, rows: Tensor) -> dict[str, float]:
+        parts = rows.split([math.prod(like.shape[1:]) for like in self._like], dim=1)
+        outputs, targets = (
+            part.reshape(-1, *like.shape[1:]).to(like.dtype)
+            for part, like in zip(parts, self._like, strict=True)
+        )
+        if not outputs.isfinite().all():  # The run has diverged.
+            return {**{s.name: math.nan for s in self.scoring.scores}, self.scoring.examples: 0}
+        scores = {
+            score.name: torch.as_tensor(self._call(score.name, outputs, targets))
+            .double()
+            .mean()
+            .item()
+            for score in self.scoring.scores
+        }
+        for name in (name for name, value in scores.items() if not math.isfinite(value)):
+            raise InputError(f"the problem's {name} is {scores[name]} for finite outputs")
+        return {
+            **scores,
+            LOSS: self.loss(outputs, targets).item(),
+            self.scoring.examples: len(rows),
+        }
+
+    def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:
+        function = self.scoring.functions[name]
+        if name not in self._tried and outputs.shape[1:] == (1,) and targets.dim() == 1:
+            self._tried.add(name)
+            if _broadcasts(function, targets):
+                raise InputError(
+                    f"the problem's {name.removeprefix('test_')} holds every output against every "
+                    "target, as outputs (N, 1) and targets (N,) broadcast; use outputs[:, 0]"
+                )
+        try:
+            return function(outputs, targets)
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            given = f"{tuple(outputs.shape)} and {targets.dtype} targets {tuple(targets.shape)}"
+            raise InputError(
+                f"the problem's {name.removeprefix('test_')} fails on outputs {given}: {error}"
+            ) from error
+
+
+def _broadcasts(function: Callable[[Tensor, Tensor], Any], like: Tensor) -> bool:
+    """If so, the targets' order changes nothing, but their shape does."""
+    outputs = torch.tensor([[-2], [-0.5], [0.75], [3]], device=like.device)
+    targets = like.new_tensor([0, 0, 1, 1])
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        given, turned, aligned = (
+            torch.as_tensor(function(outputs, each)).double().mean().item()
+            for each in (targets, targets.flip(0), targets[:, None])
+        )
+        return math.isclose(given, turned, rel_tol=1e-5) and abs(given - aligned) > 1e-3 * abs(
+            given
+        )
+    return False
+
+
+PROBLEMS: dict[str, type[Problem]] = {
+    CLASSIFICATION: Classification,
+    REGRESSION: Regression,
+    NEXT_TOKEN: NextToken,
+    SEGMENTATION: Segmentation,
+}
+
+
+def problem_of(form: Form | None, normalization: Normalization | None = None) -> Problem:
+    kind = PROBLEMS.get(form.problem if form else CLASSIFICATION, UsersProblem)
+    return kind(scoring_of(form), normalization or Normalization((), ()))
+
+
+IMAGE_CLASSIFICATION = problem_of(None)
