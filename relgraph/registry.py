@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +21,7 @@ from relgraph.models.cost import MEASURES, METRICS, Measure
 from relgraph.models.families import ATTENTION, FAMILIES, Family
 from relgraph.models.nodes import Node
 from relgraph.models.spec import Factory, ModelSpec, Select
-from relgraph.models.structures import STRUCTURES, UsersStructure
+from relgraph.models.structures import STRUCTURES, Structure, UsersStructure
 
 T = TypeVar("T")
 
@@ -87,7 +86,9 @@ def register_structure(
     _check_function(name, layer)
     from relgraph.nn.structured import gives_a_mask
 
-    make = partial(UsersStructure, cost, layer, multiple, gives_a_mask=gives_a_mask)
+    def make(value: float | None) -> Structure:
+        return UsersStructure(cost, layer, multiple, value, gives_a_mask)
+
     _register(STRUCTURES, name, cost, make)
 
 

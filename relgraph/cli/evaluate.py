@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(summary))
         return
-    scoring, per_class = evaluation.problem.scoring, summary["per_class"]
+    scoring, per_class = evaluation.criterion.scoring, summary["per_class"]
     scores = [*(s for s in scoring.scores if s.name != LOSS), Score(LOSS, "loss", form=".4f")]
     shown = [*(per_class.items() if arguments.per_class else ()), ("all", summary)]
     rows = [

@@ -10,6 +10,7 @@ from relgraph.common.errors import InputError
 
 if TYPE_CHECKING:
     from relgraph.fitting.fitted import Fit
+    from relgraph.fitting.fitter import Fitter
 
 
 def define(parser: argparse.ArgumentParser) -> None:

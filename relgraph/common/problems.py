@@ -1,4 +1,8 @@
-"""What one example looks like, in data that is not plain image classification."""
+"""What a model is asked to do: the form of one example, and the scores that judge the answers.
+
+Nothing here needs torch or a user's code, so a report can read any run's scores. Each problem's
+loss is in `training.criteria`.
+"""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -12,46 +16,60 @@ UNLABELLED = 255
 """In a mask."""
 
 
-class Form(NamedTuple):
-    problem: str
+class Problem(NamedTuple):
+    """A kind of prediction, such as regression, with the shapes and types of one example."""
+
+    name: str
     examples: str
-    """What they are called."""
-    shape: tuple[int, ...]
+    """What the examples are called: `images`, `rows`, `tokens` or plain `examples`."""
+    shape: tuple[int, ...] = ()
+    """The shape of one input. It is empty for images that the config may resize."""
     dtype: str = "float32"
     vocabulary: int = 0
-    """Of inputs that are whole numbers: one more than the largest."""
+    """For inputs that are whole numbers, one more than the largest of them."""
     target_shape: tuple[int, ...] = ()
     target_dtype: str = "int64"
 
     @property
+    def scoring(self) -> "Scoring":
+        return SCORINGS[self.name]._replace(examples=self.examples)
+
+    @property
     def tokens(self) -> int:
-        """Costs are for one token, and so are an example's divided by this."""
+        """The tokens in one example. A language model's costs are given for one token."""
         return self.shape[0] if self.examples == "tokens" else 1
 
     @property
+    def batch_noun(self) -> str:
+        """What a batch is made of, for messages."""
+        return self.examples.replace("tokens", "windows")
+
+    @property
     def has_masks(self) -> bool:
-        return self.problem == SEGMENTATION or bool(self.examples == "images" and self.target_shape)
+        return self.name == SEGMENTATION or bool(self.examples == "images" and self.target_shape)
+
+    @property
+    def has_labelled_images(self) -> bool:
+        """Whether each example is an image with one class, which a loader may resize and crop."""
+        return self.examples == "images" and not self.has_masks
 
     def output_shape(self, classes: int) -> tuple[int, ...] | None:
-        """None for a user's problem, whose loss may take any."""
+        """Return the shape of a model's output, or None if a user's loss may take any."""
         return {
             CLASSIFICATION: (classes,),
             REGRESSION: (classes,),
             NEXT_TOKEN: (*self.target_shape, classes),
             SEGMENTATION: (classes, *self.target_shape),
-        }.get(self.problem)
+        }.get(self.name)
 
 
-def examples_of(form: Form | None) -> str:
-    """What a batch is made of."""
-    return "images" if form is None else form.examples.replace("tokens", "windows")
+IMAGE_CLASSIFICATION = Problem(CLASSIFICATION, "images")
 
 
-def form_in(record: Mapping[str, Any]) -> Form | None:
-    """From JSON, which has lists for tuples."""
-    fields = record.get("form", {}).items()
-    form: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in fields}
-    return Form(**form) if form else None
+def form_in(record: Mapping[str, Any]) -> Problem:
+    values = record.get("form", {}).values()
+    fields: list[Any] = [tuple(v) if isinstance(v, list) else v for v in values]
+    return Problem(*fields) if fields else IMAGE_CLASSIFICATION
 
 
 LOSS, VAL_LOSS = "test_loss", "val_loss"
@@ -126,16 +144,10 @@ SCORINGS = {
 IMAGE_SCORING = SCORINGS[CLASSIFICATION]
 
 
-def scoring_of(form: Form | None) -> Scoring:
-    return SCORINGS[form.problem]._replace(examples=form.examples) if form else IMAGE_SCORING
-
-
-def scoring_record(form: Form | None) -> dict[str, Any]:
-    """The fields by which a result describes its own scores."""
-    if form is None:
-        return {}
-    scores = [score._asdict() for score in scoring_of(form).scores]
-    return {"problem": form.problem, "examples": form.examples, "scores": scores}
+def scoring_record(problem: Problem) -> dict[str, Any]:
+    """Return the fields by which a result describes its own scores."""
+    scores = [score._asdict() for score in problem.scoring.scores]
+    return {"problem": problem.name, "examples": problem.examples, "scores": scores}
 
 
 def scoring_in(record: Mapping[str, Any]) -> Scoring:

@@ -66,7 +66,7 @@ def _member(arrays: Mapping[str, NDArray[Any]], name: str) -> ArrayLike:
 def array_shape(arrays: Mapping[str, ArrayLike], request: Request) -> DataShape:
     with located(request.root):
         train, _, classes = _splits(arrays, request)
-    channels, height, width = train.images.shape[1:]
+    channels, height, width = train.inputs.shape[1:]
     return DataShape(channels, height, width, len(classes))
 
 

@@ -77,7 +77,7 @@ def read_class_folders(request: Request) -> Dataset:
     if both := _val_and_test(request):
         val = list_split(both[0], classes)
         digest = hashlib.sha256(
-            val.labels.astype("<i8").tobytes() + image_hashes(val.images).tobytes()
+            val.labels.astype("<i8").tobytes() + image_hashes(val.inputs).tobytes()
         )
         return replace(dataset, validation=val, validation_digest=digest.hexdigest()[:16])
     return dataset
@@ -207,8 +207,8 @@ def _digest(*splits: Split) -> tuple[str, bool]:
     digest, is_sampled = hashlib.sha256(), False
     for split in splits:
         digest.update(split.labels.astype("<i8").data)
-        mean_size = np.mean([len(read_bytes(path)) for path in evenly_spaced(split.images, 100)])
-        paths = evenly_spaced(split.images, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
+        mean_size = np.mean([len(read_bytes(path)) for path in evenly_spaced(split.inputs, 100)])
+        paths = evenly_spaced(split.inputs, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
         is_sampled |= len(paths) < len(split)
         for path in paths:
             digest.update(read_bytes(path))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import Form, examples_of
+from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem
 from relgraph.common.seeding import keyed_generator
 from relgraph.datasets.images import entries, read_bytes
 
@@ -52,7 +52,7 @@ class Normalization(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    images: NDArray[Any]
+    inputs: NDArray[Any]
     """The inputs. Images × channels × height × width, or one path for each image, or rows."""
     labels: NDArray[Any]
     is_drawn: ClassVar[bool] = False
@@ -60,24 +60,24 @@ class Split:
 
     @property
     def on_disk(self) -> bool:
-        return self.images.ndim == 1
+        return self.inputs.ndim == 1
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: NDArray[Any]) -> "Split":
-        return Split(self.images[chosen], self.labels[chosen])
+        return Split(self.inputs[chosen], self.labels[chosen])
 
     def examples(
         self, indices: NDArray[Any], seeds: NDArray[Any] | None = None
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        return self.images[indices], self.labels[indices]
+        return self.inputs[indices], self.labels[indices]
 
     def drawn(self, seeds: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
         raise NotImplementedError
 
     def sample(self, most: int) -> NDArray[Any]:
-        return evenly_spaced(self.images, most)
+        return evenly_spaced(self.inputs, most)
 
     @property
     def strata(self) -> NDArray[np.int64]:
@@ -121,8 +121,7 @@ class Dataset:
     validation: Split | None = None
     """The data's own, if it was asked for."""
     validation_digest: str = ""
-    form: Form | None = None
-    """None for images that each have a class."""
+    problem: Problem = IMAGE_CLASSIFICATION
     encoding: Mapping[str, Any] | None = None
     """How a table's columns became features."""
 
@@ -164,15 +163,14 @@ class DataShape(NamedTuple):
     height: int
     width: int
     classes: int
-    form: Form | None = None
+    problem: Problem = IMAGE_CLASSIFICATION
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataShape":
         """Of data that has a form. What is no map counts as channels."""
-        assert dataset.form
-        shape = dataset.form.shape
+        shape = dataset.problem.shape
         channels, height, width = shape if len(shape) == 3 else (math.prod(shape), 1, 1)
-        return cls(channels, height, width, len(dataset.classes), dataset.form)
+        return cls(channels, height, width, len(dataset.classes), dataset.problem)
 
 
 @dataclass(frozen=True)
@@ -201,9 +199,9 @@ class Source:
 def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: object) -> Dataset:
     """A data set identified by its pixels, checked to have one valid label for each image."""
     for split in (train, test):
-        if len(split.images) != len(split) or not len(split):
+        if len(split.inputs) != len(split) or not len(split):
             raise InputError(
-                f"{origin} has a split of {len(split.images):,} images and {len(split):,} labels"
+                f"{origin} has a split of {len(split.inputs):,} images and {len(split):,} labels"
             )
         if split.labels.min() < 0 or split.labels.max() >= len(classes):
             raise InputError(f"{origin} has labels outside 0 to {len(classes) - 1}")
@@ -213,7 +211,7 @@ def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: obj
 def _digest(*splits: Split) -> str:
     digest = hashlib.sha256()
     for split in splits:
-        digest.update(np.ascontiguousarray(split.images).data)
+        digest.update(np.ascontiguousarray(split.inputs).data)
         is_plain = split.labels is split.strata
         digest.update(np.ascontiguousarray(split.labels, "<i8" if is_plain else None).data)
     return digest.hexdigest()[:16]
@@ -290,14 +288,17 @@ MAX_COMPARED = 200_000
 
 
 def note_overlap(
-    known: NDArray[np.uint64], test: Split, form: Form | None, *, is_whole: bool
+    known: NDArray[np.uint64], test: Split, problem: Problem, *, is_whole: bool
 ) -> None:
     """`known` are hashes of training inputs, and `is_whole` says whether of all."""
-    noun, inputs = examples_of(form), test.sample(MAX_COMPARED) if form else test.images
+    noun, inputs = (
+        problem.batch_noun,
+        test.inputs if problem == IMAGE_CLASSIFICATION else test.sample(MAX_COMPARED),
+    )
     if len(shared := np.flatnonzero(np.isin(image_hashes(inputs), known))):
         log.warning(
             "%s%d of the %d %s are also training %s%s",
             "" if is_whole and len(inputs) == len(test) else "at least ",
             *(len(shared), len(test), noun, noun),
-            f", such as {test.images[shared[0]]}" if test.on_disk else "",
+            f", such as {test.inputs[shared[0]]}" if test.on_disk else "",
         )

@@ -18,7 +18,7 @@ from relgraph.common.problems import (
     REGRESSION,
     SEGMENTATION,
     UNLABELLED,
-    Form,
+    Problem,
 )
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
@@ -36,7 +36,7 @@ MAX_READ = 20_000
 
 @dataclass(frozen=True)
 class Items(Split):
-    """`images` has the places in `source`, in a column. `labels` are the targets that were read."""
+    """`inputs` has the places in `source`, in a column. `labels` are the targets that were read."""
 
     source: Any
 
@@ -45,10 +45,10 @@ class Items(Split):
         return np.zeros(len(self), np.int64)
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.inputs)
 
     def __getitem__(self, chosen: NDArray[Any]) -> "Items":
-        return replace(self, images=self.images[chosen])
+        return replace(self, inputs=self.inputs[chosen])
 
     def sample(self, most: int) -> NDArray[Any]:
         return self.examples(evenly_spaced(np.arange(len(self)), min(most, SAMPLED_IMAGES)))[0]
@@ -57,7 +57,7 @@ class Items(Split):
         self, indices: NDArray[Any], seeds: NDArray[Any] | None = None
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """A transform may draw at random, so each example has its seed."""
-        places, pairs = self.images[indices, 0].tolist(), []
+        places, pairs = self.inputs[indices, 0].tolist(), []
         with _own_generators() as seed:
             for place, number in zip(places, places if seeds is None else seeds, strict=True):
                 seed(int(number) % 2**32)
@@ -117,25 +117,27 @@ def item_dataset(given: Mapping[str, Any], request: Request) -> Dataset:
     for name in ("train", *names):
         with located(f"the {name} split"):
             read.append(_read(given[name], request.problem))
-            first, form = (read[n][2]._replace(vocabulary=0) for n in (0, -1))
-            if form != first:
-                raise InputError(f"it has {form.dtype} of {form.shape}, unlike the training split")
-    splits, digests, forms = map(list, zip(*read, strict=True))
-    form = forms[0]._replace(vocabulary=max(form.vocabulary for form in forms))
+            first, problem = (read[n][2]._replace(vocabulary=0) for n in (0, -1))
+            if problem != first:
+                raise InputError(
+                    f"it has {problem.dtype} of {problem.shape}, unlike the training split"
+                )
+    splits, digests, problems = map(list, zip(*read, strict=True))
+    problem = problems[0]._replace(vocabulary=max(problem.vocabulary for problem in problems))
     named = given.get("classes", getattr(given["train"], "classes", ()))
-    classes = _classes(splits, form, request, tuple(map(str, named)) or request.classes)
+    classes = _classes(splits, problem, request, tuple(map(str, named)) or request.classes)
     if request.classes:
-        return Dataset(splits[0], splits[0], classes, "the given data", "", form=form)
+        return Dataset(splits[0], splits[0], classes, "the given data", "", problem=problem)
     train, test = splits[:2] if names else splits[0].split_off(request, "examples")
     split_by = "" if names else f"{request.holdout} {request.split_seed}"
     digest = hashlib.sha256(f"{digests[:2]} {split_by}".encode()).hexdigest()[:16]
-    dataset = Dataset(train, test, classes, "the registered data", digest, form=form)
+    dataset = Dataset(train, test, classes, "the registered data", digest, problem=problem)
     if splits[2:]:
         return replace(dataset, validation=splits[2], validation_digest=digests[2])
     return dataset
 
 
-def _read(source: Any, problem: str) -> tuple[Items, str, Form]:
+def _read(source: Any, name: str) -> tuple[Items, str, Problem]:
     if not (hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source)):
         raise InputError("it needs a length and examples by index, unlike an IterableDataset")
     split = Items(np.arange(len(source))[:, None], np.empty(0), source)
@@ -148,15 +150,15 @@ def _read(source: Any, problem: str) -> tuple[Items, str, Form]:
         digest.update(inputs.tobytes() + own.tobytes())
         targets.append(own.astype(np.uint8) if _is_bytes(own) else own)
         largest = max(largest, int(inputs.max())) if inputs.dtype.kind in "iu" else -1
-    problem = CLASSIFICATION if problem == "auto" else problem
+    name = CLASSIFICATION if name == "auto" else name
     kinds = inputs.shape[1:], inputs.dtype.name, largest + 1, own.shape[1:], own.dtype.name
     labels = np.concatenate(targets)
-    if problem == NEXT_TOKEN and not (inputs.ndim == 2 and inputs.shape == own.shape):
+    if name == NEXT_TOKEN and not (inputs.ndim == 2 and inputs.shape == own.shape):
         raise InputError(
             "for next_token, an input is a row of ids, and its target those that follow"
         )
-    form = Form(problem, "tokens" if problem == NEXT_TOKEN else "examples", *kinds)
-    return replace(split, labels=labels), digest.hexdigest()[:16], form
+    problem = Problem(name, "tokens" if name == NEXT_TOKEN else "examples", *kinds)
+    return replace(split, labels=labels), digest.hexdigest()[:16], problem
 
 
 def _is_bytes(targets: NDArray[Any]) -> bool:
@@ -164,21 +166,23 @@ def _is_bytes(targets: NDArray[Any]) -> bool:
 
 
 def _classes(
-    splits: Sequence[Split], form: Form, request: Request, names: tuple[str, ...]
+    splits: Sequence[Split], problem: Problem, request: Request, names: tuple[str, ...]
 ) -> tuple[str, ...]:
     """For a quantity, one for each of its values."""
-    is_own = form.output_shape(1) is None
-    if form.problem == REGRESSION or (is_own and form.target_dtype == "float32"):
-        size = int(np.prod(form.target_shape))
+    is_own = problem.output_shape(1) is None
+    if problem.name == REGRESSION or (is_own and problem.target_dtype == "float32"):
+        size = int(np.prod(problem.target_shape))
         return names or tuple(map(str, range((is_own and request.num_classes) or size)))
-    if form.target_dtype == "float32" or (form.problem == CLASSIFICATION and form.target_shape):
+    if problem.target_dtype == "float32" or (
+        problem.name == CLASSIFICATION and problem.target_shape
+    ):
         raise InputError(
-            f"the targets are {form.target_dtype} of shape {form.target_shape}, which do not suit "
-            f"{form.problem}; give register_dataset another `problem`"
+            f"the targets are {problem.target_dtype} of shape {problem.target_shape}, which do not suit "
+            f"{problem.name}; give register_dataset another `problem`"
         )
     values = np.unique(np.concatenate([np.unique(split.labels) for split in splits])).tolist()
-    values = [v for v in values if v != UNLABELLED or form.problem != SEGMENTATION] or [0]
-    least = form.vocabulary if form.problem == NEXT_TOKEN else 0
+    values = [v for v in values if v != UNLABELLED or problem.name != SEGMENTATION] or [0]
+    least = problem.vocabulary if problem.name == NEXT_TOKEN else 0
     count = len(names) or request.num_classes or max(values[-1] + 1, least)
     if not is_own and (values[0] < 0 or values[-1] >= count):
         raise InputError(f"the targets must be classes from 0 to {count - 1:,}")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
-from relgraph.common.problems import SEGMENTATION, UNLABELLED, Form
+from relgraph.common.problems import SEGMENTATION, UNLABELLED, Problem
 from relgraph.datasets.class_folders import image_files
 from relgraph.datasets.dataset import (
     DataNotFound,
@@ -66,9 +66,9 @@ def read_masks(request: Request) -> Dataset:
 def masks_dataset(
     splits: list[Split], classes: tuple[str, ...], request: Request, origin: str
 ) -> Dataset:
-    shape = splits[0].images.shape[1:]
-    form = Form(SEGMENTATION, "images", shape, target_shape=shape[1:])
-    return replace(of_splits(splits, classes, request, origin), form=form)
+    shape = splits[0].inputs.shape[1:]
+    problem = Problem(SEGMENTATION, "images", shape, target_shape=shape[1:])
+    return replace(of_splits(splits, classes, request, origin), problem=problem)
 
 
 def _pairs(folder: Path) -> list[tuple[str, str]]:

@@ -129,7 +129,7 @@ class Cifar:
 
     def _read_batches(self, folder: Path) -> Dataset:
         train = [self._read_batch(folder / name) for name in self.train_files]
-        images = np.concatenate([batch.images for batch in train])
+        images = np.concatenate([batch.inputs for batch in train])
         labels = np.concatenate([batch.labels for batch in train])
         test = self._read_batch(folder / self.test_file)
         return from_arrays(Split(images, labels), test, self._class_names(folder), folder)

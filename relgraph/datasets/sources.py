@@ -51,7 +51,7 @@ def read_digit_scenes(request: Request) -> Dataset:
         masks = np.full((len(order), SIDE, SIDE), 10, np.uint8)
         for image, mask, pair in zip(images, masks, order, strict=True):
             for left, number in zip((0, 8), pair, strict=True):
-                top, pixels = rng.integers(SIDE - 7), split.images[number, 0]
+                top, pixels = rng.integers(SIDE - 7), split.inputs[number, 0]
                 image[0, top : top + 8, left : left + 8] = pixels
                 mask[top : top + 8, left : left + 8][pixels >= INK] = split.labels[number]
         return Split(images, masks)

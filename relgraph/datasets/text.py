@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, file_version, read_text
-from relgraph.common.problems import NEXT_TOKEN, Form
+from relgraph.common.problems import NEXT_TOKEN, Problem
 from relgraph.datasets.dataset import Dataset, Request, Split, split_files
 
 MAX_TEXT_MEGABYTES, MAX_IDS_MEGABYTES = 256, 65_536
@@ -42,7 +42,7 @@ class Tokens(Split):
 
     @property
     def context(self) -> int:
-        return int(self.images.shape[1])
+        return int(self.inputs.shape[1])
 
     def divided(self, share: float, seed: int) -> tuple[Split, Split]:
         """At one place, since windows overlap."""
@@ -140,8 +140,8 @@ def _dataset(
         splits = splits * 2 if request.classes else [*splits[0].divided(request.holdout, 0)]
         digests = digests[0], str(request.holdout)
     digest = hashlib.sha256(" ".join(digests[:2]).encode()).hexdigest()[:16]
-    form = Form(NEXT_TOKEN, "tokens", context, "int64", len(vocabulary), context)
-    dataset = Dataset(splits[0], splits[1], vocabulary, str(origins[0]), digest, form=form)
+    problem = Problem(NEXT_TOKEN, "tokens", context, "int64", len(vocabulary), context)
+    dataset = Dataset(splits[0], splits[1], vocabulary, str(origins[0]), digest, problem=problem)
     if splits[2:]:
         return replace(dataset, validation=splits[2], validation_digest=digests[2][:16])
     return dataset

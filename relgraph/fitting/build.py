@@ -54,7 +54,7 @@ def audit(fit: Fit) -> str:
         judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
         if any(cost != fit.cost[name] for name, cost in measured.items()):
             raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
-    if fit.model.form and fit.model.form.problem == NEXT_TOKEN:
+    if fit.model.problem.name == NEXT_TOKEN:
         _check_causal(model, fit)
     return f"audit   {judge} agrees: {fit.flops:,} FLOPs, {fit.params:,} params"
 

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.common.text import aligned, counted
 from relgraph.fitting.fitted import Fit, gaps, graph_name, in_words, structure_of
 from relgraph.fitting.specs import layers_of
@@ -22,10 +23,10 @@ def graph_measures(fit: Fit) -> dict[str, float | None]:
 
 def describe_fit(fit: Fit) -> str:
     start, model, given = fit.start, fit.model, fit.given
-    form, data = model.form, f"{'x'.join(map(str, model.image))}, {model.classes} classes"
-    if form:
+    problem, data = model.problem, f"{'x'.join(map(str, model.image))}, {model.classes} classes"
+    if problem != IMAGE_CLASSIFICATION:
         outputs = counted(model.classes, "output")
-        data = f"{form.problem}: inputs of {'x'.join(map(str, form.shape))}, {outputs}"
+        data = f"{problem.name}: inputs of {'x'.join(map(str, problem.shape))}, {outputs}"
     stem = f"{start.stem} -> {model.stem}" if start.stem != model.stem else model.stem
     side = "at or above" if given.rgraph.upper else "at or below"
     side = "on either side" if fit.measurement and MEASURES[given.match.metric].is_noisy else side

@@ -61,7 +61,7 @@ class Fitter:
         self.config = config
         self.data = data_spec(config)
         self.start = starting_spec(config, self.data)
-        check_recipe(config, self.data.form)
+        check_recipe(config, self.data.problem)
         check_family(self.start)
         base_spec(config, self.start)
         self._baseline_of = baseline_of

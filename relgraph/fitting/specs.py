@@ -7,7 +7,14 @@ from pathlib import Path
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE
-from relgraph.common.problems import BUILT_IN, CLASSIFICATION, NEXT_TOKEN, SEGMENTATION, Form
+from relgraph.common.problems import (
+    BUILT_IN,
+    CLASSIFICATION,
+    IMAGE_CLASSIFICATION,
+    NEXT_TOKEN,
+    SEGMENTATION,
+    Problem,
+)
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.class_folders import has_splits
@@ -37,41 +44,39 @@ def check_data_keys(config: Config) -> None:
 
 def check_inputs_stay(config: Config, shape: DataShape) -> None:
     """Of data with a form, only image files beside their masks are resized or augmented."""
-    assert shape.form
-    are_files, name = shape.form.examples == "images", config.train.dataset
+    are_files, name = shape.problem.examples == "images", config.train.dataset
     fixed = (
         [] if are_files and not SOURCES[name].is_built_in else ["TRAIN.IM_SIZE", "DATA.CHANNELS"]
     )
     if config.data.augment not in ("none", *(("crop", "flip_crop") if are_files else ())):
         fixed.append("DATA.AUGMENT")
-    _refuse(config, [*fixed, "DATA_LOADER.BACKEND"], f"the {shape.form.examples} of {name}")
+    _refuse(config, [*fixed, "DATA_LOADER.BACKEND"], f"the {shape.problem.examples} of {name}")
 
 
-def check_recipe(config: Config, form: Form | None) -> None:
-    if form is None:
-        return
-    can_mix = form.problem == CLASSIFICATION and form.dtype == "float32"
+def check_recipe(config: Config, problem: Problem) -> None:
+    can_mix = problem.name == CLASSIFICATION and problem.dtype == "float32"
     suits = {
         "TRAIN.MIXUP_ALPHA": can_mix,
-        "TRAIN.CUTMIX_ALPHA": can_mix and len(form.shape) == 3,
-        "TRAIN.LABEL_SMOOTHING": form.problem in (CLASSIFICATION, NEXT_TOKEN, SEGMENTATION),
-        "DISTILL.TEACHER": False,
+        "TRAIN.CUTMIX_ALPHA": problem == IMAGE_CLASSIFICATION
+        or (can_mix and len(problem.shape) == 3),
+        "TRAIN.LABEL_SMOOTHING": problem.name in (CLASSIFICATION, NEXT_TOKEN, SEGMENTATION),
+        "DISTILL.TEACHER": problem == IMAGE_CLASSIFICATION,
     }
-    _refuse(config, [n for n in suits if not suits[n]], f"{form.problem} on {form.examples}")
+    _refuse(config, [n for n in suits if not suits[n]], f"{problem.name} on {problem.examples}")
 
 
 def check_family(spec: ModelSpec) -> None:
     """A factory's model is tried on an example when it is counted."""
-    form = spec.form
-    if form is None or isinstance(plan_of(spec), Factory):
+    problem = spec.problem
+    if problem == IMAGE_CLASSIFICATION or isinstance(plan_of(spec), Factory):
         return
     takes_any_shape = spec.family == "mlpnet" or FAMILIES[spec.family].is_users
-    takes_it = form.dtype == "float32" and (takes_any_shape or len(form.shape) == 3)
-    if not takes_it or form.output_shape(spec.classes) not in (None, (spec.classes,)):
-        usual = _FAMILIES.get(form.problem, "mlpnet" if form.dtype == "float32" else "")
+    takes_it = problem.dtype == "float32" and (takes_any_shape or len(problem.shape) == 3)
+    if not takes_it or problem.output_shape(spec.classes) not in (None, (spec.classes,)):
+        usual = _FAMILIES.get(problem.name, "mlpnet" if problem.dtype == "float32" else "")
         raise InputError(
-            f"MODEL.TYPE {spec.family} does not suit {form.problem} on {form.dtype} inputs of "
-            f"shape {form.shape}; use {usual and f'{usual}, or '}a model of your own"
+            f"MODEL.TYPE {spec.family} does not suit {problem.name} on {problem.dtype} inputs of "
+            f"shape {problem.shape}; use {usual and f'{usual}, or '}a model of your own"
         )
 
 
@@ -87,24 +92,23 @@ class DataSpec:
     image: ImageShape
     classes: int
     augment: str
-    form: Form | None = None
-    """None for plain image classification."""
+    problem: Problem = IMAGE_CLASSIFICATION
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether its examples are images that each have a class, whatever the problem."""
-        return self.form is None or (self.form.examples == "images" and not self.form.has_masks)
+    trial_share: float = 0.0
+    """For a tuning trial, the share of training data to validate on if the data has none."""
 
 
-def validates(config: Config) -> bool:
-    return config.train.validate or config.tuned.holdout > 0
-
-
-def data_request(config: Config) -> Request:
+def data_request(config: Config, trial_share: float = 0) -> Request:
     root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
     data, size = config.data, config.train.im_size
     return Request(
-        *(root, config.test.split, data.holdout, data.split_seed, validates(config)),
+        *(
+            root,
+            config.test.split,
+            data.holdout,
+            data.split_seed,
+            config.train.validate or trial_share > 0,
+        ),
         problem=data.problem,
         target=data.target,
         decimal=data.decimal,
@@ -138,7 +142,7 @@ def data_spec(config: Config) -> DataSpec:
     name, size = config.train.dataset, config.train.im_size
     check_data_keys(config)
     shape = _data_shape(config)
-    if shape.form:
+    if not shape.problem.has_labelled_images:
         check_inputs_stay(config, shape)
     classes = config.model.num_classes or shape.classes
     # Subsets of ImageNet are common, so its classes are checked when it is read.
@@ -156,17 +160,18 @@ def data_spec(config: Config) -> DataSpec:
         augment = "imagenet" if is_large(image) else "flip_crop"
     if augment != "none" and min(image.height, image.width) == 1:
         raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
-    return DataSpec(name, image, classes, augment, _form(config, shape.form, image))
+    problem = _problem(config, shape.problem, image)
+    return DataSpec(name, image, classes, augment, problem, config.tuned.holdout)
 
 
-def _form(config: Config, own: Form | None, image: ImageShape) -> Form | None:
-    """A user's problem goes on any data."""
-    asked, problem = config.data.problem, own.problem if own else CLASSIFICATION
-    if asked in ("auto", problem):
+def _problem(config: Config, own: Problem, image: ImageShape) -> Problem:
+    """Return the data's own problem, or the user's, which can be set on any data."""
+    asked = config.data.problem
+    if asked in ("auto", own.name):
         return own
     if asked in BUILT_IN:
-        raise InputError(f"DATA.PROBLEM is {asked}, but {config.train.dataset} is for {problem}")
-    return (own or Form(asked, "images", tuple(image)))._replace(problem=asked)
+        raise InputError(f"DATA.PROBLEM is {asked}, but {config.train.dataset} is for {own.name}")
+    return own._replace(name=asked, shape=own.shape or tuple(image))
 
 
 def check_classes(configured: int, found: int, data: str) -> None:
@@ -194,7 +199,7 @@ def _data_shape(config: Config) -> DataShape:
         # The config says it all, so a model can be counted without data.
         return DataShape(0, 0, 0, 0)
     try:
-        return source.inspect(data_request(config))
+        return source.inspect(data_request(config, config.tuned.holdout))
     except DataNotFound as error:
         raise missing_data(config, error) from None
 
@@ -225,7 +230,7 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
         wire_attention=model.wire_attention and ATTENTION in family.keys,
         args=model.args,
         heads=model.heads,
-        form=data.form,
+        problem=data.problem,
     )
     spec = spec if family.small_stem or family.is_users else replace(spec, stem=0)
     return _of_the_zoo(spec) if is_zoo(model.type) else spec

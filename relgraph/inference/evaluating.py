@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.common.notes import muted
-from relgraph.common.problems import examples_of
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import (
@@ -32,7 +31,7 @@ from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
-from relgraph.training.problems import Classification, Problem, problem_of
+from relgraph.training.criteria import Classification, Criterion, criterion_of
 from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
@@ -49,9 +48,9 @@ def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
     if config.tuned.trial:
         log.warning("this is a trial; choose nothing by its test score")
     if not run.had_images(dataset):
-        noun = examples_of(spec.form)
+        noun = spec.problem.batch_noun
         log.warning("scoring %d %s in %s, not the run's own", len(test), noun, dataset.origin)
-        if run.trained_on_bytes and test.images.dtype.kind == "f":
+        if run.trained_on_bytes and test.inputs.dtype.kind == "f":
             log.warning("they are floats, and are taken in the run's units, 0 to 255")
     _name_overlap(run, test, own or own_data(run, run.fit.given, run.fit.data))
     return test
@@ -79,13 +78,13 @@ def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
             log.warning("the run's training images are not at hand, so overlap is not checked")
             return
         is_whole = 2 * len(known) <= SAMPLED_IMAGES  # A sample has over half as many.
-    note_overlap(known, test, run.fit.data.form, is_whole=is_whole)
+    note_overlap(known, test, run.fit.data.problem, is_whole=is_whole)
 
 
 @dataclass(frozen=True)
 class Evaluation:
     classes: tuple[str, ...]
-    problem: Problem
+    criterion: Criterion
     rows: Tensor
     """The problem's tallies."""
     arrays: dict[str, Any]
@@ -93,12 +92,12 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """The scores over all examples, and for each class that has any."""
-        per_class = self.problem.per_class(self.rows, self.classes)
-        if isinstance(self.problem, Classification):
+        per_class = self.criterion.per_class(self.rows, self.classes)
+        if isinstance(self.criterion, Classification):
             labels = self.arrays["labels"]
             for label in labels.unique().tolist():
-                per_class[self.classes[label]] = self.problem.scores(self.rows[labels == label])
-        return {**self.problem.scores(self.rows), "per_class": per_class}
+                per_class[self.classes[label]] = self.criterion.scores(self.rows[labels == label])
+        return {**self.criterion.scores(self.rows), "per_class": per_class}
 
     def save(self, path: Path) -> None:
         with replacing(path) as file:
@@ -114,18 +113,18 @@ def evaluate_run(
     model.to(device)
     test = find_test_set(run, config, spec)
     batches = Loader(config, spec, device).held_out(test, run.normalization)
-    problem = problem_of(spec.form, run.normalization)
+    criterion = criterion_of(spec.problem, run.normalization)
     with training_setup(device, config):
-        arrays = _outputs(model, batches, problem, features)
-    named = {"classes": run.classes, "files": test.images.tolist() if test.on_disk else []}
-    return Evaluation(run.classes, problem, arrays.pop("rows"), arrays | named)
+        arrays = _outputs(model, batches, criterion, features)
+    named = {"classes": run.classes, "files": test.inputs.tolist() if test.on_disk else []}
+    return Evaluation(run.classes, criterion, arrays.pop("rows"), arrays | named)
 
 
 @torch.no_grad()
 def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
     image, size = run.fit.data.image, config.train.im_size
     if size:
-        if run.fit.data.form and run.fit.data.form.examples != "images":
+        if run.fit.data.problem.examples != "images":
             raise InputError("this run takes no images; drop TRAIN.IM_SIZE")
         image = image._replace(height=size, width=size)
     try:
@@ -140,7 +139,7 @@ def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
 
 @torch.no_grad()
 def _outputs(
-    model: TrainedModel, batches: Iterable[Batch], problem: Problem, features: bool
+    model: TrainedModel, batches: Iterable[Batch], criterion: Criterion, features: bool
 ) -> dict[str, Tensor]:
     """All outputs are kept only on request: a language model's would fill any memory."""
     kept: dict[str, list[Tensor]] = defaultdict(list)
@@ -150,10 +149,10 @@ def _outputs(
             layer.register_forward_pre_hook(lambda _, inputs: last.update(given=inputs))
     for inputs, targets in batches:
         outputs = model.network(inputs)
-        kept["rows"].append(problem.tally(outputs, targets).cpu())
-        if features or isinstance(problem, Classification):
-            kept["labels"].append(problem.normalization.in_units(targets).cpu())
+        kept["rows"].append(criterion.tally(outputs, targets).cpu())
+        if features or isinstance(criterion, Classification):
+            kept["labels"].append(criterion.normalization.in_units(targets).cpu())
         if features:
             kept["features"].append(last["given"][0].cpu())
-            kept["logits"].append(problem.normalization.in_units(outputs).cpu())
+            kept["logits"].append(criterion.normalization.in_units(outputs).cpu())
     return {name: torch.cat(parts) for name, parts in kept.items()}

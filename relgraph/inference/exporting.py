@@ -14,6 +14,7 @@ from torch import nn
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.datasets.images import IMAGENET_ZOOM
 from relgraph.loaders.loader import view_of
 from relgraph.nn.calls import blank_inputs
@@ -26,7 +27,7 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
     is_onnx = out.suffix.lower() == ".onnx"
     if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise InputError("ONNX export needs the onnx extra: pip install onnx onnxscript")
-    example, form = blank_inputs(run.fit.model, 2), run.fit.data.form
+    example, problem = blank_inputs(run.fit.model, 2), run.fit.data.problem
     network = _with_stock_layers(network).eval()
     network.register_forward_hook(lambda _, inputs, outputs: run.normalization.in_units(outputs))
     program = torch.export.export(
@@ -37,7 +38,7 @@ def export_model(network: nn.Module, run: StoredRun, out: Path) -> Path:
     for node in program.graph.nodes:  # These hold this machine's paths.
         for name in ("stack_trace", "from_node"):
             node.meta.pop(name, None)
-    names = ("inputs", "outputs") if form else ("images", "logits")
+    names = ("images", "logits") if problem == IMAGE_CLASSIFICATION else ("inputs", "outputs")
     with replacing(out) as file:
         file.write(_as_onnx(program, *names) if is_onnx else _as_pt2(program))
     description = out.with_name(f"{out.name}.json")
@@ -66,10 +67,14 @@ def _as_onnx(program: torch.export.ExportedProgram, inputs: str, outputs: str) -
 
 
 def _description(run: StoredRun) -> dict[str, Any]:
-    image, form = run.fit.data.image, run.fit.data.form
+    image, problem = run.fit.data.image, run.fit.data.problem
     scaling = {"mean": run.normalization.mean, "std": run.normalization.std}
-    if form and not run.fit.data.is_plain:
-        inputs = {"problem": form.problem, "input_shape": form.shape, "input_dtype": form.dtype}
+    if not run.fit.data.problem.has_labelled_images:
+        inputs = {
+            "problem": problem.name,
+            "input_shape": problem.shape,
+            "input_dtype": problem.dtype,
+        }
         columns = {"encoding": run.encoding} if run.encoding else {}
         return {"classes": run.classes, **inputs, **scaling, **columns}
     zoom = IMAGENET_ZOOM if view_of(run.fit.data).zoomed else 1

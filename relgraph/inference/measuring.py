@@ -23,8 +23,8 @@ from relgraph.loaders.batches import Batch
 from relgraph.models.cost import MEASURES
 from relgraph.nn.calls import random_inputs, random_targets
 from relgraph.nn.wired import WiredLayer
+from relgraph.training.criteria import criterion_of
 from relgraph.training.learner import Learner
-from relgraph.training.problems import problem_of
 from relgraph.training.runtime import (
     device_name,
     device_setup,
@@ -81,7 +81,7 @@ class Subject:
     def __init__(self, fit: Fit, device: torch.device, batch_size: int) -> None:
         self.fit, self.device, self._calls = fit, device, 0
         config, spec = fit.given, fit.model
-        objective = problem_of(spec.form).objective(config.train)
+        objective = criterion_of(spec.problem).objective(config.train)
         model = build_model(fit).to(device)
         self.learner = Learner(model, config.optim, config.train, objective=objective)
         tensors = random_inputs(spec, batch_size), random_targets(spec, batch_size)

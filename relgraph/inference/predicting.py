@@ -30,9 +30,7 @@ Prediction = dict[str, Any]
 class Predictor:
     def __init__(self, run: StoredRun, model: TrainedModel, top: int) -> None:
         self.run, self.model, self.top = run, model, min(top, len(run.classes))
-        self.form = run.fit.data.form
-        self.problem = self.form.problem if self.form else CLASSIFICATION
-        self.examples = self.form.examples if self.form else "images"
+        self.problem, self.examples = run.fit.data.problem.name, run.fit.data.problem.examples
         if self.examples == "examples":
             raise InputError("this run took a Dataset of its own, not files; use relgraph.load_run")
 
@@ -57,7 +55,7 @@ class Predictor:
         return {"class": next(iter(top)), "probabilities": top}
 
     def _of_images(self, files: list[str]) -> Iterator[Prediction]:
-        size = BATCH_SIZE if self.run.fit.data.is_plain else 1
+        size = BATCH_SIZE if self.run.fit.data.problem.has_labelled_images else 1
         for batch in (files[start : start + size] for start in range(0, len(files), size)):
             outputs = self._outputs(torch.stack([self.model.preprocess(file) for file in batch]))
             yield from ({"file": f, **self._read(o)} for f, o in zip(batch, outputs, strict=True))

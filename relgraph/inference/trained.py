@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.common.problems import Form
+from relgraph.common.problems import Problem
 from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.images import as_array, as_seen, open_image
 from relgraph.datasets.text import encoded
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Inputs(NamedTuple):
-    form: Form
+    problem: Problem
     normalization: Normalization
     classes: tuple[str, ...]
     encoding: Mapping[str, Any] | None
@@ -39,14 +39,13 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, run: StoredRun) -> "Inputs":
-        assert run.fit.data.form
         known = run.normalization, run.classes, run.encoding
-        return cls(run.fit.data.form, *known, run.fit.given.train.im_size)
+        return cls(run.fit.data.problem, *known, run.fit.given.train.im_size)
 
     def __call__(self, given: Any) -> Tensor:
         raw = {"rows": self._rows, "tokens": self._tokens, "images": self._image}
-        values = torch.tensor(raw.get(self.form.examples, self._array)(given))
-        inputs: Tensor = Standardize(self.normalization, self.form)(values)
+        values = torch.tensor(raw.get(self.problem.examples, self._array)(given))
+        inputs: Tensor = Standardize(self.normalization, self.problem)(values)
         return inputs
 
     def table(self, given: Any, decimal: str = "auto") -> "pd.DataFrame":
@@ -76,20 +75,20 @@ class Inputs(NamedTuple):
         is_row = ids.ndim == 1 and ids.size and ids.dtype.kind in "iu"
         if not (is_row and 0 <= ids.min() <= ids.max() < len(self.classes)):
             raise InputError(f"expected some text, or ids from 0 to {len(self.classes) - 1:,}")
-        return ids[-self.form.tokens :].astype(np.int64)
+        return ids[-self.problem.tokens :].astype(np.int64)
 
     def _image(self, given: Any) -> NDArray[Any]:
         if isinstance(given, np.ndarray):
             return self._array(given)
-        channels, is_open = self.form.shape[0], isinstance(given, Image.Image)
+        channels, is_open = self.problem.shape[0], isinstance(given, Image.Image)
         image = as_seen(given, channels) if is_open else open_image(given, channels)
         size = (self.size, self.size) if self.size else image.size
         return as_array(image.resize(size, Image.Resampling.BILINEAR))
 
     def _array(self, given: Any) -> NDArray[Any]:
-        if (values := np.asarray(given)).shape != self.form.shape:
-            raise InputError(f"expected an array of shape {self.form.shape}, not {values.shape}")
-        return values.astype(self.form.dtype)
+        if (values := np.asarray(given)).shape != self.problem.shape:
+            raise InputError(f"expected an array of shape {self.problem.shape}, not {values.shape}")
+        return values.astype(self.problem.dtype)
 
 
 log = logging.getLogger(__name__)
@@ -107,7 +106,7 @@ class TrainedModel(nn.Module):
         channels, height, width = self.image_shape
         self._takes_pictures = run.trained_on_bytes and channels in (1, 3) and height == width
         self._normalization, self._view = run.normalization, view_of(run.fit.data)
-        self._inputs = None if run.fit.data.is_plain else Inputs.of(run)
+        self._inputs = None if run.fit.data.problem.has_labelled_images else Inputs.of(run)
 
     def forward(self, images: Tensor) -> Tensor:
         outputs: Tensor = self._normalization.in_units(self.network(images))

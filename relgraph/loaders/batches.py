@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from relgraph.common.problems import REGRESSION, UNLABELLED, Form
+from relgraph.common.problems import REGRESSION, UNLABELLED, Problem
 from relgraph.common.seeding import keyed_generator
 from relgraph.datasets.dataset import Normalization, Split
 from relgraph.loaders.augment import Augmentation, Mixing, Normalize
@@ -130,12 +130,12 @@ class Standardize(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, normalization: Normalization, form: Form) -> None:
+    def __init__(self, normalization: Normalization, problem: Problem) -> None:
         super().__init__()
-        self.form, self.normalization = form, normalization
+        self.problem, self.normalization = problem, normalization
         for name in ("mean", "std"):
             values = torch.tensor(getattr(normalization, name))
-            self.register_buffer(name, values.view(len(values), *[1] * (len(form.shape) - 1)))
+            self.register_buffer(name, values.view(len(values), *[1] * (len(problem.shape) - 1)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """An empty cell gets its column's mean."""
@@ -144,18 +144,18 @@ class Standardize(nn.Module):
         return ((inputs.float() - self.mean) / self.std).nan_to_num(0)
 
     def targets(self, targets: Tensor) -> Tensor:
-        if self.form.problem != REGRESSION:
+        if self.problem.name != REGRESSION:
             return targets if targets.is_floating_point() else targets.long()
         scale = self.normalization
         return ((targets.float() - scale.target_mean) / scale.target_std).view(len(targets), -1)
 
 
 def _tensors(
-    form: Form, device: torch.device, inputs: NDArray[Any], targets: NDArray[Any]
+    problem: Problem, device: torch.device, inputs: NDArray[Any], targets: NDArray[Any]
 ) -> dict[str, Tensor]:
     """Tokens are stored in the fewest bytes."""
-    if form.dtype == "int64":
-        inputs, targets = inputs.astype(np.int64), targets.astype(form.target_dtype)
+    if problem.dtype == "int64":
+        inputs, targets = inputs.astype(np.int64), targets.astype(problem.target_dtype)
     arrays = {"inputs": inputs, "targets": targets}
     return {name: torch.from_numpy(np.array(a)).to(device) for name, a in arrays.items()}
 
@@ -204,7 +204,7 @@ class TrainExamples:
             }
             if self.mixing and purpose == "epoch":
                 draws["mix"] = np.array(self.mixing.draw(rng), np.float32)
-            tensors = _tensors(self.standardize.form, self.device, *arrays)
+            tensors = _tensors(self.standardize.problem, self.device, *arrays)
             tensors |= {name: torch.tensor(own, device=self.device) for name, own in draws.items()}
             yield RawBatch(tensors, self._prepare)
 
@@ -241,5 +241,5 @@ class EvalExamples:
         indices = np.arange(len(self.split))[self.shard]
         for start in range(0, len(indices), self.batch_size):
             arrays = self.split.examples(indices[start : start + self.batch_size])
-            inputs, targets = _tensors(self.standardize.form, self.device, *arrays).values()
+            inputs, targets = _tensors(self.standardize.problem, self.device, *arrays).values()
             yield Batch(self.standardize(inputs), self.standardize.targets(targets))

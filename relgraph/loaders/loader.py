@@ -68,36 +68,35 @@ class Loader:
 
     def data(self, dataset: Dataset) -> Data:
         train, spec = self.config.train, self.spec
-        used, spare = portions(self.config, dataset)
+        used, spare = portions(self.config, spec, dataset)
         augmentation = Augmentation.named(spec.augment, spec.image)
         mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
         with noted() as notes:
-            make = self._images if spec.is_plain else self._examples
+            make = self._images if spec.problem.has_labelled_images else self._examples
             batches, normalization = make(used, augmentation)
         if train.mixup_alpha or train.cutmix_alpha:
             batches = replace(batches, mixing=mixing)
         validation = None if spare is None else self.held_out(spare, normalization)
-        test = None if self.config.tuned.holdout else self.held_out(dataset.test, normalization)
+        test = None if spec.trial_share else self.held_out(dataset.test, normalization)
         return Data(batches, test, validation, normalization, (*dataset.notes, *notes))
 
     def _images(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
         pixels = self._pixels(used, random_crops=augmentation.resized_crop)
         found, size = SOURCES[self.spec.name].normalization, self.config.train.batch_size
         if found is None or len(found.mean) != self.spec.image.channels:
-            found = of_images(_sample(pixels, used.images, view_of(self.spec)))
+            found = of_images(_sample(pixels, used.inputs, view_of(self.spec)))
         how = augmentation, Normalize(found).to(self.device), self.device, self.shard
         return TrainBatches(pixels, used.labels, size, *how), found
 
     def _examples(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
-        assert self.spec.form
-        found = of_examples(used, self.spec.form)
-        how = Standardize(found, self.spec.form).to(self.device), self.device, self.shard
+        found = of_examples(used, self.spec.problem)
+        how = Standardize(found, self.spec.problem).to(self.device), self.device, self.shard
         return TrainExamples(used, self.config.train.batch_size, *how, augmentation), found
 
     def held_out(self, split: Split, normalization: Normalization) -> HeldOut:
-        if self.spec.is_plain or not self.spec.form:
+        if self.spec.problem.has_labelled_images:
             return self.eval_batches(split, normalization)
-        how = Standardize(normalization, self.spec.form).to(self.device), self.device, self.shard
+        how = Standardize(normalization, self.spec.problem).to(self.device), self.device, self.shard
         return EvalExamples(split, self.config.test.batch_size, *how)
 
     def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
@@ -107,7 +106,7 @@ class Loader:
 
     def _pixels(self, split: Split, *, random_crops: bool) -> Pixels:
         """The fastest source that stays within the memory allowed."""
-        images, view, loader = split.images, view_of(self.spec), self.config.data_loader
+        images, view, loader = split.inputs, view_of(self.spec), self.config.data_loader
         if split.on_disk and loader.backend == "dali":
             return DaliPixels(images, view, self._workers, self.device)
         room, cache = self.config.data.cache_mb * MEGABYTE, disk_cache(self.config)

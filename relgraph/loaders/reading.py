@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
 from relgraph.common.notes import noted
-from relgraph.common.problems import REGRESSION, Form, examples_of
+from relgraph.common.problems import REGRESSION, Problem
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import (
@@ -76,10 +76,12 @@ def read_dataset(
     `of_a_run` are a trained model's `classes` and `encoding`; see `Request`.
     """
     with noted() as notes:
-        dataset = _read_or_download(config, replace(data_request(config), **of_a_run))
+        dataset = _read_or_download(
+            config, replace(data_request(config, spec.trial_share), **of_a_run)
+        )
         _check(config, spec, dataset, for_training=for_training)
     if dataset.is_sampled:
-        paths = np.concatenate([dataset.train.images, dataset.test.images])
+        paths = np.concatenate([dataset.train.inputs, dataset.test.inputs])
         dataset = replace(dataset, all_files=disk_cache(config).digest(paths))
     return replace(dataset, notes=tuple(note for note in notes if not note.endswith(_DOWNLOADING)))
 
@@ -87,21 +89,21 @@ def read_dataset(
 def _check(config: Config, spec: DataSpec, dataset: Dataset, *, for_training: bool) -> None:
     if SOURCES[spec.name].is_built_in and config.data.root:
         log.warning("DATA.ROOT has no effect on %s; TRAIN.DATASET says what it holds", spec.name)
-    if bool(dataset.form) == spec.is_plain:
+    if dataset.problem.has_labelled_images != spec.problem.has_labelled_images:
         raise InputError(
             f"{dataset.origin} is of another kind than the model takes; for a torch Dataset, leave "
             "TRAIN.IM_SIZE and DATA.CHANNELS unset"
         )
     if for_training:
         check_classes(spec.classes, len(dataset.classes), dataset.origin)
-        _check_enough_images(config, dataset)
-    if dataset.form:
-        if for_training and dataset.form.examples != "tokens":  # Short windows recur by chance.
+        _check_enough_images(config, spec, dataset)
+    if not dataset.problem.has_labelled_images:
+        if for_training and dataset.problem.examples != "tokens":  # Short windows recur by chance.
             known = image_hashes(dataset.train.sample(MAX_COMPARED))
             is_whole = len(known) == len(dataset.train)
-            note_overlap(known, dataset.test, dataset.form, is_whole=is_whole)
+            note_overlap(known, dataset.test, dataset.problem, is_whole=is_whole)
         return
-    images = dataset.train.images
+    images = dataset.train.inputs
     needs_cutting = spec.augment == "imagenet" or images.shape[1:] != spec.image
     if needs_cutting and not dataset.train.on_disk:
         are_images = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
@@ -132,8 +134,8 @@ def require_dali() -> None:
         )
 
 
-def _check_enough_images(config: Config, dataset: Dataset) -> None:
-    (used, spare), noun = portions(config, dataset), examples_of(dataset.form)
+def _check_enough_images(config: Config, spec: DataSpec, dataset: Dataset) -> None:
+    (used, spare), noun = portions(config, spec, dataset), dataset.problem.batch_noun
     if len(used) < config.train.batch_size:
         raise InputError(
             f"{dataset.origin} gives {len(used):,} training {noun}, fewer than one batch; "
@@ -164,15 +166,15 @@ def _read_or_download(config: Config, request: Request) -> Dataset:
     return source.read(request)
 
 
-def portions(config: Config, dataset: Dataset) -> tuple[Split, Split | None]:
+def portions(config: Config, spec: DataSpec, dataset: Dataset) -> tuple[Split, Split | None]:
     """The images to train on, and those to validate on."""
     train, validation, seed = dataset.train, dataset.validation, config.data.split_seed
     if config.train.portion < 1:
         train, spare = train.divided(1 - config.train.portion, seed)
         if config.train.validate and validation is None:
             validation = spare
-    if config.tuned.holdout and validation is None:
-        return train.divided(config.tuned.holdout, seed)
+    if spec.trial_share and validation is None:
+        return train.divided(spec.trial_share, seed)
     return train, validation
 
 
@@ -194,20 +196,20 @@ def of_images(images: NDArray[Any]) -> Normalization:
     return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
 
 
-def of_examples(train: Split, form: Form) -> Normalization:
+def of_examples(train: Split, problem: Problem) -> Normalization:
     """Tokens, and a user's own inputs, stay as they are."""
     found, targets = Normalization((), ()), train.labels
     if isinstance(train, Items):
-        if form.problem == REGRESSION:
+        if problem.name == REGRESSION:
             places = evenly_spaced(np.arange(len(train)), MAX_READ)
             parts = np.array_split(places, 1 + len(places) // 256)
             targets = np.concatenate([train.examples(part)[1] for part in parts])
-    elif form.has_masks:
-        found = of_images(evenly_spaced(train.images, MAX_MEASURED_VALUES // train.images[0].size))
-    elif form.dtype == "float32":
-        means, stds = zip(*map(_of_a_column, train.images.T), strict=True)
+    elif problem.has_masks:
+        found = of_images(evenly_spaced(train.inputs, MAX_MEASURED_VALUES // train.inputs[0].size))
+    elif problem.dtype == "float32":
+        means, stds = zip(*map(_of_a_column, train.inputs.T), strict=True)
         found = Normalization(means, stds)
-    if form.problem != REGRESSION:
+    if problem.name != REGRESSION:
         return found
     mean, std = targets.mean(dtype=np.float64), targets.std(dtype=np.float64)
     return found._replace(target_mean=float(mean), target_std=float(std) or 1.0)

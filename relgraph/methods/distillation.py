@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.problems import LOSS, VAL_LOSS
+from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS, VAL_LOSS
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Fit
@@ -21,8 +21,8 @@ from relgraph.loaders.loader import Data
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import digest_of
 from relgraph.runs.stored import StoredRun, open_run
+from relgraph.training.criteria import Forward, Objective
 from relgraph.training.job import OwnLoss
-from relgraph.training.problems import Forward, Objective
 
 
 def teacher_digest(config: Config) -> str:
@@ -88,7 +88,7 @@ def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
     with located("DISTILL.TEACHER"):
         run = open_run(fit.given.distill.teacher)
         run.check_code(must_be_same=True)
-        if run.fit.data.form:
+        if run.fit.data.problem != IMAGE_CLASSIFICATION:
             raise InputError(f"{run.folder.path} is no classifier of images")
         if run.classes != dataset.classes:
             raise InputError(f"{run.folder.path} has other classes than {dataset.origin}")

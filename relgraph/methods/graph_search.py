@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.common.problems import IMAGE_SCORING, LOSS
+from relgraph.common.problems import IMAGE_CLASSIFICATION, IMAGE_SCORING, LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.length import Length
@@ -138,7 +138,7 @@ def search(config: Config) -> Graph:
         )
     # The widths are those that any graph of this density is fitted to.
     fit, device = fit_config(config, chance), pick_device(config.device)
-    if fit.data.form:
+    if fit.data.problem != IMAGE_CLASSIFICATION:
         raise InputError("a search learns its graph from image classification only")
     gates = Gates(nodes, edges, device)
     with training_setup(device, config):
@@ -168,7 +168,7 @@ def _checked(config: Config) -> Config:
 
 def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
     config = fit.given
-    for_weights, for_gates = _portions(config, read_dataset(config, fit.data))
+    for_weights, for_gates = _portions(fit, read_dataset(config, fit.data))
     loader = Loader(
         updated(config, {"TRAIN.PORTION": 1, "TRAIN.VALIDATE": False}), fit.data, device
     )
@@ -193,9 +193,10 @@ def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
         raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
 
 
-def _portions(config: Config, dataset: Dataset) -> tuple[Dataset, Dataset]:
+def _portions(fit: Fit, dataset: Dataset) -> tuple[Dataset, Dataset]:
     """Both are scored on the gates' images."""
-    train, _ = portions(config, dataset)
+    config = fit.given
+    train, _ = portions(config, fit.data, dataset)
     parts = train.divided(1 - config.search.portion, config.data.split_seed)
     if (fewest := min(map(len, parts))) < config.train.batch_size:
         raise InputError(

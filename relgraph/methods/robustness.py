@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.common.errors import InputError, located, not_one_of
-from relgraph.common.problems import IMAGE_SCORING, LOSS
+from relgraph.common.problems import IMAGE_CLASSIFICATION, IMAGE_SCORING, LOSS
 from relgraph.config.schema import Config, OptimConfig, RobustnessConfig, TrainConfig
 from relgraph.fitting.specs import disk_cache
 from relgraph.inference.evaluating import own_data
@@ -34,10 +34,10 @@ from relgraph.methods.corruptions import (
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
+from relgraph.training.criteria import Forward
 from relgraph.training.evaluation import evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, unsaved_loop
-from relgraph.training.problems import Forward
 from relgraph.training.runtime import pick_device, training_setup
 
 _NORMS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm)
@@ -115,7 +115,7 @@ def score_robustness(
 class _Scorer:
     def __init__(self, run: StoredRun, config: Config, cache: DataCache) -> None:
         self.run, self.config, self.cache, self.own = run, config, cache, config.robustness
-        if run.fit.data.form:
+        if run.fit.data.problem != IMAGE_CLASSIFICATION:
             raise InputError("robustness is scored for image classification only")
         self.device = pick_device(config.device)
         self.files = find_corruptions(Path(self.own.root)) if self.own.root else {}

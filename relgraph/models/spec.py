@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import Form
+from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem
 from relgraph.models.nodes import ImageShape
 
 
@@ -46,12 +46,11 @@ class ModelSpec:
     wire_attention: bool = False
     args: str = ""
     heads: int = 4
-    form: Form | None = None
-    """None for images that each have a class."""
+    problem: Problem = IMAGE_CLASSIFICATION
 
     @property
     def tokens(self) -> int:
-        return self.form.tokens if self.form else 1
+        return self.problem.tokens
 
     def stage_widths(self, count: int) -> tuple[int, ...]:
         """The widths, checked to be one for each of the family's `count` stages."""

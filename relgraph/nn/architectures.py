@@ -106,10 +106,9 @@ class GPT(nn.Module):
 
     def __init__(self, widths: Sequence[int], spec: ModelSpec) -> None:
         super().__init__()
-        assert spec.form
         width, hidden = widths
-        self.embed = nn.Embedding(max(spec.classes, spec.form.vocabulary), width)
-        self.places = nn.Embedding(spec.form.tokens, width)
+        self.embed = nn.Embedding(max(spec.classes, spec.problem.vocabulary), width)
+        self.places = nn.Embedding(spec.problem.tokens, width)
         self.blocks = nn.Sequential(*(Block(width, hidden, spec.heads) for _ in range(spec.layers)))
         self.norm, self.head = (
             nn.LayerNorm(width, bias=False),

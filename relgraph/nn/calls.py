@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import REGRESSION
+from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION
 from relgraph.models.spec import ModelSpec
 from relgraph.nn.factored import BlockConv
 from relgraph.nn.wired import WiredLayer
@@ -100,25 +100,24 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def blank_inputs(spec: ModelSpec, batch: int = 1) -> Tensor:
-    if spec.form is None:
-        return torch.zeros(batch, *spec.image)
-    return torch.zeros(batch, *spec.form.shape, dtype=getattr(torch, spec.form.dtype))
+    shape = spec.problem.shape or spec.image
+    return torch.zeros(batch, *shape, dtype=getattr(torch, spec.problem.dtype))
 
 
 def random_inputs(spec: ModelSpec, batch: int) -> Tensor:
-    if spec.form is None:
+    if spec.problem == IMAGE_CLASSIFICATION:
         return torch.randn(batch, *spec.image)
     blank = blank_inputs(spec, batch)
-    return (
-        blank.normal_() if blank.is_floating_point() else blank.random_(spec.form.vocabulary or 2)
-    )
+    if blank.is_floating_point():
+        return blank.normal_()
+    return blank.random_(spec.problem.vocabulary or 2)
 
 
 def random_targets(spec: ModelSpec, batch: int) -> Tensor:
-    """Zeros and ones suit most losses of a quantity."""
-    form = spec.form
-    if form and form.problem == REGRESSION:
+    """Return targets for a batch. Zeros and ones suit most losses of a quantity."""
+    problem = spec.problem
+    if problem.name == REGRESSION:
         return torch.randn(batch, spec.classes)
-    if form and form.target_dtype == "float32":
-        return torch.randint(2, (batch, *form.target_shape)).float()
-    return torch.randint(spec.classes, (batch, *(form.target_shape if form else ())))
+    if problem.target_dtype == "float32":
+        return torch.randint(2, (batch, *problem.target_shape)).float()
+    return torch.randint(spec.classes, (batch, *problem.target_shape))

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.models.families.zoo import is_zoo
 from relgraph.models.layers import Layer
 from relgraph.models.spec import Factory, ModelSpec
@@ -132,8 +133,8 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
     assert callable(make)
     offered = {n: getattr(spec, n) for n in ("image", "classes", "stem", "layers", "depth")}
     offered |= {"spec": spec} if isinstance(factory.make, str) else {}
-    if spec.form:
-        offered |= {"input_shape": spec.form.shape, "vocabulary": spec.form.vocabulary}
+    if spec.problem != IMAGE_CLASSIFICATION:
+        offered |= {"input_shape": spec.problem.shape, "vocabulary": spec.problem.vocabulary}
     wanted = list(inspect.signature(make).parameters)[1:]
     if not (spec.widths or is_zoo(spec.family)):
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")
@@ -153,7 +154,7 @@ def spec_layers(factory: Factory, spec: ModelSpec) -> tuple[Layer, ...]:
     except InputError as error:
         raise InputError("; ".join(filter(None, (str(error), factory.hint)))) from error.__cause__
     given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-    shape = spec.form.output_shape(spec.classes) if spec.form else (spec.classes,)
+    shape = spec.problem.output_shape(spec.classes)
     if not isinstance(logits, Tensor) or (shape and given != (1, *shape)):
         remedy = (
             "let the factory take `classes`" if callable(factory.make) else "use another family"

@@ -77,7 +77,7 @@ def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -
 
         usual, *layers = structure_fingerprint(structure, fit.model)
         found |= {"fitted_model": digest_of([found, layers]), "structure": usual}
-    if fit.data.form and fit.data.form.problem not in BUILT_IN:
+    if fit.data.problem.name not in BUILT_IN:
         from relgraph.training.digests import problem_digest
 
         found["problem"] = problem_digest(replace(fit.start, wired=False))

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.fitting.specs import layers_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
@@ -58,7 +59,9 @@ def _of_a_layer(
         if isinstance(mask := make(), Tensor):
             return _digest(mask.flatten().nonzero())
     kernel = dense_layer(kind, 1, 1).weight.shape[2:]
-    of_the_layer = replace(spec, image=cast(Any, (inputs, *kernel)), classes=1, form=None)
+    of_the_layer = replace(
+        spec, image=cast(Any, (inputs, *kernel)), classes=1, problem=IMAGE_CLASSIFICATION
+    )
     return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
 
 
@@ -77,7 +80,7 @@ def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
         images = random_inputs(spec, 2)
         try:
             outputs = [model.eval()(images), model.train()(images)]
-            if spec.form:
+            if spec.problem != IMAGE_CLASSIFICATION:
                 outputs[1].square().sum().backward()
             else:
                 F.cross_entropy(outputs[1], torch.arange(2) % spec.classes).backward()

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit, control_of, graph_name, mask_seed
@@ -49,8 +50,8 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "budget": dict(fit.budget.amounts),
         "graphs": [graph.digest for graph in fit.graphs],
     }
-    if fit.data.form:
-        settings["DATA.PROBLEM"] = fit.data.form.problem
+    if fit.data.problem != IMAGE_CLASSIFICATION:
+        settings["DATA.PROBLEM"] = fit.data.problem.name
     if (metric := next(iter(fit.budget.amounts))) not in ("flops", "params"):
         settings["cost"] = fit.cost[metric]
     if fit.measurement:

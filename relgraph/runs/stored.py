@@ -76,7 +76,12 @@ def open_run(path: str | Path) -> StoredRun:
 
     image = ImageShape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
     data_spec = DataSpec(
-        config.train.dataset, image, len(data["classes"]), settings["DATA.AUGMENT"], form_in(data)
+        config.train.dataset,
+        image,
+        len(data["classes"]),
+        settings["DATA.AUGMENT"],
+        form_in(data),
+        config.tuned.holdout,
     )
     model, start = model_spec(config, data_spec), starting_spec(config, data_spec)
     if bool(config.rgraph.enabled) != bool(graphs):

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import Scoring, scoring_of
+from relgraph.common.problems import Scoring
 from relgraph.config.schema import Config
 from relgraph.config.space import Point, Space
 from relgraph.fitting.fitted import Fit, graph_name
@@ -51,7 +51,7 @@ class Model(NamedTuple):
 
     @property
     def scoring(self) -> Scoring:
-        return scoring_of(self.fit.data.form)
+        return self.fit.data.problem.scoring
 
     @property
     def wiring(self) -> tuple[str, ...]:

@@ -73,7 +73,12 @@ def make_plan(
             check_batch_splits(task.config, max(1, task.config.num_gpus))
             fitter = make_fitter(task.config)
             as_read = {"TUNED.HOLDOUT": sweep.tune.holdout} if task.space else {}
-            data = _data(updated(task.config, as_read), fitter.data, summaries, dry_run)
+            data = _data(
+                updated(task.config, as_read),
+                replace(fitter.data, trial_share=as_read.get("TUNED.HOLDOUT", 0)),
+                summaries,
+                dry_run,
+            )
             if task.space:
                 # So that `auto` is not tried beside what it stands for.
                 config = updated(task.config, {"DATA.AUGMENT": fitter.data.augment})
@@ -114,7 +119,10 @@ def _data(
         try:
             offline = updated(config, {"DATA.DOWNLOAD": False})
             dataset = read_dataset(offline if dry_run else config, spec)
-            images, contents = len(portions(config, dataset)[0]), data_contents(spec.name, dataset)
+            images, contents = (
+                len(portions(config, spec, dataset)[0]),
+                data_contents(spec.name, dataset),
+            )
             known[key] = DataSummary(dataset.digest, images, contents, dataset.validation_digest)
         except InputError as error:
             if not dry_run:

@@ -100,7 +100,7 @@ def _check(config: Config, task: TaskPlan) -> None:
     data, optimizers = task.data, {config.optim.optimizer, task.config.optim.optimizer}
     if len(optimizers) > 1 and any(OPTIMIZERS[name].make for name in optimizers):
         raise InputError("tuning cannot choose a registered optimiser; list it in SWEEP.GRID")
-    check_recipe(config, task.models[0].fit.data.form)
+    check_recipe(config, task.models[0].fit.data.problem)
     check_config(config)
     check_batch_splits(config, max(1, config.num_gpus))
     if data and config.train.batch_size > data.training_images:
@@ -120,4 +120,5 @@ def with_values(spec: RunSpec, values: Point, seed: int) -> RunSpec:
     """The recipe has no bearing on the fit."""
     given = updated(spec.fit.given, values)
     data = data_spec(given) if "DATA.AUGMENT" in values else spec.fit.data
+    data = replace(data, trial_share=given.tuned.holdout)
     return replace(spec, fit=replace(spec.fit, given=given, data=data), seed=seed)

@@ -10,15 +10,14 @@ import torch
 from torch import nn
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import scoring_of
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.models.families import plan_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.nn.calls import blank_inputs, random_targets
 from relgraph.nn.factories import dense_model
 from relgraph.runs.identity import digest_of
+from relgraph.training.criteria import criterion_of
 from relgraph.training.optimizers import make_optimizer
-from relgraph.training.problems import problem_of
 
 EXAMPLES, STEPS = 64, 12
 
@@ -29,13 +28,13 @@ def _rounded(value: Any) -> str:
 
 @torch.no_grad()
 def problem_digest(spec: ModelSpec) -> str:
-    shape, scoring, figures = [spec.classes], scoring_of(spec.form), []
+    shape, scoring, figures = [spec.classes], spec.problem.scoring, []
     if isinstance(plan := plan_of(spec), Factory):
         shape = dense_model(plan, spec).eval()(blank_inputs(spec)).shape[1:]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         outputs, targets = 3 * torch.randn(EXAMPLES, *shape), random_targets(spec, EXAMPLES)
-        figures.append(_rounded(problem_of(spec.form).loss(outputs, targets, TrainConfig())))
+        figures.append(_rounded(criterion_of(spec.problem).loss(outputs, targets, TrainConfig())))
         for name, function in scoring.functions.items():
             with suppress(Exception):  # A score may refuse targets that its data never has.
                 figures.append(f"{name} {_rounded(function(outputs, targets))}")

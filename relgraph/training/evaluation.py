@@ -9,32 +9,32 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.loaders.batches import Batch
+from relgraph.training.criteria import CROSS_ENTROPY, Criterion
 from relgraph.training.cuda_graphs import CudaGraphs
-from relgraph.training.problems import IMAGE_CLASSIFICATION, Problem
 from relgraph.training.ranks import ALONE, World
 
 
 def evaluate(
-    model: nn.Module, batches: Iterable[Batch], problem: Problem = IMAGE_CLASSIFICATION
+    model: nn.Module, batches: Iterable[Batch], criterion: Criterion = CROSS_ENTROPY
 ) -> dict[str, float]:
-    return problem.scores(tallies(model, batches, problem))
+    return criterion.scores(tallies(model, batches, criterion))
 
 
 @torch.no_grad()
 def tallies(
     model: nn.Module,
     batches: Iterable[Batch],
-    problem: Problem,
+    criterion: Criterion,
     world: World = ALONE,
     graphs: CudaGraphs | None = None,
 ) -> Tensor:
     """A row for each example of all ranks, in order."""
 
     def tally(inputs: Tensor, targets: Tensor) -> Tensor:
-        return problem.tally(model(inputs), targets)
+        return criterion.tally(model(inputs), targets)
 
     model.eval()
-    graphs = graphs if problem.can_replay else None
+    graphs = graphs if criterion.can_replay else None
     rows = [graphs.call(model, tally, **b._asdict()) if graphs else tally(*b) for b in batches]
     return world.collect(torch.cat(rows).cpu() if rows else torch.zeros(0))
 

@@ -31,7 +31,7 @@ from relgraph.runs.outcomes import describe_results
 from relgraph.runs.records import Result
 from relgraph.training.adoption import adopt_runs
 from relgraph.training.checkpoints import InitialWeights, read_initial_weights
-from relgraph.training.problems import Objective
+from relgraph.training.criteria import Objective
 from relgraph.training.ranks import World
 from relgraph.training.run import Run
 from relgraph.training.runtime import Turns, run_to_end, training_setup

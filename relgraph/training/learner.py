@@ -17,9 +17,9 @@ from relgraph.loaders.batches import Batch, RawBatch
 from relgraph.models.structures import moving_share
 from relgraph.nn.structured import moving, moving_layers
 from relgraph.nn.wired import allows_channels_last
+from relgraph.training.criteria import CROSS_ENTROPY, Forward, Objective
 from relgraph.training.cuda_graphs import CudaGraphs, Scalar
 from relgraph.training.optimizers import make_optimizer, restore_optimizer
-from relgraph.training.problems import IMAGE_CLASSIFICATION, Forward, Objective
 from relgraph.training.ranks import ALONE, World
 from relgraph.training.runtime import reduced_precision, seed_torch
 
@@ -66,7 +66,7 @@ class Learner:
     ) -> None:
         """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
         self.model, self.optim, self.train, self.world = model, optim, train, world
-        self.objective = objective or IMAGE_CLASSIFICATION.objective(train)
+        self.objective = objective or CROSS_ENTROPY.objective(train)
         self.device = next(model.parameters()).device
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
         if self.channels_last:

@@ -30,8 +30,8 @@ PALETTE = np.array(
 class Pictures(Sink):
     def __init__(self, board: TensorBoard, run: RunSpec, data: Data, model: nn.Module) -> None:
         self.writers, self.run, self.data, self.model = board.writers, run, data, model
-        form = run.fit.data.form
-        self.has_masks = bool(form and form.problem == SEGMENTATION)
+        problem = run.fit.data.problem
+        self.has_masks = problem.name == SEGMENTATION
         self.epochs = epochs_of(run.fit.given.optim)
 
     def on_start(self, progress: Progress) -> None:

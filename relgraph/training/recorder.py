@@ -9,7 +9,7 @@ import torch
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
-from relgraph.common.problems import examples_of, scoring_of, scoring_record
+from relgraph.common.problems import scoring_record
 from relgraph.config.length import Length
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
@@ -49,7 +49,7 @@ class Recorder:
         self.folder = RunFolder(spec.path)
         self.checkpoints = Checkpoints(self.folder, spec.identity)
         self.scoring, self.length = (
-            scoring_of(spec.fit.data.form),
+            spec.fit.data.problem.scoring,
             Length(config.optim, len(data.train)),
         )
         self.best = BestWeights(
@@ -73,12 +73,12 @@ class Recorder:
             "origin": self.dataset.origin,
             "dtype": "uint8"
             if self.dataset.train.on_disk
-            else str(self.dataset.train.images.dtype),
+            else str(self.dataset.train.inputs.dtype),
             "classes": self.dataset.classes,
             **self.data.normalization.record(),
-            **({"form": form._asdict()} if (form := self.spec.fit.data.form) else {}),
+            "form": self.spec.fit.data.problem._asdict(),
             **({"encoding": self.dataset.encoding} if self.dataset.encoding else {}),
-            **scoring_record(form),
+            **scoring_record(self.spec.fit.data.problem),
             "notes": self.data.notes,
         }
         source = self.weights.source_digest if self.weights else ""
@@ -114,7 +114,7 @@ class Recorder:
         return (
             f"\nseed {self.spec.seed} on {machine}{ranks}{layers}\n"
             f"{', '.join(sizes[:-1])} and {sizes[-1]} "
-            f"{examples_of(data.form)} from {self.dataset.origin}; augmentation: {data.augment}"
+            f"{data.problem.batch_noun} from {self.dataset.origin}; augmentation: {data.augment}"
         )
 
     def _backends_in_words(self) -> str:
@@ -177,7 +177,7 @@ class Recorder:
                 np.savez_compressed(file, **arrays)
         record = {
             **outcome,
-            **scoring_record(fit.data.form),
+            **scoring_record(fit.data.problem),
             **({"trial": tuned.trial} if tuned.trial else {}),
             **({"tuned": values, "repeat": tuned.repeat} if values else {}),
             "task": task_name(fit),

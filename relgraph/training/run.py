@@ -17,10 +17,10 @@ from relgraph.nn.structured import moving_layers
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
 from relgraph.training.checkpoints import InitialWeights
+from relgraph.training.criteria import Objective, criterion_of
 from relgraph.training.evaluation import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
-from relgraph.training.problems import Objective, problem_of
 from relgraph.training.ranks import World
 from relgraph.training.recorder import Recorder
 from relgraph.training.runtime import Turns
@@ -46,8 +46,11 @@ class Run:
         model = build_model(spec.fit, spec.seed)
         if weights:
             model.load_state_dict(weights.state, strict=False)
-        device, self.problem = data.train.device, problem_of(spec.fit.data.form, data.normalization)
-        objective = objective or self.problem.objective(config.train)
+        device, self.criterion = (
+            data.train.device,
+            criterion_of(spec.fit.data.problem, data.normalization),
+        )
+        objective = objective or self.criterion.objective(config.train)
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
         self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
         steps = self.recorder.length.steps
@@ -74,7 +77,7 @@ class Run:
             examples = self._examples() if outcome["status"] == "finished" else {}
         rows, classes = self._tallies.get(""), self.recorder.dataset.classes
         if outcome["status"] == "finished" and rows is not None:
-            per_class = self.problem.per_class(rows, classes)
+            per_class = self.criterion.per_class(rows, classes)
             outcome |= {"per_class": per_class} if per_class else {}
         return self.world.on_main(lambda: self.recorder.conclude(outcome, progress, examples))
 
@@ -112,7 +115,7 @@ class Run:
         try:
             status = "finished" if (yield from loop.turns()) else "paused"
         except Diverged as diverged:
-            scores = self.problem.scoring.scores
+            scores = self.criterion.scoring.scores
             names = [*(score.name for score in scores), LOSS] if self.data.test else []
             return {
                 "status": "diverged",
@@ -137,8 +140,8 @@ class Run:
         if test := self.data.test:
             for prefix, model in self._models().items():
                 if prefix not in self._tallies:
-                    self._tallies[prefix] = tallies(model, test, self.problem, self.world)
-                scores = self.problem.per_example(self._tallies[prefix])
+                    self._tallies[prefix] = tallies(model, test, self.criterion, self.world)
+                scores = self.criterion.per_example(self._tallies[prefix])
                 found |= {prefix + name: values for name, values in scores.items()}
         return found
 
@@ -150,7 +153,7 @@ class Run:
             update_norm_statistics(model, sample, self.world)
         else:
             self.world.copy_main_statistics(model)
-        record, scoring = {}, self.problem.scoring
+        record, scoring = {}, self.criterion.scoring
         if self.data.test:
             self._tallies[prefix], test = self._scored(model, self.data.test)
             count = test.pop(scoring.examples)
@@ -164,5 +167,5 @@ class Run:
 
     def _scored(self, model: nn.Module, split: HeldOut) -> tuple[Tensor, dict[str, float]]:
         """One rank scores, so that all agree on what a user's function gives."""
-        rows = tallies(model, split, self.problem, self.world, self.learner.graphs)
-        return rows, self.world.on_main(lambda: self.problem.scores(rows))
+        rows = tallies(model, split, self.criterion, self.world, self.learner.graphs)
+        return rows, self.world.on_main(lambda: self.criterion.scores(rows))

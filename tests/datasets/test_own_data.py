@@ -144,7 +144,7 @@ def test_without_a_held_out_folder_one_is_split_off_by_its_own_seed(caplog):
     fill("photos", 10)
     dataset = read(config_for())
     assert dataset.test.labels.tolist() == [0, 1, 2]
-    assert len({*dataset.train.images, *dataset.test.images}) == len(dataset.train) + 3 == 30
+    assert len({*dataset.train.inputs, *dataset.test.inputs}) == len(dataset.train) + 3 == 30
     assert "3 of its 30 images are set aside" in caplog.text
     assert read(config_for(RGRAPH__SEED_TRAIN_START=0)).digest == dataset.digest
     assert read(config_for(DATA__SPLIT_SEED=1)).digest != dataset.digest
@@ -199,7 +199,7 @@ class TestArrays:
     def test_common_layouts_give_the_same_data(self, names, images, labels):
         np.savez("a.npz", **dict(zip(names.split(), [images, labels] * 2, strict=True)))
         dataset = read(config_for("npz", "a.npz"))
-        assert np.array_equal(dataset.train.images, self.images)
+        assert np.array_equal(dataset.train.inputs, self.images)
         assert np.array_equal(dataset.test.labels, self.labels)
 
     def test_float_features_are_learnt(self):

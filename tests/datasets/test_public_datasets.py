@@ -60,10 +60,10 @@ def write_cifar10(write, folder, protocol=2):
 def test_digits_are_scikit_learns():
     dataset, theirs = read("digits"), load_digits()
     for digit in range(10):
-        expected = np.round(theirs.images[theirs.target == digit][:, None] * 255 / 16)
-        assert np.array_equal(dataset.test.images[dataset.test.labels == digit], expected[4::5])
+        expected = np.round(theirs.inputs[theirs.target == digit][:, None] * 255 / 16)
+        assert np.array_equal(dataset.test.inputs[dataset.test.labels == digit], expected[4::5])
         rest = np.delete(expected, slice(4, None, 5), axis=0)
-        assert np.array_equal(dataset.train.images[dataset.train.labels == digit], rest)
+        assert np.array_equal(dataset.train.inputs[dataset.train.labels == digit], rest)
 
 
 def test_digits_have_a_fixed_split_and_their_own_statistics():
@@ -89,7 +89,7 @@ def test_digits_have_a_fixed_split_and_their_own_statistics():
 def test_idx_files_are_found_and_read(write, name, folder, ending):
     write_idx(write, folder, ending)
     dataset = read(name)
-    assert np.array_equal(dataset.train.images[:, 0], GREY)
+    assert np.array_equal(dataset.train.inputs[:, 0], GREY)
     assert np.array_equal(dataset.test.labels, LABELS)
 
 
@@ -106,7 +106,7 @@ def test_the_real_fashion_mnist_is_not_taken_for_mnist():
     if not root.exists():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     dataset = read("fashion_mnist", root)
-    assert dataset.train.images.mean() / 255 == pytest.approx(0.2860, abs=1e-4)
+    assert dataset.train.inputs.mean() / 255 == pytest.approx(0.2860, abs=1e-4)
     with pytest.raises(InputError, match="holds Fashion-MNIST"):
         read("mnist", root)
 
@@ -115,7 +115,7 @@ def test_the_real_fashion_mnist_is_not_taken_for_mnist():
 def test_cifar10_batches_are_read_from_their_folder_or_its_parent(write, root, protocol):
     write_cifar10(write, "data/cifar-10-batches-py", protocol)
     dataset = read("cifar10", root)
-    assert np.array_equal(dataset.train.images, COLOUR)
+    assert np.array_equal(dataset.train.inputs, COLOUR)
     assert np.array_equal(dataset.train.labels, LABELS)
     assert (len(dataset.test), dataset.classes[2]) == (5, "c")
 
@@ -177,7 +177,7 @@ class TestDownload:
         server.server_close()
 
     def test_a_missing_set_is_downloaded(self):
-        assert np.array_equal(read("mnist", "", {"DATA.DOWNLOAD": True}).train.images[:, 0], GREY)
+        assert np.array_equal(read("mnist", "", {"DATA.DOWNLOAD": True}).train.inputs[:, 0], GREY)
         assert (Path.home() / ".cache/relgraph/MNIST").is_dir()
 
     def test_a_failed_download_names_data_root_and_leaves_nothing(self):

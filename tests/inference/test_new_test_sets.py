@@ -69,5 +69,5 @@ def test_regression_arrays_have_their_channels_found_and_a_new_set_is_scored_who
         np.savez(name, x=rng.normal(size=(count, 8, 8, 3)), y=rng.normal(size=count))
     values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "own.npz", "DATA.PROBLEM": "regression"}
     config = tiny_config(SMALL | values | {"DATA.AUGMENT": "none"})
-    assert fit(config).data.form.shape == (3, 8, 8)
+    assert fit(config).data.problem.shape == (3, 8, 8)
     assert scored(cli, train(config)[0], "new.npz")[0]["examples"] == 25

@@ -15,9 +15,9 @@ from relgraph.loaders.reading import read_dataset
 from relgraph.nn.factored import Factored
 from relgraph.nn.mup import fans_of
 from relgraph.nn.wired import WiredLayer
+from relgraph.training.criteria import criterion_of
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import make_optimizer
-from relgraph.training.problems import problem_of
 from tests.helpers import assert_same_weights, fit, tiny_config
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -154,7 +154,7 @@ def updates(fitted, steps=3, seeds=(1, 2, 3)):
     """For each layer, the size of what its weights' change adds to its outputs."""
     config, sizes = fitted.given, []
     data = Loader(config, fitted.data, torch.device("cpu")).data(read_dataset(config, fitted.data))
-    objective = problem_of(fitted.data.form).objective(config.train)
+    objective = criterion_of(fitted.data.problem).objective(config.train)
     for seed in seeds:
         model = build_model(fitted, seed)
         kinds = nn.Linear | nn.Conv2d | WiredLayer | Factored

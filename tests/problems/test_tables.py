@@ -133,7 +133,7 @@ def test_a_target_of_names_is_classified_and_stays_text_in_a_spreadsheet(cli):
 def test_codes_and_ignored_columns():
     path = saved(houses())
     dataset = dataset_of(path, DATA__CATEGORICAL=["rooms"], DATA__IGNORE=["town"])
-    assert dataset.form.shape == (1 + 6 + 1,)
+    assert dataset.problem.shape == (1 + 6 + 1,)
     as_classes = dataset_of(path, DATA__TARGET="rooms", DATA__CATEGORICAL=["rooms"])
     assert as_classes.classes == tuple("123456")
 

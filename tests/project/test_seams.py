@@ -28,7 +28,7 @@ from relgraph.nn.layout import Window
 from relgraph.nn.structured import Position, structured
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.plan import Flatten, chain
-from relgraph.training.problems import PROBLEMS, problem_of
+from relgraph.training.criteria import CRITERIA, criterion_of
 from tests.helpers import fit, tiny_config
 from tests.problems.small import SMALL, small
 
@@ -38,8 +38,8 @@ STRUCTURES = {"dense": DENSE, "graph": wired_by([GRAPH]), "control": wired_by([G
 STRUCTURES |= {name: structures.named_structure(name) for name in NAMED}
 CONFIGS = {"classification": tiny_config}
 CONFIGS |= {
-    problem: partial(small, name)
-    for problem, name in zip(("next_token", "regression", "segmentation"), SMALL, strict=True)
+    criterion: partial(small, name)
+    for criterion, name in zip(("next_token", "regression", "segmentation"), SMALL, strict=True)
 }
 
 
@@ -103,24 +103,24 @@ def test_a_cost_is_that_of_the_built_model_and_can_be_matched(metric):
         assert measured == pytest.approx(fitted.target, rel=0.02)
 
 
-@pytest.mark.parametrize("name", sorted(PROBLEMS | SCORINGS))
+@pytest.mark.parametrize("name", sorted(CRITERIA | SCORINGS))
 def test_a_problems_loss_improves_its_leading_score_whatever_the_batches(name):
     config = CONFIGS[name]()
     fitted = relgraph.fit(config)
     loader = Loader(config, fitted.data, torch.device("cpu"))
     data = loader.data(read_dataset(config, fitted.data))
-    problem = problem_of(fitted.data.form, data.normalization)
-    scoring = problem.scoring
-    assert (type(problem), scoring.scores) == (PROBLEMS[name], SCORINGS[name].scores)
+    criterion = criterion_of(fitted.data.problem, data.normalization)
+    scoring = criterion.scoring
+    assert (type(criterion), scoring.scores) == (CRITERIA[name], SCORINGS[name].scores)
     model, held_out = relgraph.build_model(fitted), next(iter(data.test))
 
     @torch.no_grad()
     def scores(parts):
         batches = map(Batch, *(tensor.chunk(parts) for tensor in held_out))
-        rows = torch.cat([problem.tally(model.eval()(b.inputs), b.targets) for b in batches])
+        rows = torch.cat([criterion.tally(model.eval()(b.inputs), b.targets) for b in batches])
         assert len(rows) == len(held_out.inputs)
-        found = problem.scores(rows)
-        means = {name: values.mean().item() for name, values in problem.per_example(rows).items()}
+        found = criterion.scores(rows)
+        means = {name: values.mean().item() for name, values in criterion.per_example(rows).items()}
         assert means == pytest.approx({name: found[name] for name in means}, rel=1e-5)
         return found
 
@@ -129,7 +129,7 @@ def test_a_problems_loss_improves_its_leading_score_whatever_the_batches(name):
     assert before[scoring.examples] == len(held_out.inputs) * fitted.model.tokens
     for batch in islice((b for epoch in range(10) for b in data.train.epoch(1, epoch)), 40):
         optimizer.zero_grad()
-        problem.objective(config.train)(model.train(), batch).backward()
+        criterion.objective(config.train)(model.train(), batch).backward()
         optimizer.step()
     after, lead = scores(1), scoring.lead
     assert scores(7) == pytest.approx(after, rel=1e-5)

@@ -218,7 +218,7 @@ def test_scrambled_test_labels_change_no_choice(sweep, write):
     write("graphs.csv", "nodes,sparsity,p,graph_seed\n4,0.5,0,1\n8,0.5,0,1\n8,0.25,0,1")
     found = []
     for name, labels in (("true", test.labels), ("scrambled", np.roll(test.labels, 3))):
-        np.savez("d.npz", x=train.images, y=train.labels, x_test=test.images, y_test=labels)
+        np.savez("d.npz", x=train.inputs, y=train.labels, x_test=test.inputs, y_test=labels)
         words = "--tune", 3, "--halving", 1, "--graphs", "graphs.csv"
         sweep(*words, TRAIN__DATASET="npz", DATA__ROOT="d.npz", OUT_DIR=name, OPTIM__MAX_EPOCH=2)
         summary = analysis.summary_table(analysis.read_results(name)).iloc[0]

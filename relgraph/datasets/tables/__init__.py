@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.problems import CLASSIFICATION, Form
+from relgraph.common.problems import CLASSIFICATION, Problem
 from relgraph.datasets.dataset import Dataset, Request, Split, of_splits, split_files
 
 if TYPE_CHECKING:
@@ -60,18 +60,18 @@ def table_dataset(frames: list["pd.DataFrame"], request: Request, origins: list[
             if len(frames) == 1:
                 rows = Split(np.arange(len(frames[0]))[:, None], encoding.targets(frames[0]))
                 parts = rows.split_off(request, "rows")
-                frames, origins = [frames[0].iloc[part.images[:, 0]] for part in parts], origins * 2
+                frames, origins = [frames[0].iloc[part.inputs[:, 0]] for part in parts], origins * 2
             encoding = encoding.with_features(frames, request)
     splits = []
     for frame, origin in zip(frames, origins, strict=True):
         with located(origin):
             splits.append(Split(encoding.features(frame), encoding.targets(frame)))
     classes, targets = tuple(encoding.classes or [encoding.target]), splits[0].labels
-    form = Form(
-        encoding.problem, "rows", splits[0].images.shape[1:], target_dtype=str(targets.dtype)
+    problem = Problem(
+        encoding.problem, "rows", splits[0].inputs.shape[1:], target_dtype=str(targets.dtype)
     )
     dataset = of_splits(splits, classes, request, origins[0])
     share = np.bincount(dataset.test.strata).max() / len(dataset.test)
     if encoding.classes and share > LOPSIDED:
         log.warning("always answering the commonest class errs on only %.2f%%", 100 - 100 * share)
-    return replace(dataset, form=form, encoding=encoding._asdict())
+    return replace(dataset, problem=problem, encoding=encoding._asdict())

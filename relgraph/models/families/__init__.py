@@ -15,7 +15,7 @@ from relgraph.models.spec import Factory, ModelSpec
 
 
 def gpt(spec: ModelSpec) -> Factory:
-    if not (spec.form and spec.form.examples == "tokens" and spec.form.dtype == "int64"):
+    if not (spec.problem.examples == "tokens" and spec.problem.dtype == "int64"):
         raise InputError("a gpt takes token ids, as TRAIN.DATASET text gives them")
     if len(spec.widths) != 2 or (spec.widths[0] % spec.heads):
         raise InputError(

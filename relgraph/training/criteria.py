@@ -14,14 +14,14 @@ from torch import Tensor
 from relgraph.common.errors import InputError
 from relgraph.common.problems import (
     CLASSIFICATION,
+    IMAGE_CLASSIFICATION,
     LOSS,
     NEXT_TOKEN,
     REGRESSION,
     SEGMENTATION,
     UNLABELLED,
-    Form,
+    Problem,
     Scoring,
-    scoring_of,
 )
 from relgraph.config.schema import TrainConfig
 from relgraph.datasets.dataset import Normalization
@@ -33,7 +33,7 @@ Objective = Callable[[Forward, Batch], Tensor]
 
 
 @dataclass(frozen=True)
-class Problem:
+class Criterion:
     scoring: Scoring
     normalization: Normalization
     can_replay: ClassVar[bool] = True
@@ -69,7 +69,7 @@ def columns(*each: Tensor) -> Tensor:
     return torch.nn.functional.pad(stacked, (0, 1), value=1)
 
 
-class Classification(Problem):
+class Classification(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         return F.cross_entropy(outputs, targets, label_smoothing=train.label_smoothing)
 
@@ -88,7 +88,7 @@ class Classification(Problem):
         return {"top1_err": 100 * rows[:, 0], "top5_err": 100 * rows[:, 1], LOSS: rows[:, 2]}
 
 
-class Regression(Problem):
+class Regression(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         return F.mse_loss(outputs, targets)
 
@@ -112,7 +112,7 @@ class Regression(Problem):
         return {"rmse": linear, "mae": unit * rows[:, 1], LOSS: rows[:, 0]}
 
 
-class NextToken(Problem):
+class NextToken(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         smoothing = train.label_smoothing
         return F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), label_smoothing=smoothing)
@@ -131,7 +131,7 @@ class NextToken(Problem):
         return {LOSS: rows[:, 0]}
 
 
-class Segmentation(Problem):
+class Segmentation(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         """Over all pixels, so that ranks and pieces of a batch add up, and none divides by 0."""
         return _losses(outputs, targets, train.label_smoothing).mean()
@@ -178,7 +178,7 @@ def _ious(rows: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class UsersProblem(Problem):
+class UsersCriterion(Criterion):
     can_replay = False
     _like: list[Tensor] = field(default_factory=list)
     """No outputs and no targets, but their shapes and types."""
@@ -251,7 +251,7 @@ def _broadcasts(function: Callable[[Tensor, Tensor], Any], like: Tensor) -> bool
     return False
 
 
-PROBLEMS: dict[str, type[Problem]] = {
+CRITERIA: dict[str, type[Criterion]] = {
     CLASSIFICATION: Classification,
     REGRESSION: Regression,
     NEXT_TOKEN: NextToken,
@@ -259,9 +259,9 @@ PROBLEMS: dict[str, type[Problem]] = {
 }
 
 
-def problem_of(form: Form | None, normalization: Normalization | None = None) -> Problem:
-    kind = PROBLEMS.get(form.problem if form else CLASSIFICATION, UsersProblem)
-    return kind(scoring_of(form), normalization or Normalization((), ()))
+def criterion_of(problem: Problem, normalization: Normalization | None = None) -> Criterion:
+    kind = CRITERIA.get(problem.name, UsersCriterion)
+    return kind(problem.scoring, normalization or Normalization((), ()))
 
 
-IMAGE_CLASSIFICATION = problem_of(None)
+CROSS_ENTROPY = criterion_of(IMAGE_CLASSIFICATION)
