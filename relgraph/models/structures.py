@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
@@ -20,6 +20,10 @@ Growth = Literal["random", "gradient"]
 @dataclass(frozen=True)
 class Structure:
     """This one is dense. Costs are for one output position, and leave the bias out."""
+
+    revision: ClassVar[int] = 1
+    """Raise this number when the built-in layer's behaviour changes, so that its runs get a new
+    identity."""
 
     @property
     def multiple(self) -> int:

@@ -40,6 +40,9 @@ class Family:
     large_stem: int = 16
     is_users: bool = False
     """Then its code can change under one name."""
+    revision: int = 1
+    """Raise this number when the built-in family's behaviour changes, so that its runs get a new
+    identity."""
 
 
 HEADS = 4
