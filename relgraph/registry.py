@@ -112,15 +112,33 @@ def register_generator(name: str, generate: Callable[[int, float, float, int], G
 
 
 @public
-def register_dataset(name: str, read: Callable[[Path], Any], *, problem: str = "auto") -> None:
-    """Add a `TRAIN.DATASET`. `read` is given `DATA.ROOT`.
+def register_dataset(
+    name: str, read: Callable[[Path], Any], *, problem: str = "auto", version: str | None = None
+) -> None:
+    """Add a data set of your own, to be chosen with `TRAIN.DATASET`.
 
-    It returns a torch `Dataset` of inputs and targets, or a dict of such named `train`, `val` and
-    `test`, or the arrays that an `.npz` would hold. `problem` is classification unless named.
+    Args:
+        name: The value of `TRAIN.DATASET` that chooses it.
+        read: Is given `DATA.ROOT`. It returns a torch `Dataset` of inputs and targets, a dict of
+            such named `train`, `val` and `test`, or the arrays that an `.npz` file would hold.
+        problem: What the targets are for. It is classification unless another is named.
+        version: Without it, every example is read once to identify the data. With it, only a
+            sample is read, and you must give a new version whenever any example changes.
+
+    Example:
+        >>> import numpy as np
+        >>> x = np.random.default_rng(0).normal(size=(200, 4))
+        >>> relgraph.register_dataset("signs", lambda root: {"x": x, "y": x[:, 0] > 0})
+        >>> config = relgraph.load_config("digits/mlp", {"TRAIN.DATASET": "signs"})
+        >>> relgraph.fit(config).data.classes
+        2
     """
     with located("problem"):
         problem = KEYS["DATA.PROBLEM"].convert(problem)
-    _register(SOURCES, name, read, array_source(lambda request: read(request.root), problem))
+    if version is not None and not (isinstance(version, str) and version.strip()):
+        raise InputError(f'version must be a text such as "2024-05", not {version!r}')
+    source = array_source(lambda request: read(request.root), problem, version)
+    _register(SOURCES, name, read, source)
 
 
 @public

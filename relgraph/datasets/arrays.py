@@ -94,7 +94,7 @@ def as_examples(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
                 f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
             )
         inputs = _channels_first(inputs).astype(inputs.dtype) if inputs.ndim == 4 else inputs
-        splits[split] = list(zip(inputs, targets, strict=True))
+        splits[split] = Split(inputs, targets)
     return splits
 
 

@@ -114,8 +114,8 @@ class Dataset:
     """Tells this copy of the data from any other, wherever it lies."""
     is_sampled: bool = False
     """Whether the files are too many for `digest` to cover them all."""
-    all_files: str = ""
-    """Then, the digest that does."""
+    full_digest: str = ""
+    """A digest of everything where `digest` covers only a sample, or of the user's `version`."""
     notes: tuple[str, ...] = ()
     """What was noticed while it was read."""
     validation: Split | None = None
@@ -124,6 +124,21 @@ class Dataset:
     problem: Problem = IMAGE_CLASSIFICATION
     encoding: Mapping[str, Any] | None = None
     """How a table's columns became features."""
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """The shapes and types of one example, which a digest of its bytes does not cover."""
+        shape, dtype = self.problem.shape, self.problem.dtype
+        if self.train.on_disk:
+            shape, dtype = (), "uint8"
+        elif self.problem.examples == "images":
+            shape, dtype = self.train.inputs.shape[1:], self.train.inputs.dtype.name
+        return {
+            "shape": list(shape),
+            "dtype": dtype,
+            "target_shape": list(self.problem.target_shape),
+            "target_dtype": self.problem.target_dtype,
+        }
 
     @cached_property
     def training_sample(self) -> NDArray[np.uint64]:
@@ -194,6 +209,12 @@ class Source:
     """The config keys that only some data sets heed."""
     is_built_in: bool = False
     """Whether it needs no `DATA.ROOT`."""
+    revision: int = 1
+    """Raised when the way it splits or reads data changes, so that its runs get a new identity."""
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def from_arrays(train: Split, test: Split, classes: tuple[str, ...], origin: object) -> Dataset:

@@ -1,12 +1,14 @@
-"""A user's own examples, as a torch `Dataset` or any other sequence of pairs gives them."""
+"""Reads a user's own examples, from a torch `Dataset` or any other sequence of pairs."""
 
 import hashlib
+import math
 import random
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +30,19 @@ from relgraph.datasets.dataset import (
     Split,
     evenly_spaced,
     held_out_among,
+    short_digest,
 )
 
-MAX_READ = 20_000
-"""Of each split, to check and identify it."""
+SAMPLED_EXAMPLES = 20_000
+"""The most examples of a split that `Dataset.digest` covers. Stored runs depend on this number."""
 
 
 @dataclass(frozen=True)
 class Items(Split):
-    """`inputs` has the places in `source`, in a column. `labels` are the targets that were read."""
+    """A split whose examples are fetched from `source` when they are due.
+
+    `inputs` is a column of indices into `source`, and `labels` is empty.
+    """
 
     source: Any
 
@@ -56,12 +62,14 @@ class Items(Split):
     def examples(
         self, indices: NDArray[Any], seeds: NDArray[Any] | None = None
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """A transform may draw at random, so each example has its seed."""
-        places, pairs = self.inputs[indices, 0].tolist(), []
+        """Fetch each example under a seed of its own, since a transform may draw at random."""
+        places, pairs = self.inputs[indices, 0], []
+        if isinstance(self.source, Split):  # Plain arrays need neither seeds nor a loop.
+            return _pair(self.source.examples(places), 0)
         with _own_generators() as seed:
             for place, number in zip(places, places if seeds is None else seeds, strict=True):
                 seed(int(number) % 2**32)
-                pairs.append(_pair(self.source[place], place))
+                pairs.append(_pair(self.source[int(place)], place))
         for part in zip(*pairs, strict=True):
             if len(kinds := {(array.shape, array.dtype.name) for array in part}) > 1:
                 raise InputError("examples differ: {} and {}; make them alike".format(*kinds))
@@ -70,9 +78,9 @@ class Items(Split):
 
 
 @contextmanager
-def _own_generators() -> Iterator[Any]:
-    """Those that a transform draws from. torch's counts only if the user has imported torch."""
-    torch = sys.modules.get("torch")
+def _own_generators() -> Iterator[Callable[[int], None]]:
+    """Yield a function that seeds the global generators, and restore their states afterwards."""
+    torch = sys.modules.get("torch")  # A transform can only use it if the user imported it.
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
 
     def seed(number: int) -> None:
@@ -90,6 +98,7 @@ def _own_generators() -> Iterator[Any]:
 
 
 def _pair(item: Any, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return an example's input and target as arrays of the types that training takes."""
     try:
         if isinstance(item, tuple | list) and len(item) == 2 and not hasattr(item[0], "getpixel"):
             inputs, target = map(np.asarray, item)
@@ -105,85 +114,144 @@ def _pair(item: Any, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
     )
 
 
-def item_dataset(given: Mapping[str, Any], request: Request) -> Dataset:
-    """`given` has `train`, and perhaps `val`, `test` and the `classes`' names."""
+class Scan(NamedTuple):
+    """What one pass over a split found."""
+
+    split: Items
+    problem: Problem
+    """The shapes and types of its examples, and its vocabulary. The name is not settled yet."""
+    targets: set[int]
+    """The whole numbers that occur in its targets."""
+    sample_digest: str
+    full_digest: str
+
+
+_SCANS: ContextVar[dict[Hashable, Scan] | None] = ContextVar("scans", default=None)
+
+
+@contextmanager
+def scanning_once() -> Iterator[None]:
+    """Within this block, or a function decorated with it, scan each registered split only once.
+
+    It is meant to span one command. Nothing is remembered after the outermost block has ended,
+    because a notebook may change its data between two calls.
+    """
+    outer = _SCANS.get()
+    token = _SCANS.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _SCANS.reset(token)
+
+
+def _scan_once(key: Hashable, source: Any, *, sample_only: bool) -> Scan:
+    scans = _SCANS.get()
+    if scans is None or isinstance(source, Split):  # Arrays are quick to scan, and large to keep.
+        return _scan(source, sample_only=sample_only)
+    if key not in scans:
+        scans[key] = _scan(source, sample_only=sample_only)
+    return scans[key]
+
+
+def _scan(source: Any, *, sample_only: bool) -> Scan:
+    """Check and digest an evenly spaced sample of a split, and then all its other examples."""
+    from tqdm import tqdm
+
+    if not (hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source)):
+        raise InputError("it needs a length and examples by index, unlike an IterableDataset")
+    places = np.arange(len(source))
+    split = Items(places[:, None], np.empty(0), source)
+    sample = evenly_spaced(places, SAMPLED_EXAMPLES)
+    rest = np.delete(places, sample)
+    digest, digests = hashlib.sha256(str(len(source)).encode()), []
+    values, vocabulary = set[int](), 0
+    for part in [sample] if sample_only or not len(rest) else [sample, rest]:
+        chunks = np.array_split(part, 1 + len(part) // 64)
+        for chunk in tqdm(chunks, "reading every example once", disable=None, leave=False, delay=5):
+            # The first example joins each chunk, so that all are held to its shapes and types.
+            inputs, targets = (each[1:] for each in split.examples(np.r_[0, chunk]))
+            if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
+                raise InputError(f"an example from {chunk[0]} to {chunk[-1]} is not finite")
+            digest.update(inputs.tobytes() + targets.tobytes())
+            if inputs.dtype.kind in "iu":
+                vocabulary = max(vocabulary, int(inputs.max()) + 1)
+            if targets.dtype.kind == "i":
+                values.update(np.unique(targets).tolist())
+        digests.append(digest.hexdigest()[:16])
+    form = inputs.shape[1:], inputs.dtype.name, vocabulary, targets.shape[1:], targets.dtype.name
+    return Scan(split, Problem("", "examples", *form), values, digests[0], digests[-1])
+
+
+def item_dataset(
+    given: Mapping[str, Any], request: Request, key: Hashable, *, sample_only: bool
+) -> Dataset:
+    """Return the data set of `given`, which has `train` and perhaps `val`, `test` and `classes`.
+
+    `key` stands for the registration that it came from. With `sample_only`, the user vouches for
+    the content, and no more than `SAMPLED_EXAMPLES` of each split are read.
+    """
     known = {"train", "classes", *HELD_OUT_NAMES["val"]}
-    names = held_out_among(lambda name: name if name in given else None, request)
-    if given.keys() - known or not ("train" in given or (names and request.classes)):
+    held_out = held_out_among(lambda name: name if name in given else None, request)
+    if given.keys() - known or not ("train" in given or (held_out and request.classes)):
         raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
-    if request.classes:  # A trained model is scored on all of one split.
-        given, names = {**given, "train": given[[*names, "train"][0]]}, []
-    read = []
-    for name in ("train", *names):
+    names = [*held_out, "train"][:1] if request.classes else ["train", *held_out]
+    scans = []
+    for name in names:
         with located(f"the {name} split"):
-            read.append(_read(given[name], request.problem))
-            first, problem = (read[n][2]._replace(vocabulary=0) for n in (0, -1))
-            if problem != first:
-                raise InputError(
-                    f"it has {problem.dtype} of {problem.shape}, unlike the training split"
-                )
-    splits, digests, problems = map(list, zip(*read, strict=True))
-    problem = problems[0]._replace(vocabulary=max(problem.vocabulary for problem in problems))
-    named = given.get("classes", getattr(given["train"], "classes", ()))
-    classes = _classes(splits, problem, request, tuple(map(str, named)) or request.classes)
+            scans.append(_scan_once((key, name), given[name], sample_only=sample_only))
+            first, own = (scans[n].problem._replace(vocabulary=0) for n in (0, -1))
+            if own != first:
+                raise InputError(f"it has {own.dtype} of {own.shape}, unlike the training split")
+    problem = _problem(scans, request.problem)
+    named = given.get("classes", getattr(given[names[0]], "classes", ()))
+    classes = _classes(scans, problem, request, tuple(map(str, named)) or request.classes)
+    splits: list[Split] = [scan.split for scan in scans]
     if request.classes:
         return Dataset(splits[0], splits[0], classes, "the given data", "", problem=problem)
-    train, test = splits[:2] if names else splits[0].split_off(request, "examples")
-    split_by = "" if names else f"{request.holdout} {request.split_seed}"
-    digest = hashlib.sha256(f"{digests[:2]} {split_by}".encode()).hexdigest()[:16]
+    train, test = splits[:2] if held_out else splits[0].split_off(request, "examples")
+    split_by = "" if held_out else f"{request.holdout} {request.split_seed}"
+    digest = short_digest(f"{[scan.sample_digest for scan in scans[:2]]} {split_by}")
     dataset = Dataset(train, test, classes, "the registered data", digest, problem=problem)
+    if any(scan.full_digest != scan.sample_digest for scan in scans):
+        whole = short_digest(" ".join(scan.full_digest for scan in scans))
+        dataset = replace(dataset, full_digest=whole)
     if splits[2:]:
-        return replace(dataset, validation=splits[2], validation_digest=digests[2])
+        return replace(dataset, validation=splits[2], validation_digest=scans[2].sample_digest)
     return dataset
 
 
-def _read(source: Any, name: str) -> tuple[Items, str, Problem]:
-    if not (hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source)):
-        raise InputError("it needs a length and examples by index, unlike an IterableDataset")
-    split = Items(np.arange(len(source))[:, None], np.empty(0), source)
-    digest, targets, largest = hashlib.sha256(str(len(source)).encode()), [], -1
-    places = evenly_spaced(np.arange(len(source)), MAX_READ)
-    for indices in np.array_split(places, 1 + len(places) // 64):
-        inputs, own = (each[1:] for each in split.examples(np.r_[0, indices]))
-        if not (np.isfinite(inputs).all() and np.isfinite(own).all()):
-            raise InputError(f"an example from {indices[0]} to {indices[-1]} is not finite")
-        digest.update(inputs.tobytes() + own.tobytes())
-        targets.append(own.astype(np.uint8) if _is_bytes(own) else own)
-        largest = max(largest, int(inputs.max())) if inputs.dtype.kind in "iu" else -1
-    name = CLASSIFICATION if name == "auto" else name
-    kinds = inputs.shape[1:], inputs.dtype.name, largest + 1, own.shape[1:], own.dtype.name
-    labels = np.concatenate(targets)
-    if name == NEXT_TOKEN and not (inputs.ndim == 2 and inputs.shape == own.shape):
+def _problem(scans: Sequence[Scan], name: str) -> Problem:
+    problem = scans[0].problem._replace(
+        name=CLASSIFICATION if name == "auto" else name,
+        vocabulary=max(scan.problem.vocabulary for scan in scans),
+    )
+    if name != NEXT_TOKEN:
+        return problem
+    if len(problem.shape) != 1 or problem.shape != problem.target_shape:
         raise InputError(
             "for next_token, an input is a row of ids, and its target those that follow"
         )
-    problem = Problem(name, "tokens" if name == NEXT_TOKEN else "examples", *kinds)
-    return replace(split, labels=labels), digest.hexdigest()[:16], problem
-
-
-def _is_bytes(targets: NDArray[Any]) -> bool:
-    return bool(targets.dtype.kind == "i" and targets.min() >= 0 and targets.max() <= UNLABELLED)
+    return problem._replace(examples="tokens")
 
 
 def _classes(
-    splits: Sequence[Split], problem: Problem, request: Request, names: tuple[str, ...]
+    scans: Sequence[Scan], problem: Problem, request: Request, names: tuple[str, ...]
 ) -> tuple[str, ...]:
-    """For a quantity, one for each of its values."""
-    is_own = problem.output_shape(1) is None
-    if problem.name == REGRESSION or (is_own and problem.target_dtype == "float32"):
-        size = int(np.prod(problem.target_shape))
-        return names or tuple(map(str, range((is_own and request.num_classes) or size)))
-    if problem.target_dtype == "float32" or (
-        problem.name == CLASSIFICATION and problem.target_shape
-    ):
+    """Return a name for each of the model's outputs: each class, or each value of a quantity."""
+    is_own, are_floats = problem.output_shape(1) is None, problem.target_dtype == "float32"
+    if problem.name == REGRESSION or (is_own and are_floats):
+        count = (is_own and request.num_classes) or math.prod(problem.target_shape)
+        return names or tuple(map(str, range(count)))
+    if are_floats or (problem.name == CLASSIFICATION and problem.target_shape):
         raise InputError(
-            f"the targets are {problem.target_dtype} of shape {problem.target_shape}, which do not suit "
-            f"{problem.name}; give register_dataset another `problem`"
+            f"the targets are {problem.target_dtype} of shape {problem.target_shape}, which do "
+            f"not suit {problem.name}; give register_dataset another `problem`"
         )
-    values = np.unique(np.concatenate([np.unique(split.labels) for split in splits])).tolist()
-    values = [v for v in values if v != UNLABELLED or problem.name != SEGMENTATION] or [0]
+    values = set[int]().union(*(scan.targets for scan in scans))
+    if problem.name == SEGMENTATION:
+        values = values - {UNLABELLED} or {0}
     least = problem.vocabulary if problem.name == NEXT_TOKEN else 0
-    count = len(names) or request.num_classes or max(values[-1] + 1, least)
-    if not is_own and (values[0] < 0 or values[-1] >= count):
+    count = len(names) or request.num_classes or max(max(values) + 1, least)
+    if not is_own and (min(values) < 0 or max(values) >= count):
         raise InputError(f"the targets must be classes from 0 to {count - 1:,}")
     return names or tuple(map(str, range(count)))

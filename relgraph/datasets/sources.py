@@ -13,7 +13,15 @@ from relgraph.common.seeding import keyed_generator
 from relgraph.datasets import public
 from relgraph.datasets.arrays import array_dataset, array_shape, as_examples, read_npz
 from relgraph.datasets.class_folders import inspect_class_folders, read_class_folders, read_imagenet
-from relgraph.datasets.dataset import Dataset, DataShape, Normalization, Request, Source, Split
+from relgraph.datasets.dataset import (
+    Dataset,
+    DataShape,
+    Normalization,
+    Request,
+    Source,
+    Split,
+    short_digest,
+)
 from relgraph.datasets.items import item_dataset
 from relgraph.datasets.masks import masks_dataset, read_masks
 from relgraph.datasets.public import read_digits, read_fashion_mnist, read_mnist
@@ -68,7 +76,9 @@ IMAGENET_NORMALIZATION = Normalization(
 )
 
 
-def array_source(read: Callable[[Request], Any], problem: str = "auto") -> Source:
+def array_source(
+    read: Callable[[Request], Any], problem: str = "auto", version: str | None = None
+) -> Source:
     """`read` gives named arrays, or examples. Arrays are images, unless the problem is another."""
 
     def dataset(given: Any, request: Request) -> Dataset | None:
@@ -79,10 +89,11 @@ def array_source(read: Callable[[Request], Any], problem: str = "auto") -> Sourc
                 return None
             given = as_examples(given)
         own = replace(request, problem=problem) if request.problem == "auto" else request
-        return item_dataset(given, own)
+        return item_dataset(given, own, (read, request.root), sample_only=version is not None)
 
     def whole(request: Request) -> Dataset:
-        return dataset(given := read(request), request) or array_dataset(given, request)
+        found = dataset(given := read(request), request) or array_dataset(given, request)
+        return found if version is None else replace(found, full_digest=short_digest(version))
 
     def shape(request: Request) -> DataShape:
         given = read(request)

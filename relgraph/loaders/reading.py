@@ -28,7 +28,7 @@ from relgraph.datasets.dataset import (
     image_hashes,
     note_overlap,
 )
-from relgraph.datasets.items import MAX_READ, Items
+from relgraph.datasets.items import SAMPLED_EXAMPLES, Items
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.specs import (
     DataSpec,
@@ -82,7 +82,7 @@ def read_dataset(
         _check(config, spec, dataset, for_training=for_training)
     if dataset.is_sampled:
         paths = np.concatenate([dataset.train.inputs, dataset.test.inputs])
-        dataset = replace(dataset, all_files=disk_cache(config).digest(paths))
+        dataset = replace(dataset, full_digest=disk_cache(config).digest(paths))
     return replace(dataset, notes=tuple(note for note in notes if not note.endswith(_DOWNLOADING)))
 
 
@@ -201,7 +201,7 @@ def of_examples(train: Split, problem: Problem) -> Normalization:
     found, targets = Normalization((), ()), train.labels
     if isinstance(train, Items):
         if problem.name == REGRESSION:
-            places = evenly_spaced(np.arange(len(train)), MAX_READ)
+            places = evenly_spaced(np.arange(len(train)), SAMPLED_EXAMPLES)
             parts = np.array_split(places, 1 + len(places) // 256)
             targets = np.concatenate([train.examples(part)[1] for part in parts])
     elif problem.has_masks:

@@ -39,7 +39,7 @@ Contents = dict[str, str]
 
 
 def data_contents(name: str, dataset: Dataset) -> Contents:
-    all_files = {"all_files": dataset.all_files} if dataset.all_files else {}
+    all_files = {"all_files": dataset.full_digest} if dataset.full_digest else {}
     return _classes(name, dataset.classes) | all_files
 
 

@@ -46,8 +46,8 @@ class StoredRun:
     """Of a table."""
 
     def had_images(self, dataset: Dataset) -> bool:
-        all_files = self.contents.get("all_files", dataset.all_files)
-        return (dataset.digest, dataset.all_files) == (self.data_digest, all_files)
+        all_files = self.contents.get("all_files", dataset.full_digest)
+        return (dataset.digest, dataset.full_digest) == (self.data_digest, all_files)
 
     def check_code(self, *, must_be_same: bool) -> None:
         """Another version of torch may compute the same model with other operators."""

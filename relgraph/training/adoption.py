@@ -33,7 +33,7 @@ CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 2e-3
 def adopt_runs(fit: Fit, dataset: Dataset) -> None:
     """All of its task, so that new runs are pooled with them. Each is tried once for one code."""
     is_users, code = FAMILIES[fit.model.family].is_users, cache(code_digest)
-    for folder in unadopted_runs(fit, dataset.digest) if is_users or dataset.all_files else ():
+    for folder in unadopted_runs(fit, dataset.digest) if is_users or dataset.full_digest else ():
         try:
             run = open_run(folder.path)
             contents = data_contents(fit.data.name, dataset) | model_contents(run.fit, code)
