@@ -1,6 +1,5 @@
 """The parts from which a model family is written; see `relgraph.register_family`."""
 
-from relgraph.models.families.parts import Slot, normed, pooled_head, stages
 from relgraph.models.nodes import (
     Activation,
     AveragePool,
@@ -13,7 +12,11 @@ from relgraph.models.nodes import (
     Node,
     Norm,
     Residual,
+    Slot,
     chain,
+    normed,
+    pooled_head,
+    stages,
 )
 from relgraph.models.spec import ModelSpec
 

@@ -9,7 +9,7 @@ from typing import Any
 from relgraph.common.errors import InputError
 from relgraph.config.tree import KEYS
 from relgraph.graphs.generators import reads_file
-from relgraph.models.families.zoo import is_zoo
+from relgraph.models.families import is_zoo
 
 Values = dict[str, Any]
 

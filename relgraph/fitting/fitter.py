@@ -34,8 +34,7 @@ from relgraph.fitting.widths import LARGE_ROUNDS, SMALL_ROUNDS, WidthSearch
 from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
 from relgraph.models.cost import MEASURES, count_cost, misfit
-from relgraph.models.families import plan_of
-from relgraph.models.families.zoo import is_zoo
+from relgraph.models.families import is_zoo, plan_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import DENSE, Structure, UsersStructure, named_structure, wired_by
 

@@ -18,9 +18,8 @@ from relgraph.fitting.searches import Widths
 from relgraph.fitting.widths import WidthSearch
 from relgraph.graphs.graph import GraphLike
 from relgraph.models.cost import MEASURES, count_cost, misfit
-from relgraph.models.layers import Layer
 from relgraph.models.spec import Factory, Select
-from relgraph.models.structures import DENSE
+from relgraph.models.structures import DENSE, Layer
 from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import example_for
 from relgraph.nn.counting import Operators

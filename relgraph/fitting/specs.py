@@ -21,11 +21,11 @@ from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import OF_TABLES, OF_TEXT, SOURCES
-from relgraph.models.families import ATTENTION, FAMILIES, ZOO, plan_of
-from relgraph.models.families.zoo import is_zoo
-from relgraph.models.layers import Layer, list_layers
+from relgraph.models.cost import list_layers
+from relgraph.models.families import ATTENTION, FAMILIES, ZOO, is_zoo, plan_of
 from relgraph.models.nodes import ImageShape
 from relgraph.models.spec import EfficientNetSpec, Factory, ModelSpec
+from relgraph.models.structures import Layer
 
 _FAMILIES = {NEXT_TOKEN: "gpt", SEGMENTATION: "unet"}
 

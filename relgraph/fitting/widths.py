@@ -8,8 +8,7 @@ from functools import cache, cached_property
 from relgraph.config.schema import MAX_WIDTH, MatchConfig
 from relgraph.fitting.searches import Costs, Found, Goal, Widths, search
 from relgraph.models.cost import count_cost, misfit
-from relgraph.models.layers import Layer
-from relgraph.models.structures import Structure
+from relgraph.models.structures import Layer, Structure
 
 SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
 LANES = 16, 8

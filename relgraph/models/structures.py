@@ -5,16 +5,39 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
 from relgraph.graphs.graph import Graph, Wiring
-from relgraph.models.layers import Layer
 
 MAX_BLOCKS = 1024
 MOVE_PERIOD, FIRST_MOVING_SHARE, END_OF_MOVES = 100, 0.3, 0.75
 Growth = Literal["random", "gradient"]
+
+
+class Layer(NamedTuple):
+    """A layer's sizes. Its name is that of its module in the built model."""
+
+    name: str
+    kind: str
+    inputs: int
+    outputs: int
+    block: int | None = None
+    connections: int = 0
+    """Pairs of an input and an output channel that have weights, before wiring."""
+    kernel_area: int = 1
+    positions: int = 1
+    """How often each weight is used for one image."""
+    other_params: int = 0
+    """Biases, norm scales and norm shifts."""
+    other_acts: int = 0
+    tokens: int = 1
+    """Of one example. They share its work."""
+
+    @property
+    def dense_weights(self) -> int:
+        return self.connections * self.kernel_area
 
 
 @dataclass(frozen=True)

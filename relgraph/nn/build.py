@@ -16,7 +16,7 @@ from relgraph.models import nodes
 from relgraph.models.families import plan_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import Relational, Structure
-from relgraph.nn.backends.max_pool import FastMaxPool2d
+from relgraph.nn.backends.cpu import FastMaxPool2d
 from relgraph.nn.factored import DenseLayer
 from relgraph.nn.factories import dense_model, with_structure
 from relgraph.nn.structured import Position, structured

@@ -14,10 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.common.problems import IMAGE_CLASSIFICATION
-from relgraph.models.families.zoo import is_zoo
-from relgraph.models.layers import Layer
+from relgraph.models.families import is_zoo
 from relgraph.models.spec import Factory, ModelSpec
-from relgraph.models.structures import DENSE, Structure
+from relgraph.models.structures import DENSE, Layer, Structure
 from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import Example, blank_inputs, evaluating
 from relgraph.nn.counting import Operators, count_call

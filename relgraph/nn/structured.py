@@ -16,8 +16,8 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.graphs.graph import Graph, Wiring
-from relgraph.models.layers import Layer
 from relgraph.models.structures import (
+    Layer,
     RandomMask,
     Relational,
     Sparse,

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from relgraph.common.errors import InputError, nearest
-from relgraph.models.families.zoo import SIZE_HINT, keyword_arguments
+from relgraph.models.families import SIZE_HINT, keyword_arguments
 from relgraph.models.spec import ModelSpec
 
 Arguments = dict[str, Any]

@@ -12,7 +12,7 @@ import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose, cpu
 from relgraph.nn.backends.base import Workload
-from relgraph.nn.backends.max_pool import FastMaxPool2d
+from relgraph.nn.backends.cpu import FastMaxPool2d
 from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs

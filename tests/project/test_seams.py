@@ -18,8 +18,7 @@ from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models import structures
-from relgraph.models.cost import BUDGET_METRICS, METRICS, count_cost
-from relgraph.models.layers import list_layers
+from relgraph.models.cost import BUDGET_METRICS, METRICS, count_cost, list_layers
 from relgraph.models.nodes import Conv, ImageShape, Linear
 from relgraph.models.structures import DENSE, wired_by
 from relgraph.nn.backends import BACKENDS
