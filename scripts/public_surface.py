@@ -15,9 +15,11 @@ from relgraph.config.tree import KEYS, SWEEP_KEYS
 
 # Users get these from functions, and never make them.
 RETURNED = ("Config", "Fit", "Match", "ModelSpec", "Result", "Results", "Slot", "TrainedModel")
-INTERNAL = {
-    "Fit": ("given", "data", "start", "model", "budget", "cost"),
-    "ModelSpec": ("family", "widths", "wired", "block", "pool_stem", "efficient_net"),
+# The members that the docs show, of classes that also have members for relgraph's own use.
+DOCUMENTED = {
+    "Fit": "acts config dense_flops dim_first dim_list flops gap graphs method params target",
+    "ModelSpec": "classes depth image large layers stage_widths stem wire",
+    "Results": "comparisons curves error measures notes runs tasks trials",
 }
 
 
@@ -41,7 +43,9 @@ def _described(name: str, thing: Any) -> Iterator[str]:
             [f.name for f in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
         )
         members = {*vars(thing), *fields} if name in RETURNED else set(vars(thing)) - set(fields)
-        for member in sorted(m for m in members if m[0] != "_" and m not in INTERNAL.get(name, ())):
+        if name in DOCUMENTED:
+            members &= set(DOCUMENTED[name].split())
+        for member in sorted(m for m in members if m[0] != "_"):
             value = getattr(thing, member, None)
             is_method = inspect.isfunction(value) or inspect.ismethod(value)
             yield f"{name}.{member}" + (_parameters(value) if is_method else "")
