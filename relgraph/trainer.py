@@ -19,10 +19,9 @@ from relgraph.runs.folder import RunFolder, check_writable
 from relgraph.runs.records import Result
 from relgraph.training import ranks
 from relgraph.training.job import Job
-from relgraph.training.ranks import ALONE
+from relgraph.training.ranks import ALONE, Ask, run_ranks
 from relgraph.training.runtime import Turns, pick_device
 from relgraph.training.sinks import Callback, Evaluation
-from relgraph.training.spawn import Ask, run_ranks
 
 
 @public

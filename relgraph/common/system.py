@@ -16,6 +16,8 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
+from relgraph.common.notes import LOGGER, Notes
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -44,8 +46,9 @@ def _info(field: str) -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
-def bind_to_parent(pipe: Connection) -> None:
-    """Called in a child: it ends when the parent does, and its pipe closes when it dies."""
+def set_up_child(pipe: Connection, said: set[str]) -> None:
+    """Make this process end with its parent, and print only the notes that the parent has not."""
+    LOGGER.addHandler(Notes(said))
     tqdm.set_lock(threading.RLock())  # Its default is a system semaphore, which a kill would leak.
     threading.Thread(target=exit_with_parent, daemon=True).start()
     if hasattr(os, "register_at_fork"):  # A loader's worker would keep the pipe open.

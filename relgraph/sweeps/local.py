@@ -12,8 +12,8 @@ from multiprocessing.process import BaseProcess
 from typing import Self
 
 from relgraph.common.errors import DeviceFailed
-from relgraph.common.notes import LOGGER, Notes, said_so_far
-from relgraph.common.system import StopSignals, bind_to_parent, cause_of_death, without_main
+from relgraph.common.notes import LOGGER, said_so_far
+from relgraph.common.system import StopSignals, cause_of_death, set_up_child, without_main
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.slots import Allocation
@@ -146,9 +146,8 @@ class LocalPool:
 
 
 def _serve(slot: Allocation, pipe: Connection, said: set[str]) -> None:
-    LOGGER.addHandler(Notes(said))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # While idle, it waits for the parent's word.
-    bind_to_parent(pipe)
+    set_up_child(pipe, said)
     os.environ["OMP_NUM_THREADS"] = str(slot.threads)
     if slot.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpus

@@ -1,30 +1,52 @@
-"""The processes that train one run together. Alone, every operation here is the plain one."""
+"""Distributed training: how the ranks of one run start, find each other and exchange tensors.
+
+The ranks come from torchrun or srun (`launched_place`), or from this process (`run_ranks`).
+"""
 
 import logging
 import os
 import re
 import subprocess
+import tempfile
+import traceback
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
+import torch.multiprocessing as mp
 from torch import Tensor, nn
 
-from relgraph.common.errors import InputError
-from relgraph.common.system import usable_cores
+from relgraph.common.errors import InputError, RankFailed, explain
+from relgraph.common.notes import said_so_far
+from relgraph.common.plugins import import_plugins
+from relgraph.common.system import (
+    StopSignals,
+    cause_of_death,
+    exit_with_parent,
+    set_up_child,
+    usable_cores,
+)
 from relgraph.config.schema import Config
 from relgraph.training.runtime import pick_device
 
 T = TypeVar("T")
+Ask = Callable[[Any], object]
+POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class World:
-    """Tensors given to it lie on the CPU, so that asking the others never stalls a GPU."""
+    """The ranks of one run, and their collective operations, which do nothing with one rank.
+
+    Pass CPU tensors, so that waiting for the other ranks never stalls a GPU.
+    """
 
     rank: int = 0
     size: int = 1
@@ -35,19 +57,20 @@ class World:
 
     @property
     def shard(self) -> slice:
-        """This rank's part of anything that is dealt out."""
+        """The slice that selects this rank's share of a batch or a data set."""
         return slice(self.rank, None, self.size)
 
     def sum(self, values: Tensor) -> Tensor:
         if self.size > 1:
-            dist.all_reduce(values := values.clone())
+            values = values.clone()
+            dist.all_reduce(values)
         return values
 
     def any(self, flag: bool) -> bool:
         return bool(self.sum(torch.tensor(int(flag)))) if self.size > 1 else flag
 
     def gather(self, rows: Tensor) -> Tensor:
-        """The equally many rows of all ranks."""
+        """Concatenate the rows of all ranks, each of which must have equally many."""
         if self.size == 1:
             return rows
         gathered = [torch.empty_like(rows) for _ in range(self.size)]
@@ -55,7 +78,7 @@ class World:
         return torch.cat(gathered)
 
     def collect(self, own: Tensor) -> Tensor:
-        """Joins the rows that were dealt out by `shard`. Any rank but the first may have none."""
+        """Put rows that `shard` split back in order. Any rank but the first may have none."""
         if self.size == 1:
             return own
         parts: list[Any] = [None] * self.size
@@ -66,7 +89,7 @@ class World:
         return rows
 
     def on_main(self, action: Callable[[], T]) -> T:
-        """Only the main rank acts, but every rank gets its result, or its error."""
+        """Call `action` on the main rank only, and give every rank its result or its error."""
         if self.size == 1:
             return action()
         outcome: list[Any] = [None, None]
@@ -81,7 +104,7 @@ class World:
         return cast(T, outcome[0])
 
     def copy_main_statistics(self, model: nn.Module) -> None:
-        """Each rank's norms have followed its own batches, but only one model is saved."""
+        """Give every rank the main rank's batch norm statistics, which are the saved ones."""
         for buffer in model.buffers():
             if self.size > 1 and buffer.is_floating_point():
                 dist.broadcast(buffer, src=0)
@@ -91,15 +114,16 @@ ALONE = World()
 
 
 class Place(NamedTuple):
+    """A process's position among the ranks, and the URL at which they meet."""
+
     rank: int
     size: int
     local_rank: int
-    """The number of its GPU on this machine."""
     rendezvous: str
 
 
 def launched_place(num_gpus: int) -> Place | None:
-    """This process's place if torchrun or srun started it as one of several."""
+    """Return this process's place if torchrun or srun started it as one of several."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
         size = int(env["WORLD_SIZE"])
@@ -118,7 +142,7 @@ def launched_place(num_gpus: int) -> Place | None:
 
 
 def _slurm_rendezvous() -> str:
-    """The step's first node, at a port that all its tasks derive alike."""
+    """Return the URL of the step's first node, with a port that all its tasks derive alike."""
     env = os.environ
     host = env.get("MASTER_ADDR") or _first_address(env["SLURM_STEP_NODELIST"])
     step = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"
@@ -126,7 +150,7 @@ def _slurm_rendezvous() -> str:
 
 
 def _first_address(nodes: str) -> str:
-    """Slurm's name for a node need not be one that the network knows."""
+    """Return the first node's address, as the network may not know Slurm's name for it."""
     first = subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[0]
     node = subprocess.check_output(["scontrol", "show", "node", first], text=True)
     return next(iter(re.findall(r"NodeAddr=(\S+)", node)), first)
@@ -152,7 +176,7 @@ def check_local_ranks(config: Config, count: int) -> None:
 
 @contextmanager
 def joined(place: Place, config: Config) -> Iterator[tuple[World, torch.device]]:
-    """GPUs talk through NCCL; CPUs, and all small messages, through gloo."""
+    """Join the process group: NCCL carries CUDA tensors, and gloo carries CPU tensors."""
     device = pick_device(config.device)
     if device.type != "cpu":
         check_local_ranks(config, place.local_rank + 1)
@@ -167,3 +191,92 @@ def joined(place: Place, config: Config) -> Iterator[tuple[World, torch.device]]
     yield World(place.rank, place.size), device
     # Not after an error: the others may be waiting, and this rank must exit to end them.
     dist.destroy_process_group()
+
+
+def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
+    """Call `work` in `count` new processes, and return the first rank's result.
+
+    `work` is given a function that calls `answer` in this process, so `answer` need not be
+    picklable. If one rank fails, all are killed. A stop signal makes all of them save first.
+    """
+    threads = torch.get_num_threads()
+    if "OMP_NUM_THREADS" not in os.environ:
+        threads = max(1, threads // count)
+    pipes, child_pipes = zip(*(mp.Pipe() for _ in range(count)), strict=True)
+    # Meeting at a file leaves the system to pick free ports, so that two jobs never collide.
+    with tempfile.TemporaryDirectory() as folder, StopSignals() as signals:
+        arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, said_so_far()
+        context = mp.start_processes(_rank_main, arguments, count, join=False)
+        try:
+            for pipe in child_pipes:
+                pipe.close()
+            return cast(T, _supervise(pipes, context.processes, answer, signals))
+        finally:
+            # Not context.join(): it sends SIGTERM, on which a rank waits for the others to save.
+            for process in context.processes:
+                process.kill()
+                process.join()
+
+
+def _supervise(
+    pipes: Sequence[Connection], processes: list[BaseProcess], answer: Ask, signals: StopSignals
+) -> Any:
+    """Answer the ranks' questions until all have sent a result, or one has failed."""
+    results: dict[Connection, Any] = {}
+    is_forwarded = False
+    while running := [pipe for pipe in pipes if pipe not in results]:
+        if signals.received and not is_forwarded:
+            is_forwarded = True
+            for pipe in running:
+                processes[pipes.index(pipe)].terminate()
+        errors = []
+        for pipe in cast(list[Connection], wait(running, POLL_SECONDS)):
+            try:
+                kind, content = pipe.recv()
+            except (EOFError, OSError):
+                rank = pipes.index(pipe)
+                cause = cause_of_death(processes[rank])
+                # It goes first, since the other ranks' errors only follow from it.
+                errors.insert(0, RankFailed(f"rank {rank} {cause}, so all ranks were ended"))
+                continue
+            if kind == "question":
+                pipe.send(bool(answer(content)))
+            elif kind == "result":
+                results[pipe] = content
+            else:
+                errors.append(content)
+        if errors:
+            if signals.received and not isinstance(errors[0], InputError | OSError):
+                return None  # The signal ended the ranks, and takes effect here too.
+            raise errors[0]
+    return results[pipes[0]]
+
+
+def _rank_main(
+    rank: int,
+    work: Callable[[Place, Ask], Any],
+    pipes: Sequence[Connection],
+    rendezvous: str,
+    threads: int,
+    said: set[str],
+) -> None:
+    pipe = pipes[rank]
+    for other in set(pipes) - {pipe}:
+        other.close()
+    set_up_child(pipe, said)
+    torch.set_num_threads(threads)
+
+    def ask(question: Any) -> object:
+        pipe.send(("question", question))
+        return pipe.recv()
+
+    try:
+        import_plugins()
+        pipe.send(("result", work(Place(rank, len(pipes), rank, rendezvous), ask)))
+    except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
+        pipe.send(("error", error))
+    except Exception as error:
+        reason = explain(error) or traceback.format_exc().rstrip()
+        pipe.send(("error", RankFailed(f"rank {rank} failed, so all ranks were ended:\n{reason}")))
+    # Leaving earlier would give the other ranks an error of their own.
+    exit_with_parent()

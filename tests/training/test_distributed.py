@@ -19,7 +19,7 @@ from relgraph.training import ranks
 from relgraph.training.criteria import CROSS_ENTROPY as PROBLEM
 from relgraph.training.evaluation import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
-from relgraph.training.spawn import run_ranks
+from relgraph.training.ranks import run_ranks
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed
 from tests.processes import finish, only_run, posix_only, result_of, start
 
