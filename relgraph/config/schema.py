@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from relgraph.common.problems import SCORINGS
 from relgraph.config.keys import data_key, key, settled_key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
-from relgraph.datasets.disk_cache import DEFAULT_FOLDER
+from relgraph.datasets.images import DEFAULT_FOLDER
 from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.generators import GRAPH_TYPES

@@ -17,9 +17,9 @@ from relgraph.common.problems import (
 )
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
-from relgraph.datasets.class_folders import has_splits
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
-from relgraph.datasets.disk_cache import DEFAULT_FOLDER, DiskCache
+from relgraph.datasets.folders import has_splits
+from relgraph.datasets.images import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import OF_TABLES, OF_TEXT, SOURCES
 from relgraph.models.cost import list_layers
 from relgraph.models.families import ATTENTION, FAMILIES, ZOO, is_zoo, plan_of

@@ -16,7 +16,7 @@ from relgraph.common.errors import InputError, located
 from relgraph.common.files import read_text, replacing
 from relgraph.common.problems import CLASSIFICATION, NEXT_TOKEN, SEGMENTATION
 from relgraph.common.tables import FORMULA_START
-from relgraph.datasets.class_folders import image_files
+from relgraph.datasets.folders import image_files
 from relgraph.datasets.images import open_image
 from relgraph.datasets.text import MAX_TEXT_MEGABYTES
 from relgraph.inference.trained import Inputs, TrainedModel

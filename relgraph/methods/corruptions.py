@@ -13,10 +13,9 @@ from torch import Tensor
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
-from relgraph.datasets.class_folders import image_files, list_split
 from relgraph.datasets.dataset import Split
-from relgraph.datasets.disk_cache import DiskCache
-from relgraph.datasets.images import entries, subfolders
+from relgraph.datasets.folders import image_files, list_split
+from relgraph.datasets.images import DiskCache, entries, subfolders
 from relgraph.loaders.pixels import Pixels, Rows
 
 STRENGTHS = {

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from relgraph import train
 from relgraph.datasets import images as decoding
-from relgraph.datasets.disk_cache import DiskCache
+from relgraph.datasets.images import DiskCache
 from tests.datasets.test_own_data import config_for, fill
 from tests.helpers import assert_same_weights
 

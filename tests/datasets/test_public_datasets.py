@@ -60,7 +60,7 @@ def write_cifar10(write, folder, protocol=2):
 def test_digits_are_scikit_learns():
     dataset, theirs = read("digits"), load_digits()
     for digit in range(10):
-        expected = np.round(theirs.inputs[theirs.target == digit][:, None] * 255 / 16)
+        expected = np.round(theirs.images[theirs.target == digit][:, None] * 255 / 16)
         assert np.array_equal(dataset.test.inputs[dataset.test.labels == digit], expected[4::5])
         rest = np.delete(expected, slice(4, None, 5), axis=0)
         assert np.array_equal(dataset.train.inputs[dataset.train.labels == digit], rest)

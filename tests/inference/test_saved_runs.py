@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.metrics import recall_score
 
 from relgraph import InputError, load_config, load_run, train
-from relgraph.datasets.public import read_digits
+from relgraph.datasets.sources import read_digits
 from relgraph.runs.records import FORMAT_VERSION
 from tests.helpers import REPOSITORY, metrics_of
 from tests.processes import finish, result_of, start

@@ -6,7 +6,7 @@ from torchvision import transforms
 
 from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.images import IMAGENET_ZOOM, central_crop, random_resized_crop
-from relgraph.datasets.public import NORMALIZATION
+from relgraph.datasets.sources import NORMALIZATION
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
 from relgraph.loaders.pixels import Resident

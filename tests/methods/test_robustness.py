@@ -10,7 +10,7 @@ from PIL import Image
 import relgraph
 from relgraph import analysis
 from relgraph.config.schema import RobustnessConfig
-from relgraph.datasets.public import read_digits
+from relgraph.datasets.sources import read_digits
 from relgraph.fitting.specs import data_request
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import Batch, TrainBatches

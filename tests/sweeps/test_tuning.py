@@ -17,7 +17,7 @@ from scipy import stats
 from relgraph import analysis, load_config, train
 from relgraph.config.space import Range, default_space, points
 from relgraph.datasets.dataset import Request
-from relgraph.datasets.public import read_digits
+from relgraph.datasets.sources import read_digits
 from tests.helpers import REPOSITORY, metrics_of, tiny_config
 from tests.processes import finish, posix_only, result_of, wait_for
 from tests.sweeping import results_in, start_sweep, sweep_in_process, sweep_words
