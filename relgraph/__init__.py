@@ -4,7 +4,9 @@ The names in `__all__`, `relgraph.analysis` and `relgraph.plan` are the public A
 modules are not. Each is imported when it is first used, so that what needs no torch starts at once.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relgraph.version import __version__
@@ -43,42 +45,18 @@ if TYPE_CHECKING:
     from relgraph.sweeps.api import sweep as sweep
     from relgraph.trainer import train as train
 
-_HOMES = {
-    "Config": "config.schema",
-    "Count": "nn.counting",
-    "Fit": "fitting.fitted",
-    "Graph": "graphs.graph",
-    "InputError": "common.errors",
-    "Match": "fitting.match",
-    "Result": "runs.records",
-    "TrainedModel": "inference.trained",
-    "build_model": "fitting.build",
-    "count": "nn.counting",
-    "draw_graph": "graphs.drawing",
-    "fit": "fits",
-    "load_config": "config.loading",
-    "load_run": "inference.trained",
-    "make_graph": "fitting.config_graphs",
-    "match": "fitting.match",
-    "measure_graph": "graphs.measures",
-    "read_graph": "graphs.files",
-    "register_cost": "registry",
-    "register_dataset": "registry",
-    "register_family": "registry",
-    "register_generator": "registry",
-    "register_model": "registry",
-    "register_optimizer": "registry",
-    "register_problem": "registry",
-    "register_structure": "registry",
-    "regrowing": "nn.structured",
-    "search": "methods.graph_search",
-    "sweep": "sweeps.api",
-    "train": "trainer",
-    "wire": "nn.rewiring",
-    "ws_flex": "graphs.generators",
-}
+
+def _modules_by_name() -> dict[str, str]:
+    """Read the imports above, so that one list serves both type checkers and `__getattr__`."""
+    tree = ast.parse(Path(__file__).read_bytes())
+    block = next(node for node in tree.body if isinstance(node, ast.If))
+    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+_MODULES = _modules_by_name()
 __all__ = ["__version__"]
-__all__ += list(_HOMES)
+__all__ += list(_MODULES)
 
 
 def __dir__() -> list[str]:
@@ -90,6 +68,6 @@ if not TYPE_CHECKING:  # A type checker should still notice a misspelt name.
     def __getattr__(name: str) -> Any:
         if name in ("analysis", "plan"):
             return import_module(f"relgraph.{name}")
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'relgraph' has no attribute {name!r}")
-        return getattr(import_module(f"relgraph.{_HOMES[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)

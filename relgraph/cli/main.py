@@ -4,25 +4,10 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from relgraph.cli import (
-    analyze,
-    cache,
-    configs,
-    evaluate,
-    export,
-    fit,
-    graphs,
-    measure,
-    predict,
-    robustness,
-    search,
-    status,
-    sweep,
-    time,
-    train,
-)
+from relgraph.cli import analyze, config_commands, run_commands
+from relgraph.cli.options import Command, subcommands
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed, explain, nearest
 from relgraph.common.notes import LOGGER, Notes
 from relgraph.common.plugins import import_plugins
@@ -30,27 +15,29 @@ from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 COMMANDS = {
-    "train": train,
-    "fit": fit,
-    "sweep": sweep,
-    "status": status,
-    "analyze": analyze,
-    "eval": evaluate,
-    "robustness": robustness,
-    "search": search,
-    "predict": predict,
-    "export": export,
-    "time": time,
-    "measure": measure,
-    "graphs": graphs,
-    "configs": configs,
-    "cache": cache,
+    "train": config_commands.train,
+    "fit": config_commands.fit,
+    "sweep": config_commands.sweep,
+    "status": run_commands.status,
+    "analyze": Command(analyze.__doc__, [analyze.define]),
+    "eval": run_commands.evaluate,
+    "robustness": run_commands.robustness,
+    "search": config_commands.search,
+    "predict": run_commands.predict,
+    "export": run_commands.export,
+    "time": config_commands.time,
+    "measure": run_commands.measure,
+    "graphs": config_commands.graphs,
+    "configs": config_commands.configs,
+    "cache": config_commands.cache,
 }
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: object) -> None:
-        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+    """A parser that takes no abbreviations, and raises an `InputError` instead of exiting."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
@@ -59,9 +46,7 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> Parser:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        command.define(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    subcommands(COMMANDS)(parser)
     return parser
 
 
@@ -71,8 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
-    """Call the function that the parser's defaults name as `run`."""
-    LOGGER.addHandler(notes := Notes())
+    """Run the command that `argv` names, and return its exit status."""
+    notes = Notes()
+    LOGGER.addHandler(notes)
     try:
         arguments, words = parser.parse_known_args(argv)
         stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
@@ -101,7 +87,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
 
 
 def _flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> Iterator[str]:
-    """Of the command that `argv` names."""
+    """Yield the flags of the command that `argv` names."""
     for action in parser._actions:
         yield from action.option_strings
         if isinstance(action.choices, dict) and argv and argv[0] in action.choices:

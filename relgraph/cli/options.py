@@ -1,13 +1,68 @@
-"""Options that several commands share."""
+"""How a command declares its options, and the options that several commands share."""
 
 import argparse
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 
+Option = Callable[[argparse.ArgumentParser], object]
+"""A function that adds something to a command's parser."""
 
-class _Once(argparse.Action):
+
+class Command(NamedTuple):
+    """A command's line of help, and the options that make up its parser."""
+
+    summary: str | None
+    options: Sequence[Option]
+
+    def define(self, parser: argparse.ArgumentParser) -> None:
+        parser.description = self.summary
+        for add_option in self.options:
+            add_option(parser)
+
+
+def command(*options: Option) -> Callable[[Callable[[argparse.Namespace], int | None]], Command]:
+    """Make a command of a function. Its docstring is the help, and its result the exit status."""
+
+    def decorate(run: Callable[[argparse.Namespace], int | None]) -> Command:
+        return Command(run.__doc__, [*options, lambda parser: parser.set_defaults(run=run)])
+
+    return decorate
+
+
+def subcommands(commands: Mapping[str, Command]) -> Option:
+    def add(parser: argparse.ArgumentParser) -> None:
+        parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        for name, each in commands.items():
+            each.define(parsers.add_parser(name, help=each.summary))
+
+    return add
+
+
+def option(name: str, help: str, **settings: Any) -> Option:
+    return lambda parser: parser.add_argument(name, help=help, **settings)
+
+
+def flag(name: str, help: str) -> Option:
+    return option(name, help, action="store_true")
+
+
+def epilog(text: str) -> Option:
+    return lambda parser: setattr(parser, "epilog", text)
+
+
+def accept_overrides(parser: argparse.ArgumentParser) -> None:
+    """Collect the words that the parser does not know as `overrides`, wherever they stand."""
+    parser.set_defaults(overrides=())
+    parser.epilog = (
+        "KEY VALUE or KEY=VALUE pairs override the config, as in OPTIM.MAX_EPOCH 3; "
+        """so does a JSON object, as in '{"OPTIM.MAX_EPOCH": 3}'"""
+    )
+
+
+class _StoreOnce(argparse.Action):
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *given: Any
     ) -> None:
@@ -16,33 +71,14 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, given[0])
 
 
-def accept_overrides(parser: argparse.ArgumentParser) -> None:
-    """Words that the parser does not know become `overrides`, wherever they stand."""
-    parser.set_defaults(overrides=())
-    parser.epilog = (
-        "KEY VALUE or KEY=VALUE pairs override the config, as in OPTIM.MAX_EPOCH 3; "
-        """so does a JSON object, as in '{"OPTIM.MAX_EPOCH": 3}'"""
-    )
-
-
 def accept_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cfg",
-        required=True,
-        action=_Once,
-        help="a YAML file, or a name that `relgraph configs` lists",
-    )
+    explanation = "a YAML file, or a name that `relgraph configs` lists"
+    parser.add_argument("--cfg", required=True, action=_StoreOnce, help=explanation)
     accept_overrides(parser)
 
 
-def accept_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_dir", metavar="RUN_DIR", help="a run's folder, or one above it")
-    parser.add_argument("--weights", help="`last` (the default), `best`, or a checkpoint file")
-    parser.add_argument("--ema", action="store_true", help="use the averaged weights")
-
-
 def output_path(name: str, endings: tuple[str, ...] = (), *, overwrite: bool = True) -> Path:
-    """A file that a command is to write, checked before the work begins."""
+    """Return the path of a file that a command is to write, checked before the work begins."""
     path = Path(name).expanduser()
     if endings and path.suffix.lower() not in endings:
         raise InputError(f"{path} must end in {' or '.join(endings)}")
