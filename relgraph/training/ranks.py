@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -20,8 +21,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
 from torch import Tensor, nn
+from torch.multiprocessing.spawn import start_processes
 
 from relgraph.common.errors import InputError, RankFailed, explain
 from relgraph.common.notes import said_so_far
@@ -202,11 +203,11 @@ def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
     threads = torch.get_num_threads()
     if "OMP_NUM_THREADS" not in os.environ:
         threads = max(1, threads // count)
-    pipes, child_pipes = zip(*(mp.Pipe() for _ in range(count)), strict=True)
+    pipes, child_pipes = zip(*(Pipe() for _ in range(count)), strict=True)
     # Meeting at a file leaves the system to pick free ports, so that two jobs never collide.
     with tempfile.TemporaryDirectory() as folder, StopSignals() as signals:
         arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, said_so_far()
-        context = mp.start_processes(_rank_main, arguments, count, join=False)
+        context = start_processes(_rank_main, arguments, count, join=False)
         try:
             for pipe in child_pipes:
                 pipe.close()
@@ -229,7 +230,7 @@ def _supervise(
             is_forwarded = True
             for pipe in running:
                 processes[pipes.index(pipe)].terminate()
-        errors = []
+        errors: list[BaseException] = []
         for pipe in cast(list[Connection], wait(running, POLL_SECONDS)):
             try:
                 kind, content = pipe.recv()
