@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
-from relgraph.common.plugins import IMPORTING
 from relgraph.common.problems import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
+from relgraph.common.system import IMPORTING
 from relgraph.common.text import plain_name
 from relgraph.config.schema import OPTIMIZERS, OptimizerKind
 from relgraph.config.tree import KEYS

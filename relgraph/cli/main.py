@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from relgraph.cli import analyze, config_commands, run_commands
 from relgraph.cli.options import Command, subcommands
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed, explain, nearest
-from relgraph.common.notes import LOGGER, Notes
-from relgraph.common.plugins import import_plugins
+from relgraph.common.system import import_plugins
+from relgraph.common.text import LOGGER, Notes
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -1,13 +1,16 @@
 """What this machine's processor offers."""
 
+import importlib
 import multiprocessing
 import os
 import platform
+import runpy
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -16,7 +19,8 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from relgraph.common.notes import LOGGER, Notes
+from relgraph.common.errors import InputError
+from relgraph.common.text import LOGGER, Notes
 
 
 def usable_cores() -> int:
@@ -113,3 +117,31 @@ class StopSignals:
 
 def exit_for(number: int) -> BaseException:
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+VARIABLE = "RELGRAPH_PLUGINS"
+IMPORTING: list[str] = []
+"""The plugin that is being imported, if one is."""
+
+
+def import_plugins() -> None:
+    """A variable names them, not a config key: opening someone's config must run no code."""
+    for name in filter(None, os.environ.get(VARIABLE, "").split(",")):
+        IMPORTING.append(name)
+        try:
+            _import(name.strip())
+        finally:
+            IMPORTING.pop()
+
+
+@cache
+def _import(name: str) -> None:
+    if name.endswith(".py") and Path(name).expanduser().is_file():
+        runpy.run_path(str(Path(name).expanduser()))
+        return
+    if "/" in name or os.sep in name:
+        raise InputError(f"{VARIABLE} names {name}, which is no Python file on this machine")
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{VARIABLE} names {name}, which cannot be imported ({error})") from None

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.notes import muted
 from relgraph.common.problems import NEXT_TOKEN, REGRESSION, SEGMENTATION
 from relgraph.common.seeding import keyed_generator
+from relgraph.common.text import muted
 from relgraph.datasets.arrays import array_dataset, array_shape, as_examples, read_npz
 from relgraph.datasets.dataset import (
     DataNotFound,

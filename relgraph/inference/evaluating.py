@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
-from relgraph.common.notes import muted
+from relgraph.common.text import muted
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import (

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from relgraph.common.files import MEGABYTE
-from relgraph.common.notes import noted
 from relgraph.common.system import usable_cores
+from relgraph.common.text import noted
 from relgraph.config.schema import Config
 from relgraph.config.tree import data_settings
 from relgraph.datasets.dataset import (

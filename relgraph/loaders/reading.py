@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgraph.common.errors import InputError
-from relgraph.common.notes import noted
 from relgraph.common.problems import REGRESSION, Problem
+from relgraph.common.text import noted
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config
 from relgraph.datasets.dataset import (

@@ -31,7 +31,7 @@ from relgraph.models.structures import wired_by
 from relgraph.nn.build import build
 from relgraph.nn.rewiring import unwire
 from relgraph.nn.wired import WiredLayer
-from relgraph.training.evaluation import evaluate
+from relgraph.training.criteria import evaluate
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Progress, Sink, unsaved_loop
 from relgraph.training.runtime import pick_device, seed_torch, training_setup

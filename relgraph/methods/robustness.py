@@ -34,8 +34,7 @@ from relgraph.methods.corruptions import (
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.robustness_errors import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
-from relgraph.training.criteria import Forward
-from relgraph.training.evaluation import evaluate, update_norm_statistics
+from relgraph.training.criteria import Forward, evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, unsaved_loop
 from relgraph.training.runtime import pick_device, training_setup

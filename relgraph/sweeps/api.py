@@ -6,7 +6,7 @@ from typing import Any
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
-from relgraph.common.notes import each_once
+from relgraph.common.text import each_once
 from relgraph.config.catalog import Entry
 from relgraph.config.loading import ConfigSource, override_words
 from relgraph.graphs.graph import Graph, GraphLike, as_graph

@@ -21,13 +21,12 @@ from relgraph.runs.records import write_record
 from relgraph.runs.states import State, state_of
 from relgraph.sweeps.describing import announce, describe_models
 from relgraph.sweeps.estimates import describe_cost
-from relgraph.sweeps.local import LocalPool
+from relgraph.sweeps.local import LocalPool, local_slots
 from relgraph.sweeps.plan import Plan, listing
 from relgraph.sweeps.planning import make_plan, runs_of_a_model
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.rounds import Rounds
 from relgraph.sweeps.run_status import listed_runs
-from relgraph.sweeps.slots import local_slots
 from relgraph.sweeps.slurm import SlurmCluster
 from relgraph.sweeps.summary import describe_status, summarize
 

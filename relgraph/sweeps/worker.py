@@ -14,8 +14,7 @@ from relgraph.common.errors import (
     is_device_error,
     is_out_of_memory,
 )
-from relgraph.common.plugins import import_plugins
-from relgraph.common.system import StopSignals
+from relgraph.common.system import StopSignals, import_plugins
 from relgraph.config.tree import updated
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import DataCache

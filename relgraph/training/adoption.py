@@ -22,7 +22,7 @@ from relgraph.runs.identity import digest_of
 from relgraph.runs.records import write_record
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.checkpoints import Checkpoints
-from relgraph.training.evaluation import evaluate
+from relgraph.training.criteria import evaluate
 from relgraph.training.runtime import pick_device
 
 log = logging.getLogger(__name__)

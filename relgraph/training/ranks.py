@@ -25,15 +25,15 @@ from torch import Tensor, nn
 from torch.multiprocessing.spawn import start_processes
 
 from relgraph.common.errors import InputError, RankFailed, explain
-from relgraph.common.notes import said_so_far
-from relgraph.common.plugins import import_plugins
 from relgraph.common.system import (
     StopSignals,
     cause_of_death,
     exit_with_parent,
+    import_plugins,
     set_up_child,
     usable_cores,
 )
+from relgraph.common.text import said_so_far
 from relgraph.config.schema import Config
 from relgraph.training.runtime import pick_device
 

@@ -17,8 +17,7 @@ from relgraph.nn.structured import moving_layers
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.records import Result
 from relgraph.training.checkpoints import InitialWeights
-from relgraph.training.criteria import Objective, criterion_of
-from relgraph.training.evaluation import tallies, update_norm_statistics
+from relgraph.training.criteria import Objective, criterion_of, tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
 from relgraph.training.ranks import World

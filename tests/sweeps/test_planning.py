@@ -15,9 +15,9 @@ from relgraph.config.tree import LaunchConfig
 from relgraph.fitting.build import measure_cost
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.records import write_record
+from relgraph.sweeps.local import local_slots
 from relgraph.sweeps.plan import listing
 from relgraph.sweeps.planning import make_plan
-from relgraph.sweeps.slots import local_slots
 from tests.helpers import fit
 
 HEADER = "nodes,sparsity,p,graph_seed\n"
@@ -177,7 +177,7 @@ class TestControls:
 )
 def test_the_pool_is_sized_from_cores_or_gpus(monkeypatch, gpus, launch, overrides, slots):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("relgraph.sweeps.slots.usable_cores", lambda: 16)
+    monkeypatch.setattr("relgraph.sweeps.local.usable_cores", lambda: 16)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)

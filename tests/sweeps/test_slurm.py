@@ -13,7 +13,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 
 from relgraph import InputError
 from relgraph.config.tree import LaunchConfig
-from relgraph.sweeps import sbatch
+from relgraph.sweeps import slurm as sbatch
 from relgraph.sweeps.slurm import packed
 from relgraph.sweeps.work import SweepRun
 from tests import processes

@@ -12,7 +12,7 @@ import torch
 from relgraph import load_config, train
 from relgraph.common.errors import is_device_error, is_out_of_memory
 from relgraph.sweeps import running
-from relgraph.sweeps.slots import Allocation
+from relgraph.sweeps.local import Allocation
 from relgraph.training.learner import Learner
 from tests.helpers import assert_same_weights, tiny_config, tiny_words, untimed
 from tests.processes import ENVIRONMENT, finish, posix_only, start, wait_for

@@ -17,7 +17,7 @@ from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch
 from relgraph.training import ranks
 from relgraph.training.criteria import CROSS_ENTROPY as PROBLEM
-from relgraph.training.evaluation import tallies, update_norm_statistics
+from relgraph.training.criteria import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.ranks import run_ranks
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed

@@ -8,7 +8,7 @@ from torch import nn
 
 from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch
-from relgraph.training.evaluation import evaluate, update_norm_statistics
+from relgraph.training.criteria import evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import learning_rate
 
