@@ -1,0 +1,89 @@
+"""The reader that data tables, results, catalogues and edge lists share."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from relgraph import InputError
+from relgraph.common.tables import NumberFormat, convert_cells, read_cells, read_table
+
+CLEAN = "Model,Train Seed,err\nring,1,0.5\nstar,2,\n"
+CELLS = {"graph": ["ring", "star"], "train_seed": ["1", "2"], "err": ["0.5", ""]}
+
+
+def cells_of(source):
+    return read_cells(source, CELLS, {"model": "graph"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("saved", "lines"),
+    [
+        (CLEAN, [2, 3]),
+        (gzip.compress(CLEAN.encode()), [2, 3]),
+        (CLEAN.replace(",", "\t").encode("utf-16"), [2, 3]),
+        (CLEAN.replace(",", " ; "), [2, 3]),
+        (CLEAN.replace("Train Seed", "train_seed").replace(",", "   "), [2, 3]),
+        ("My, title\n\n" + CLEAN + ",,\n \n", [4, 5]),
+        (CLEAN.replace("\n", ",,\n"), [2, 3]),
+        (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nmodel,train_seed,ERR\nstar"), [2, 6]),
+        (CLEAN.replace("Train Seed", '"Train\nSeed"').replace("ring", '"ring\n"'), [3, 5]),
+    ],
+)
+def test_cells_and_their_lines_however_the_table_was_saved(write, saved, lines):
+    table = cells_of(write("t.csv", saved))
+    assert (table.to_dict("list"), table.index.tolist()) == (CELLS, lines)
+
+
+def test_workbooks_parquet_and_frames_give_the_same_cells(write):
+    frame = pd.read_csv(write("t.csv", CLEAN), index_col="Model")
+    frame.to_excel("t.xlsx")
+    frame.to_parquet("t.parquet")
+    for source in (frame, Path("t.xlsx"), Path("t.parquet")):
+        assert cells_of(source).to_dict("list") == CELLS
+
+
+@pytest.mark.parametrize(
+    ("saved", "place"),
+    [
+        (CLEAN.replace("0.5", "0,5"), "line 2"),
+        (CLEAN + "\ngrid,3,0,5", "line 5"),
+        (CLEAN + '"grid,3,1\ntree,4,1\n', "line 4"),
+        (CLEAN.replace("err", "graph"), "graph"),
+    ],
+)
+def test_a_damaged_table_is_refused_with_its_place(write, saved, place):
+    with pytest.raises(InputError, match=rf"^t\.csv.*{place}"):
+        cells_of(write("t.csv", saved))
+
+
+def test_a_bad_cell_is_named_by_its_line_and_column(write):
+    def refuse_stars(cell):
+        if cell == "star":
+            raise InputError("no")
+        return len(cell)
+
+    table = cells_of(write("t.csv", CLEAN))
+    assert convert_cells(table["err"], refuse_stars).to_dict() == {2: 3, 3: 0}
+    with pytest.raises(InputError, match="line 3, graph"):
+        convert_cells(table["graph"], refuse_stars)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["0.1234567890123456789", "1e-3"], [0.1234567890123456789, 0.001]),
+        (["1.234", "0,5"], [1234, 0.5]),
+        (["-0", "1"], [-0.0, 1.0]),
+        (["NA", "2"], [np.nan, 2]),
+        (["007", "12"], ["007", "12"]),
+        (["inf", "0.5"], ["inf", "0.5"]),
+        (["True", "FALSE"], ["True", "FALSE"]),
+        (["Y", "N"], ["Y", "N"]),
+    ],
+)
+def test_pandas_parses_only_the_numbers_that_it_reads_rightly(write, cells, values):
+    path = write("t.csv", "y;x\n" + "".join(f"{cell};x\n" for cell in cells))
+    np.testing.assert_equal(read_table(path, ["y"], NumberFormat(), 1)["y"].tolist(), values)
