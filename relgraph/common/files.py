@@ -14,7 +14,7 @@ from relgraph.common.errors import InputError
 
 MEGABYTE = 2**20
 _ENCODINGS = ("utf-", "cp1252")
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # A refusal says it better.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # `read_text` raises instead.
 
 
 def check_file(path: Path, max_megabytes: int) -> None:
@@ -30,13 +30,13 @@ def check_file(path: Path, max_megabytes: int) -> None:
 
 
 def file_version(path: Path) -> tuple[object, ...]:
-    """Changes whenever the file does, and so serves a cache."""
+    """Return a cache key that changes whenever the file does."""
     stat = path.stat()
     return path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+    """Return the text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
     from bs4 import UnicodeDammit
 
     check_file(path, max_megabytes)
@@ -67,7 +67,7 @@ def _unpacked(path: Path, max_megabytes: int) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write, flush, rename: a crash or a full disk leaves the old file as it was."""
+    """Open a file that replaces `path` once it is flushed, so a crash leaves the old one whole."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:

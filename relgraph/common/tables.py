@@ -94,7 +94,7 @@ def convert_cells(cells: pd.Series, convert: Callable[[str], Any]) -> pd.Series:
     return pd.Series(values).take(codes).set_axis(cells.index)
 
 
-def place_of(cells: pd.Series, is_meant: Any) -> str:
+def place_of(cells: pd.Series | pd.DataFrame, is_meant: Any) -> str:
     """Return the place, such as `line 7`, of the first cell for which `is_meant` is true."""
     return f"{cells.index.name or 'row'} {cells.index[np.argmax(is_meant)]}"
 

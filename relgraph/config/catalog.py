@@ -10,15 +10,7 @@ import numpy as np
 
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.common.files import check_file
-from relgraph.common.tables import (
-    COMMENT_MARKS,
-    Row,
-    column_names,
-    find_header,
-    split_rows,
-    table_text,
-    with_decimal_point,
-)
+from relgraph.common.tables import column_name, read_cells, with_decimal_point
 from relgraph.config.files import from_words
 from relgraph.config.tree import KEYS
 from relgraph.graphs.generators import GRAPH_TYPES, reads_file
@@ -46,21 +38,23 @@ _KNOWN_COLUMNS = COLUMNS | OPTIONAL_COLUMNS
 
 
 class Entry(NamedTuple):
+    """One graph of a catalogue."""
+
     place: str
     """The file and line, for messages."""
     values: dict[str, Any]
-    """Checked values, by config key."""
+    """The checked values, by config key."""
     graph: Graph | None = None
-    """One that was given as an object."""
+    """The graph itself, if it was given as an object."""
 
 
 def read_catalog(path: Path, generator: str = "ws", most: int = MAX_RUNS) -> list[Entry]:
-    """The rows of a CSV catalogue, or of one of graph2nn's `.npy` tables.
+    """Return the rows of a catalogue, or of one of graph2nn's `.npy` tables.
 
     `generator` serves the rows that name neither one nor a file. Over `most` rows are refused.
     """
     generator = "ws" if reads_file(generator) else generator
-    rows = _array_rows(path, most) if path.suffix.lower() == ".npy" else _text_rows(path, most)
+    rows = _array_rows(path, most) if path.suffix.lower() == ".npy" else _table_rows(path, most)
     entries = []
     for place, cells in rows:
         with located(place):
@@ -71,7 +65,7 @@ def read_catalog(path: Path, generator: str = "ws", most: int = MAX_RUNS) -> lis
 
 
 def warn_of_lost_overrides(entries: list[Entry], overrides: Sequence[Any]) -> None:
-    """An override of a number that every row replaces would be lost."""
+    """Warn of each override that has no effect, because every row sets the same key."""
     for name in (setting.name.upper() for setting in from_words(overrides)):
         if name in COLUMNS.values() and all(name in entry.values for entry in entries):
             log.warning("%s has no effect, since the catalogue sets it", name)
@@ -101,48 +95,33 @@ def _array_rows(path: Path, most: int) -> Iterator[tuple[str, dict[str, str]]]:
         yield f"{path}, row {number}", dict(zip(COLUMNS, map(str, row), strict=False))
 
 
-def _text_rows(path: Path, most: int) -> Iterator[tuple[str, dict[str, str]]]:
-    text = table_text(path, MAX_MEGABYTES)
-    with located(path):
-        delimiter, header = _find_header(text)
-    _check_size(path, len(re.findall(r"(?m)^[^\w\n#%]*\w", text)) - header.line, most)
-    with located(path):
-        rows = [row for row in split_rows(text, delimiter) if row.line > header.line]
-    for row in rows:
-        place = f"{path}, line {row.line}"
-        is_named = header.cells[0] == "name" and len(row.cells) >= len(COLUMNS)
-        if (row.cells[0].startswith(COMMENT_MARKS) and not is_named) or column_names(
-            row, _ALIASES
-        ) == header.cells:
-            continue
-        if len(row.cells) > len(header.cells):
-            raise InputError(
-                f"{place} has {len(row.cells)} cells under {len(header.cells)} column names; "
-                "if commas part the cells, write decimals with a point"
-            )
-        yield place, dict(zip(header.cells, row.cells, strict=False))
-
-
-def _find_header(text: str) -> tuple[str, Row]:
-    delimiter, header = find_header(text, _KNOWN_COLUMNS, _ALIASES)
-    missing = [column for column in COLUMNS if column not in header.cells]
-    if missing and "file" not in header.cells:
+def _table_rows(path: Path, most: int) -> Iterator[tuple[str, dict[str, str]]]:
+    table = read_cells(path, _KNOWN_COLUMNS, _ALIASES, MAX_MEGABYTES, _is_comment)
+    missing = [column for column in COLUMNS if column not in table]
+    if missing and "file" not in table:
         raise InputError(
-            f"there is no column {missing[0]}; a catalogue's header names {', '.join(COLUMNS)}, "
-            "or file. To sweep the edges of one graph, give its file as RGRAPH.FILE instead"
+            f"{path}: there is no column {missing[0]}; a catalogue's header names "
+            f"{', '.join(COLUMNS)}, or file. To sweep the edges of one graph, give its file as "
+            "RGRAPH.FILE instead"
         )
-    if repeated := [column for column in _KNOWN_COLUMNS if header.cells.count(column) > 1]:
-        raise InputError(f"line {header.line} names the column {repeated[0]} twice; keep one")
-    for column in set(header.cells) - _KNOWN_COLUMNS.keys():
+    for column in sorted(set(table) - _KNOWN_COLUMNS.keys()):
         if nearest(column, _KNOWN_COLUMNS) or column in ("type", "directed", "shuffle"):
             log.warning(
                 "the column %s is not read; those are %s", column, ", ".join(_KNOWN_COLUMNS)
             )
-    return delimiter, header
+    _check_size(path, len(table), most)
+    columns = list(table)
+    for line, *cells in table.itertuples(name=None):
+        yield f"{path}, {table.index.name} {line}", dict(zip(columns, cells, strict=True))
+
+
+def _is_comment(cells: list[str], header: list[str]) -> bool:
+    """Say that a row which starts with # is a comment, unless that is a graph's name."""
+    return column_name(header[0]) != "name" or len(cells) < len(COLUMNS)
 
 
 def _values(cells: dict[str, str], folder: Path, generator: str) -> dict[str, Any]:
-    """A row may leave out only the numbers that its generator ignores."""
+    """Return a row's config values. It may leave out only numbers that its generator ignores."""
     file = cells.get("file", "")
     kind = _convert("generator", cells.get("generator") or ("file" if file else generator))
     if bool(file) != reads_file(kind):

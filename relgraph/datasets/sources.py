@@ -38,7 +38,7 @@ from relgraph.datasets.folders import (
 )
 from relgraph.datasets.images import named_folders
 from relgraph.datasets.items import item_dataset
-from relgraph.datasets.tables import read_table, reading_of, table_dataset
+from relgraph.datasets.tables import frame_dataset, read_table_files
 from relgraph.datasets.text import read_tokens, text_dataset
 
 HELD_OUT_EVERY = 5
@@ -224,11 +224,9 @@ def read_diabetes(request: Request) -> Dataset:
     """The progress of the disease in 442 patients (Efron et al., 2004), from scikit-learn."""
     from sklearn.datasets import load_diabetes
 
-    from relgraph.datasets.tables.cells import as_cells
-
     request = replace(request, root=Path("diabetes"), target=request.target or "target")
-    frame = as_cells(load_diabetes(as_frame=True, scaled=False).frame, reading_of(request))
-    return table_dataset([frame], request, [Path("scikit-learn")])
+    frame = load_diabetes(as_frame=True, scaled=False).frame
+    return frame_dataset(frame, request, Path("scikit-learn"))
 
 
 def read_digit_scenes(request: Request) -> Dataset:
@@ -323,7 +321,7 @@ SOURCES = {
     ),
     "npz": array_source(read_npz),
     "text": _formed(read_tokens, NEXT_TOKEN, keys=OF_TEXT),
-    "table": _formed(read_table, "auto", keys=OF_TABLES),
+    "table": _formed(read_table_files, "auto", keys=OF_TABLES),
     "masks": _formed(read_masks, SEGMENTATION, augment="flip_crop"),
     "sums": _formed(read_sums, NEXT_TOKEN, keys=OF_TEXT, is_built_in=True),
     "diabetes": _formed(read_diabetes, REGRESSION, keys=OF_TABLES, is_built_in=True),

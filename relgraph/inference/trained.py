@@ -17,6 +17,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.problems import Problem
 from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.images import as_array, as_seen, open_image
+from relgraph.datasets.tables import Encoding
 from relgraph.datasets.text import encoded
 from relgraph.fitting.build import build_model
 from relgraph.loaders.augment import Normalize
@@ -51,20 +52,13 @@ class Inputs(NamedTuple):
     def table(self, given: Any, decimal: str = "auto") -> "pd.DataFrame":
         import pandas as pd
 
-        from relgraph.datasets.tables.cells import as_cells, read_cells
-        from relgraph.datasets.tables.encoding import Encoding
-
-        encoding = Encoding(**self.encoding or {})
         if isinstance(given, str | os.PathLike):
-            return read_cells(Path(given), encoding.columns, encoding.reading(decimal))
-        if not isinstance(given, pd.DataFrame):
+            given = Path(given)
+        elif not isinstance(given, pd.DataFrame):
             raise InputError(f"this run takes a DataFrame or a file, not a {type(given).__name__}")
-        is_read = "stray" in given.attrs
-        return given if is_read else as_cells(given, encoding.reading(encoding.decimal))
+        return Encoding(**self.encoding or {}).read(given, decimal)
 
     def _rows(self, given: Any) -> NDArray[Any]:
-        from relgraph.datasets.tables.encoding import Encoding
-
         return Encoding(**self.encoding or {}).features(self.table(given))
 
     def _tokens(self, given: Any) -> NDArray[Any]:

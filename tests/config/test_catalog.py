@@ -46,7 +46,7 @@ def test_graph2nns_table_is_rounded_to_six_decimals():
         ("", "no column nodes"),
         (HEADER, "lists no graphs"),
         ("nodes,sparsity,p\n16,0.25,0", "no column graph_seed"),
-        ("p," + CLEAN, "column p twice"),
+        ("p," + CLEAN, "two columns.* p"),
         (CLEAN + "\n16,many,0,1", "line 5: sparsity: expected a number"),
         (CLEAN + "16,0.25,,1", "line 4: p: the cell is empty"),
         (CLEAN + "16,0,25,0,1", "line 4 has 5 cells"),
