@@ -12,7 +12,8 @@ from relgraph.common.system import IMPORTING
 from relgraph.common.text import plain_name
 from relgraph.config.schema import OPTIMIZERS, OptimizerKind
 from relgraph.config.tree import KEYS
-from relgraph.datasets.sources import SOURCES, array_source
+from relgraph.datasets.arrays import array_source
+from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.registrations import REGISTERED, TABLES
 from relgraph.fitting.specs import layers_of
 from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES, GraphType

@@ -1,42 +1,71 @@
-"""Data sets given as named arrays, in an `.npz` file or by a registered function."""
+"""Reads named arrays, from an `.npz` file or from a function that the user registered."""
 
 import logging
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from relgraph.common.errors import InputError, located
+from relgraph.common.problems import NEXT_TOKEN, REGRESSION, SEGMENTATION
 from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     TEST_NAMES,
     DataNotFound,
     Dataset,
-    DataShape,
+    Pair,
     Request,
+    Source,
     Split,
-    held_out_among,
+    find_splits,
     of_splits,
+    short_digest,
 )
+from relgraph.datasets.items import item_dataset
 
 log = logging.getLogger(__name__)
 
 MAX_GIGABYTES = 16
 MAX_CLASSES = 100_000
 FEW_CLASSES, MAX_LONE_SHARE = 20, 0.1
-_EXPECTED = (
-    "expected arrays named x_train, y_train, x_test and y_test (or train_images, train_labels and "
-    "so on), or just x and y"
-)
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "inputs"], "images"),
     **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
 }
-_Pair = tuple[NDArray[Any], NDArray[Any]]
+
+
+def array_source(
+    read: Callable[[Request], Any], problem: str = "auto", version: str | None = None
+) -> Source:
+    """Return the source of what `read` gives, which is named arrays or torch `Dataset`s.
+
+    Arrays are taken for images with a class each, unless a problem of another kind is named.
+    """
+
+    def read_dataset(request: Request) -> Dataset:
+        given = read(request)
+        if not isinstance(given, Mapping):
+            given = {"train": given}
+        are_images = problem == "auto" and request.problem not in (
+            REGRESSION,
+            NEXT_TOKEN,
+            SEGMENTATION,
+        )
+        if request.problem == "auto":
+            request = replace(request, problem=problem)
+        if "train" not in given and are_images:
+            dataset = _image_dataset(given, request)
+        else:
+            splits = given if "train" in given else _as_splits(given)
+            dataset = item_dataset(splits, request, (read, request.root), sample_only=bool(version))
+        return replace(dataset, full_digest=short_digest(version)) if version else dataset
+
+    return Source.inspected(read_dataset, problem="" if problem == "auto" else problem)
 
 
 def read_npz(request: Request) -> Mapping[str, ArrayLike]:
@@ -63,43 +92,8 @@ def _member(arrays: Mapping[str, NDArray[Any]], name: str) -> ArrayLike:
         raise ValueError(f"{name} holds Python objects; save it as numbers or str") from None
 
 
-def array_shape(arrays: Mapping[str, ArrayLike], request: Request) -> DataShape:
-    with located(request.root):
-        train, _, classes = _splits(arrays, request)
-    channels, height, width = train.inputs.shape[1:]
-    return DataShape(channels, height, width, len(classes))
-
-
-def array_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
-    with located(request.root):
-        if request.classes:
-            whole = _test_set(arrays, request)
-            return Dataset(whole, whole, request.classes, str(request.root), "")
-        train, held_out, classes = _splits(arrays, request)
-    known = {"train", *HELD_OUT_NAMES["val"]}
-    unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
-    if unused:
-        log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
-    return of_splits([train, *held_out], classes, request, request.root)
-
-
-def as_examples(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
-    """For a problem other than that of images with a class: each split's inputs and targets."""
-    named = _named(arrays)
-    splits: dict[str, Any] = {"classes": arrays["classes"]} if "classes" in arrays else {}
-    for split in {split for split, _ in named}:
-        inputs, targets = (np.atleast_1d(named.get((split, r), ())) for r in ("images", "labels"))
-        if len(inputs) != len(targets):
-            raise InputError(
-                f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
-            )
-        inputs = _channels_first(inputs).astype(inputs.dtype) if inputs.ndim == 4 else inputs
-        splits[split] = Split(inputs, targets)
-    return splits
-
-
 def _meaning(name: str) -> tuple[str, str] | None:
-    """The split and role that a name such as `x_train` or `val_images` stands for."""
+    """Return the split and role that a name such as `x_train` or `val_images` stands for."""
     words = re.split(r"[_\-. ]|(?<=^[xy])(?=train|test|val)", name.lower())
     roles = [_ROLES[word] for word in words if word in _ROLES]
     splits = [word for word in words if word not in _ROLES] or ["train"]
@@ -113,57 +107,58 @@ def _named(arrays: Mapping[str, ArrayLike]) -> dict[tuple[str, str], NDArray[Any
     return {meaning: np.asarray(arrays[name]) for name, meaning in meanings.items()}
 
 
-def _pairs(arrays: Mapping[str, ArrayLike], request: Request) -> tuple[_Pair | None, list[_Pair]]:
-    """That for training; and that for testing, followed by any for validation."""
+def _as_splits(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    """Return each split's inputs and targets by its name, as `item_dataset` takes them."""
     named = _named(arrays)
+    splits: dict[str, Any] = {"classes": arrays["classes"]} if "classes" in arrays else {}
+    for split in {split for split, _ in named}:
+        inputs, targets = (np.atleast_1d(named.get((split, r), ())) for r in ("images", "labels"))
+        if len(inputs) != len(targets):
+            raise InputError(
+                f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
+            )
+        inputs = _channels_first(inputs).astype(inputs.dtype) if inputs.ndim == 4 else inputs
+        splits[split] = Split(inputs, targets)
+    return splits
 
-    def found(name: str) -> _Pair | None:
-        is_unlabelled = name in TEST_NAMES and (name, "labels") not in named
-        return None if request.validates and is_unlabelled else _pair(named, name)
 
-    return _pair(named, "train"), held_out_among(found, request)
+def _image_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
+    with located(request.root):
+        pairs = _pairs(_named(arrays), request)
+        if not request.classes:
+            _check_labels(pairs[0][1], are_named="classes" in arrays)
+        values, names = _classes(pairs[0][1], arrays.get("classes"))
+        for pair in pairs[1:]:
+            _check_held_out(pair, pairs[0][0], values)
+        splits = [Split(_channels_first(x), np.searchsorted(values, y)) for x, y in pairs]
+        if request.classes:
+            splits = [_renumbered(splits[0], names, request.classes)]
+    known = {"train", *HELD_OUT_NAMES["val"]}
+    unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
+    if unused:
+        log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
+    return of_splits(splits, request.classes or names, request, request.root)
 
 
-def _test_set(arrays: Mapping[str, ArrayLike], request: Request) -> Split:
-    train, held_out = _pairs(arrays, request)
-    if not (pair := next(iter(held_out), train)):
-        raise InputError(_EXPECTED)
-    values, names = _classes(pair[1], arrays.get("classes"))
-    numbers = {name: number for number, name in enumerate(request.classes)}
-    places = np.searchsorted(values, pair[1])
-    if unknown := [names[place] for place in np.unique(places) if names[place] not in numbers]:
+def _pairs(named: Mapping[tuple[str, str], NDArray[Any]], request: Request) -> list[Pair]:
+    def found(split: str) -> str | None:
+        # Under validation, test images without labels are no split.
+        may_be_unlabelled = request.validates and split in TEST_NAMES
+        has_images = (split, "images") in named and not may_be_unlabelled
+        return split if has_images or (split, "labels") in named else None
+
+    splits = find_splits(found("train"), found, request)
+    if not splits:
         raise InputError(
-            f"the run has no class {unknown[0]}, but {request.classes[0]} and so on; an array "
-            "`classes` names the labels"
+            "expected arrays named x_train, y_train, x_test and y_test (or train_images, "
+            "train_labels and so on), or just x and y"
         )
-    return Split(_channels_first(pair[0]), np.array([numbers.get(n, -1) for n in names])[places])
+    return [_pair(named, split) for split in splits]
 
 
-def _splits(
-    arrays: Mapping[str, ArrayLike], request: Request
-) -> tuple[Split, list[Split], tuple[str, ...]]:
-    train, held_out = _pairs(arrays, request)
-    if train is None:
-        raise InputError(_EXPECTED)
-    _check_labels(train[1], are_named="classes" in arrays)
-    values, names = _classes(train[1], arrays.get("classes"))
-    for test in held_out:
-        if (test[0].shape[1:], test[0].dtype) != (train[0].shape[1:], train[0].dtype):
-            shapes = (f"{images.dtype} of shape {images.shape[1:]}" for images, _ in (train, test))
-            raise InputError("training images are {}, but held-out ones {}".format(*shapes))
-        if len(unknown := np.setdiff1d(test[1], values)):
-            raise InputError(f"the held-out label {unknown[0]} never occurs in training")
-
-    def split(pair: _Pair) -> Split:
-        return Split(_channels_first(pair[0]), np.searchsorted(values, pair[1]).astype(np.int64))
-
-    return split(train), list(map(split, held_out)), names
-
-
-def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> _Pair | None:
+def _pair(named: Mapping[Any, NDArray[Any]], split: str) -> Pair:
+    """Return a split's images, with one label for each as a whole number or a name."""
     images, labels = named.get((split, "images")), named.get((split, "labels"))
-    if images is None and labels is None:
-        return None
     if images is None or labels is None:
         raise InputError(f"the {split} split lacks its {'images' if images is None else 'labels'}")
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -195,8 +190,28 @@ def _check_labels(labels: NDArray[Any], *, are_named: bool) -> None:
         )
 
 
+def _check_held_out(pair: Pair, train: NDArray[Any], values: NDArray[Any]) -> None:
+    images, labels = pair
+    if (images.shape[1:], images.dtype) != (train.shape[1:], train.dtype):
+        shapes = (f"{each.dtype} of shape {each.shape[1:]}" for each in (train, images))
+        raise InputError("training images are {}, but held-out ones {}".format(*shapes))
+    if len(unknown := np.setdiff1d(labels, values)):
+        raise InputError(f"the held-out label {unknown[0]} never occurs in training")
+
+
+def _renumbered(split: Split, names: tuple[str, ...], classes: tuple[str, ...]) -> Split:
+    """Turn labels that index `names` into ones that index a trained model's `classes`."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    if unknown := [names[n] for n in np.unique(split.labels) if names[n] not in numbers]:
+        raise InputError(
+            f"the run has no class {unknown[0]}, but {classes[0]} and so on; an array `classes` "
+            "names the labels"
+        )
+    return Split(split.inputs, np.array([numbers.get(name, -1) for name in names])[split.labels])
+
+
 def _classes(labels: NDArray[Any], names: ArrayLike | None) -> tuple[NDArray[Any], tuple[str, ...]]:
-    """The sorted label values and their names."""
+    """Return the sorted values that a label can have, and their names."""
     values = np.unique(labels)
     if names is None or values.dtype.kind == "U":
         return values, tuple(map(str, values))

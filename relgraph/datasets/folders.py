@@ -1,4 +1,4 @@
-"""Data sets with a folder of images for each class, as ImageNet has."""
+"""Reads folders of images: one for each class, as ImageNet has, or images beside their masks."""
 
 import hashlib
 import logging
@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
 from relgraph.common.problems import SEGMENTATION, UNLABELLED, Problem
 from relgraph.datasets.dataset import (
-    HELD_OUT_NAMES,
     TEST_NAMES,
     VAL_NAMES,
     DataNotFound,
@@ -27,12 +25,11 @@ from relgraph.datasets.dataset import (
     Request,
     Split,
     evenly_spaced,
-    held_out_among,
+    find_splits,
     image_hashes,
     of_splits,
 )
 from relgraph.datasets.images import (
-    TRAIN_FOLDERS,
     as_array,
     entries,
     named_folders,
@@ -51,15 +48,57 @@ LARGE_SIZE = 224
 MAX_NATIVE_SIZE = 96
 MAX_NESTING = 8
 MAX_DIGESTED_BYTES = 2**29
+MAX_MASKS_GIGABYTES = 8
+_TRAIN, _IMAGES, _MASKS = "train|training", "images?|imgs?", "masks?|labels?|annotations?"
+
+
+def image_files(folder: Path, sidecars: list[str] | None = None) -> np.ndarray:
+    """Return the images below a folder. Notes and metadata are added to `sidecars` instead."""
+    images = []
+    for path in _files_below(folder, MAX_NESTING):
+        if _ending(path) not in SIDECAR_ENDINGS:
+            images.append(path)
+            if _ending(path) not in IMAGE_ENDINGS:
+                open_image(path, 3)  # Better to name a stray video now than mid-epoch.
+        elif sidecars is not None:
+            sidecars.append(path)
+    return np.array(images, dtype=object)
+
+
+def _files_below(folder: Path, levels: int) -> Iterator[str]:
+    if levels == 0:
+        raise InputError(f"{folder} lies over {MAX_NESTING} folders deep; is a link circular?")
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from _files_below(Path(entry.path), levels - 1)
+        else:
+            yield entry.path
+
+
+def _ending(path: str) -> str:
+    return path.rpartition(".")[2].lower()
 
 
 def has_splits(root: Path) -> bool:
-    return bool(named_folders(root, TRAIN_FOLDERS))
+    return bool(named_folders(root, _TRAIN))
+
+
+def _split_folders(request: Request) -> list[Path]:
+    def found(pattern: str) -> Path | None:
+        return next(iter(named_folders(request.root, pattern)), None)
+
+    return find_splits(found(_TRAIN) or request.root, found, request)
+
+
+def _origin(request: Request, folders: list[Path]) -> str:
+    if len(folders) > 1:
+        return f"{request.root}, evaluating on {folders[1].name}/"
+    return str(folders[0] if request.classes else request.root)
 
 
 def inspect_class_folders(request: Request) -> DataShape:
-    """Small square images of one size keep it; all others are taken at 224 pixels."""
-    folders = _class_folders(_split_folders(request)[0])
+    """Return the shape: small square images of one size keep it, and others get 224 pixels."""
+    folders = _class_folders(_class_splits(request)[0])
     sample = evenly_spaced(np.array(folders, dtype=object), 8)
     files = [file for folder in sample for file in evenly_spaced(image_files(folder), 4)]
     sides = {side for file in files for side in open_image(file, 3).size}
@@ -69,28 +108,14 @@ def inspect_class_folders(request: Request) -> DataShape:
 
 def read_class_folders(request: Request) -> Dataset:
     """List the images. Classes are numbered once, by the sorted folders of the training split."""
-    if request.classes:
-        folders = [*_held_out(request), *named_folders(request.root, TRAIN_FOLDERS), request.root]
-        test = list_split(folders[0], request.classes)
-        return Dataset(test, test, request.classes, str(folders[0]), "")
-    train_folder, test_folder = _split_folders(request)
-    classes = tuple(_class_name(folder) for folder in _class_folders(train_folder))
-    train = list_split(train_folder, classes)
-    if empty := sorted(set(range(len(classes))) - set(train.labels.tolist())):
-        raise InputError(f"{train_folder / classes[empty[0]]} holds no images; fill or remove it")
-    if test_folder is None:
-        train, test = train.split_off(request)
-    else:
-        test = list_split(test_folder, classes)
-    origin = f"{request.root}" + (f", evaluating on {test_folder.name}/" if test_folder else "")
-    dataset = Dataset(train, test, classes, origin, *_digest(train, test))
-    if both := _val_and_test(request):
-        val = list_split(both[0], classes)
-        digest = hashlib.sha256(
-            val.labels.astype("<i8").tobytes() + image_hashes(val.inputs).tobytes()
-        )
-        return replace(dataset, validation=val, validation_digest=digest.hexdigest()[:16])
-    return dataset
+    folders = _class_splits(request)
+    classes = request.classes or tuple(map(_class_name, _class_folders(folders[0])))
+    splits = [list_split(folder, classes) for folder in folders]
+    empty = np.setdiff1d(range(len(classes)), splits[0].labels)
+    if len(empty) and not request.classes:
+        raise InputError(f"{folders[0] / classes[empty[0]]} holds no images; fill or remove it")
+    origin = _origin(request, folders)
+    return of_splits(splits, classes, request, origin, with_digests=_with_file_digests)
 
 
 def read_imagenet(request: Request) -> Dataset:
@@ -102,42 +127,33 @@ def read_imagenet(request: Request) -> Dataset:
     raise DataNotFound("train/ and val/, each with a folder of images for each class")
 
 
-def _held_out(request: Request) -> list[Path]:
-    both = _val_and_test(request)
-    return [both[1]] if both else _named(request, HELD_OUT_NAMES[request.test_split])
+def _class_splits(request: Request) -> list[Path]:
+    """Return the folders of the splits, and refuse a layout that would mistake one for a class."""
+    root = request.root
 
+    def classes_in(names: tuple[str, ...]) -> set[str]:
+        splits = named_folders(root, "|".join(names))
+        return {_class_name(folder) for split in splits for folder in subfolders(split)}
 
-def _named(request: Request, names: tuple[str, ...]) -> list[Path]:
-    return [folder for name in names for folder in named_folders(request.root, name)]
-
-
-def _val_and_test(request: Request) -> tuple[Path, Path] | None:
-    """A test folder without labels, as ImageNet's, is no split."""
-    if not request.validates:
-        return None
-    for val, test in product(_named(request, VAL_NAMES), _named(request, TEST_NAMES)):
-        if set(map(_class_name, subfolders(val))) & set(map(_class_name, subfolders(test))):
-            return val, test
-    return None
-
-
-def _split_folders(request: Request) -> tuple[Path, Path | None]:
-    root, held_out = request.root, _held_out(request)
-    if has_splits(root):
-        train = named_folders(root, TRAIN_FOLDERS)[0]
-        others = [folder for folder in subfolders(root) if folder != train]
-        unknown = [folder for folder in others if (folder / _class_folders(train)[0].name).is_dir()]
-        if unknown and not held_out:
-            raise InputError(f"{unknown[0]} looks like a held-out split; rename it val, or move it")
-        return train, next(iter(held_out), None)
+    # A test folder without labels, as ImageNet's, is no third split.
+    if request.validates and not classes_in(VAL_NAMES) & classes_in(TEST_NAMES):
+        request = replace(request, validates=False)
+    train, *held_out = folders = _split_folders(request)
+    if request.classes or (train != root and held_out):
+        return folders
+    if train != root:
+        for folder in subfolders(root):
+            if folder != train and (folder / _class_folders(train)[0].name).is_dir():
+                raise InputError(f"{folder} looks like a held-out split; rename it val, or move it")
+        return folders
     words = {word for f in subfolders(root) for word in re.split(r"[\W_]", f.name.lower())}
-    if words & {"train", "training"} and words & set(HELD_OUT_NAMES["val"]):
+    if words & {"train", "training"} and words & {*VAL_NAMES, *TEST_NAMES}:
         raise InputError(f"the folders in {root} look like splits; rename them train and val")
     if held_out:
         raise InputError(f"{root} has {held_out[0].name}/ but no train/; add it, or rename that")
     if not subfolders(root):
         raise DataNotFound("a folder of images for each class, directly or in train/ and val/")
-    return root, None
+    return folders
 
 
 def _class_folders(split: Path) -> list[Path]:
@@ -155,6 +171,7 @@ def _class_name(folder: Path) -> str:
 
 
 def list_split(split: Path, classes: tuple[str, ...]) -> Split:
+    """Return the paths of the images in a split's class folders, with their labels."""
     folders = subfolders(split)
     loose = [e.name for e in entries(split) if not e.is_dir() and _ending(e.name) in IMAGE_ENDINGS]
     if loose and not folders:
@@ -185,74 +202,40 @@ def list_split(split: Path, classes: tuple[str, ...]) -> Split:
     return Split(np.array(files, dtype=object), np.array(labels, dtype=np.int64))
 
 
-def image_files(folder: Path, sidecars: list[str] | None = None) -> np.ndarray:
-    """The images below a class folder. Notes and metadata are added to `sidecars` instead."""
-    images = []
-    for path in _files_below(folder, MAX_NESTING):
-        if _ending(path) not in SIDECAR_ENDINGS:
-            images.append(path)
-            if _ending(path) not in IMAGE_ENDINGS:
-                open_image(path, 3)  # Better to name a stray video now than mid-epoch.
-        elif sidecars is not None:
-            sidecars.append(path)
-    return np.array(images, dtype=object)
-
-
-def _files_below(folder: Path, levels: int) -> Iterator[str]:
-    if levels == 0:
-        raise InputError(f"{folder} lies over {MAX_NESTING} folders deep; is a link circular?")
-    for entry in entries(folder):
-        if entry.is_dir():
-            yield from _files_below(Path(entry.path), levels - 1)
-        else:
-            yield entry.path
-
-
-def _ending(path: str) -> str:
-    return path.rpartition(".")[2].lower()
-
-
-def _digest(*splits: Split) -> tuple[str, bool]:
-    """Of the labels and the files' bytes, and whether it took only a part of a huge set."""
+def _with_file_digests(dataset: Dataset) -> Dataset:
+    """Identify a data set by its labels and its files' bytes. A huge one is marked as sampled."""
     digest, is_sampled = hashlib.sha256(), False
-    for split in splits:
+    for split in (dataset.train, dataset.test):
         digest.update(split.labels.astype("<i8").data)
-        mean_size = np.mean([len(read_bytes(path)) for path in evenly_spaced(split.inputs, 100)])
-        paths = evenly_spaced(split.inputs, max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
+        mean_size = np.mean([len(read_bytes(path)) for path in split.sample(100)])
+        paths = split.sample(max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
         is_sampled |= len(paths) < len(split)
         for path in paths:
             digest.update(read_bytes(path))
-    return digest.hexdigest()[:16], is_sampled
-
-
-MAX_GIGABYTES = 8
-_IMAGES, _MASKS = "images?|imgs?", "masks?|labels?|annotations?"
+    if val := dataset.validation:
+        content = val.labels.astype("<i8").tobytes() + image_hashes(val.inputs).tobytes()
+        dataset = replace(dataset, validation_digest=hashlib.sha256(content).hexdigest()[:16])
+    return replace(dataset, digest=digest.hexdigest()[:16], is_sampled=is_sampled)
 
 
 def read_masks(request: Request) -> Dataset:
-    root = request.root
-
-    def found(name: str) -> Path | None:
-        return next(iter(named_folders(root, name)), None)
-
-    train, held_out = found(TRAIN_FOLDERS), held_out_among(found, request)
-    folders = [*held_out, train or root][:1] if request.classes else [train or root, *held_out]
+    """Decode all images and their masks into memory, at one size."""
+    folders = _split_folders(request)
     pairs = [_mask_pairs(folder) for folder in folders]
     size = request.size or open_image(pairs[0][0][0], 3).size[::-1]
-    if (gigabytes := sum(map(len, pairs)) * size[0] * size[1] * 4 / 2**30) > MAX_GIGABYTES:
+    gigabytes = sum(map(len, pairs)) * size[0] * size[1] * 4 / 2**30
+    if gigabytes > MAX_MASKS_GIGABYTES:
         raise InputError(
-            f"the images in {root} take {gigabytes:,.0f} GB, and the limit is {MAX_GIGABYTES}; "
-            "set a smaller TRAIN.IM_SIZE"
+            f"the images in {request.root} take {gigabytes:,.0f} GB, and the limit is "
+            f"{MAX_MASKS_GIGABYTES}; set a smaller TRAIN.IM_SIZE"
         )
     splits = [_read_pairs(each, size, request) for each in pairs]
     for split, folder in zip(splits, folders, strict=True):
         _check_not_binary(split.labels, folder)
-    is_named = (root / "classes.txt").is_file()
-    classes = (not is_named and request.classes) or _mask_classes(request, splits[0].labels)
+    classes = _mask_classes(request, splits[0].labels)
     for split, files in zip(splits, pairs, strict=True):
         _check_classes(split.labels, [mask for _, mask in files], len(classes))
-    origin = f"{root}" + (f", evaluating on {held_out[0].name}/" if held_out else "")
-    return masks_dataset(splits, classes, request, origin)
+    return masks_dataset(splits, classes, request, _origin(request, folders))
 
 
 def masks_dataset(
@@ -260,7 +243,7 @@ def masks_dataset(
 ) -> Dataset:
     shape = splits[0].inputs.shape[1:]
     problem = Problem(SEGMENTATION, "images", shape, target_shape=shape[1:])
-    return replace(of_splits(splits, classes, request, origin), problem=problem)
+    return of_splits(splits, classes, request, origin, problem)
 
 
 def _mask_pairs(folder: Path) -> list[tuple[str, str]]:
@@ -268,9 +251,9 @@ def _mask_pairs(folder: Path) -> list[tuple[str, str]]:
     if not all(parts):
         raise DataNotFound(f"train/ and val/ or test/, each with images/ and masks/ (see {folder})")
     images, masks = (_by_stem(part[0]) for part in parts)
-    for stem in sorted(images.keys() ^ masks.keys()):
-        lacking = "mask" if stem in images else "image"
-        raise InputError(f"{images.get(stem) or masks[stem]} has no {lacking} of the same name")
+    for files, others, lacking in ((images, masks, "mask"), (masks, images, "image")):
+        if alone := files.keys() - others.keys():
+            raise InputError(f"{files[min(alone)]} has no {lacking} of the same name")
     if not images:
         raise InputError(f"{parts[0][0]} holds no images")
     return [(images[stem], masks[stem]) for stem in sorted(images)]
@@ -304,7 +287,7 @@ def _read_pairs(pairs: list[tuple[str, str]], size: Sequence[int], request: Requ
 
 
 def _open_mask(path: str) -> Image.Image:
-    """A palette's indices are the classes, and so are grey levels."""
+    """Return the mask's classes, which are its grey levels or the indices into its palette."""
     with opened(path) as stored:
         is_lossy, values = stored.format == "JPEG", np.asarray(upright(stored))
     if values.ndim == 3:
@@ -318,7 +301,7 @@ def _open_mask(path: str) -> Image.Image:
 
 
 def _check_not_binary(masks: NDArray[Any], folder: Path) -> None:
-    """Black and white masks are common, and their foreground would count nowhere."""
+    """Refuse black and white masks, whose foreground would be taken as unlabelled."""
     are_binary = [set(np.unique(mask).tolist()) <= {0, UNLABELLED} for mask in masks]
     problem = f"hold only 0 and {UNLABELLED}, which means unlabelled; number the classes 0, 1, ..."
     if all(are_binary):
@@ -329,6 +312,7 @@ def _check_not_binary(masks: NDArray[Any], folder: Path) -> None:
 
 
 def _mask_classes(request: Request, masks: NDArray[Any]) -> tuple[str, ...]:
+    """Return the names in classes.txt, or else a trained model's, or else numbers."""
     seen = sorted({value for mask in masks for value in np.unique(mask).tolist()} - {UNLABELLED})
     if (file := request.root / "classes.txt").is_file():
         names = [line.strip() for line in read_text(file, 1).splitlines() if line.strip()]
@@ -337,6 +321,8 @@ def _mask_classes(request: Request, masks: NDArray[Any]) -> tuple[str, ...]:
         if absent := [name for number, name in enumerate(names) if number not in seen]:
             log.warning("no training pixel is of the class %s", ", ".join(absent))
         return tuple(names)
+    if request.classes:
+        return request.classes
     if not request.num_classes and (gaps := sorted(set(range(seen[-1])) - set(seen))):
         raise InputError(
             f"the training masks in {request.root} have the class {seen[-1]} but not {gaps[0]}; "

@@ -1,8 +1,7 @@
-"""Decoding single images."""
+"""Lists and decodes image files, and keeps decoded images in a cache on disk."""
 
 import hashlib
 import logging
-import math
 import os
 import re
 import zlib
@@ -21,14 +20,24 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.version import __version__
 
+log = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = "~/.cache/relgraph-decoded"
+ENDING = ".pixels"
+MAX_REREAD_BYTES = 2**28
+_DIGEST = "[0-9a-f]" * 32
+Images = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
+"""Decoded images, which are one array if they all have the same shape."""
+
+_MODES = {1: "L", 3: "RGB"}
+# The `Image.Transpose` that undoes each EXIF orientation.
+_TURNS: dict[object, int] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 # What operating systems leave beside the data, apart from names that start with a dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}
 
-TRAIN_FOLDERS = "train|training"
-
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What is visible in `folder`, sorted by name; nothing if it is not a folder."""
+    """Return what is visible in `folder`, sorted by name, or nothing if it is not a folder."""
     try:
         with os.scandir(folder) as found:
             visible = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
@@ -44,16 +53,12 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def named_folders(root: Path, pattern: str) -> list[Path]:
-    """The folders in `root` whose names match, in lower case and without punctuation."""
+    """Return the folders in `root` whose names match, in lower case and without punctuation."""
     return [
         folder
         for folder in subfolders(root)
         if re.fullmatch(pattern, re.sub(r"[\W_]", "", folder.name.lower()))
     ]
-
-
-_MODES = {1: "L", 3: "RGB"}
-_TURNS: dict[object, int] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 
 
 def read_bytes(path: str) -> bytes:
@@ -89,7 +94,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def as_seen(image: Image.Image, channels: int) -> Image.Image:
-    """The image as a viewer shows it: upright, on white where transparent, in 8 bits."""
+    """Return the image as a viewer shows it: upright, on white where transparent, in 8 bits."""
     image = upright(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
         pixels = np.asarray(image)
@@ -105,81 +110,23 @@ def as_seen(image: Image.Image, channels: int) -> Image.Image:
 
 
 def as_array(image: Image.Image) -> NDArray[np.uint8]:
-    """Channels × height × width."""
+    """Return the pixels as channels × height × width."""
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
-
-
-def to_pil(image: str | NDArray[np.uint8] | Image.Image, channels: int) -> Image.Image:
-    """An entry of a split, be it a path, an array or decoded already."""
-    if isinstance(image, str):
-        return open_image(image, channels)
-    if isinstance(image, Image.Image):
-        return image
-    pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
-    return as_seen(Image.fromarray(pixels), channels)
-
-
-MIN_AREA_SHARE = 0.08
-MAX_ASPECT = 4 / 3
-MAX_TRIES = 10
-IMAGENET_ZOOM = 256 / 224
-Box = tuple[int, int, int, int]
-"""Left, top, right and bottom."""
-
-
-def central_crop(image: Image.Image, size: int, zoom: float = 1.0) -> Image.Image:
-    """Resize the short side to `size * zoom` and cut out the middle, as torchvision does."""
-    short = round(size * zoom)
-    width, height = (int(short * side / min(image.size)) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    resized = image.resize((width, height), Image.Resampling.BILINEAR)
-    return resized.crop((left, top, left + size, top + size))
-
-
-def central_box(sides: tuple[int, int], zoom: float) -> tuple[float, ...]:
-    """What `central_crop` shows, to within a pixel of its result."""
-    half, (x, y) = min(sides) / zoom / 2, (side / 2 for side in sides)
-    return x - half, y - half, x + half, y + half
-
-
-def random_box(sides: tuple[int, int], rng: np.random.Generator) -> Box | None:
-    """A patch of random area and aspect (Szegedy et al., 2015), unless none fits."""
-    for _ in range(MAX_TRIES):
-        area = sides[0] * sides[1] * rng.uniform(MIN_AREA_SHARE, 1)
-        aspect = MAX_ASPECT ** rng.uniform(-1, 1)
-        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if 0 < width <= sides[0] and 0 < height <= sides[1]:
-            left = int(rng.integers(sides[0] - width + 1))
-            top = int(rng.integers(sides[1] - height + 1))
-            return left, top, left + width, top + height
-    return None
-
-
-def random_resized_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
-    if box := random_box(image.size, rng):
-        return image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
-    return central_crop(image, size)
-
-
-log = logging.getLogger(__name__)
-
-DEFAULT_FOLDER = "~/.cache/relgraph-decoded"
-ENDING = ".pixels"
-MAX_REREAD_BYTES = 2**28
-_DIGEST = "[0-9a-f]" * 32
-Images = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
-"""One array where all have one shape."""
 
 
 @dataclass(frozen=True)
 class DiskCache:
-    """It needs no lock: entries appear whole, and two writers of one write the same bytes."""
+    """A folder of decoded images, which are found by a digest of their files' bytes.
+
+    An entry holds the pixels of its images, then each one's shape, then a checksum of both. It
+    needs no lock, as it appears whole and two writers would write the same bytes.
+    """
 
     folder: Path
     max_bytes: int
 
     def images(self, paths: NDArray[Any], how: object, decode: Callable[[], Images]) -> Images:
-        """What `decode` makes of these files. The `repr` of `how` tells it from other ways."""
+        """Return what `decode` makes of these files. The `repr` of `how` is part of the key."""
         if not self.max_bytes:
             return decode()
         entry = self._entry(paths, how)
@@ -199,7 +146,7 @@ class DiskCache:
         return images
 
     def digest(self, paths: Sequence[str] | NDArray[Any]) -> str:
-        """Of all the files' bytes. That of a huge set is kept until one of its files is touched."""
+        """Return a digest of all the files' bytes. A huge set's is kept until a file is touched."""
         from tqdm import tqdm
 
         stats = [_status(path) for path in paths]
@@ -220,7 +167,7 @@ class DiskCache:
         return digest.hexdigest()[:16]
 
     def sizes(self) -> dict[Path, int]:
-        """Of the entries, whole or begun, with the one used last at the end."""
+        """Return the size of each entry, whole or begun, with the one used last at the end."""
         stats = {}
         for pattern in (f"{_DIGEST}{ENDING}", f".{_DIGEST}{ENDING}.*.partial"):
             for file in self.folder.glob(pattern):

@@ -26,10 +26,12 @@ from relgraph.datasets.dataset import (
     HELD_OUT_NAMES,
     SAMPLED_IMAGES,
     Dataset,
+    Pair,
     Request,
     Split,
     evenly_spaced,
-    held_out_among,
+    find_splits,
+    of_splits,
     short_digest,
 )
 
@@ -41,27 +43,15 @@ SAMPLED_EXAMPLES = 20_000
 class Items(Split):
     """A split whose examples are fetched from `source` when they are due.
 
-    `inputs` is a column of indices into `source`, and `labels` is empty.
+    `inputs` is a column of indices into `source`, and `labels` holds only zeros.
     """
 
     source: Any
 
-    @property
-    def strata(self) -> NDArray[np.int64]:
-        return np.zeros(len(self), np.int64)
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def __getitem__(self, chosen: NDArray[Any]) -> "Items":
-        return replace(self, inputs=self.inputs[chosen])
-
     def sample(self, most: int) -> NDArray[Any]:
         return self.examples(evenly_spaced(np.arange(len(self)), min(most, SAMPLED_IMAGES)))[0]
 
-    def examples(
-        self, indices: NDArray[Any], seeds: NDArray[Any] | None = None
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
+    def examples(self, indices: NDArray[Any], seeds: NDArray[Any] | None = None) -> Pair:
         """Fetch each example under a seed of its own, since a transform may draw at random."""
         places, pairs = self.inputs[indices, 0], []
         if isinstance(self.source, Split):  # Plain arrays need neither seeds nor a loop.
@@ -97,7 +87,7 @@ def _own_generators() -> Iterator[Callable[[int], None]]:
         np.random.set_state(states[1])  # noqa: NPY002
 
 
-def _pair(item: Any, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _pair(item: Any, place: int) -> Pair:
     """Return an example's input and target as arrays of the types that training takes."""
     try:
         if isinstance(item, tuple | list) and len(item) == 2 and not hasattr(item[0], "getpixel"):
@@ -160,7 +150,7 @@ def _scan(source: Any, *, sample_only: bool) -> Scan:
     if not (hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source)):
         raise InputError("it needs a length and examples by index, unlike an IterableDataset")
     places = np.arange(len(source))
-    split = Items(places[:, None], np.empty(0), source)
+    split = Items(places[:, None], np.zeros_like(places), source)
     sample = evenly_spaced(places, SAMPLED_EXAMPLES)
     rest = np.delete(places, sample)
     digest, digests = hashlib.sha256(str(len(source)).encode()), []
@@ -190,11 +180,9 @@ def item_dataset(
     `key` stands for the registration that it came from. With `sample_only`, the user vouches for
     the content, and no more than `SAMPLED_EXAMPLES` of each split are read.
     """
-    known = {"train", "classes", *HELD_OUT_NAMES["val"]}
-    held_out = held_out_among(lambda name: name if name in given else None, request)
-    if given.keys() - known or not ("train" in given or (held_out and request.classes)):
+    names = find_splits("train", lambda name: name if name in given else None, request)
+    if given.keys() - {"train", "classes", *HELD_OUT_NAMES["val"]} or names[0] not in given:
         raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
-    names = [*held_out, "train"][:1] if request.classes else ["train", *held_out]
     scans = []
     for name in names:
         with located(f"the {name} split"):
@@ -205,19 +193,19 @@ def item_dataset(
     problem = _problem(scans, request.problem)
     named = given.get("classes", getattr(given[names[0]], "classes", ()))
     classes = _classes(scans, problem, request, tuple(map(str, named)) or request.classes)
-    splits: list[Split] = [scan.split for scan in scans]
-    if request.classes:
-        return Dataset(splits[0], splits[0], classes, "the given data", "", problem=problem)
-    train, test = splits[:2] if held_out else splits[0].split_off(request, "examples")
-    split_by = "" if held_out else f"{request.holdout} {request.split_seed}"
-    digest = short_digest(f"{[scan.sample_digest for scan in scans[:2]]} {split_by}")
-    dataset = Dataset(train, test, classes, "the registered data", digest, problem=problem)
-    if any(scan.full_digest != scan.sample_digest for scan in scans):
-        whole = short_digest(" ".join(scan.full_digest for scan in scans))
-        dataset = replace(dataset, full_digest=whole)
-    if splits[2:]:
-        return replace(dataset, validation=splits[2], validation_digest=scans[2].sample_digest)
-    return dataset
+
+    def with_digests(dataset: Dataset) -> Dataset:
+        samples, wholes = [s.sample_digest for s in scans], [s.full_digest for s in scans]
+        split_by = "" if scans[1:] else f"{request.holdout} {request.split_seed}"
+        return replace(
+            dataset,
+            digest=short_digest(f"{samples[:2]} {split_by}"),
+            validation_digest=samples[2] if dataset.validation else "",
+            full_digest="" if wholes == samples else short_digest(" ".join(wholes)),
+        )
+
+    splits = [scan.split for scan in scans]
+    return of_splits(splits, classes, request, "the registered data", problem, with_digests)
 
 
 def _problem(scans: Sequence[Scan], name: str) -> Problem:

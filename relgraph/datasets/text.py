@@ -1,4 +1,4 @@
-"""A text of characters, or a file of token ids, cut into windows."""
+"""Reads a text of characters, or a file of token ids, and cuts it into windows."""
 
 import hashlib
 import unicodedata
@@ -15,7 +15,16 @@ from numpy.typing import NDArray
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, file_version, read_text
 from relgraph.common.problems import NEXT_TOKEN, Problem
-from relgraph.datasets.dataset import Dataset, Request, Split, split_files
+from relgraph.datasets.dataset import (
+    Dataset,
+    Pair,
+    Request,
+    Split,
+    of_splits,
+    short_digest,
+    split_files,
+)
+from relgraph.datasets.images import MAX_REREAD_BYTES
 
 MAX_TEXT_MEGABYTES, MAX_IDS_MEGABYTES = 256, 65_536
 MAX_VOCABULARY = 1_000_000
@@ -25,7 +34,7 @@ _CHUNK, _SAMPLE = 2**24, 2**12
 
 @dataclass(frozen=True)
 class Tokens(Split):
-    """Its examples are the windows that follow each other. Training takes any window."""
+    """A split of text. Evaluation takes its windows in turn, and training draws them anywhere."""
 
     tokens: NDArray[Any]
     is_drawn = True
@@ -45,12 +54,17 @@ class Tokens(Split):
         return int(self.inputs.shape[1])
 
     def divided(self, share: float, seed: int) -> tuple[Split, Split]:
-        """At one place, since windows overlap."""
+        """Cut the text at one place, because random windows would overlap."""
         cut = int(len(self.tokens) * (1 - share))
         rest = self.of(self.tokens[:cut], self.context, "the text to train on")
         return rest, self.of(self.tokens[cut:], self.context, f"the last {share:.0%} of the text")
 
-    def drawn(self, seeds: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def split_off(self, request: Request, noun: str) -> tuple[Split, Split]:
+        return self.divided(request.holdout, 0)
+
+    def examples(self, indices: NDArray[Any], seeds: NDArray[Any] | None = None) -> Pair:
+        if seeds is None:
+            return super().examples(indices)
         starts = seeds % (len(self.tokens) - self.context)
         windows = self.tokens[starts[:, None] + np.arange(self.context + 1)]
         return windows[:, :-1], windows[:, 1:]
@@ -67,7 +81,9 @@ def read_tokens(request: Request) -> Dataset:
         raise InputError(f"the run knows characters, and {paths[0]} holds ids")
     parts, size = [], 0
     for path in paths:
-        low, high, digest = _scanned(path, file_version(path))
+        # Only a file that is slow to read again is recognised by its size and times.
+        scan = _scanned if _mapped(path).nbytes > MAX_REREAD_BYTES else _scanned.__wrapped__
+        low, high, digest = scan(path, file_version(path))
         if low < 0 or high >= most:
             raise InputError(f"{path} has ids outside 0 to {most - 1:,}; see MODEL.NUM_CLASSES")
         parts.append((_mapped(path), digest))
@@ -78,7 +94,7 @@ def read_tokens(request: Request) -> Dataset:
 
 @lru_cache(maxsize=3)
 def _scanned(path: Path, version: object) -> tuple[int, int, str]:
-    """The lowest id, the highest, and a digest. It reads, so that no mapped page stays."""
+    """Return a file's lowest id, its highest and its digest, keeping none of it in memory."""
     tokens, digest, low, high = _mapped(path), hashlib.sha256(), 0, 0
     for start in range(0, len(tokens), _CHUNK):
         offset = tokens.offset + start * tokens.itemsize
@@ -115,6 +131,7 @@ def text_dataset(texts: list[str], request: Request, origins: Sequence[object]) 
 
 
 def encoded(text: str, vocabulary: tuple[str, ...], origin: object) -> NDArray[Any]:
+    """Return the place in `vocabulary` of each character of the text."""
     if any(len(token) != 1 for token in vocabulary):
         raise InputError(f"the run knows token ids, and {origin} holds characters")
     text = unicodedata.normalize("NFC", text)
@@ -133,15 +150,15 @@ def _dataset(
     request: Request,
     origins: Sequence[object],
 ) -> Dataset:
-    """From each split's tokens and digest."""
-    context, (tokens, digests) = (request.context,), zip(*parts, strict=True)
-    splits: list[Split] = [Tokens.of(t, *context, o) for t, o in zip(tokens, origins, strict=True)]
-    if len(splits) == 1:
-        splits = splits * 2 if request.classes else [*splits[0].divided(request.holdout, 0)]
-        digests = digests[0], str(request.holdout)
-    digest = hashlib.sha256(" ".join(digests[:2]).encode()).hexdigest()[:16]
-    problem = Problem(NEXT_TOKEN, "tokens", context, "int64", len(vocabulary), context)
-    dataset = Dataset(splits[0], splits[1], vocabulary, str(origins[0]), digest, problem=problem)
-    if splits[2:]:
-        return replace(dataset, validation=splits[2], validation_digest=digests[2][:16])
-    return dataset
+    """Return the data set of each split's tokens and digest."""
+    tokens, digests = zip(*parts, strict=True)
+    splits = [Tokens.of(t, request.context, o) for t, o in zip(tokens, origins, strict=True)]
+    window = (request.context,)
+    problem = Problem(NEXT_TOKEN, "tokens", window, "int64", len(vocabulary), window)
+
+    def with_digests(dataset: Dataset) -> Dataset:
+        digest = short_digest(f"{digests[0]} {digests[1] if digests[1:] else request.holdout}")
+        validation = digests[2][:16] if dataset.validation else ""
+        return replace(dataset, digest=digest, validation_digest=validation)
+
+    return of_splits(splits, vocabulary, request, origins[0], problem, with_digests)

@@ -15,8 +15,8 @@ from torch import nn
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
 from relgraph.common.problems import IMAGE_CLASSIFICATION
-from relgraph.datasets.images import IMAGENET_ZOOM
 from relgraph.loaders.loader import view_of
+from relgraph.loaders.pixels import IMAGENET_ZOOM
 from relgraph.nn.calls import blank_inputs
 from relgraph.nn.rewiring import unwire
 from relgraph.runs.stored import StoredRun

@@ -21,7 +21,6 @@ from relgraph.datasets.tables import Encoding
 from relgraph.datasets.text import encoded
 from relgraph.fitting.build import build_model
 from relgraph.loaders.augment import Normalize
-from relgraph.loaders.batches import Standardize
 from relgraph.loaders.loader import view_of
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.checkpoints import Checkpoints
@@ -46,7 +45,7 @@ class Inputs(NamedTuple):
     def __call__(self, given: Any) -> Tensor:
         raw = {"rows": self._rows, "tokens": self._tokens, "images": self._image}
         values = torch.tensor(raw.get(self.problem.examples, self._array)(given))
-        inputs: Tensor = Standardize(self.normalization, self.problem)(values)
+        inputs: Tensor = Normalize(self.normalization, self.problem)(values)
         return inputs
 
     def table(self, given: Any, decimal: str = "auto") -> "pd.DataFrame":

@@ -1,7 +1,9 @@
-"""Normalises and augments a whole batch at once, each image by draws of its own."""
+"""Normalises, augments and mixes a whole batch at once, each example by draws of its own."""
 
+import logging
 import math
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +11,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION, Problem
 from relgraph.datasets.dataset import Normalization
 from relgraph.models.nodes import ImageShape
+
+log = logging.getLogger(__name__)
 
 PAD_SHARE = 1 / 8
 LIGHTING_STD = 0.1
@@ -21,27 +26,65 @@ _EIGENVECTORS = np.array(
 )
 
 
+def channel_statistics(images: NDArray[Any]) -> Normalization:
+    """Measure each channel, in pieces so that no float copy of all images is made."""
+    pieces = np.array_split(images, 1 + images.size // 2**22)
+    count, axes = images.size // images.shape[1], (0, 2, 3)
+    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
+    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
+    std = np.sqrt(np.sum(squares, axis=0) / count)
+    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
+        log.warning(
+            "the training images are almost blank; 16-bit files are scaled from their full "
+            "range, and transparent pixels become white"
+        )
+    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
+
+
+def column_statistics(values: NDArray[Any]) -> tuple[float, float]:
+    """Return the mean and deviation by which a table's column is normalised."""
+    if np.isin(values, (0, 1)).all():  # Scaling would make a rare category a huge input.
+        return 0.0, 1.0
+    with warnings.catch_warnings(action="ignore"):  # It may be all empty in a part of the rows.
+        mean, std = np.nanmean(values, dtype=np.float64), np.nanstd(values, dtype=np.float64)
+    return float(np.nan_to_num(mean)), float(np.nan_to_num(std)) or 1.0
+
+
 class Normalize(torch.nn.Module):
-    """Turns raw pixels into a model's input. It never changes the tensor that it is given."""
+    """A module that turns stored inputs into a model's. It never changes the tensor it is given."""
 
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, normalization: Normalization) -> None:
+    def __init__(
+        self, normalization: Normalization, problem: Problem = IMAGE_CLASSIFICATION
+    ) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(normalization.mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(normalization.std).view(-1, 1, 1))
+        self.problem, self.normalization = problem, normalization
+        shape = [len(normalization.mean)] + ([1, 1] if problem.examples == "images" else [])
+        self.mean = torch.nn.Buffer(torch.tensor(normalization.mean).view(shape))
+        self.std = torch.nn.Buffer(torch.tensor(normalization.std).view(shape))
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.normalization.mean:
+            return inputs
+        inputs = inputs.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+        # An empty cell of a table gets its column's mean.
+        return inputs.nan_to_num(0) if self.problem.examples == "rows" else inputs
+
+    def targets(self, targets: Tensor) -> Tensor:
+        """Return stored targets as the loss takes them. A regression's are standardised."""
+        if self.problem.name != REGRESSION:
+            return targets if targets.is_floating_point() else targets.long()
+        scale = self.normalization
+        return ((targets.float() - scale.target_mean) / scale.target_std).view(len(targets), -1)
 
 
 class Augmentation(NamedTuple):
+    """The random changes that are made to each training image."""
+
     flip: bool = False
     pad: int = 0
     lighting: bool = False
     resized_crop: bool = False
-    """Done image by image, before the batch is stacked."""
+    """Whether the source of the pixels crops each image, before the batch is stacked."""
 
     @classmethod
     def named(cls, name: str, image: ImageShape) -> "Augmentation":
@@ -54,7 +97,7 @@ class Augmentation(NamedTuple):
         }[name]
 
     def draw(self, rng: np.random.Generator, *size: int) -> dict[str, NDArray[np.generic]]:
-        """The random choices for `size` images, named as the arguments of `apply` are."""
+        """Return the random choices for `size` images, named as the arguments of `apply` are."""
         draws: dict[str, NDArray[np.generic]] = {}
         if self.flip:
             draws["flips"] = rng.random(size) < 0.5
@@ -81,7 +124,7 @@ class Augmentation(NamedTuple):
 
 
 def _cropped(images: Tensor, pad: int, corners: Tensor) -> Tensor:
-    """Each row of the result is one run of the padded images."""
+    """Pad the images and crop each at its corner, by copying whole rows of pixels."""
     padded, (height, width) = F.pad(images, [pad] * 4), images.shape[2:]
     row_starts = torch.arange(0, padded.numel(), padded.shape[3], device=images.device)
     offsets = corners[:, 1].add(corners[:, 0], alpha=padded.shape[3])
@@ -92,7 +135,7 @@ def _cropped(images: Tensor, pad: int, corners: Tensor) -> Tensor:
 
 
 class Mixing(NamedTuple):
-    """Both blend a box of each image with its neighbour in the shuffled batch."""
+    """Mixup and CutMix, which both blend a box of each image with its neighbour in the batch."""
 
     mixup_alpha: float
     cutmix_alpha: float
@@ -100,7 +143,7 @@ class Mixing(NamedTuple):
     size: tuple[int, int]
 
     def draw(self, rng: np.random.Generator) -> list[float]:
-        """The box's top, bottom, left and right, and the neighbour's share in it and in all."""
+        """Return the box's top, bottom, left and right, and the neighbour's share of it and all."""
         height, width = self.size
         if self.cutmix_alpha and (not self.mixup_alpha or rng.random() < 0.5):
             side_share = math.sqrt(rng.beta(self.cutmix_alpha, self.cutmix_alpha))
@@ -119,6 +162,6 @@ class Mixing(NamedTuple):
 
 
 def _span(side: int, share: float, rng: np.random.Generator) -> tuple[int, int]:
-    """About a random centre, cut off at the image's edges."""
+    """Return this share of a side about a random centre, cut off at the image's edges."""
     centre, reach = rng.uniform(0, side), share * side / 2
     return max(0, round(centre - reach)), min(side, round(centre + reach))

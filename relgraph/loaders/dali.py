@@ -20,6 +20,8 @@ from relgraph.loaders.reading import require_dali
 
 
 class DaliPixels:
+    """Images that DALI decodes when their batch is due, from files that the workers read."""
+
     def __init__(
         self, paths: NDArray[Any], view: View, workers: Workers, device: torch.device
     ) -> None:
@@ -40,7 +42,7 @@ class DaliPixels:
             yield batch
 
     def _decoded(self, files: list[NDArray[np.uint8]], boxes: NDArray[np.float32]) -> Tensor:
-        """The pipeline holds no batch between calls, so passes may overlap."""
+        """Decode one batch. The pipeline holds none between calls, so passes may overlap."""
         if self._pipeline is None or self._pipeline.max_batch_size < len(files):
             self._pipeline = _pipeline(self.view, len(files), self.workers.count, self.device)
         corners = {"starts": boxes[:, [1, 0]].copy(), "ends": boxes[:, [3, 2]].copy()}
@@ -67,7 +69,7 @@ def _pipeline(view: View, batch_size: int, threads: int, device: torch.device) -
 def _read(
     view: View, paths: NDArray[Any], crop_seeds: Any
 ) -> tuple[NDArray[Any], Tensor, list[int], NDArray[np.float32]]:
-    """The files' bytes, end to end, and the box to cut from each."""
+    """Return the files' bytes, end to end, and the box to cut from each."""
     files, sizes = zip(*(_plain_file(path, view.shape.channels) for path in paths), strict=True)
     boxes = list(map(view.box, sizes, [None] * len(paths) if crop_seeds is None else crop_seeds))
     encoded = torch.frombuffer(bytearray().join(files), dtype=torch.uint8)
@@ -75,7 +77,7 @@ def _read(
 
 
 def _plain_file(path: str, channels: int) -> tuple[bytes, tuple[int, int]]:
-    """Pillow decodes what DALI would see otherwise: CMYK, turned or transparent images."""
+    """Return a file's bytes and size. Pillow decodes any that DALI would show differently."""
     content = read_bytes(path)
     try:
         image = Image.open(io.BytesIO(content), formats=["JPEG"])

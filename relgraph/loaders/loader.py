@@ -1,4 +1,4 @@
-"""From a config to batches on a device."""
+"""Turns a config's data set into streams of batches on a device."""
 
 import math
 from collections.abc import Callable
@@ -12,45 +12,43 @@ import torch
 from numpy.typing import NDArray
 
 from relgraph.common.files import MEGABYTE
+from relgraph.common.problems import REGRESSION
 from relgraph.common.system import usable_cores
 from relgraph.common.text import noted
 from relgraph.config.schema import Config
 from relgraph.config.tree import data_settings
-from relgraph.datasets.dataset import (
-    Dataset,
-    Normalization,
-    Split,
-    evenly_spaced,
-)
+from relgraph.datasets.dataset import Dataset, Normalization, Split, evenly_spaced
 from relgraph.datasets.images import open_image
+from relgraph.datasets.items import SAMPLED_EXAMPLES, Items
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.specs import DataSpec, disk_cache
-from relgraph.loaders.augment import Augmentation, Mixing, Normalize
-from relgraph.loaders.batches import (
-    EVERYTHING,
-    EvalBatches,
-    EvalExamples,
-    Standardize,
-    TrainBatches,
-    TrainExamples,
+from relgraph.loaders.augment import (
+    Augmentation,
+    Mixing,
+    Normalize,
+    channel_statistics,
+    column_statistics,
 )
+from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
 from relgraph.loaders.dali import DaliPixels
 from relgraph.loaders.pixels import Pixels, Resident, Streamed, View, Workers
-from relgraph.loaders.reading import MAX_MEASURED_VALUES, of_examples, of_images, portions
+from relgraph.loaders.reading import portions
 
-Training = TrainBatches | TrainExamples
-HeldOut = EvalBatches | EvalExamples
+T = TypeVar("T")
+
+MAX_MEASURED_VALUES = 200_000_000
 
 
 class Data(NamedTuple):
-    train: Training
-    test: HeldOut | None
-    """A trial has none."""
-    validation: HeldOut | None
+    """The batches of a run. A tuning trial has no `test`."""
+
+    train: TrainBatches
+    test: EvalBatches | None
+    validation: EvalBatches | None
     normalization: Normalization
     notes: tuple[str, ...] = ()
-    """All that was noticed about the data."""
+    """The warnings that were logged about the data."""
 
 
 def view_of(spec: DataSpec) -> View:
@@ -59,7 +57,7 @@ def view_of(spec: DataSpec) -> View:
 
 @dataclass(frozen=True)
 class Loader:
-    """Puts splits on a device. `shard` picks this rank's images."""
+    """The maker of a config's batches. `shard` picks this rank's examples."""
 
     config: Config
     spec: DataSpec
@@ -70,42 +68,52 @@ class Loader:
         train, spec = self.config.train, self.spec
         used, spare = portions(self.config, spec, dataset)
         augmentation = Augmentation.named(spec.augment, spec.image)
-        mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
         with noted() as notes:
-            make = self._images if spec.problem.has_labelled_images else self._examples
-            batches, normalization = make(used, augmentation)
+            source = self._source(used, random_crops=augmentation.resized_crop)
+            normalization = self._normalization(used, source)
+        normalize = Normalize(normalization, spec.problem).to(self.device)
+        batches = TrainBatches(
+            source, used.labels, train.batch_size, augmentation, normalize, self.device, self.shard
+        )
         if train.mixup_alpha or train.cutmix_alpha:
+            mixing = Mixing(train.mixup_alpha, train.cutmix_alpha, spec.classes, spec.image[1:])
             batches = replace(batches, mixing=mixing)
         validation = None if spare is None else self.held_out(spare, normalization)
         test = None if spec.trial_share else self.held_out(dataset.test, normalization)
         return Data(batches, test, validation, normalization, (*dataset.notes, *notes))
 
-    def _images(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
-        pixels = self._pixels(used, random_crops=augmentation.resized_crop)
-        found, size = SOURCES[self.spec.name].normalization, self.config.train.batch_size
-        if found is None or len(found.mean) != self.spec.image.channels:
-            found = of_images(_sample(pixels, used.inputs, view_of(self.spec)))
-        how = augmentation, Normalize(found).to(self.device), self.device, self.shard
-        return TrainBatches(pixels, used.labels, size, *how), found
+    def held_out(self, split: Split, normalization: Normalization) -> EvalBatches:
+        source, batch_size = self._source(split, random_crops=False), self.config.test.batch_size
+        normalize = Normalize(normalization, self.spec.problem).to(self.device)
+        return EvalBatches(source, split.labels, batch_size, normalize, self.device, self.shard)
 
-    def _examples(self, used: Split, augmentation: Augmentation) -> tuple[Training, Normalization]:
-        found = of_examples(used, self.spec.problem)
-        how = Standardize(found, self.spec.problem).to(self.device), self.device, self.shard
-        return TrainExamples(used, self.config.train.batch_size, *how, augmentation), found
+    def _normalization(self, train: Split, source: Pixels | Split) -> Normalization:
+        """Return the published statistics, or measure them. Tokens and a user's inputs get none."""
+        problem, view = self.spec.problem, view_of(self.spec)
+        found = SOURCES[self.spec.name].normalization or Normalization((), ())
+        if problem.examples == "rows":
+            means, stds = zip(*map(column_statistics, train.inputs.T), strict=True)
+            found = Normalization(means, stds)
+        elif problem.examples == "images" and len(found.mean) != view.shape.channels:
+            most = max(1, MAX_MEASURED_VALUES // math.prod(view.shape))
+            if isinstance(source, Resident):
+                found = channel_statistics(evenly_spaced(source.on_host, most))
+            else:
+                found = channel_statistics(view.of_all(train.sample(most)))
+        if problem.name != REGRESSION:
+            return found
+        targets = train.labels
+        if isinstance(train, Items):
+            places = evenly_spaced(np.arange(len(train)), SAMPLED_EXAMPLES)
+            parts = np.array_split(places, 1 + len(places) // 256)
+            targets = np.concatenate([train.examples(part)[1] for part in parts])
+        mean, std = targets.mean(dtype=np.float64), targets.std(dtype=np.float64)
+        return found._replace(target_mean=float(mean), target_std=float(std) or 1.0)
 
-    def held_out(self, split: Split, normalization: Normalization) -> HeldOut:
-        if self.spec.problem.has_labelled_images:
-            return self.eval_batches(split, normalization)
-        how = Standardize(normalization, self.spec.problem).to(self.device), self.device, self.shard
-        return EvalExamples(split, self.config.test.batch_size, *how)
-
-    def eval_batches(self, split: Split, normalization: Normalization) -> EvalBatches:
-        pixels, batch_size = self._pixels(split, random_crops=False), self.config.test.batch_size
-        normalize = Normalize(normalization).to(self.device)
-        return EvalBatches(pixels, split.labels, batch_size, normalize, self.device, self.shard)
-
-    def _pixels(self, split: Split, *, random_crops: bool) -> Pixels:
-        """The fastest source that stays within the memory allowed."""
+    def _source(self, split: Split, *, random_crops: bool) -> Pixels | Split:
+        """Return the fastest source of images that fits in memory, or for other data the split."""
+        if not self.spec.problem.has_labelled_images:
+            return split
         images, view, loader = split.inputs, view_of(self.spec), self.config.data_loader
         if split.on_disk and loader.backend == "dali":
             return DaliPixels(images, view, self._workers, self.device)
@@ -128,31 +136,20 @@ class Loader:
 
 
 def _decode_whole(paths: NDArray[Any], channels: int) -> list[NDArray[np.uint8]]:
-    """With the channels last, as Pillow takes them back."""
+    """Decode the files at their own size, with the channels last as Pillow takes them back."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         arrays = pool.map(lambda path: np.asarray(open_image(path, channels)), paths)
         return [np.atleast_3d(array) for array in arrays]
 
 
 def _decoded_bytes(paths: NDArray[Any], channels: int) -> float:
-    """An estimate from a sample."""
+    """Estimate from a sample how much memory the decoded files would take."""
     sample = _decode_whole(evenly_spaced(paths, 32), channels)
     return len(paths) * float(np.mean([image.size for image in sample]))
 
 
-def _sample(pixels: Pixels, images: NDArray[Any], view: View) -> NDArray[Any]:
-    """All training images if they are few; otherwise an evenly spaced part."""
-    most = max(1, MAX_MEASURED_VALUES // math.prod(view.shape))
-    if isinstance(pixels, Resident):
-        return evenly_spaced(pixels.on_host, most)
-    return view.of_all(evenly_spaced(images, most))
-
-
-T = TypeVar("T")
-
-
 class DataCache:
-    """Keeps the latest, so that a worker which trains many models loads it once."""
+    """The data that was loaded last, kept so that a worker can train many models on it."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[object, Any]] = {}

@@ -1,9 +1,10 @@
-"""Where the raw pixels of a batch come from: the device, memory or the disk.
+"""Cuts images to a model's shape, and supplies them from the device, from memory or from disk.
 
 Every way gives the same pixels, so the cache's size and the number of workers change no result.
 """
 
 import itertools
+import math
 import signal
 import threading
 from collections import deque
@@ -17,29 +18,91 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from relgraph.common.system import exit_with_parent
-from relgraph.datasets.images import (
-    IMAGENET_ZOOM,
-    as_array,
-    central_box,
-    central_crop,
-    random_box,
-    random_resized_crop,
-    to_pil,
-)
+from relgraph.datasets.images import as_array, as_seen, open_image
 from relgraph.models.nodes import ImageShape
 
 T = TypeVar("T")
+Rows = Iterable[NDArray[np.int64]]
 
-AHEAD = 2
-"""Batches under way, for each worker."""
+MIN_AREA_SHARE, MAX_ASPECT, MAX_TRIES = 0.08, 4 / 3, 10
+IMAGENET_ZOOM = 256 / 224
+# Below this side, decoding is mostly Python, and threads would only queue for the interpreter.
+MIN_THREADED_SIZE = 64
+BATCHES_AHEAD = 2
 GRACE_SECONDS = 30
 
 
+def central_crop(image: Image.Image, size: int, zoom: float = 1.0) -> Image.Image:
+    """Resize the short side to `size * zoom` and cut out the middle, as torchvision does."""
+    short = round(size * zoom)
+    width, height = (int(short * side / min(image.size)) for side in image.size)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    return resized.crop((left, top, left + size, top + size))
+
+
+def _random_box(sides: tuple[int, int], seed: int) -> tuple[int, int, int, int] | None:
+    """Return a patch of random area and aspect (Szegedy et al., 2015), unless none fits."""
+    rng = np.random.default_rng(seed)
+    for _ in range(MAX_TRIES):
+        area = sides[0] * sides[1] * rng.uniform(MIN_AREA_SHARE, 1)
+        aspect = MAX_ASPECT ** rng.uniform(-1, 1)
+        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < width <= sides[0] and 0 < height <= sides[1]:
+            left = int(rng.integers(sides[0] - width + 1))
+            top = int(rng.integers(sides[1] - height + 1))
+            return left, top, left + width, top + height
+    return None
+
+
+@dataclass(frozen=True)
+class View:
+    """How a file, an array or a PIL image becomes an array of the model's shape."""
+
+    shape: ImageShape
+    zoomed: bool
+    """Whether evaluation leaves out a margin, as on ImageNet."""
+
+    def of(self, image: Any, crop_seed: int | None = None) -> NDArray[np.uint8]:
+        """Return the central crop, or with a seed a random resized crop."""
+        channels, size = self.shape.channels, self.shape.height
+        if isinstance(image, str):
+            image = open_image(image, channels)
+        elif isinstance(image, np.ndarray):
+            pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+            image = as_seen(Image.fromarray(pixels), channels)
+        if crop_seed is not None and (box := _random_box(image.size, crop_seed)):
+            return as_array(image.crop(box).resize((size, size), Image.Resampling.BILINEAR))
+        return as_array(central_crop(image, size, self._zoom(crop_seed)))
+
+    def box(self, sides: tuple[int, int], crop_seed: int | None) -> tuple[float, ...]:
+        """Return the left, top, right and bottom of what `of` shows, to within a pixel."""
+        if crop_seed is not None and (box := _random_box(sides, crop_seed)):
+            return box
+        half, x, y = min(sides) / self._zoom(crop_seed) / 2, sides[0] / 2, sides[1] / 2
+        return x - half, y - half, x + half, y + half
+
+    def _zoom(self, crop_seed: int | None) -> float:
+        return IMAGENET_ZOOM if self.zoomed and crop_seed is None else 1
+
+    def of_all(self, images: NDArray[Any], crop_seeds: Iterable[int] | None = None) -> NDArray[Any]:
+        if crop_seeds is None and not self.zoomed and images.shape[1:] == self.shape:
+            return images
+        seeds = [None] * len(images) if crop_seeds is None else crop_seeds
+        stacked = np.empty((len(images), *self.shape), dtype=np.uint8)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            apply = pool.map if self.shape.height > MIN_THREADED_SIZE else map
+            for index, array in enumerate(apply(self.of, images, seeds)):
+                stacked[index] = array
+        return stacked
+
+
 class Workers:
-    """They start at first use, and end with this object.
+    """A pool of loader processes, which start at first use and end with this object.
 
     Passes may overlap, as those of runs in one process do. A `DataLoader` with persistent workers
     would hand one pass the other's batches.
@@ -50,7 +113,7 @@ class Workers:
         self._pool: ProcessPoolExecutor | None = None
 
     def map(self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-        """In order. Tensors come back through shared memory."""
+        """Yield the results in order. Tensors come back through shared memory."""
         if not self.count:
             yield from (function(*job) for job in jobs)
             return
@@ -63,7 +126,7 @@ class Workers:
         try:
             for job in jobs:
                 under_way.append(pool.submit(function, *job))
-                if len(under_way) > AHEAD * self.count:
+                if len(under_way) > BATCHES_AHEAD * self.count:
                     yield under_way.popleft().result()
             while under_way:
                 yield under_way.popleft().result()
@@ -87,55 +150,13 @@ def _start() -> None:
         signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
 
 
-Rows = Iterable[NDArray[np.int64]]
-
-# Below this side, decoding is mostly Python, and threads would only queue for the interpreter.
-MIN_THREADED_SIZE = 64
-
-
-@dataclass(frozen=True)
-class View:
-    """How an entry of a split becomes an array of the model's shape."""
-
-    shape: ImageShape
-    zoomed: bool
-    """Whether evaluation leaves out a margin, as on ImageNet."""
-
-    def of(self, image: Any, crop_seed: int | None = None) -> NDArray[np.uint8]:
-        """The central view, or with a seed a random one."""
-        image, size = to_pil(image, self.shape.channels), self.shape.height
-        if crop_seed is not None:
-            return as_array(random_resized_crop(image, size, np.random.default_rng(crop_seed)))
-        return as_array(central_crop(image, size, IMAGENET_ZOOM if self.zoomed else 1))
-
-    def box(self, sides: tuple[int, int], crop_seed: int | None) -> tuple[float, ...]:
-        """The part of an image that `of` shows."""
-        if crop_seed is None:
-            return central_box(sides, IMAGENET_ZOOM if self.zoomed else 1)
-        return random_box(sides, np.random.default_rng(crop_seed)) or central_box(sides, 1)
-
-    def of_all(self, images: NDArray[Any], crop_seeds: Iterable[int] | None = None) -> NDArray[Any]:
-        if crop_seeds is None and self.leaves_unchanged(images):
-            return images
-        seeds = [None] * len(images) if crop_seeds is None else crop_seeds
-        stacked = np.empty((len(images), *self.shape), dtype=np.uint8)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            apply = pool.map if self.shape.height > MIN_THREADED_SIZE else map
-            for index, array in enumerate(apply(self.of, images, seeds)):
-                stacked[index] = array
-        return stacked
-
-    def leaves_unchanged(self, images: NDArray[Any]) -> bool:
-        return not self.zoomed and images.shape[1:] == self.shape
-
-
 class Pixels(Protocol):
     def batches(self, rows: Rows, crop_seeds: Rows | None = None) -> Iterator[Tensor]:
-        """For each row of indices, those images on the device."""
+        """Yield the images of each row of indices, on the device."""
 
 
 class Resident:
-    """All images lie on the device, as bytes where the data has bytes."""
+    """Images that all lie on the device, as bytes where the data has bytes."""
 
     def __init__(self, images: NDArray[Any], device: torch.device) -> None:
         self.on_host = np.require(images, requirements=["C", "W"])
@@ -151,7 +172,7 @@ class Resident:
 
 @dataclass(frozen=True)
 class Streamed:
-    """Each batch is cut from files or decoded images when it is due."""
+    """Images that are cut from files, or from decoded ones in memory, when their batch is due."""
 
     images: NDArray[Any]
     view: View
@@ -161,16 +182,16 @@ class Streamed:
 
     def batches(self, rows: Rows, crop_seeds: Rows | None = None) -> Iterator[Tensor]:
         for batch in self.workers.map(_cut, jobs_of(self.images, self.view, rows, crop_seeds)):
-            is_pinned = self.pin_memory and self.device.type == "cuda"
-            yield (batch.pin_memory() if is_pinned else batch).to(
-                self.device, non_blocking=is_pinned
-            )
+            if self.pin_memory and self.device.type == "cuda":
+                yield batch.pin_memory().to(self.device, non_blocking=True)
+            else:
+                yield batch.to(self.device)
 
 
 def jobs_of(
     images: NDArray[Any], view: View, rows: Rows, crop_seeds: Rows | None
 ) -> Iterator[tuple[Any, ...]]:
-    """All that a worker needs for each batch."""
+    """Return all that a worker needs for each batch."""
     seeds = itertools.repeat(None) if crop_seeds is None else crop_seeds
     return ((view, images[row], own) for row, own in zip(rows, seeds, strict=False))
 

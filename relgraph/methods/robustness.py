@@ -173,7 +173,7 @@ class _Scorer:
             split = read_corrupted(self.files[corruption], severity, run.classes)
             # ImageNet-C's files are central crops already.
             spec = replace(spec, augment="none") if split.on_disk else spec
-            return Loader(self.config, spec, self.device).eval_batches(split, run.normalization)
+            return Loader(self.config, spec, self.device).held_out(split, run.normalization)
         key = replace(run.fit, given=self.config)
         dataset = self.cache.get("dataset", key, lambda: own_data(run, self.config, spec))
         if not (dataset and run.had_images(dataset)):  # The cached one may be another run's.
@@ -181,19 +181,19 @@ class _Scorer:
             raise InputError(f"the images in {origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)
         clean = self.cache.get(
-            "clean", key, lambda: loader.eval_batches(dataset.test, run.normalization)
+            "clean", key, lambda: loader.held_out(dataset.test, run.normalization)
         )
         pixels = Corrupted(
-            clean.pixels, corruption, severity, run.normalization.std, self.own.seed, self.device
+            clean.source, corruption, severity, run.normalization.std, self.own.seed, self.device
         )
         normalize = Normalize(run.normalization).to(self.device)
-        return replace(clean, pixels=pixels, normalize=normalize, device=self.device)
+        return replace(clean, source=pixels, normalize=normalize, device=self.device)
 
     def _error(self, model: nn.Module, method: str, batches: EvalBatches) -> float | None:
         no_labels = np.zeros_like(batches.labels)
         size = min(self.own.batch_size, len(no_labels))
         images = TrainBatches(
-            batches.pixels, no_labels, size, Augmentation(), batches.normalize, self.device
+            batches.source, no_labels, size, Augmentation(), batches.normalize, self.device
         )
         try:
             scores = evaluate(adapted(model, method, images, self.own), batches)

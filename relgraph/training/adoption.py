@@ -60,7 +60,7 @@ def _gives_its_loss(run: StoredRun, fit: Fit, dataset: Dataset) -> bool:
         model.load_state_dict(state["model"])
     except (InputError, IndexError, RuntimeError):
         return False
-    batches = Loader(fit.given, run.fit.data, device).eval_batches(dataset.test, run.normalization)
+    batches = Loader(fit.given, run.fit.data, device).held_out(dataset.test, run.normalization)
     devices = {device.type, result.record["hardware"]["device"] if result else device.type}
     return math.isclose(
         evaluate(model.to(device), batches)[LOSS],

@@ -15,8 +15,7 @@ from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.length import Length, epochs_of
 from relgraph.config.schema import OptimConfig
-from relgraph.loaders.batches import RawBatch
-from relgraph.loaders.loader import Training
+from relgraph.loaders.batches import RawBatch, TrainBatches
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import learning_rate
 from relgraph.training.ranks import ALONE, World
@@ -80,7 +79,7 @@ class Loop:
     """Every rank runs it in step with the others."""
 
     learner: Learner
-    batches: Training
+    batches: TrainBatches
     seed: int
     optim: OptimConfig
     periods: Periods
@@ -209,7 +208,7 @@ LOG_STEPS = 10
 
 def unsaved_loop(
     learner: Learner,
-    batches: Training,
+    batches: TrainBatches,
     seed: int,
     evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
     sinks: Sequence[Sink] = (),

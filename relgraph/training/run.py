@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.datasets.dataset import Dataset
 from relgraph.fitting.build import build_model
-from relgraph.loaders.loader import Data, HeldOut
+from relgraph.loaders.batches import EvalBatches
+from relgraph.loaders.loader import Data
 from relgraph.models.structures import MOVE_PERIOD, moving_share
 from relgraph.nn.structured import moving_layers
 from relgraph.runs.identity import RunSpec
@@ -164,7 +165,7 @@ class Run:
             record[prefix + VAL_LOSS] = scores.get(LOSS, math.nan)
         return record
 
-    def _scored(self, model: nn.Module, split: HeldOut) -> tuple[Tensor, dict[str, float]]:
+    def _scored(self, model: nn.Module, split: EvalBatches) -> tuple[Tensor, dict[str, float]]:
         """One rank scores, so that all agree on what a user's function gives."""
         rows = tallies(model, split, self.criterion, self.world, self.learner.graphs)
         return rows, self.world.on_main(lambda: self.criterion.scores(rows))

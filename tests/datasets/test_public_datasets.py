@@ -73,7 +73,7 @@ def test_digits_have_a_fixed_split_and_their_own_statistics():
     assert dataset.digest == "3baeb8053ef4be8b"
     data = Loader(config, data_spec(config), torch.device("cpu")).data(dataset)
     images = torch.cat([batch.inputs for batch in data.train.epoch(1, 0)])
-    assert data.train.pixels.images.dtype == torch.uint8
+    assert data.train.source.images.dtype == torch.uint8
     assert (images.mean(), images.std()) == pytest.approx((0, 1), abs=1e-3)
 
 

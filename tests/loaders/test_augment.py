@@ -5,11 +5,10 @@ from PIL import Image
 from torchvision import transforms
 
 from relgraph.datasets.dataset import Normalization
-from relgraph.datasets.images import IMAGENET_ZOOM, central_crop, random_resized_crop
-from relgraph.datasets.sources import NORMALIZATION
+from relgraph.datasets.sources import CIFAR_NORMALIZATION
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
-from relgraph.loaders.pixels import Resident
+from relgraph.loaders.pixels import IMAGENET_ZOOM, Resident, View, central_crop
 from relgraph.models.nodes import ImageShape
 
 CPU = torch.device("cpu")
@@ -22,7 +21,7 @@ def test_a_batch_is_augmented_as_the_paper_augments_each_image():
     augmentation = Augmentation.named("flip_crop", ImageShape(3, 32, 32))
     draws = augmentation.draw(rng, 200)
     tensors = {name: torch.from_numpy(values) for name, values in draws.items()}
-    batch = augmentation.apply(torch.from_numpy(pixels), Normalize(NORMALIZATION), **tensors)
+    batch = augmentation.apply(torch.from_numpy(pixels), Normalize(CIFAR_NORMALIZATION), **tensors)
 
     mean, std = np.reshape([[125.3, 123.0, 113.9], [63.0, 62.1, 66.7]], (2, 3, 1, 1))
     for image, actual, flip, (y, x) in zip(pixels, batch, *draws.values(), strict=True):
@@ -49,14 +48,15 @@ def test_the_evaluation_crop_is_torchvisions(size):
 
 def test_random_crops_are_distributed_as_torchvisions():
     ramps = np.stack([*np.indices((150, 200)), np.zeros((150, 200))], axis=-1)
-    picture, rng = Image.fromarray(ramps.astype(np.uint8)), np.random.default_rng(0)
+    picture, seeds = Image.fromarray(ramps.astype(np.uint8)), iter(range(2000))
+    view = View(ImageShape(3, 16, 16), zoomed=True)
     torch.manual_seed(0)
 
     def boxes(crop):
         corners = [np.asarray(crop())[[0, -1], [0, -1], :2].ravel() for _ in range(2000)]
         return np.percentile(corners, [10, 50, 90], axis=0)
 
-    ours = boxes(lambda: random_resized_crop(picture, 16, rng))
+    ours = boxes(lambda: view.of(picture, next(seeds)).transpose(1, 2, 0))
     np.testing.assert_allclose(
         ours, boxes(lambda: transforms.RandomResizedCrop(16)(picture)), atol=7
     )
