@@ -519,20 +519,3 @@ def find_header(text: str, known: Collection[str], aliases: Mapping[str, str]) -
         text, DELIMITERS, known, lambda cell: column_names(Row(0, [cell]), aliases)[0]
     )
     return delimiter, Row(row.line, column_names(row, aliases))
-
-
-def counts_up(cells: list[str]) -> bool:
-    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..., as an index is."""
-    numbers = [as_number(cell) for cell in cells]
-    return any(numbers == list(range(start, start + len(cells))) for start in (0, 1))
-
-
-def without_thousands(rows: Iterable[Row]) -> Iterator[Row]:
-    """Refuses them at their end, if every comma in a number may mark thousands."""
-    marked: dict[bool, str] = {}
-    for row in rows:
-        for cell in (cell for cell in row.cells if re.fullmatch(r"[-+]?\d*,\d+", cell)):
-            marked[bool(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell))] = cell
-        yield row
-    if marked.keys() == {True}:
-        raise InputError(f"{marked[True]} may be thousands or a decimal; write it without a comma")

@@ -1,9 +1,11 @@
-"""Pictures a graph beside the weight mask that it gives a layer."""
+"""Draws a graph beside the weight mask that it gives a layer."""
 
 import io
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from relgraph.common.arguments import public
@@ -11,29 +13,35 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.graph import MAX_NODES, Graph, GraphLike, Wiring, as_graph
 from relgraph.graphs.measures import clustering, path_length
 
-
-class Picture(Figure):
-    def _repr_png_(self) -> bytes:
-        """Lets a notebook show it without `%matplotlib inline`."""
-        stream = io.BytesIO()
-        self.savefig(stream, format="png", dpi=90)
-        return stream.getvalue()
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 INK = "#0072b2"
 MAX_DRAWN_EDGES = 20_000
 MAX_ARROWS = 1500
 MAX_LABELLED_NODES = 32
 
 
-@public
-def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
-    """The graph on a ring, and the live weights of a layer with `width` inputs and outputs."""
+class Picture(Figure):
+    """A figure that a notebook shows without `%matplotlib inline`."""
 
+    def _repr_png_(self) -> bytes:
+        stream = io.BytesIO()
+        self.savefig(stream, format="png", dpi=90)
+        return stream.getvalue()
+
+
+@public
+def draw_graph(graph: GraphLike, width: int | None = None) -> Figure:
+    """Draw a graph on a ring, beside the weights that it keeps in a layer.
+
+    Args:
+        graph: A `Graph`, a networkx graph or an adjacency matrix.
+        width: The layer's number of inputs and of outputs; by default about 128.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> relgraph.draw_graph(relgraph.ws_flex(16, 0.25, 0.1)).savefig("graph.png")
+    """
     graph = as_graph(graph)
     width = graph.nodes * max(1, 128 // graph.nodes) if width is None else width
     if not graph.nodes <= width <= MAX_NODES:
@@ -46,9 +54,8 @@ def draw_graph(graph: GraphLike, width: int | None = None) -> "Figure":
     return figure
 
 
-def draw_ring(axes: "Axes", graph: Graph) -> None:
-    from matplotlib.collections import LineCollection
-
+def draw_ring(axes: Axes, graph: Graph) -> None:
+    """Draw the nodes on a ring, and the edges as curves inside it."""
     angles = 2 * np.pi * np.arange(graph.nodes) / graph.nodes
     places = np.column_stack([np.sin(angles), np.cos(angles)])
     edges = np.argwhere(graph.adjacency if graph.directed else np.triu(graph.adjacency))
@@ -71,18 +78,16 @@ def draw_ring(axes: "Axes", graph: Graph) -> None:
     if graph.nodes <= MAX_LABELLED_NODES:
         for node, (x, y) in enumerate(1.1 * places):
             axes.text(x, y, str(node), ha="center", va="center", size=8)
-    count = f"{len(edges):,} edges" + (
-        f" ({len(shown):,} drawn)" if len(shown) < len(edges) else ""
-    )
+    count = f"{len(edges):,} edges"
+    if len(shown) < len(edges):
+        count += f" ({len(shown):,} drawn)"
     measures = f"clustering {clustering(graph):.3f}, path length {path_length(graph):.3f}"
     axes.set_title(f"{graph.nodes} nodes, {count}\n{measures}", size=10)
     axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect="equal")
     axes.set_axis_off()
 
 
-def _draw_mask(axes: "Axes", mask: np.ndarray) -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-
+def _draw_mask(axes: Axes, mask: np.ndarray) -> None:
     axes.imshow(mask, cmap=LinearSegmentedColormap.from_list("", ["white", INK]), vmin=0, vmax=1)
     axes.set_title(f"weights of a layer of width {len(mask)}\n{mask.mean():.1%} live", size=10)
     axes.set(xlabel="input channel", ylabel="output channel")

@@ -1,6 +1,7 @@
-"""The classic graphs. `sparsity` is always the density: the mean degree over the node count.
+"""Generates graphs: the paper's WS-flex, the classic families, and variations of a given graph.
 
-networkx is imported where it is used, because configs list these names and must load at once.
+`sparsity` is always the density, which is the mean degree over the number of nodes. networkx and
+SciPy are imported where they are used, because every config imports this module.
 """
 
 import math
@@ -15,18 +16,28 @@ from numpy.typing import NDArray
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
-from relgraph.graphs import generators
 from relgraph.graphs.graph import Graph, GraphLike, as_graph, check_node_count, is_connected
 
 MAX_TRIES = 100
+MIXING_ROUNDS, MAX_EXTRA_ROUNDS = 30, 100
 
 
 @public
 def ws_flex(nodes: int, sparsity: float, p: float, seed: int = 1) -> Graph:
-    """A connected Watts-Strogatz graph whose mean degree, `nodes * sparsity`, may be fractional.
+    """Generate a connected Watts-Strogatz graph whose mean degree may be fractional.
 
-    Each edge of a ring lattice is rewired with probability `p`. The draws follow the paper's
-    code, so the same four numbers give the same graph.
+    Args:
+        nodes: The number of nodes.
+        sparsity: The density, from 0 to 1. The mean degree is `nodes * sparsity`.
+        p: The chance that each edge of the ring lattice is rewired.
+        seed: The seed of the rewiring.
+
+    Returns:
+        The graph that the paper's code gives for the same four numbers.
+
+    Example:
+        >>> relgraph.ws_flex(16, 0.25, 0.1)
+        <Graph ws-16-0.25-0.1-1: 16 nodes, 32 edges>
     """
     nodes, seed = operator.index(nodes), operator.index(seed)
     check_node_count(nodes)
@@ -82,74 +93,21 @@ def _rewired_ring(nodes: int, edges: int, p: float, rng: random.Random) -> NDArr
     return np.frombuffer(b"".join(taken), dtype=bool).reshape(nodes, -1)[:, :nodes]
 
 
-MIXING_ROUNDS = 30
-MAX_EXTRA_ROUNDS = 100
-
-
-def oriented(graph: Graph) -> Graph:
-    """Keep one direction of each edge: the one that goes the shorter way round the ring."""
-    index = np.arange(graph.nodes)
-    twice_ahead = 2 * ((index - index[:, None]) % graph.nodes)
-    opposite = (twice_ahead == graph.nodes) & (index > index[:, None])
-    return Graph(graph.adjacency & ((twice_ahead < graph.nodes) | opposite), graph.name)
-
-
-def shuffled(graph: Graph, seed: int) -> Graph:
-    """A random graph in which every node keeps its degree, or its in- and out-degree.
-
-    Pairs of nodes trade neighbours, as in Curveball (Carstens, Berger and Strona, 2018). If the
-    graph was connected, trading goes on for a bounded time until it is so again.
-    """
-    rng, adjacency = keyed_generator(seed, "shuffle"), graph.adjacency.copy()
-    was_connected = is_connected(adjacency | adjacency.T)
-    for rounds_done in range(MIXING_ROUNDS + MAX_EXTRA_ROUNDS):
-        is_mixed = rounds_done >= MIXING_ROUNDS
-        if is_mixed and (not was_connected or is_connected(adjacency | adjacency.T)):
-            break
-        order = rng.permutation(graph.nodes).tolist()
-        for u, v in zip(order[::2], order[1::2], strict=False):
-            _trade(adjacency, u, v, rng)
-            if not graph.directed:
-                adjacency[:, [u, v]] = adjacency[[u, v]].T
-    return Graph(adjacency, graph.name)
-
-
-def _trade(adjacency: NDArray[np.bool_], u: int, v: int, rng: np.random.Generator) -> None:
-    """Deal out anew the targets that only one of the two nodes has."""
-    tradable = adjacency[u] != adjacency[v]
-    tradable[[u, v]] = False
-    to_u = rng.permutation(adjacency[u, tradable])
-    adjacency[u, tradable], adjacency[v, tradable] = to_u, ~to_u
-
-
-def strongest_connected(scores: NDArray[np.floating], edges: int, name: str) -> Graph:
-    """The connected graph with so many edges whose symmetric scores add up to the most."""
-    from scipy.sparse.csgraph import minimum_spanning_tree
-
-    first, second = np.triu_indices(len(scores), 1)
-    order = np.argsort(-scores[first, second], kind="stable")
-    ranks = np.zeros(scores.shape)
-    ranks[first[order], second[order]] = 1 + np.arange(len(order))
-    in_tree = minimum_spanning_tree(ranks).toarray()[first, second] > 0
-    chosen = order[np.argsort(~in_tree[order], kind="stable")][:edges]
-    return Graph.from_edges(len(scores), zip(first[chosen], second[chosen], strict=True), name=name)
-
-
 def erdos_renyi(nodes: int, sparsity: float, seed: int) -> Graph:
-    """G(n, m): exactly as many edges as WS-flex has, anywhere (Erdős and Rényi, 1959)."""
+    """Return G(n, m), with exactly as many edges as WS-flex has (Erdős and Rényi, 1959)."""
     pairs = math.comb(nodes, 2)
     edges = min(round(_degree(nodes, sparsity) * nodes / 2), pairs)
     return _from_pairs(nodes, keyed_generator(seed, "er").permutation(pairs) < edges)
 
 
 def gilbert(nodes: int, sparsity: float, seed: int) -> Graph:
-    """G(n, p): every pair is joined with the same chance (Gilbert, 1959)."""
+    """Return G(n, p), which joins every pair with the same chance (Gilbert, 1959)."""
     chance = _degree(nodes, sparsity) / (nodes - 1)
     return _from_pairs(nodes, keyed_generator(seed, "random").random(math.comb(nodes, 2)) < chance)
 
 
 def barabasi_albert(nodes: int, sparsity: float, seed: int) -> Graph:
-    """Preferential attachment (Barabási and Albert, 1999), with the nearest count of edges."""
+    """Attach preferentially (Barabási and Albert, 1999), to the nearest count of edges."""
     import networkx as nx
 
     wanted = _degree(nodes, sparsity) * nodes / 2
@@ -160,7 +118,7 @@ def barabasi_albert(nodes: int, sparsity: float, seed: int) -> Graph:
 
 
 def ring_lattice(nodes: int, sparsity: float) -> Graph:
-    """Every node is joined to its nearest on a ring; an odd degree adds the one opposite."""
+    """Join every node to its nearest on a ring; an odd degree adds the one opposite."""
     degree = round(_degree(nodes, sparsity))
     if degree % 2 and nodes % 2:
         raise InputError(
@@ -173,12 +131,12 @@ def ring_lattice(nodes: int, sparsity: float) -> Graph:
 
 
 def random_regular(nodes: int, sparsity: float, seed: int) -> Graph:
-    """A random graph whose nodes all have one degree, which makes it an expander."""
+    """Return a random graph whose nodes all have one degree, which makes it an expander."""
     return shuffled(ring_lattice(nodes, sparsity), seed)
 
 
 def communities(nodes: int, sparsity: float, p: float, seed: int, count: int) -> Graph:
-    """Stochastic blocks of equal size, with the share `p` of all edges between blocks."""
+    """Return stochastic blocks of equal size, with the share `p` of all edges between blocks."""
     block = np.arange(nodes) * count // nodes
     first, second = np.triu_indices(nodes, 1)
     crosses = block[first] != block[second]
@@ -199,7 +157,7 @@ def communities(nodes: int, sparsity: float, p: float, seed: int, count: int) ->
 
 
 def tree(nodes: int, seed: int) -> Graph:
-    """Any of the labelled trees, with equal chance."""
+    """Return any of the labelled trees, with equal chance."""
     import networkx as nx
 
     sequence = keyed_generator(seed, "tree").integers(nodes, size=nodes - 2)
@@ -211,7 +169,7 @@ def cycle(nodes: int) -> Graph:
 
 
 def grid(nodes: int) -> Graph:
-    """The squarest rectangle of so many nodes, without wrapping round."""
+    """Return the squarest rectangle of this many nodes, without wrapping round."""
     rows = max(size for size in range(1, math.isqrt(nodes) + 1) if nodes % size == 0)
     if rows == 1:
         raise InputError(f"{nodes} nodes make no grid; choose a RGRAPH.GROUP_NUM that is not prime")
@@ -243,17 +201,68 @@ def _degree(nodes: int, sparsity: float) -> float:
 
 
 def _from_pairs(nodes: int, joined: np.ndarray) -> Graph:
-    """`joined` has an entry for each pair of nodes, in the order of the upper triangle."""
+    """Return the graph of the pairs in `joined`, which is in the order of the upper triangle."""
     upper = np.zeros((nodes, nodes), dtype=bool)
     upper[np.triu_indices(nodes, 1)] = joined
     return Graph(upper | upper.T)
 
 
+def oriented(graph: Graph) -> Graph:
+    """Keep one direction of each edge: the one that goes the shorter way round the ring."""
+    index = np.arange(graph.nodes)
+    twice_ahead = 2 * ((index - index[:, None]) % graph.nodes)
+    opposite = (twice_ahead == graph.nodes) & (index > index[:, None])
+    return Graph(graph.adjacency & ((twice_ahead < graph.nodes) | opposite), graph.name)
+
+
+def shuffled(graph: Graph, seed: int) -> Graph:
+    """Return a random graph in which every node keeps its degree, or its in- and out-degree.
+
+    Pairs of nodes trade neighbours, as in Curveball (Carstens, Berger and Strona, 2018). If the
+    graph was connected, trading goes on for a bounded time until it is so again.
+    """
+    rng, adjacency = keyed_generator(seed, "shuffle"), graph.adjacency.copy()
+    was_connected = is_connected(adjacency | adjacency.T)
+    for rounds_done in range(MIXING_ROUNDS + MAX_EXTRA_ROUNDS):
+        is_mixed = rounds_done >= MIXING_ROUNDS
+        if is_mixed and (not was_connected or is_connected(adjacency | adjacency.T)):
+            break
+        order = rng.permutation(graph.nodes).tolist()
+        for u, v in zip(order[::2], order[1::2], strict=False):
+            _trade(adjacency, u, v, rng)
+            if not graph.directed:
+                adjacency[:, [u, v]] = adjacency[[u, v]].T
+    return Graph(adjacency, graph.name)
+
+
+def _trade(adjacency: NDArray[np.bool_], u: int, v: int, rng: np.random.Generator) -> None:
+    """Deal out anew the targets that only one of the two nodes has."""
+    tradable = adjacency[u] != adjacency[v]
+    tradable[[u, v]] = False
+    to_u = rng.permutation(adjacency[u, tradable])
+    adjacency[u, tradable], adjacency[v, tradable] = to_u, ~to_u
+
+
+def strongest_connected(scores: NDArray[np.floating], edges: int, name: str) -> Graph:
+    """Return the connected graph with this many edges whose symmetric scores add up to the most."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    first, second = np.triu_indices(len(scores), 1)
+    order = np.argsort(-scores[first, second], kind="stable")
+    ranks = np.zeros(scores.shape)
+    ranks[first[order], second[order]] = 1 + np.arange(len(order))
+    in_tree = minimum_spanning_tree(ranks).toarray()[first, second] > 0
+    chosen = order[np.argsort(~in_tree[order], kind="stable")][:edges]
+    return Graph.from_edges(len(scores), zip(first[chosen], second[chosen], strict=True), name=name)
+
+
 class GraphType(NamedTuple):
+    """A value of `RGRAPH.MESSAGE_TYPE`."""
+
     generate: Callable[..., GraphLike] | None = None
-    """None where the graph is read from a file."""
+    """The generator, or None if the graph is read from a file."""
     keys: tuple[str, ...] = ()
-    """The `RGRAPH` keys whose values are its arguments."""
+    """The `RGRAPH` keys whose values are the generator's arguments."""
 
 
 ALL_NUMBERS = ("GROUP_NUM", "SPARSITY", "P", "SEED_GRAPH")
@@ -262,18 +271,18 @@ _FIXED = ("GROUP_NUM",)
 
 GRAPH_TYPES = {
     "ws": GraphType(ws_flex, ALL_NUMBERS),
-    "er": GraphType(generators.erdos_renyi, _SEEDED),
-    "random": GraphType(generators.gilbert, _SEEDED),
-    "ba": GraphType(generators.barabasi_albert, _SEEDED),
-    "expander": GraphType(generators.random_regular, _SEEDED),
-    "communities": GraphType(generators.communities, (*ALL_NUMBERS, "COMMUNITIES")),
-    "regular": GraphType(generators.ring_lattice, ("GROUP_NUM", "SPARSITY")),
-    "tree": GraphType(generators.tree, ("GROUP_NUM", "SEED_GRAPH")),
-    "cycle": GraphType(generators.cycle, _FIXED),
-    "grid": GraphType(generators.grid, _FIXED),
-    "hypercube": GraphType(generators.hypercube, _FIXED),
-    "star": GraphType(generators.star, _FIXED),
-    "complete": GraphType(generators.complete, _FIXED),
+    "er": GraphType(erdos_renyi, _SEEDED),
+    "random": GraphType(gilbert, _SEEDED),
+    "ba": GraphType(barabasi_albert, _SEEDED),
+    "expander": GraphType(random_regular, _SEEDED),
+    "communities": GraphType(communities, (*ALL_NUMBERS, "COMMUNITIES")),
+    "regular": GraphType(ring_lattice, ("GROUP_NUM", "SPARSITY")),
+    "tree": GraphType(tree, ("GROUP_NUM", "SEED_GRAPH")),
+    "cycle": GraphType(cycle, _FIXED),
+    "grid": GraphType(grid, _FIXED),
+    "hypercube": GraphType(hypercube, _FIXED),
+    "star": GraphType(star, _FIXED),
+    "complete": GraphType(complete, _FIXED),
     "file": GraphType(),
     **{name + raw: GraphType() for name in ("cat", "mcvisual", "mcwhole") for raw in ("", "raw")},
 }

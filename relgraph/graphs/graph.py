@@ -1,4 +1,4 @@
-"""The relational graph."""
+"""The relational graph, and the wiring that it gives a layer of any width."""
 
 import hashlib
 import re
@@ -20,10 +20,18 @@ def check_node_count(nodes: int) -> None:
 
 
 class Graph:
-    """Says which groups of channels exchange messages. Immutable; equal when the edges are.
+    """A graph that says which groups of a layer's channels exchange messages.
 
-    `adjacency[source, target]` is true where messages flow from source to target. Every node also
-    reads from itself, so self-loops are implied and never stored.
+    It is immutable, and equal to any graph with the same edges. Every node also reads from itself,
+    so self-loops are implied and never stored.
+
+    Args:
+        adjacency: A square matrix whose `[source, target]` is not 0 where messages flow.
+        name: What reports call the graph.
+
+    Example:
+        >>> relgraph.Graph([[0, 1, 0], [1, 0, 1], [0, 1, 0]], "path")
+        <Graph path: 3 nodes, 2 edges>
     """
 
     def __init__(self, adjacency: ArrayLike, name: str = "graph") -> None:
@@ -47,7 +55,7 @@ class Graph:
         directed: bool = False,
         name: str = "graph",
     ) -> "Graph":
-        """A graph on the nodes 0 to `nodes - 1`, from (source, target) pairs."""
+        """Return the graph on the nodes 0 to `nodes - 1`, from (source, target) pairs."""
         check_node_count(nodes)
         adjacency = np.zeros((nodes, nodes), dtype=bool)
         for source, target in edges:
@@ -67,18 +75,18 @@ class Graph:
 
     @property
     def edges(self) -> list[tuple[int, int]]:
-        """Sorted (source, target) pairs; an undirected graph lists each edge once."""
+        """The sorted (source, target) pairs; an undirected graph lists each edge once."""
         listed = self.adjacency if self.directed else np.triu(self.adjacency)
         return [(source, target) for source, target in np.argwhere(listed).tolist()]
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the edges, whatever made them."""
+        """A hash of the edges, which does not depend on the name."""
         packed = np.packbits(self.adjacency).tobytes()
         return hashlib.sha256(f"{self.nodes}:".encode() + packed).hexdigest()[:16]
 
     def to_networkx(self) -> Any:
-        """A `networkx.Graph`, or a `DiGraph` if this graph is directed."""
+        """Return a `networkx.Graph`, or a `DiGraph` if this graph is directed."""
         import networkx as nx
 
         graph = nx.empty_graph(self.nodes, nx.DiGraph if self.directed else nx.Graph)
@@ -101,7 +109,7 @@ GraphLike = Any
 
 
 def as_graph(graph: GraphLike) -> Graph:
-    """A networkx graph's nodes are sorted as those of a file are; a weight of 0 is no edge."""
+    """Return a `Graph`. A networkx graph's nodes are sorted, and a weight of 0 is no edge."""
     if isinstance(graph, Graph):
         return graph
     if not hasattr(graph, "is_directed"):
@@ -113,7 +121,7 @@ def as_graph(graph: GraphLike) -> Graph:
 
 
 def natural_order(name: object) -> tuple[list[Any], str]:
-    """A sort key that puts 2 before 10, and n2 before n10."""
+    """Return a sort key that puts 2 before 10, and n2 before n10."""
     parts = re.split(r"([0-9]+)", str(name))
     # Comparing digits by length and then as text needs no limit on the size of a number.
     digits = [(len(part.lstrip("0")), part.lstrip("0")) for part in parts]
@@ -121,7 +129,7 @@ def natural_order(name: object) -> tuple[list[Any], str]:
 
 
 def is_connected(adjacency: NDArray[np.bool_]) -> bool:
-    """Whether the first node reaches every other."""
+    """Return whether the first node reaches every other."""
     reached = np.zeros(len(adjacency), dtype=bool)
     frontier = np.arange(len(adjacency)) == 0
     while frontier.any():
@@ -131,19 +139,19 @@ def is_connected(adjacency: NDArray[np.bool_]) -> bool:
 
 
 def graphs_record(graphs: Iterable[Graph]) -> dict[str, Any]:
-    """As a run's `graph.json` has them."""
+    """Return the graphs in the form of a run's `graph.json`."""
     names = ("name", "nodes", "directed", "edges")
     return {"graphs": [{name: getattr(graph, name) for name in names} for graph in graphs]}
 
 
 @cache
 def _remainder_rank(nodes: int) -> NDArray[np.int64]:
-    """The order in which nodes get one of a layer's left-over channels, as in the paper."""
+    """Return the order in which nodes get one of a layer's left-over channels, as in the paper."""
     return np.random.RandomState(1).permutation(nodes)
 
 
 def channel_owners(width: int, nodes: int) -> NDArray[np.int64]:
-    """The node that owns each of a layer's channels."""
+    """Return the node that owns each of a layer's channels."""
     shares = width // nodes + (_remainder_rank(nodes) < width % nodes)
     return np.repeat(np.arange(nodes), shares)
 
@@ -161,16 +169,16 @@ class Wiring:
 
     @cached_property
     def edges(self) -> NDArray[np.int64]:
-        """Sorted (target, source) pairs, with every self-loop."""
+        """The sorted (target, source) pairs, with every self-loop."""
         return np.ascontiguousarray(np.argwhere(self._reads_from))
 
     def mask(self, inputs: int, outputs: int) -> NDArray[np.bool_]:
-        """An outputs × inputs matrix, true for live connections."""
+        """Return an outputs × inputs matrix that is true for live connections."""
         nodes = self.graph.nodes
         return self._reads_from[channel_owners(outputs, nodes)][:, channel_owners(inputs, nodes)]
 
     def count(self, inputs: int, outputs: int) -> int:
-        """The sum of `mask`, in constant time."""
+        """Return the sum of `mask`, in constant time."""
         nodes, links = self.graph.nodes, self._links.item
         each_in, extra_in = divmod(inputs, nodes)
         each_out, extra_out = divmod(outputs, nodes)

@@ -1,65 +1,22 @@
-"""Numbers that describe a graph. `docs/graphs.md` defines each; self-loops never count."""
+"""Measures of a graph, as `docs/graphs.md` defines them. Self-loops never count."""
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, sparse
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 
-LAZINESS = 0.5
-MAX_SECONDS = 90
-
-Distances = Callable[[Graph], NDArray[np.float64]]
-
-
-def ollivier_ricci(undirected: Graph, distances: Distances) -> float | None:
-    """The mean over edges of 1 less the cost of moving one end's lazy walk to the other's."""
-    degrees = undirected.adjacency.sum(axis=0)
-    if not degrees.any():
-        return None
-    walks = (1 - LAZINESS) * undirected.adjacency / np.maximum(degrees, 1)[:, None]
-    np.fill_diagonal(walks, LAZINESS)
-    edges = np.argwhere(np.triu(undirected.adjacency))
-    sample = (walks[u] - walks[v] for u, v in edges[:: max(1, len(edges) // 200)])
-    if (seconds := len(edges) * np.mean(list(map(_seconds, sample)))) > MAX_SECONDS:
-        raise InputError(
-            f"the curvature of {len(edges):,} edges at a degree of up to {degrees.max()} would "
-            f"take about {seconds / 60:,.0f} minutes; the limit is {MAX_SECONDS} seconds"
-        )
-    steps = distances(undirected)
-    return 1 - float(np.mean([_transport(walks[u] - walks[v], steps) for u, v in edges]))
-
-
-def _seconds(surplus: NDArray[np.float64]) -> float:
-    """Of one edge. It is a fixed fit to timings, so that every machine refuses the same graphs."""
-    return 0.004 + 2.5e-9 * float((np.sum(surplus > 1e-12) * np.sum(surplus < -1e-12)) ** 1.75)
-
-
-def _transport(surplus: NDArray[np.float64], steps: NDArray[np.float64]) -> float:
-    """The earth mover's distance. Mass that both walks put on a node need not move."""
-    givers, takers = np.flatnonzero(surplus > 1e-12), np.flatnonzero(surplus < -1e-12)
-    if not len(givers):
-        return 0.0
-    given = sparse.kron(sparse.eye(len(givers)), np.ones((1, len(takers))))
-    taken = sparse.kron(np.ones((1, len(givers))), sparse.eye(len(takers)))
-    plan = optimize.linprog(
-        steps[np.ix_(givers, takers)].ravel(),
-        A_eq=sparse.vstack([given, taken]),
-        b_eq=np.abs(surplus[np.concatenate([givers, takers])]),
-    )
-    return float(plan.fun)
-
-
 log = logging.getLogger(__name__)
 
 MAX_MODULARITY_EDGES = 200_000
 MAX_PATH_WORK = 2**39
-"""Diameter × nodes³ of a dense graph."""
+"""The limit on a dense graph's diameter × nodes³."""
+MAX_CURVATURE_SECONDS = 90
+LAZINESS = 0.5
+"""The chance that the curvature's random walk stays where it is."""
 STRUCTURAL_MEASURES = (
     "clustering",
     "path_length",
@@ -78,16 +35,28 @@ STRUCTURAL_MEASURES = (
 
 @public
 def measure_graph(graph: GraphLike, *, curvature: bool = False) -> dict[str, float | None]:
-    """Every measure, by name. One that is undefined for this graph is None."""
+    """Measure a graph's clustering, path length, degrees, spectrum and more.
+
+    Args:
+        graph: A `Graph`, a networkx graph or an adjacency matrix.
+        curvature: Whether to add the Ollivier-Ricci curvature, which is slow.
+
+    Returns:
+        Every measure by name, with None for one that is undefined for this graph.
+
+    Example:
+        >>> relgraph.measure_graph(relgraph.ws_flex(16, 0.25, 0))["clustering"]
+        0.5
+    """
     return measures_of(as_graph(graph), modularity=True, curvature=curvature)
 
 
 def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str, float | None]:
-    """The two slow measures are optional."""
+    """Return every measure, but the slow modularity and curvature only if they are asked for."""
     from scipy.sparse.csgraph import connected_components
 
     undirected = Graph(graph.adjacency | graph.adjacency.T)
-    requested = {"curvature": ollivier_ricci(undirected, distances)} if curvature else {}
+    requested = {"curvature": _curvature(undirected)} if curvature else {}
     in_degrees, steps = graph.adjacency.sum(axis=0), _steps_between_joined_pairs(graph)
     components = int(connected_components(undirected.adjacency)[0])
     connectivity, spectral_gap = _second_eigenvalues(undirected) if components == 1 else (0.0, 0.0)
@@ -113,7 +82,7 @@ def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str,
 
 
 def clustering(graph: Graph) -> float:
-    """The mean local clustering coefficient; for a directed graph, Fagiolo's (2007)."""
+    """Return the mean local clustering coefficient; for a directed graph, Fagiolo's (2007)."""
     links = graph.adjacency.astype(np.float32)
     both_ways = links + links.T
     triangles = ((both_ways @ both_ways) * both_ways).sum(axis=1, dtype=np.float64)
@@ -123,13 +92,13 @@ def clustering(graph: Graph) -> float:
 
 
 def path_length(graph: Graph) -> float:
-    """The mean shortest path over the pairs of distinct nodes that a path joins."""
+    """Return the mean shortest path over the pairs of distinct nodes that a path joins."""
     steps = _steps_between_joined_pairs(graph)
     return float(steps.mean()) if len(steps) else 0.0
 
 
 def distances(graph: Graph) -> NDArray[np.float64]:
-    """Steps from each node to each other; infinite where there is no path."""
+    """Return the steps from each node to each other, which are infinite where there is no path."""
     if graph.nodes > 128 and graph.adjacency.mean() < 0.1:
         from scipy.sparse.csgraph import shortest_path
 
@@ -151,7 +120,7 @@ def _steps_between_joined_pairs(graph: Graph) -> NDArray[np.float64]:
 
 
 def _second_eigenvalues(connected: Graph) -> tuple[float, float]:
-    """Of the Laplacian, and of the normalised Laplacian."""
+    """Return the second eigenvalue of the Laplacian, and of the normalised Laplacian."""
     degrees = connected.adjacency.sum(axis=0).astype(float)
     laplacian = np.diag(degrees) - connected.adjacency
     normalised = laplacian / np.sqrt(np.outer(degrees, degrees))
@@ -159,7 +128,7 @@ def _second_eigenvalues(connected: Graph) -> tuple[float, float]:
 
 
 def _modularity(undirected: Graph) -> float | None:
-    """Of the communities that the Louvain method finds (Blondel et al., 2008)."""
+    """Return the modularity of the Louvain communities (Blondel et al., 2008)."""
     import networkx as nx
 
     edges = undirected.adjacency.sum() // 2
@@ -172,7 +141,7 @@ def _modularity(undirected: Graph) -> float | None:
 
 
 def _assortativity(graph: Graph) -> float | None:
-    """The correlation, over edges, of the source's out-degree with the target's in-degree."""
+    """Return the correlation of each edge's source's out-degree with its target's in-degree."""
     sources, targets = np.nonzero(graph.adjacency)
     ends = graph.adjacency.sum(axis=1)[sources], graph.adjacency.sum(axis=0)[targets]
     if not len(sources) or any(np.ptp(degrees) == 0 for degrees in ends):
@@ -181,6 +150,47 @@ def _assortativity(graph: Graph) -> float | None:
 
 
 def _entropy(undirected: Graph) -> float:
-    """The entropy rate of a random walk, in bits a step."""
+    """Return the entropy rate of a random walk, in bits a step."""
     degrees = undirected.adjacency.sum(axis=0)
     return float(degrees @ np.log2(np.maximum(degrees, 1)) / max(1, degrees.sum()))
+
+
+def _curvature(undirected: Graph) -> float | None:
+    """Return the mean Ollivier-Ricci curvature of the edges."""
+    degrees = undirected.adjacency.sum(axis=0)
+    if not degrees.any():
+        return None
+    walks = (1 - LAZINESS) * undirected.adjacency / np.maximum(degrees, 1)[:, None]
+    np.fill_diagonal(walks, LAZINESS)
+    edges = np.argwhere(np.triu(undirected.adjacency))
+    sample = (walks[u] - walks[v] for u, v in edges[:: max(1, len(edges) // 200)])
+    seconds = len(edges) * np.mean(list(map(_transport_seconds, sample)))
+    if seconds > MAX_CURVATURE_SECONDS:
+        raise InputError(
+            f"the curvature of {len(edges):,} edges at a degree of up to {degrees.max()} would "
+            f"take about {seconds / 60:,.0f} minutes; the limit is {MAX_CURVATURE_SECONDS} seconds"
+        )
+    steps = distances(undirected)
+    return 1 - float(np.mean([_transport(walks[u] - walks[v], steps) for u, v in edges]))
+
+
+def _transport_seconds(surplus: NDArray[np.float64]) -> float:
+    """Estimate one edge's time by a fixed formula, so every machine refuses the same graphs."""
+    return 0.004 + 2.5e-9 * float((np.sum(surplus > 1e-12) * np.sum(surplus < -1e-12)) ** 1.75)
+
+
+def _transport(surplus: NDArray[np.float64], steps: NDArray[np.float64]) -> float:
+    """Return the earth mover's distance between two walks, given their difference."""
+    from scipy import optimize, sparse
+
+    givers, takers = np.flatnonzero(surplus > 1e-12), np.flatnonzero(surplus < -1e-12)
+    if not len(givers):
+        return 0.0
+    given = sparse.kron(sparse.eye(len(givers)), np.ones((1, len(takers))))
+    taken = sparse.kron(np.ones((1, len(givers))), sparse.eye(len(takers)))
+    plan = optimize.linprog(
+        steps[np.ix_(givers, takers)].ravel(),
+        A_eq=sparse.vstack([given, taken]),
+        b_eq=np.abs(surplus[np.concatenate([givers, takers])]),
+    )
+    return float(plan.fun)

@@ -1,4 +1,4 @@
-"""WS-flex graphs spread evenly over clustering and path length.
+"""Samples WS-flex graphs that are spread evenly over clustering and path length.
 
 A grid over the generator's numbers, as in the paper, lands almost every graph in a crowded cell.
 Here most new candidates are small changes to one that landed in a seldom-hit cell, which keeps the
@@ -26,6 +26,8 @@ MAX_CANDIDATES = 5_000_000
 
 
 class Sample(NamedTuple):
+    """The arguments of a WS-flex graph, and its two measures."""
+
     nodes: int
     sparsity: float
     p: float
@@ -43,7 +45,7 @@ def sample_graphs(
     candidates: int | None = None,
     on_progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> list[Sample]:
-    """`size` graphs that lie far apart; without it, one for each grid cell that was reached.
+    """Return `size` graphs that lie far apart, or by default one for each cell that was reached.
 
     The density starts at `min_sparsity`: by default 0.125, or a degree of 4 if that is more.
     """
@@ -51,7 +53,7 @@ def sample_graphs(
     if min_sparsity is None:
         min_sparsity = min(max(0.125, 4 / nodes), (nodes - 1) / nodes)
     if candidates is None:
-        candidates = _usual_effort(nodes, size)
+        candidates = _default_candidates(nodes, size)
     if not 1 <= (1 if size is None else size) <= candidates <= MAX_CANDIDATES or seed < 0:
         raise InputError(
             f"need 1 <= size ({size}) <= candidates ({candidates}) <= {MAX_CANDIDATES:,}, "
@@ -65,8 +67,8 @@ def sample_graphs(
     return sorted(chosen)
 
 
-def _usual_effort(nodes: int, size: int | None) -> int:
-    """Large graphs take longer, so fewer are tried."""
+def _default_candidates(nodes: int, size: int | None) -> int:
+    """Return how many graphs to try, which is fewer for large graphs as they take longer."""
     for_64_nodes = 200_000 if size is None else min(200_000, 4000 + 75 * size)
     return max(round(for_64_nodes * min(1, (64 / nodes) ** 2)), 4 * (size or 25))
 
@@ -103,7 +105,7 @@ class _Space:
         return sample.clustering, (sample.path_length - 1) / self.path_range
 
     def _proposals(self, count: int) -> np.ndarray:
-        """Rows of sparsity and p. Their square roots are varied, as small values matter most."""
+        """Return rows of sparsity and p, varying their square roots as small values matter most."""
         low, high = (self.lowest, 0), (self.highest, 1)
         roots = self.rng.uniform(low, high, (count, 2))
         if self.cells:
@@ -115,7 +117,7 @@ class _Space:
         return np.round(roots**2, 6)  # As a catalogue stores them.
 
     def spread(self, size: int) -> list[Sample]:
-        """Each next graph is the one farthest from all that are chosen."""
+        """Choose `size` graphs, each time the one that is farthest from those already chosen."""
         pool = list((self.cells if size <= len(self.cells) else self.distinct).values())
         if len(pool) < size:
             raise InputError(

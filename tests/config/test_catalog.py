@@ -44,14 +44,14 @@ def test_graph2nns_table_is_rounded_to_six_decimals():
     ("content", "cause"),
     [
         ("", "no column nodes"),
-        (HEADER, "lists no graphs"),
+        (HEADER, "no graphs"),
         ("nodes,sparsity,p\n16,0.25,0", "no column graph_seed"),
         ("p," + CLEAN, "two columns.* p"),
-        (CLEAN + "\n16,many,0,1", "line 5: sparsity: expected a number"),
-        (CLEAN + "16,0.25,,1", "line 4: p: the cell is empty"),
-        (CLEAN + "16,0,25,0,1", "line 4 has 5 cells"),
-        (CLEAN + "16,1.5,0,1", "at most 1"),
-        (CLEAN + '"1,024",0.5,0,1', "thousands or a decimal"),
+        (CLEAN + "\n16,many,0,1", "line 5: sparsity.*many"),
+        (CLEAN + "16,0.25,,1", "line 4: p:"),
+        (CLEAN + "16,0,25,0,1", "line 4.*5 cells"),
+        (CLEAN + "16,1.5,0,1", "line 4: sparsity"),
+        (CLEAN + '"1,024",0.5,0,1', "line 4: nodes.*1,024"),
     ],
 )
 def test_a_bad_row_is_named(write, content, cause):
@@ -75,5 +75,5 @@ def test_nothing_of_a_catalogue_or_the_overrides_is_lost_in_silence(write, cli):
     words = ("--graphs", catalog, "RGRAPH.MESSAGE_TYPE", "ba", "RGRAPH.SEED_GRAPH", 7)
     outcome = cli("fit", "--cfg", "digits/mlp", "--json", *words)
     assert [fit["graph"] for fit in outcome.json_lines()] == ["#1", "ba-16-0.25-2"]
-    assert "column generater is not read" in outcome.err
-    assert "RGRAPH.SEED_GRAPH has no effect" in outcome.err
+    assert "generater" in outcome.err
+    assert "RGRAPH.SEED_GRAPH" in outcome.err

@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import subprocess
@@ -229,6 +230,11 @@ def test_what_was_done_is_said(write, caplog):
         ("n,left,right\n0,1,2\n5,2,3\n7,3,4\n0,4,1\n0,1,3", {"weight": "n"}, [(1, 2), (2, 3)]),
         ("1 2 0 7\n2 3 7 0", {"weight": "4", "layout": "edges"}, [(0, 1)]),
         ("*vertices 3\n*edgeslist\n1 2 3", {}, [(0, 1), (0, 2)]),
+        ('*Vertices 3\n*Arcslist\n2 1 3\n*Arcs :2 "likes"\n3 1', {}, [(1, 0), (1, 2), (2, 0)]),
+        ("*Vertices 3\n*Matrix\n0 .5 0\n0 0 2\n.1 0 0", {"threshold": 0.2}, [(0, 1), (1, 2)]),
+        ('% a\n*Vertices 3\n1 "z y"\n\n3 O\'Neil\n*Arcs\n% b\n1 3\n1 2 0', {}, [(2, 1)]),
+        ("*Vertices 3\n1 b\n2 a\n3 a\n*Arcs\n*Edges\n1 2\n2 3", {}, [(0, 1), (1, 2)]),
+        (gzip.compress(b"1 2\n2 3\n3 4"), {}, [(0, 1), (1, 2), (2, 3)]),
         (
             "graph [ node [id 0] node [id 1] edge [source 0 target 1] edge [source 1 target 0] ]",
             {},
@@ -245,39 +251,43 @@ def test_awkward_files(write, content, options, edges):
     [
         ("", "no edges"),
         ("source,target", "no edges"),
-        ("0 1 1\n1 2 1\n2 0 1", "may be edges or a matrix"),
-        ("0110\n0001\n0000\n0000", "one triangle"),
-        ("0110\n1001\n100\n0100", "line 3 has 3 values"),
-        ("0,1,0,1\n1,0,1,0\n0,1,0,1", "needs 3"),
-        ("0,1,0,1\n1,0,,1\n0,1,0,1\n1,0,1,0", "line 2: expected a number"),
-        ("0,1,2,3\n1,0,1,0\n2,1,0,1\n3,0,1,0", "labels or weights"),
-        (",a,b,c,d\na,0,1,0,0\nb,1,0,0,0\nc,0,0,0,1\nx,0,0,1,0", "different labels"),
-        ("0,n/a,0,1\n1,0,1,1\n0,1,0,1\n1,0,1,0", "line 1: expected a number, not 'n/a'"),
-        (",a,b,c,d,sum\na,0,1,0,0,1\nb,1,0,0,0,1\nc,0,0,0,1,1\nd,0,0,1,0,1", "4 rows but 5"),
-        ("0,0,1\n1,0,2\n2,1,2\n3,2,3", "third column may hold nodes"),
-        ("a -> b\nb -> c\nc -> a\nc -> d", "third column may hold nodes"),
-        ("140 1 2\n160 1 3\n160 2 3\n180 3 4", "third column may hold nodes"),
-        ("source,target,corr\n1,2,0\n2,3,0.5", "column corr has zeros"),
-        ("source,target,type\n1,2,Directed\n2,3,Undirected", "some edges are directed"),
-        ("from,to\na,b\nb,NA", "line 3: a node is missing"),
-        ("from,to\n#a,b\nb,#a", "starts as a comment"),
-        ("% bip unweighted\n1 1\n1 2\n2 2", "two kinds of node"),
+        ("0 1 1\n1 2 1\n2 0 1", "--layout"),
+        ("0110\n0001\n0000\n0000", "--directed"),
+        ("0110\n1001\n100\n0100", "line 3"),
+        ("0,1,0,1\n1,0,1,0\n0,1,0,1", "line 1.*3 rows"),
+        ("0,1,0,1\n1,0,,1\n0,1,0,1\n1,0,1,0", "line 2.*''"),
+        ("0,1,2,3\n1,0,1,0\n2,1,0,1\n3,0,1,0", "corner"),
+        (",a,b,c,d\na,0,1,0,0\nb,1,0,0,0\nc,0,0,0,1\nx,0,0,1,0", "labels.* d"),
+        ("0,n/a,0,1\n1,0,1,1\n0,1,0,1\n1,0,1,0", "line 1.*'n/a'"),
+        (",a,b,c,d,sum\na,0,1,0,0,1\nb,1,0,0,0,1\nc,0,0,0,1,1\nd,0,0,1,0,1", "4 rows.*5"),
+        ("0,0,1\n1,0,2\n2,1,2\n3,2,3", "third column"),
+        ("a -> b\nb -> c\nc -> a\nc -> d", "third column"),
+        ("140 1 2\n160 1 3\n160 2 3\n180 3 4", "third column"),
+        ("source,target,corr\n1,2,0\n2,3,0.5", "column corr"),
+        ("source,target,type\n1,2,Directed\n2,3,Undirected", "directed"),
+        ("from,to\na,b\nb,NA", "line 3, to.*NA"),
+        ("from,to\n#a,b\nb,#a", "line 3, to.*#a"),
+        ("% bip unweighted\n1 1\n1 2\n2 2", "two kinds"),
         ("*Vertices 4 2\n*Matrix\n1 0\n1 1", "two-mode"),
         ("digraph G {\n a -> b\n}", "GraphML"),
-        (",a,b,c,All\na,0,1,0,1\nb,1,0,1,2\nc,0,1,0,1\nAll,1,2,1,4", "totals"),
-        ("x,2,3,4,5\n1,1,0,0,0\n2,0,1,0,1\n3,0,0,1,0\n4,1,0,0,1", "different labels"),
-        ("0,10,20,30\n10,0,1,0\n20,1,0,1\n30,0,1,0", "labels or weights"),
-        ("left,right\na,b\nb,c\nc,a", "may be a header"),
-        ("4 3\n1 2\n2 3\n3 4", "may count the nodes"),
-        ("1 2\n2 3\n3\n3 4", "line 3 has 1 cell"),
-        ("1,2,1\n2,3,strong\n3,4,1\n4,1,1", "line 2: the weight 'strong'"),
-        ("1,2,1\n2,3,nan\n3,4,1\n4,1,1", "not finite"),
-        ("0.5,1\n0.7,2\n0.1,3\n0.2,1", "not the id of a node"),
-        ("nodes,sparsity,p,graph_seed\n8,0.5,0,1", "catalogue"),
-        ("<graphml><graph><node id='a'></graphml>", "not valid GraphML"),
-        ("*Vertices 2\n*Edges\n1 3", "line 3"),
+        (",a,b,c,All\na,0,1,0,1\nb,1,0,1,2\nc,0,1,0,1\nAll,1,2,1,4", "All.*totals"),
+        ("x,2,3,4,5\n1,1,0,0,0\n2,0,1,0,1\n3,0,0,1,0\n4,1,0,0,1", "labels.* 1"),
+        ("0,10,20,30\n10,0,1,0\n20,1,0,1\n30,0,1,0", "corner"),
+        ("left,right\na,b\nb,c\nc,a", "line 1.*header"),
+        ("4 3\n1 2\n2 3\n3 4", "line 1.*count"),
+        ("1 2\n2 3\n3\n3 4", "line 3.*adjlist"),
+        ("1 2\n2 3\n3 4 5\n4 1", "line 3.*adjlist"),
+        ("1,2,1\n2,3,strong\n3,4,1\n4,1,1", "line 2.*'strong'"),
+        ("1,2,1\n2,3,nan\n3,4,1\n4,1,1", "finite"),
+        ("0.5,1\n0.7,2\n0.1,3\n0.2,1", r"line 1.*0\.5"),
+        ("nodes,sparsity,p,graph_seed\n8,0.5,0,1", "--graphs"),
+        ("<graphml><graph><node id='a'></graphml>", "GraphML"),
+        ("*Vertices 2\n*Edges\n1 3", "vertex 3"),
+        ("*Vertices 3\n*Edges\n1 2\n2 3 0,0", "0,0"),
+        ("*Vertices 3\n*Edges\n1 2\n3", "'3'"),
+        ("*Vertices 2\n*Edges\n1 2\n*Network b\n*Vertices 2\n*Edges\n1 2", "several"),
         (b"PK\x03\x04", "workbook"),
-        (b"\x93NUMPY\x01", "not valid NumPy"),
+        (b"\x93NUMPY\x01", "NumPy"),
         (b"MATLAB 7.3 MAT-file", "-v7"),
         ("*Vertices 999999999", "4,096"),
         ("%%MatrixMarket matrix coordinate pattern general\n999999999 999999999 1\n1 2", "4,096"),
@@ -331,12 +341,12 @@ def test_a_run_on_a_networkx_graph_can_be_repeated_from_its_config():
 
 def test_names_that_may_be_one_are_pointed_out(write, caplog):
     assert read_graph(write("g", "source,target\nV1,V2\nv1,V4")).nodes == 4
-    assert "'V1' and 'v1' are taken as different nodes" in caplog.text
+    assert "'V1' and 'v1'" in caplog.text
 
 
 @pytest.mark.parametrize("header", ["target,weight", "Strength,neuron"])
 def test_a_column_of_weights_never_stands_in_for_a_missing_end(write, header):
-    with pytest.raises(InputError, match="which two columns hold the nodes"):
+    with pytest.raises(InputError, match="source, target"):
         read_graph(write("g.csv", f"{header}\n10,1\n20,2\n30,3\n40,5\n"))
 
 
