@@ -1,4 +1,4 @@
-"""The parts from which a model family is written; see `relgraph.register_family`."""
+"""These are the parts from which a model family is written; see `relgraph.register_family`."""
 
 from relgraph.models.nodes import (
     Activation,

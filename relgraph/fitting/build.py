@@ -1,4 +1,4 @@
-"""Builds a fitted model, and checks that it costs what its plan says."""
+"""This module builds a fitted model, and checks that it costs what its plan says."""
 
 from typing import Any
 
@@ -24,7 +24,21 @@ MAX_DENSE_WEIGHTS = 2_000_000_000
 
 @public
 def build_model(fit: Fit, seed: int = 1) -> nn.Module:
-    """The fitted model on the CPU, with the weights from which training with this seed starts."""
+    """Build a fitted model on the CPU, with the weights from which training would start.
+
+    Args:
+        fit: The result of `relgraph.fit`.
+        seed: The run's seed, which decides the initial weights. No global generator is used.
+
+    Returns:
+        The untrained torch module.
+
+    Example:
+        >>> fitted = relgraph.fit(relgraph.load_config("digits/mlp"))
+        >>> model = relgraph.build_model(fitted)
+        >>> sum(p.numel() for p in model.parameters()) == fitted.params
+        True
+    """
     config, spec = fit.given, fit.model
     weights = sum(layer.dense_weights for layer in layers_of(spec))
     if weights > MAX_DENSE_WEIGHTS:
@@ -44,14 +58,14 @@ def measure_cost(model: nn.Module, image: Any, operators: Operators | None = Non
 
 
 def audit(fit: Fit) -> str:
-    """Hold a fit's cost against its built model, and say that they agree."""
+    """Check a fit's cost against its built model, and return a line that says they agree."""
     plan, model, image = plan_of(fit.model), build_model(fit), (blank_inputs(fit.model),)
     if isinstance(plan, Factory) or fit.given.model.structure:  # fvcore miscounts these.
         judge = "the built model"
         check_cost(model, image, fit.cost, getattr(plan, "operators", None), fit.model.tokens)
     else:
-        by_fvcore = {"dense_flops": _fvcore_flops(model, *image)}
-        judge, measured = "fvcore", {**measure_cost(model, image), **by_fvcore}
+        judge = "fvcore"
+        measured = {**measure_cost(model, image), "dense_flops": _fvcore_flops(model, *image)}
         if any(cost != fit.cost[name] for name, cost in measured.items()):
             raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
     if fit.model.problem.name == NEXT_TOKEN:
@@ -62,7 +76,7 @@ def audit(fit: Fit) -> str:
 def check_cost(
     model: nn.Module, example: Any, planned: Cost, operators: Operators | None, tokens: int = 1
 ) -> None:
-    """A user's formula may be wrong, and a model may read a layer's weight, not call the layer."""
+    """Check the planned cost, as a user's formula may be wrong, or a model may bypass a layer."""
     counted = per_token(measure_cost(model, example, operators), tokens)
     for name in ("flops", "params", "acts"):
         if (real := counted[name]) != planned[name]:
@@ -75,7 +89,7 @@ def check_cost(
 
 
 def _check_causal(model: nn.Module, fit: Fit) -> None:
-    """A model that reads the token that it is to predict wins every comparison."""
+    """Refuse a model that sees the token that it must predict, as it would win any comparison."""
     with evaluating(model, Example((blank_inputs(fit.model),))):
         torch.default_generator.manual_seed(0)
         for weight in model.parameters():  # A gate that starts shut opens in training.

@@ -1,4 +1,4 @@
-"""Fits the widths of any `widths -> nn.Module` function to a budget."""
+"""`match` fits the widths of any function from widths to a torch module to a budget."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,14 +23,23 @@ from relgraph.models.structures import DENSE, Layer
 from relgraph.nn.attention import open_attention
 from relgraph.nn.calls import example_for
 from relgraph.nn.counting import Operators
-from relgraph.nn.factories import factory_layers, made, settled, with_structure
+from relgraph.nn.factories import call_factory, initialize_lazy, trace_layers, with_structure
 from relgraph.nn.rewiring import fresh_seed, structure_for
 from relgraph.nn.structured import Position
 
 
 @dataclass(frozen=True)
 class Match:
-    """The outcome of `match`. Where both metrics are matched, `target` and `gap` are in FLOPs."""
+    """A match holds the widths that `match` found, and builds the wired model at those widths.
+
+    Attributes:
+        widths: The widths to give the factory.
+        flops, params, dense_flops, acts: The wired model's costs, as in `Count`.
+        target: The budget. If both metrics were matched, it is the one in FLOPs.
+        gap: The cost's distance from `target`, as a signed share of it.
+        build: A function that makes a fresh wired model, with weights from torch's generator.
+        model: One such model, which is built when it is first used.
+    """
 
     widths: tuple[int, ...]
     flops: int
@@ -39,8 +48,7 @@ class Match:
     target: int
     gap: float
     build: Callable[[], nn.Module] = field(repr=False)
-    """Makes a fresh wired model, with weights from torch's generator."""
-    acts: int = 0
+    acts: int
 
     @cached_property
     def model(self) -> nn.Module:
@@ -67,19 +75,43 @@ def match(
 ) -> Match:
     """Scale the widths until the factory's model, wired by the graph, costs what `baseline` does.
 
-    `baseline` is the widths of a dense model, which are also the `start`; or any dense module, or
-    a number such as "4.1G". `example` is the shape of one input, or arguments for a batch of one.
-    `graph` may also name a structure, and `multiple` may be one for each width.
+    Args:
+        factory: A function from a list of widths to a dense module.
+        graph: The graph, the name of a structure such as "monarch:4", or None for a dense model.
+        baseline: The widths of a dense model, any dense module, or a budget such as "4.1G".
+        example: The shape of one input, or the arguments for a batch of one, as for `count`.
+        start: The widths to begin from. They default to the baseline's, if it gives widths.
+        metric: The cost to match: "flops", "params", "acts" or "both" (the first two).
+        method: The search: "stepwise", "tight" or "scale".
+        tolerance: The largest gap to accept, as a share of the budget.
+        multiple: A number that every width must be a multiple of, or one for each width.
+        upper: Whether to end at or above the budget, and not at or below it.
+        select: A function that chooses the layers to wire, as for `wire`.
+        keep_ends: Whether the first and the last layer stay dense.
+        operators: The costs of unknown operators, as for `count`.
+        attention: Whether to wire the projections of `nn.MultiheadAttention` too.
+
+    Returns:
+        The widths that were found, their costs, and the wired model.
+
+    Example:
+        >>> from torch import nn
+        >>> def mlp(widths):
+        ...     (n,) = widths
+        ...     return nn.Sequential(nn.Linear(10, n), nn.Linear(n, n), nn.Linear(n, 3))
+        >>> relgraph.match(mlp, relgraph.ws_flex(16, 0.25, 0.2), baseline=[128]).widths
+        (221,)
     """
     if isinstance(factory, nn.Module):
         raise InputError("factory must be a function from widths to a module, not a module")
-    given = {"METRIC": metric, "METHOD": method, "TOLERANCE": tolerance}
-    options = MatchConfig(**{k.lower(): _checked(f"MATCH.{k}", v) for k, v in given.items()})
+    given = {"metric": metric, "method": method, "tolerance": tolerance}
+    options = MatchConfig(**{k: _checked(f"MATCH.{k.upper()}", v) for k, v in given.items()})
     if options.metric in MEASURES:
         raise InputError(f"match counts; for {metric}, use register_model and MATCH.METRIC")
     if not isinstance(baseline, nn.Module | int | float | str):
         widths = _checked("RGRAPH.DIM_LIST", baseline)
-        start, baseline = widths if start is None else start, made(factory, widths)
+        start = widths if start is None else start
+        baseline = call_factory(factory, widths)
     if start is None or not len(start):
         raise InputError("give the widths to begin from, as `start` or as the baseline")
     start = _checked("RGRAPH.DIM_LIST", start)
@@ -87,10 +119,11 @@ def match(
     multiples = tuple(_checked("MATCH.MULTIPLE", own) for own in each)
     if len(multiples) != len(start):
         raise InputError(f"multiple must be one number, or one for each of the {len(start)} widths")
-    how, structure = Factory(factory, select, keep_ends, operators or {}), structure_for(graph)
-    inputs = example_for(made(factory, start), example)
+    family = Factory(factory, select, keep_ends, operators or {})
+    structure = structure_for(graph)
+    inputs = example_for(call_factory(factory, start), example)
     if isinstance(baseline, nn.Module):
-        dense = factory_layers(how, baseline, inputs, wired=False)
+        dense = trace_layers(family, baseline, inputs, wired=False)
         budgets = count_cost(dense, metrics=metrics_of(options.metric))
     elif options.metric == "both":
         raise InputError("matching both metrics needs a baseline model, not one number")
@@ -106,11 +139,13 @@ def match(
 
     @cache
     def layers(widths: Widths) -> tuple[Layer, ...]:
-        return factory_layers(how, opened(made(factory, widths)), inputs, structure is not DENSE)
+        model = opened(call_factory(factory, widths))
+        return trace_layers(family, model, inputs, wired=structure is not DENSE)
 
     search = WidthSearch(layers, tuple(start), multiples, structure, options, upper)
     widths, _, met = search.counted(budgets)
-    cost, (name, target) = count_cost(layers(widths), structure), next(iter(budgets.items()))
+    cost = count_cost(layers(widths), structure)
+    name, target = next(iter(budgets.items()))
     gap = (cost[name] - target) / target
     if reason := misfit(layers(widths), structure):
         raise InputError(f"at the widths {list(widths)}, {reason}; leave it dense with `select`")
@@ -121,17 +156,16 @@ def match(
         )
 
     def build() -> nn.Module:
-        dense = opened(settled(factory(list(widths)), inputs))
-        return with_structure(how, dense, structure, Position(0, 0, fresh_seed(structure)))
+        dense = opened(initialize_lazy(factory(list(widths)), inputs))
+        return with_structure(family, dense, structure, Position(0, 0, fresh_seed(structure)))
 
     if isinstance(graph, str):
         with torch.random.fork_rng(devices=[]):
             check_cost(build(), inputs.args or inputs.kwargs, cost, operators)
-    counts = cost["flops"], cost["params"], cost["dense_flops"]
-    return Match(widths, *counts, target, gap, build, cost["acts"])
+    return Match(widths, target=target, gap=gap, build=build, **cost)
 
 
 def _checked(key: str, value: object) -> Any:
-    """As the config key of that meaning is."""
+    """Check and convert an argument as the config key with the same meaning would be."""
     with located(key.rpartition(".")[2].lower()):
         return KEYS[key].convert(value)

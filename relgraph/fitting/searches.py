@@ -1,4 +1,10 @@
-"""Chooses among the searches, and judges what they find."""
+"""These searches find whole-number widths whose cost meets a budget. They know nothing of models.
+
+- `stepwise` is the paper's search, which scales the widths and then moves them one by one.
+- `tighten` tries all widths near a point, to come closer.
+- `scaled` bisects one factor for all widths, and so asks for few costs. It also copes with noise.
+- `tilted` trades early against late widths, to meet a FLOP and a parameter budget at once.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,23 +18,34 @@ from numpy.typing import NDArray
 Widths = tuple[int, ...]
 Costs = tuple[int, ...]
 
+TIGHT_RADIUS, MAX_TIGHT_MOVES = 3, 8
+MAX_POINTS, MAX_CANDIDATES = 2_000_000, 300
+SCALE_BISECTIONS, TILT_BISECTIONS = 20, 14
+MAX_SCALE, MAX_TILT = math.log(64), math.log(8)
+NOISY_NEIGHBOURS = 6
+CLOSE_ENOUGH = 0.25
+"""`scaled` stops once it misses the budget by no more than this share of the tolerance."""
+FINE = 12
+"""A width of so many steps moves finely enough for a noisy cost."""
+
 
 @dataclass(frozen=True)
 class Goal:
-    """Find widths whose costs meet the budgets: one for a single metric, or two for both."""
+    """The goal is widths whose costs meet the budgets: one for a single metric, or two for both."""
 
     costs: Callable[[Widths], Costs]
     budgets: Costs
     upper: bool = True
-    """Keep the cost at or above the budget; otherwise at or below."""
+    """The cost must end at or above the budget if this is true, and otherwise at or below."""
+    tolerance: float = 0.02
     max_width: int = 100_000
     allows: Callable[[Widths], bool] = lambda widths: True
-    """Whether a model of these widths can be built. Any widths can be counted."""
+    """This tells whether a model of these widths can be built. Any widths can be counted."""
     is_noisy: bool = False
-    """Then either side of the budget will do."""
+    """A noisy cost, such as latency, may end on either side of the budget."""
 
     def gaps(self, widths: Widths) -> tuple[float, ...]:
-        """The signed distance from each budget, relative to it."""
+        """Return the signed distance from each budget, relative to it."""
         pairs = zip(self.costs(widths), self.budgets, strict=True)
         return tuple((cost - budget) / budget for cost, budget in pairs)
 
@@ -38,9 +55,21 @@ class Goal:
     def on_wanted_side(self, widths: Widths) -> bool:
         return all(gap >= 0 if self.upper else gap <= 0 for gap in self.gaps(widths))
 
+    def is_met(self, widths: Widths, sided: bool) -> bool:
+        """Tell whether the cost is within the tolerance and, if `sided`, on the wanted side."""
+        return self.miss(widths) <= self.tolerance and (not sided or self.on_wanted_side(widths))
+
+
+class Found(NamedTuple):
+    """These are the best widths that a search found. `met` says whether they are good enough."""
+
+    widths: Widths
+    method: str
+    met: bool
+
 
 class Stalled(Exception):
-    """The first width cannot go on towards the budget."""
+    """`stepwise` raises this when the first width cannot go on towards the budget."""
 
     def __init__(self, widths: Widths) -> None:
         self.widths = widths
@@ -57,7 +86,7 @@ def stepwise(goal: Goal, start: Widths, rounds: int) -> Widths:
 
 
 def _direction(goal: Goal, widths: Widths) -> int:
-    """+1 below the budget, -1 above it, 0 on it."""
+    """Return +1 below the budget, -1 above it, and 0 on it."""
     cost, budget = goal.costs(widths)[0], goal.budgets[0]
     return (cost < budget) - (cost > budget)
 
@@ -106,12 +135,17 @@ def _trim(goal: Goal, widths: Widths) -> Widths:
     return widths
 
 
-MAX_POINTS = 2_000_000
-MAX_CANDIDATES = 300
+def tighten(goal: Goal, widths: Widths, method: str, *, sided: bool) -> Found:
+    """Search around the widths, and again around the result while that misses the tolerance."""
+    for _ in range(MAX_TIGHT_MOVES):
+        before, widths = widths, best_nearby(goal, widths, TIGHT_RADIUS, sided=sided) or widths
+        if goal.is_met(widths, sided) or widths == before:
+            break
+    return Found(widths, method, goal.is_met(widths, sided))
 
 
 def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widths | None:
-    """The allowed widths within `radius` of `centre` that miss the budgets least.
+    """Return the allowed widths within `radius` of `centre` that miss the budgets least.
 
     With `sided`, only those on the wanted side count. Of equal ones, the nearest wins.
     """
@@ -138,7 +172,7 @@ def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widt
 
 
 def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]]:
-    """The values that each width may take. The widest reach shrinks until the box is small."""
+    """Return the values that each width may take. Radii shrink until the box is small enough."""
     radii = np.full(len(centre), radius)
     while np.prod(2.0 * radii + 1) > MAX_POINTS:
         radii[radii.argmax()] -= 1
@@ -149,7 +183,7 @@ def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]
 
 
 def _predict(goal: Goal, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArray[np.float64]:
-    """The costs at every point of the box, with the metrics on the last axis."""
+    """Predict the costs at every point of the box, from moves of single widths and of pairs."""
     base = np.array(goal.costs(centre), dtype=float)
 
     def change(moved: Mapping[int, int]) -> NDArray[np.float64]:
@@ -173,32 +207,28 @@ def _predict(goal: Goal, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArr
     return costs
 
 
-SCALE_BISECTIONS = 20
-CLOSE_ENOUGH = 0.25
-"""As a share of the tolerance."""
-NEIGHBOURS = 6
-FINE = 12
-"""A width of so many steps moves finely enough for a noisy cost."""
+def scaled(goal: Goal, start: Widths, *, sided: bool) -> Widths:
+    """Scale all widths by one factor. While a gap remains, fix the coarsest and scale the rest.
 
-
-def scaled(goal: Goal, start: Widths, tolerance: float, *, sided: bool) -> Widths:
-    """All widths in proportion. While that leaves a gap, the coarsest stays, and the rest go on.
-
-    It stays at its nearer value, or else at the other: a rank makes even a fine width's cost jump.
+    Each is fixed on the side of the budget that is nearer. If that fails, a second pass takes the
+    farther side, because a low rank can make the cost jump even where a width moves finely.
     """
     found: list[Widths] = []
     for is_farther in (False, True):
         widths, free = start, set(range(len(start)))
         while free:
-            found += (around := _around(goal, _path(widths, free, goal.max_width), tolerance))
-            if goal.miss(best := _best(goal, found, sided)) <= CLOSE_ENOUGH * tolerance:
+            around = _around(goal, _path(widths, free, goal.max_width))
+            found += around
+            best = _best(goal, found, sided)
+            if goal.miss(best) <= CLOSE_ENOUGH * goal.tolerance:
                 break
             nearer = _best(goal, around, sided=False)
             widths = next((w for w in around if is_farther and w != nearer), nearer)
-            free.remove(coarsest := min(free, key=widths.__getitem__))
+            coarsest = min(free, key=widths.__getitem__)
+            free.remove(coarsest)
             if goal.is_noisy and (len(around) == 1 or not 1 < widths[coarsest] < FINE):
                 break  # The rest would only chase the noise, and bend the model.
-        if goal.is_noisy or goal.miss(best) <= tolerance:
+        if goal.is_noisy or goal.miss(best) <= goal.tolerance:
             break
     return best
 
@@ -218,8 +248,8 @@ def _best(goal: Goal, found: list[Widths], sided: bool) -> Widths:
     )
 
 
-def _around(goal: Goal, at: Callable[[float], Widths], tolerance: float) -> list[Widths]:
-    """The widths on either side of the budget, or at the end of the path."""
+def _around(goal: Goal, at: Callable[[float], Widths]) -> list[Widths]:
+    """Return the widths on either side of the budget, or those at the end of the path `at`."""
 
     def is_low(place: float) -> bool:
         return goal.gaps(at(place))[0] < 0 or not goal.allows(at(place))
@@ -236,26 +266,20 @@ def _around(goal: Goal, at: Callable[[float], Widths], tolerance: float) -> list
         near, far = far, far + step
     low, high = sorted((near, far))
     for _ in range(SCALE_BISECTIONS):
-        if max(goal.miss(at(low)), goal.miss(at(high))) <= CLOSE_ENOUGH * tolerance:
+        if max(goal.miss(at(low)), goal.miss(at(high))) <= CLOSE_ENOUGH * goal.tolerance:
             break
         middle = (low + high) / 2
         low, high = (middle, high) if is_low(middle) else (low, middle)
     found = [at(low), at(high)]
-    # A time need not rise with the widths: those beside a jump may lie nearer.
-    beside = (high + side * count / 20 for count in range(1, NEIGHBOURS) for side in (1, -1))
-    for place in beside if goal.is_noisy else ():
-        if min(map(goal.miss, found)) > tolerance / 2:
-            found.append(at(place))
+    if goal.is_noisy:  # A time need not rise with the widths, so neighbours may lie nearer.
+        for count, side in product(range(1, NOISY_NEIGHBOURS), (1, -1)):
+            if min(map(goal.miss, found)) > goal.tolerance / 2:
+                found.append(at(high + side * count / 20))
     return found
 
 
-MAX_TILT = math.log(8)
-MAX_SCALE = math.log(64)
-TILT_BISECTIONS = 14
-
-
 def tilted(goal: Goal, start: Widths, depths: Sequence[float]) -> Widths:
-    """Widths near the point where both budgets are met.
+    """Return widths near the point where both budgets are met.
 
     `depths` places each width between the input (0) and the output (1).
     """
@@ -278,7 +302,7 @@ def tilted(goal: Goal, start: Widths, depths: Sequence[float]) -> Widths:
 
 
 def _root(rising: Callable[[float], float], reach: float) -> float:
-    """Where a rising step function crosses zero, or the end of [-reach, reach] nearest to it."""
+    """Return where a rising step function crosses zero, or the nearest end of [-reach, reach]."""
     low, high = -reach, reach
     for _ in range(TILT_BISECTIONS):
         middle = (low + high) / 2
@@ -287,72 +311,3 @@ def _root(rising: Callable[[float], float], reach: float) -> float:
         else:
             high = middle
     return (low + high) / 2
-
-
-TIGHT_RADIUS = 3
-MAX_TIGHT_MOVES = 8
-
-
-class Found(NamedTuple):
-    """The best that a search could do; `met` says whether that is good enough."""
-
-    widths: Widths
-    method: str
-    met: bool
-
-
-def search(
-    goal: Goal,
-    start: Widths,
-    *,
-    method: str,
-    tolerance: float,
-    rounds: int,
-    depths: Sequence[float],
-    nearest: bool = False,
-) -> Found:
-    """Fit `start` to the budgets. `rounds` is for `stepwise`, `depths` for `tilted`.
-
-    With `nearest`, one that misses keeps the proportions, and may end on either side.
-    """
-    if not any(goal.gaps(start)):
-        return Found(start, method, met=True)
-    is_single = len(goal.budgets) == 1
-    if method == "scale" and is_single:
-        widths = scaled(goal, start, tolerance, sided=not goal.is_noisy)
-        met = goal.miss(widths) <= tolerance and (goal.is_noisy or goal.on_wanted_side(widths))
-        found = Found(widths, method, met)
-    else:
-        found = _stepwise_first(goal, start, method, tolerance, rounds, depths)
-    if nearest and is_single and not found.met:
-        return Found(scaled(goal, start, tolerance, sided=False), "scale", met=False)
-    return found
-
-
-def _stepwise_first(
-    goal: Goal, start: Widths, method: str, tolerance: float, rounds: int, depths: Sequence[float]
-) -> Found:
-    try:
-        widths, stalled = stepwise(goal, start, rounds), False
-    except Stalled as stall:
-        widths, stalled = stall.widths, True
-
-    if len(goal.budgets) > 1:
-        if len(set(depths)) > 1:
-            widths = tilted(goal, widths, depths)
-        return _tighten(goal, widths, "tilt", tolerance, sided=False)
-    if method == "stepwise" and (stalled or goal.miss(widths) <= tolerance):
-        return Found(widths, "stepwise", met=not stalled)
-    return _tighten(goal, widths, "tight", tolerance, sided=True)
-
-
-def _tighten(goal: Goal, widths: Widths, method: str, tolerance: float, *, sided: bool) -> Found:
-    """Search around the widths, and again around the result while that misses the tolerance."""
-    met = False
-    for _ in range(MAX_TIGHT_MOVES):
-        best = best_nearby(goal, widths, TIGHT_RADIUS, sided=sided) or widths
-        met = goal.miss(best) <= tolerance and (not sided or goal.on_wanted_side(best))
-        settled, widths = best == widths, best
-        if met or settled:
-            break
-    return Found(widths, method, met)

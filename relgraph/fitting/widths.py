@@ -1,4 +1,4 @@
-"""Fits any widths to a budget, given what they cost."""
+"""`WidthSearch` fits a model's widths to a budget, by choosing among the `searches`."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,47 +6,45 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from relgraph.config.schema import MAX_WIDTH, MatchConfig
-from relgraph.fitting.searches import Costs, Found, Goal, Widths, search
+from relgraph.fitting import searches
+from relgraph.fitting.searches import Costs, Found, Goal, Widths
 from relgraph.models.cost import count_cost, misfit
 from relgraph.models.structures import Layer, Structure
 
 SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
 LANES = 16, 8
-"""Channels that a vector or matrix unit takes at once."""
+"""Vector and matrix units take so many channels at once."""
 
 
 @dataclass(frozen=True)
 class WidthSearch:
+    """A search moves each width from `start`, in steps that the model and its structure allow."""
+
     layers_at: Callable[[Widths], Sequence[Layer]]
     start: Widths
-    """With a stem that scales too, as the last."""
-    multiples: Widths
-    """What the model itself needs of each."""
+    multiples: Widths  # The model itself needs each width to be a multiple of its entry.
     structure: Structure
     match: MatchConfig
     upper: bool
-    has_stem: bool = False
+    has_stem: bool = False  # Then the stem scales too, as the last of the widths.
     rounds: int = SMALL_ROUNDS
-    is_dear: bool = False
-    """Whether to count as few widths as can be."""
+    is_dear: bool = False  # Counting is slow, so try as few widths as possible.
 
     @cached_property
     def steps(self) -> Widths:
-        """The searches count in these. A bottleneck's quarter needs four times a structure's."""
-        each = [
-            tuple(
-                math.lcm(own, self.match.multiple, times * self.structure.multiple)
-                for own in self.multiples
-            )
-            for times in (1, 2, 4)
-        ]
-        for steps in each if self.structure.multiple > 1 else ():
-            odd = (
-                step * (width // step | 1) for width, step in zip(self.start, steps, strict=True)
-            )
-            if self.allows(tuple(odd)):
-                return steps
-        return each[0]
+        """Return each width's step. The searches see widths as counts of these steps."""
+
+        def steps_for(multiple: int) -> Widths:
+            return tuple(math.lcm(own, self.match.multiple, multiple) for own in self.multiples)
+
+        multiple = self.structure.multiple
+        if multiple > 1:
+            # An inner width may be a half or a quarter, so test odd counts of ever larger steps.
+            for steps in map(steps_for, (multiple, 2 * multiple, 4 * multiple)):
+                pairs = zip(self.start, steps, strict=True)
+                if self.allows(tuple(step * (width // step | 1) for width, step in pairs)):
+                    return steps
+        return steps_for(multiple)
 
     def allows(self, widths: Widths) -> bool:
         return not misfit(self.layers_at(widths), self.structure)
@@ -55,22 +53,24 @@ class WidthSearch:
         return tuple(count * step for count, step in zip(counts, self.steps, strict=True))
 
     def counted(self, budgets: Mapping[str, int]) -> Found:
+        """Fit costs that are counted from the layers."""
+
         @cache
         def costs(counts: Widths) -> Costs:
             layers = self.layers_at(self._widths(counts))
             return tuple(count_cost(layers, self.structure, budgets).values())
 
+        goal = Goal(costs, tuple(budgets.values()), self.upper, self.match.tolerance)
         is_scaled = self.is_dear or len(set(self.steps)) > 1
-        method = "scale" if is_scaled else self.match.method
-        return self._search(costs, tuple(budgets.values()), method, self.match.tolerance, False)
+        return self._search(goal, "scale" if is_scaled else self.match.method)
 
     def measured(
         self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
     ) -> Found:
-        """`cost` is asked only for widths that can be built.
+        """Fit a cost that is measured. `cost` is called only for widths that can be built.
 
-        Hardware pads channels, so a time rises in stairs. A model at a stair's narrow end would
-        be handicapped, and one between two would miss, so their searches go on in whole vectors.
+        Hardware pads channels, so time rises in stairs. If the model could be wider at no cost, or
+        the budget lies between two stairs, the search is repeated in steps of whole vectors.
         """
         found = self._measured(cost, budget, tolerance, is_noisy)
         if not is_noisy or (found.met and cost(found.widths) == budget):  # The baseline itself.
@@ -83,45 +83,48 @@ class WidthSearch:
             if is_free or not found.met:
                 coarser = replace(self, start=padded, multiples=steps)
                 other = coarser._measured(cost, budget, tolerance, is_noisy)
-                found = other if is_free or other.met else found
+                if is_free or other.met:
+                    found = other
         return found
 
     def _measured(
         self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
     ) -> Found:
         def costs(counts: Widths) -> Costs:
-            return (cost(widths) if self.allows(widths := self._widths(counts)) else 0,)
+            widths = self._widths(counts)
+            return (cost(widths) if self.allows(widths) else 0,)
 
-        return self._search(costs, (budget,), "scale", tolerance, is_noisy)
+        goal = Goal(costs, (budget,), self.upper, tolerance, is_noisy=is_noisy)
+        return self._search(goal, "scale")
 
-    def _search(
-        self,
-        costs: Callable[[Widths], Costs],
-        budgets: Costs,
-        method: str,
-        tolerance: float,
-        is_noisy: bool,
-    ) -> Found:
-        stages = len(self.start) - self.has_stem
-        depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * self.has_stem
-        goal = Goal(
-            costs,
-            budgets,
-            self.upper,
-            max_width=MAX_WIDTH // max(self.steps),
-            allows=lambda counts: self.allows(self._widths(counts)),
-            is_noisy=is_noisy,
-        )
-        first = tuple(
-            max(1, round(w / step)) for w, step in zip(self.start, self.steps, strict=True)
-        )
-        found = search(
-            goal,
-            first,
-            method=method,
-            tolerance=tolerance,
-            rounds=self.rounds,
-            depths=depths,
-            nearest=self.match.nearest,
-        )
+    def _search(self, goal: Goal, method: str) -> Found:
+        """Search for counts of steps, which `goal.costs` takes, and return them as widths."""
+        most = MAX_WIDTH // max(self.steps)
+        goal = replace(goal, max_width=most, allows=lambda n: self.allows(self._widths(n)))
+        pairs = zip(self.start, self.steps, strict=True)
+        start = tuple(max(1, round(width / step)) for width, step in pairs)
+        found = self._by_method(goal, start, method)
+        if self.match.nearest and len(goal.budgets) == 1 and not found.met:
+            # The nearest widths keep their proportions, and may end on either side.
+            found = Found(searches.scaled(goal, start, sided=False), "scale", met=False)
         return found._replace(widths=self._widths(found.widths))
+
+    def _by_method(self, goal: Goal, start: Widths, method: str) -> Found:
+        if not any(goal.gaps(start)):
+            return Found(start, method, met=True)
+        if method == "scale" and len(goal.budgets) == 1:
+            counts = searches.scaled(goal, start, sided=not goal.is_noisy)
+            return Found(counts, method, goal.is_met(counts, sided=not goal.is_noisy))
+        try:
+            counts, stalled = searches.stepwise(goal, start, self.rounds), False
+        except searches.Stalled as stall:
+            counts, stalled = stall.widths, True
+        if len(goal.budgets) > 1:
+            stages = len(start) - self.has_stem
+            depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * self.has_stem
+            if len(set(depths)) > 1:
+                counts = searches.tilted(goal, counts, depths)
+            return searches.tighten(goal, counts, "tilt", sided=False)
+        if method == "stepwise" and (stalled or goal.is_met(counts, sided=False)):
+            return Found(counts, method, met=not stalled)
+        return searches.tighten(goal, counts, "tight", sided=True)

@@ -1,1 +1,1 @@
-"""Models as immutable plans, and what a plan costs."""
+"""This package describes models as immutable plans, and counts their costs without torch."""

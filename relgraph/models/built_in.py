@@ -1,11 +1,10 @@
-"""The multi-layer perceptron."""
+"""These functions write the plans of the built-in families, from the MLP to EfficientNet."""
 
 import math
 
 from relgraph.common.errors import InputError
 from relgraph.models.nodes import (
     RELU,
-    STEM_POOL,
     Activation,
     AveragePool,
     Conv,
@@ -23,6 +22,8 @@ from relgraph.models.nodes import (
     stages,
 )
 from relgraph.models.spec import EfficientNetSpec, ModelSpec
+
+STEM_POOL = MaxPool(kernel=3, stride=2, padding=1)
 
 
 def mlp(spec: ModelSpec) -> Node:
@@ -101,6 +102,7 @@ LARGE_STAGE_DEPTHS = {
 
 
 def resnet(spec: ModelSpec) -> Node:
+    """Return a ResNet (He et al., 2016) in its ImageNet (large) or CIFAR (small) form."""
     depths = _stage_depths(spec)
     widths = spec.stage_widths(len(depths))
     kernel, stride = (7, 2) if spec.large else (3, 1)
@@ -169,8 +171,9 @@ BRANCHES = {"basic": _basic, "separable": _separable, "bottleneck": _bottleneck}
 
 
 def efficientnet(spec: ModelSpec) -> Node:
+    """Return an EfficientNet (Tan and Le, 2019)."""
     net = spec.efficient_net
-    _check(net)
+    _check_stages(net)
     widths = spec.stage_widths(len(net.depths))
     activation = Activation(net.act_fun)
 
@@ -180,12 +183,12 @@ def efficientnet(spec: ModelSpec) -> Node:
         inner = ratio * (net.widths[slot.stage] if is_fixed else slot.inputs)
         kernel = net.kernels[slot.stage]
         has_skip = slot.stride == 1 and slot.inputs == slot.outputs
+        has_se = net.se_enabled and net.se_ratio
+        squeezed = max(1, int(slot.inputs * net.se_ratio))
         branch = chain(
             expand=normed(Conv(slot.inputs, inner, 1, 1, wire), activation) if ratio != 1 else None,
             depthwise=normed(Conv(inner, inner, kernel, slot.stride, depthwise=True), activation),
-            se=_squeeze_excite(inner, int(slot.inputs * net.se_ratio), activation)
-            if net.se_enabled and net.se_ratio
-            else None,
+            se=_squeeze_excite(inner, squeezed, activation) if has_se else None,
             project=normed(Conv(inner, slot.outputs, 1, 1, wire), None, ends_branch=has_skip),
         )
         return Residual(branch, drop=net.dc_ratio) if has_skip else branch
@@ -204,7 +207,6 @@ def efficientnet(spec: ModelSpec) -> Node:
 
 
 def _squeeze_excite(channels: int, squeezed: int, activation: Activation) -> Node:
-    squeezed = max(1, squeezed)
     return Gate(
         chain(
             pool=AveragePool(),
@@ -216,7 +218,7 @@ def _squeeze_excite(channels: int, squeezed: int, activation: Activation) -> Nod
     )
 
 
-def _check(net: EfficientNetSpec) -> None:
+def _check_stages(net: EfficientNetSpec) -> None:
     for name in ("widths", "exp_ratios", "kernels", "strides"):
         if len(getattr(net, name)) != len(net.depths):
             raise InputError(

@@ -1,4 +1,4 @@
-"""What a model costs, without building it."""
+"""This module counts a plan's cost without building it, by following one image through it."""
 
 import math
 from collections import ChainMap
@@ -10,8 +10,70 @@ from relgraph.models import nodes
 from relgraph.models.nodes import ImageShape, Node
 from relgraph.models.structures import DENSE, Layer, Structure
 
+Cost = Mapping[str, int]
+"""A cost maps names in `METRICS` to amounts."""
+
+
+class Metric(NamedTuple):
+    """A metric is a cost that can be added up over the layers of a plan."""
+
+    unit: str
+    of_layer: Callable[[Layer, Structure], int]
+    is_budget: bool = True
+
+
+METRICS = {
+    "flops": Metric("FLOPs", lambda x, structure: structure.flops(x) * x.positions),
+    "params": Metric("parameters", lambda x, structure: structure.params(x) + x.other_params),
+    "dense_flops": Metric("FLOPs", lambda x, s: s.dense_flops(x) * x.positions, is_budget=False),
+    "acts": Metric("activations", lambda x, s: s.acts(x) * x.positions + x.other_acts),
+}
+
+
+class Measure(NamedTuple):
+    """A measure is a cost that only the built model shows, such as its latency."""
+
+    unit: str
+    is_noisy: bool = False
+    function: Callable[[Any, Any], object] | None = None
+    """A registered cost has the user's function, which takes the model and a batch of inputs."""
+
+    @property
+    def is_measured(self) -> bool:
+        """Tell whether the cost is measured on a device, and so holds only for that device."""
+        return self.is_noisy or self.function is None
+
+
+MEASURES = {"latency": Measure("ns", is_noisy=True), "memory": Measure("bytes")}
+BUDGET_METRICS = ChainMap[str, Any](
+    {"both": None}, MEASURES, {name: m for name, m in METRICS.items() if m.is_budget}
+).keys()
+"""`MATCH.METRIC` takes these names. The view includes costs that are registered later."""
+
+
+def count_cost(
+    layers: Sequence[Layer], structure: Structure = DENSE, metrics: Iterable[str] = METRICS
+) -> Cost:
+    structures = [DENSE if layer.block is None else structure for layer in layers]
+    cost = {name: sum(map(METRICS[name].of_layer, layers, structures)) for name in metrics}
+    return per_token(cost, layers[0].tokens if layers else 1)
+
+
+def per_token(cost: Cost, tokens: int) -> Cost:
+    return {name: value if name == "params" else value // tokens for name, value in cost.items()}
+
+
+def misfit(layers: Iterable[Layer], structure: Structure) -> str | None:
+    """Describe the first wirable layer whose channels do not suit the structure, if any."""
+    for layer in layers:
+        if layer.block is not None and (reason := structure.misfit(layer)):
+            channels = f"{layer.inputs} inputs and {layer.outputs} outputs"
+            return f"the layer {layer.name} has {channels}, {reason}"
+    return None
+
 
 def list_layers(node: Node, image: ImageShape) -> list[Layer]:
+    """Return the plan's layers that hold parameters, with their sizes for this image."""
     layers: list[Layer] = []
     _follow(node, image, "", layers)
     return layers
@@ -89,62 +151,3 @@ def _check_channels(name: str, expected: int, shape: ImageShape) -> None:
 
 def _child(parent: str, name: str) -> str:
     return f"{parent}.{name}" if parent else name
-
-
-Cost = Mapping[str, int]
-"""By the names in `METRICS`."""
-
-
-class Metric(NamedTuple):
-    unit: str
-    of_layer: Callable[[Layer, Structure], int]
-    is_budget: bool = True
-
-
-METRICS = {
-    "flops": Metric("FLOPs", lambda x, structure: structure.flops(x) * x.positions),
-    "params": Metric("parameters", lambda x, structure: structure.params(x) + x.other_params),
-    "dense_flops": Metric("FLOPs", lambda x, s: s.dense_flops(x) * x.positions, is_budget=False),
-    "acts": Metric("activations", lambda x, s: s.acts(x) * x.positions + x.other_acts),
-}
-
-
-class Measure(NamedTuple):
-    """A cost that only the built model shows."""
-
-    unit: str
-    is_noisy: bool = False
-    function: Callable[[Any, Any], object] | None = None
-    """A user's, of the model and a batch of inputs."""
-
-    @property
-    def is_measured(self) -> bool:
-        """On a device, so that it holds only for that one."""
-        return self.is_noisy or self.function is None
-
-
-MEASURES = {"latency": Measure("ns", is_noisy=True), "memory": Measure("bytes")}
-BUDGET_METRICS = ChainMap[str, Any](
-    {"both": None}, MEASURES, {name: m for name, m in METRICS.items() if m.is_budget}
-).keys()
-"""A view, so that it has later entries too."""
-
-
-def count_cost(
-    layers: Sequence[Layer], structure: Structure = DENSE, metrics: Iterable[str] = METRICS
-) -> Cost:
-    structures = [DENSE if layer.block is None else structure for layer in layers]
-    cost = {name: sum(map(METRICS[name].of_layer, layers, structures)) for name in metrics}
-    return per_token(cost, layers[0].tokens) if layers and layers[0].tokens > 1 else cost
-
-
-def per_token(cost: Cost, tokens: int) -> Cost:
-    return {name: value if name == "params" else value // tokens for name, value in cost.items()}
-
-
-def misfit(layers: Iterable[Layer], structure: Structure) -> str | None:
-    """Words for the first wirable layer whose channels do not suit the structure."""
-    for x in layers:
-        if x.block is not None and (reason := structure.misfit(x)):
-            return f"the layer {x.name} has {x.inputs} inputs and {x.outputs} outputs, {reason}"
-    return None

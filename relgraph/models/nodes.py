@@ -1,8 +1,7 @@
-"""The vocabulary in which a model is described, once.
+"""A plan is a tree of the nodes in this file, and it describes a model without building it.
 
-`models.cost` counts a plan and `nn.build` builds it, so that cost and model cannot drift apart.
-A layer's `block` is None where it is dense; otherwise it is the position of the block whose graph
-wires it.
+`models.cost` counts a plan and `nn.build` builds it, so the cost and the model cannot drift apart.
+Stored runs hold digests of the nodes' class and field names, so those names must not change.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +17,10 @@ class ImageShape(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Conv:
-    """A square convolution with an odd kernel, padded to keep the size at stride 1."""
+    """A convolution has an odd, square kernel, and is padded to keep the size at stride 1.
+
+    It is dense if `block` is None. Pass `spec.wire(position)` to let a graph or structure wire it.
+    """
 
     inputs: int
     outputs: int
@@ -31,6 +33,8 @@ class Conv:
 
 @dataclass(frozen=True, slots=True)
 class Linear:
+    """A linear layer takes flat vectors. Its `block` wires it, as that of `Conv` does."""
+
     inputs: int
     outputs: int
     block: int | None = None
@@ -39,7 +43,10 @@ class Linear:
 
 @dataclass(frozen=True, slots=True)
 class Norm:
-    """Batch norm: over vectors if `flat`, otherwise over feature maps."""
+    """A batch norm normalises feature maps, or vectors if it is `flat`.
+
+    With `ends_branch`, its scale starts at zero under `BN.ZERO_INIT_FINAL_GAMMA`.
+    """
 
     channels: int
     flat: bool = False
@@ -48,16 +55,22 @@ class Norm:
 
 @dataclass(frozen=True, slots=True)
 class Activation:
+    """An activation applies a ReLU, a SiLU (`swish`) or a sigmoid to every element."""
+
     kind: Literal["relu", "swish", "sigmoid"] = "relu"
 
 
 @dataclass(frozen=True, slots=True)
 class Dropout:
+    """Dropout zeroes each element with the probability `rate`, in training only."""
+
     rate: float
 
 
 @dataclass(frozen=True, slots=True)
 class MaxPool:
+    """Max pooling keeps the largest value in each square window."""
+
     kernel: int
     stride: int
     padding: int = 0
@@ -65,64 +78,53 @@ class MaxPool:
 
 @dataclass(frozen=True, slots=True)
 class AveragePool:
-    """Averages each channel down to one pixel."""
+    """Global average pooling reduces each channel to one pixel."""
 
 
 @dataclass(frozen=True, slots=True)
 class Flatten:
-    pass
+    """Flattening turns feature maps into the vector that a `Linear` takes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Chain:
-    """Named nodes, applied in turn."""
+    """A chain applies named nodes in turn, like `nn.Sequential`."""
 
     steps: tuple[tuple[str, "Node"], ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Residual:
-    """The sum of a branch and a shortcut, which is the identity if None."""
+    """A residual block computes `branch(x) + shortcut(x)`. The default shortcut is the identity."""
 
     branch: "Node"
     shortcut: "Node | None" = None
     drop: float = 0.0
-    """The chance that training leaves the branch out for an image."""
+    """Training skips the branch for each image with this probability (stochastic depth)."""
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    """The input, multiplied by what a branch makes of it."""
+    """A gate computes `x * branch(x)`, as squeeze-and-excitation does."""
 
     branch: "Node"
 
 
-Node = (
-    Conv
-    | Linear
-    | Norm
-    | Activation
-    | Dropout
-    | MaxPool
-    | AveragePool
-    | Flatten
-    | Chain
-    | Residual
-    | Gate
-)
+_Leaf = Conv | Linear | Norm | Activation | Dropout | MaxPool | AveragePool | Flatten
+Node = _Leaf | Chain | Residual | Gate
+RELU = Activation("relu")
 
 
 def chain(**steps: Node | None) -> Chain:
-    """A chain of the steps that are not None."""
+    """Return a chain of the steps that are not None. The keywords become the modules' names."""
     return Chain(tuple((name, node) for name, node in steps.items() if node is not None))
 
 
-RELU = Activation("relu")
-STEM_POOL = MaxPool(kernel=3, stride=2, padding=1)
-
-
 class Slot(NamedTuple):
-    """The place of one block in a model; stages and positions count from 0."""
+    """A slot gives one block's channels and stride, and its place in the model.
+
+    `stage` counts the stages from 0, and `position` counts the blocks of all stages from 0.
+    """
 
     inputs: int
     outputs: int
@@ -134,7 +136,7 @@ class Slot(NamedTuple):
 def normed(
     layer: Conv | Linear, activation: Activation | None = RELU, *, ends_branch: bool = False
 ) -> Chain:
-    """A layer, its batch norm and its activation."""
+    """Return a chain of the layer, a batch norm and the activation, if there is one."""
     norm = Norm(layer.outputs, flat=isinstance(layer, Linear), ends_branch=ends_branch)
     return chain(layer=layer, norm=norm, act=activation)
 
@@ -146,8 +148,11 @@ def stages(
     strides: Iterable[int],
     make_block: Callable[[Slot], Node],
 ) -> dict[str, Node]:
-    """Stages of blocks; the first block of each takes the stage's stride and width."""
-    made: dict[str, Node] = {}
+    """Return `stage1`, `stage2` and so on for `chain`, with `make_block(slot)` for each block.
+
+    The first block has `stem` inputs. Only the first block of each stage has the stage's stride.
+    """
+    by_name: dict[str, Node] = {}
     inputs, position = stem, 0
     for stage, (width, depth, stride) in enumerate(zip(widths, depths, strides, strict=True)):
         blocks = {}
@@ -155,10 +160,11 @@ def stages(
             slot = Slot(inputs, width, stride if index == 0 else 1, stage, position)
             blocks[f"block{index + 1}"] = make_block(slot)
             inputs, position = width, position + 1
-        made[f"stage{stage + 1}"] = chain(**blocks)
-    return made
+        by_name[f"stage{stage + 1}"] = chain(**blocks)
+    return by_name
 
 
 def pooled_head(inputs: int, classes: int) -> Chain:
+    """Return a chain of global average pooling and a linear classifier."""
     classifier = Linear(inputs, classes, bias=True)
     return chain(pool=AveragePool(), flatten=Flatten(), classifier=classifier)

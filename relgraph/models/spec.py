@@ -1,4 +1,4 @@
-"""What a family needs to know to write a plan."""
+"""A family is given a `ModelSpec`, and returns a plan or a `Factory` of torch modules."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from relgraph.models.nodes import ImageShape
 
 @dataclass(frozen=True)
 class EfficientNetSpec:
-    """The `EFFICIENT_NET` keys. The defaults are B0's."""
+    """These fields hold the `EFFICIENT_NET` keys. The defaults describe EfficientNet-B0."""
 
     depths: tuple[int, ...] = (1, 2, 2, 3, 3, 4, 1)
     widths: tuple[int, ...] = (16, 24, 40, 80, 112, 192, 320)
@@ -29,7 +29,12 @@ class EfficientNetSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model's description, with nothing left to a default."""
+    """A spec holds everything that a family needs to know to describe one model.
+
+    `image` and `classes` come from the data. `widths` and `stem` begin as `RGRAPH.DIM_LIST` and
+    `RGRAPH.DIM_FIRST`, and a fit varies them. `wired` is false for a dense model, and `large` is
+    true for the form meant for large images. Most other fields are the `MODEL` keys of their name.
+    """
 
     family: str
     image: ImageShape
@@ -53,7 +58,7 @@ class ModelSpec:
         return self.problem.tokens
 
     def stage_widths(self, count: int) -> tuple[int, ...]:
-        """The widths, checked to be one for each of the family's `count` stages."""
+        """Return the widths, after checking that there is one for each of `count` stages."""
         if len(self.widths) != count:
             example = [64 * 2**stage for stage in range(count)]
             raise InputError(
@@ -63,25 +68,25 @@ class ModelSpec:
         return self.widths
 
     def wire(self, position: int) -> int | None:
-        """The `block` of a layer that the graph wires, in the block at this position."""
+        """Return the `block` for a layer in the block at this position, or None if it is dense."""
         return position if self.wired else None
 
 
 Select = Callable[[str, Any], bool]
-"""Given a layer's name and module, says whether to wire it."""
+"""Such a function is given a layer's name and module, and says whether to wire it."""
 
 
 @dataclass(frozen=True)
 class Factory:
-    """A function from widths to a torch module, and how that is wired and counted."""
+    """A factory makes a torch module from widths. It also says how to wire and count that."""
 
     make: Callable[..., Any] | str
-    """`module.name` stands for one in `relgraph.nn`, which needs torch."""
+    """A string such as `zoo.zoo_model` names a function in `relgraph.nn`, which imports torch."""
     select: Select | None = None
     keep_ends: bool = True
     operators: Mapping[str, Any] = field(default_factory=dict)
     multiples: tuple[int, ...] = ()
-    """Of which each width must be."""
+    """Each width must be a multiple of its entry here."""
     stem_multiple: int = 1
     hint: str = ""
-    """What may help if the model does not take the input."""
+    """This advice is added to the error when the model does not accept its input."""

@@ -1,7 +1,11 @@
-"""Which multiplications a model's wirable layers make. `nn.structured` has each one's layer."""
+"""A structure says which multiplications a model's wirable layers make, and what they cost.
+
+Nothing here needs torch. `nn.structured` builds the layer that goes with each structure.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -17,7 +21,7 @@ Growth = Literal["random", "gradient"]
 
 
 class Layer(NamedTuple):
-    """A layer's sizes. Its name is that of its module in the built model."""
+    """These are the sizes that decide a layer's cost. `name` is that of its module in the model."""
 
     name: str
     kind: str
@@ -25,15 +29,15 @@ class Layer(NamedTuple):
     outputs: int
     block: int | None = None
     connections: int = 0
-    """Pairs of an input and an output channel that have weights, before wiring."""
+    """So many pairs of an input and an output channel have weights, before wiring."""
     kernel_area: int = 1
     positions: int = 1
-    """How often each weight is used for one image."""
+    """Each weight is used so many times for one example."""
     other_params: int = 0
-    """Biases, norm scales and norm shifts."""
+    """These are the biases, and a norm's scales and shifts."""
     other_acts: int = 0
     tokens: int = 1
-    """Of one example. They share its work."""
+    """One example has so many tokens, and costs are given for one of them."""
 
     @property
     def dense_weights(self) -> int:
@@ -42,19 +46,18 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Structure:
-    """This one is dense. Costs are for one output position, and leave the bias out."""
+    """The base structure is dense. Costs are for one output position, and leave the bias out."""
 
     revision: ClassVar[int] = 1
-    """Raise this number when the built-in layer's behaviour changes, so that its runs get a new
-    identity."""
+    """Raise this when the built-in layer's behaviour changes, so its runs get a new identity."""
 
     @property
     def multiple(self) -> int:
-        """Of which a layer's inputs and outputs must be."""
+        """A layer's inputs and outputs must be multiples of this number."""
         return 1
 
     def misfit(self, layer: Layer) -> str | None:
-        """Why the layer's channels will not do."""
+        """Return the reason why the layer's channels do not suit this structure, or None."""
         if layer.inputs % self.multiple or layer.outputs % self.multiple:
             return f"channels that are no multiples of {self.multiple}"
         return None if self.flops(layer) else "too few channels to keep a weight"
@@ -66,7 +69,7 @@ class Structure:
         return self.flops(layer)
 
     def dense_flops(self, layer: Layer) -> int:
-        """With the dead weights."""
+        """Return the multiply-adds of a product that also goes over the masked weights."""
         return layer.dense_weights
 
     def acts(self, layer: Layer) -> int:
@@ -75,13 +78,15 @@ class Structure:
 
 @dataclass(frozen=True)
 class Relational(Structure):
+    """Graphs wire the layers. There is one graph for each block, or a single one for all."""
+
     wirings: tuple[Wiring, ...]
-    """One for each block, or a single one for all."""
 
     def misfit(self, layer: Layer) -> str | None:
         nodes = self.wirings[0].graph.nodes
-        is_narrow = min(layer.inputs, layer.outputs) < nodes
-        return f"fewer channels than the {nodes} nodes" if is_narrow else None
+        if min(layer.inputs, layer.outputs) < nodes:
+            return f"fewer channels than the {nodes} nodes"
+        return None
 
     def flops(self, layer: Layer) -> int:
         return self.wiring(layer.block or 0).count(layer.inputs, layer.outputs) * layer.kernel_area
@@ -93,14 +98,14 @@ class Relational(Structure):
 
 @dataclass(frozen=True)
 class RandomMask(Relational):
-    """As many weights as the graphs keep, but anywhere."""
+    """This control keeps as many weights as the graphs do, but at random places."""
 
     seed: int
 
 
 @dataclass(frozen=True)
 class Sparse(Structure):
-    """A share of single weights, which move if there is a `growth`."""
+    """A random mask keeps a share of the weights. With a `growth`, SET or RigL moves them."""
 
     density: float
     growth: Growth | None = None
@@ -110,7 +115,7 @@ class Sparse(Structure):
 
 
 def moving_share(step: int, steps: int) -> float:
-    """Of such weights, after the step of this number. The first is 1."""
+    """Return the share of weights that SET and RigL move after this step, counted from 1."""
     if step % MOVE_PERIOD or not 0 < step < END_OF_MOVES * steps:
         return 0
     return FIRST_MOVING_SHARE * (1 + math.cos(math.pi * step / (END_OF_MOVES * steps))) / 2
@@ -118,18 +123,18 @@ def moving_share(step: int, steps: int) -> float:
 
 @dataclass(frozen=True)
 class TwoFactors(Structure):
-    """The first has all the taps."""
+    """The layer is a product of two factors: one with the whole kernel, then a pointwise one.
 
-    @property
-    def groups(self) -> int:
-        return self.multiple
+    Each is block-diagonal, with `multiple` blocks.
+    """
 
     def inner(self, layer: Layer) -> int:
-        """The channels between the two."""
+        """Return the number of channels between the two factors."""
         raise NotImplementedError
 
     def flops(self, layer: Layer) -> int:
-        return self.inner(layer) * (layer.inputs * layer.kernel_area + layer.outputs) // self.groups
+        per_channel = layer.inputs * layer.kernel_area + layer.outputs
+        return self.inner(layer) * per_channel // self.multiple
 
     def dense_flops(self, layer: Layer) -> int:
         return self.flops(layer)
@@ -149,7 +154,7 @@ class LowRank(TwoFactors):
 
 @dataclass(frozen=True)
 class Monarch(TwoFactors):
-    """Block-diagonal factors with a shuffle between them (Dao et al., 2022)."""
+    """The factors are block-diagonal, with a channel shuffle between them (Dao et al., 2022)."""
 
     blocks: int
 
@@ -163,14 +168,14 @@ class Monarch(TwoFactors):
 
 @dataclass(frozen=True)
 class UsersStructure(Structure):
-    """What `register_structure` was given, and the number after the name."""
+    """This holds the arguments of `register_structure`, and the `value` in `name:value`."""
 
     cost: Callable[..., int | Mapping[str, int]]
     make: Callable[..., Any]
     multiple_of: Callable[[Any], int] | int
     value: float | None
     gives_a_mask: Callable[["UsersStructure", Layer], bool]
-    """Tells whether `make` returns a mask, which only torch can find out."""
+    """This function tells whether `make` returns a mask, which takes torch to find out."""
 
     @property
     def multiple(self) -> int:
@@ -183,8 +188,7 @@ class UsersStructure(Structure):
         return self._costs(layer).get("params", self.flops(layer))
 
     def dense_flops(self, layer: Layer) -> int:
-        is_mask = self.gives_a_mask(self, layer)
-        return layer.dense_weights if is_mask else self.flops(layer)
+        return layer.dense_weights if self.gives_a_mask(self, layer) else self.flops(layer)
 
     def acts(self, layer: Layer) -> int:
         return self._costs(layer).get("acts", layer.outputs)
@@ -210,7 +214,7 @@ DENSE = Structure()
 
 def _by_density(make: Callable[[float], Structure], density: float | None) -> Structure:
     if density is None or not 0 < density <= 1:
-        raise InputError("takes a density above 0 and up to 1, as in {name}:0.25")
+        raise InputError("takes a density above 0 and up to 1 after the colon, such as 0.25")
     return make(density)
 
 
@@ -230,40 +234,40 @@ STRUCTURES: dict[str, Callable[[float | None], Structure]] = {
 
 
 def structure_name(text: str) -> str:
-    """The one spelling of a valid structure, as in `low_rank:0.25`. Empty for a dense model."""
-    name, value = _parsed(text)
-    return name if value is None else f"{name}:{value}"
+    """Return the canonical spelling, such as `low_rank:0.25`. It is empty for a dense model."""
+    return _parse(text)[0]
 
 
 def named_structure(text: str) -> Structure:
-    name, value = _parsed(text)
-    return STRUCTURES[name](value) if name else DENSE
+    return _parse(text)[1]
 
 
-def _parsed(text: str) -> tuple[str, float | None]:
-    typed, colon, number = text.partition(":")
+def _parse(text: str) -> tuple[str, Structure]:
     if not text:
-        return "", None
+        return "", DENSE
+    typed, colon, number = text.partition(":")
     name = next((name for name in STRUCTURES if plain_name(name) == plain_name(typed)), None)
     if name is None:
-        remedy = "for a dense model, set RGRAPH.ENABLED false"
-        remedy = remedy if typed.lower() == "dense" else "RELGRAPH_PLUGINS adds your own"
+        remedy = "RELGRAPH_PLUGINS adds your own"
+        if typed.lower() == "dense":
+            remedy = "for a dense model, set RGRAPH.ENABLED false"
         raise InputError(f"the structure {not_one_of(typed, STRUCTURES)}; {remedy}")
     try:
-        value = float(number) if colon else None
-    except ValueError:
-        value = math.nan
-    if value is not None and not math.isfinite(value):
-        raise InputError(f"{text} needs one number after the colon, with a point for decimals")
-    value = int(value) if value is not None and value.is_integer() else value
-    try:
-        STRUCTURES[name](value)
+        value = _parse_number(number) if colon else None
+        return f"{name}:{value}" if colon else name, STRUCTURES[name](value)
     except InputError as error:
-        raise InputError(f"{text} is malformed; {name} {str(error).format(name=name)}") from None
-    return name, value
+        raise InputError(f"{text} is malformed; {name} {error}") from None
+
+
+def _parse_number(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return int(value) if value.is_integer() else value
+    raise InputError("needs one number after the colon, with a point for decimals")
 
 
 def wired_by(graphs: Sequence[Graph], mask_seed: int | None = None) -> Structure:
+    """Return the structure of these graphs or, given a seed, of their random-mask control."""
     if not graphs:
         return DENSE
     wirings = tuple(map(Wiring, graphs))

@@ -1,1 +1,1 @@
-"""Plans as torch modules."""
+"""This package builds plans as torch modules, and wires and counts any torch module."""

@@ -1,60 +1,61 @@
-"""Two ordinary torch models that ship as factories. They know nothing of graphs."""
+"""These built-in families are ordinary torch models that know nothing of graphs.
+
+They are torchvision's ResNet-18, a vision Transformer, a GPT and a U-Net. `nn.factories` wires and
+counts them just as it does a model that a user registers.
+"""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
-from relgraph.models.families import HEADS
+from relgraph.models.families import TRANSFORMER_HEADS
 from relgraph.models.spec import ModelSpec
 
-PATCHES = 4
-"""Along each side of an image, at least."""
+MIN_PATCHES_PER_SIDE = 4
+GPT_INITIAL_STD = 0.02
 
 
 def torchvision_resnet(widths: Sequence[int], image: Sequence[int], classes: int) -> nn.Module:
-    """torchvision's ResNet-18, with other widths and torch's default initial weights."""
+    """Return torchvision's ResNet-18, with other widths and torch's default initial weights."""
     from torchvision.models.resnet import BasicBlock, ResNet
 
     if len(widths) != 4:
         raise InputError("it takes four widths")
     with torch.device("meta"):
-        model: nn.Module = ResNet(BasicBlock, [2, 2, 2, 2])
-    resnet: ResNet = model
+        resnet = ResNet(BasicBlock, [2, 2, 2, 2])
     resnet.conv1, resnet.bn1 = nn.Conv2d(image[0], 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
     resnet.inplanes = 64
     for stage, width in enumerate(widths, start=1):
-        setattr(model, f"layer{stage}", resnet._make_layer(BasicBlock, width, 2, min(stage, 2)))
+        setattr(resnet, f"layer{stage}", resnet._make_layer(BasicBlock, width, 2, min(stage, 2)))
     resnet.fc = nn.Linear(widths[-1], classes)
-    return model
+    return cast(nn.Module, resnet)
 
 
 class Transformer(nn.Module):
-    """A small vision Transformer. Its one width is that of the feed-forward layers."""
+    """This is a small vision Transformer. Its one width is that of the feed-forward layers."""
 
     def __init__(
         self, widths: Sequence[int], image: Sequence[int], classes: int, stem: int, layers: int
     ) -> None:
         super().__init__()
-        if len(widths) != 1 or stem % HEADS:
-            raise InputError(f"it takes one width, and a stem that {HEADS} heads divide")
-        channels, *sides = image
-        height, width = patch = [max(1, side // PATCHES) for side in sides]
-        self.embed = nn.Conv2d(channels, stem, (height, width), (height, width))
-        tokens = (sides[0] // patch[0]) * (sides[1] // patch[1])
+        if len(widths) != 1 or stem % TRANSFORMER_HEADS:
+            raise InputError(f"it takes one width, and a stem that {TRANSFORMER_HEADS} divides")
+        channels, height, width = image
+        patch = max(1, height // MIN_PATCHES_PER_SIDE), max(1, width // MIN_PATCHES_PER_SIDE)
+        self.embed = nn.Conv2d(channels, stem, patch, patch)
+        tokens = (height // patch[0]) * (width // patch[1])
         self.places = nn.Parameter(0.02 * torch.randn(tokens, stem))
-        self.blocks = nn.Sequential(
-            *(
-                nn.TransformerEncoderLayer(
-                    stem, HEADS, widths[0], 0, batch_first=True, norm_first=True
-                )
-                for _ in range(layers)
-            )
-        )
+        self.blocks = nn.Sequential()
+        for _ in range(layers):
+            sizes = stem, TRANSFORMER_HEADS, widths[0]
+            block = nn.TransformerEncoderLayer(*sizes, dropout=0, batch_first=True, norm_first=True)
+            self.blocks.append(block)
         self.norm = nn.LayerNorm(stem)
         self.classifier = nn.Linear(stem, classes)
 
@@ -64,18 +65,16 @@ class Transformer(nn.Module):
         return logits
 
 
-INITIAL_STD = 0.02
-
-
 class CausalAttention(nn.Module):
-    """The projections are apart, so that a graph's nodes own the same channels in each."""
+    """The projections are separate, so that a graph's nodes own the same channels in each."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.head_dim = width // heads
-        self.query, self.key, self.value, self.out = (
-            nn.Linear(width, width, False) for _ in "qkvo"
-        )
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.out = nn.Linear(width, width, bias=False)
         self.k_norm = nn.Identity()  # `mup` scales the keys here.
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -102,7 +101,7 @@ class Block(nn.Module):
 
 
 class GPT(nn.Module):
-    """Takes ids, up to the context's length, and gives each position's logits for the next."""
+    """A GPT takes token ids, up to its context length, and gives logits for each next token."""
 
     def __init__(self, widths: Sequence[int], spec: ModelSpec) -> None:
         super().__init__()
@@ -110,14 +109,13 @@ class GPT(nn.Module):
         self.embed = nn.Embedding(max(spec.classes, spec.problem.vocabulary), width)
         self.places = nn.Embedding(spec.problem.tokens, width)
         self.blocks = nn.Sequential(*(Block(width, hidden, spec.heads) for _ in range(spec.layers)))
-        self.norm, self.head = (
-            nn.LayerNorm(width, bias=False),
-            nn.Linear(width, spec.classes, False),
-        )
+        self.norm = nn.LayerNorm(width, bias=False)
+        self.head = nn.Linear(width, spec.classes, bias=False)
         for name, weight in self.named_parameters():
-            if weight.dim() > 1:
-                ends_branch = name.endswith(("out.weight", "down.weight"))
-                nn.init.normal_(weight, std=INITIAL_STD / math.sqrt(2 * spec.layers) ** ends_branch)
+            if name.endswith(("out.weight", "down.weight")):  # These end a residual branch.
+                nn.init.normal_(weight, std=GPT_INITIAL_STD / math.sqrt(2 * spec.layers))
+            elif weight.dim() > 1:
+                nn.init.normal_(weight, std=GPT_INITIAL_STD)
 
     def forward(self, ids: Tensor) -> Tensor:
         tokens = self.embed(ids) + self.places.weight[: ids.shape[1]]
@@ -131,7 +129,7 @@ def _normed(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.S
 
 
 class Up(nn.Module):
-    """The skip is added, so that a graph's node owns one run of channels, as everywhere else."""
+    """The skip is added, not concatenated, so that a graph's node owns one range of channels."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -144,7 +142,7 @@ class Up(nn.Module):
 
 
 class UNet(nn.Module):
-    """A level for each width, at half the size of the one before."""
+    """This U-Net has a level for each width, at half the resolution of the level before."""
 
     def __init__(self, widths: Sequence[int], spec: ModelSpec) -> None:
         super().__init__()

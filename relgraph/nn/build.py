@@ -1,4 +1,4 @@
-"""Builds the module that a plan describes."""
+"""This module builds the torch module that a plan describes, with seeded initial weights."""
 
 import itertools
 import math
@@ -21,6 +21,9 @@ from relgraph.nn.factored import DenseLayer
 from relgraph.nn.factories import dense_model, with_structure
 from relgraph.nn.structured import Position, structured
 
+LINEAR_STD = 0.01
+ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
+
 
 class ResidualBlock(nn.Module):
     def __init__(self, branch: nn.Module, shortcut: nn.Module, drop: float) -> None:
@@ -32,9 +35,8 @@ class ResidualBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         added: Tensor = self.branch(features)
         if self.training and self.drop:
-            added = added * F.dropout(
-                added.new_ones(len(added), *[1] * (added.dim() - 1)), self.drop
-            )
+            one_per_example = added.new_ones(len(added), *[1] * (added.dim() - 1))
+            added = added * F.dropout(one_per_example, self.drop)
         total: Tensor = added + self.shortcut(features)
         return total
 
@@ -49,17 +51,13 @@ class GatedBlock(nn.Module):
         return gated
 
 
-LINEAR_STD = 0.01
-ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
-
-
 def build(
     spec: ModelSpec, structure: Structure, norm: NormConfig, seed: int, backend: str = "auto"
 ) -> nn.Module:
-    if isinstance(described := plan_of(spec), Factory):
-        dense = dense_model(described, spec, keyed_seed(seed, "weights"))
-        return with_structure(described, dense, structure, Position(0, 0, seed, backend))
-    return _Builder(structure, norm, seed, backend).module(described)
+    if isinstance(plan := plan_of(spec), Factory):
+        dense = dense_model(plan, spec, keyed_seed(seed, "weights"))
+        return with_structure(plan, dense, structure, Position(0, 0, seed, backend))
+    return _Builder(structure, norm, seed, backend).module(plan)
 
 
 class _Builder:
@@ -85,9 +83,9 @@ class _Builder:
             case nodes.Dropout(rate):
                 return nn.Dropout(rate)
             case nodes.Residual(branch, shortcut, drop):
-                return ResidualBlock(
-                    self.module(branch), self.module(shortcut) if shortcut else nn.Identity(), drop
-                )
+                main = self.module(branch)  # The branch draws its weights first.
+                skip = self.module(shortcut) if shortcut else nn.Identity()
+                return ResidualBlock(main, skip, drop)
             case nodes.Gate(branch):
                 return GatedBlock(self.module(branch))
             case nodes.MaxPool(kernel, stride, padding):
@@ -107,20 +105,21 @@ class _Builder:
         return module
 
     def _layer(self, dense: DenseLayer, block: int | None) -> nn.Module:
-        """`dense` lies on the `meta` device, so that torch draws no weights of its own."""
+        """Initialise and wire `dense`, which is on the `meta` device and so has no weights yet."""
         if block is None:
-            return self._drawn(dense.to_empty(device="cpu"), dense)
+            return self._initialized(dense.to_empty(device="cpu"), dense)
         at = Position(block, next(self.numbers), self.seed, self.backend)
         if isinstance(self.structure, Relational):  # Only its live weights are ever drawn.
-            return self._drawn(structured(self.structure, dense, at), dense)
-        self._drawn(dense.to_empty(device="cpu"), dense)
+            return self._initialized(structured(self.structure, dense, at), dense)
+        self._initialized(dense.to_empty(device="cpu"), dense)
         return structured(self.structure, dense, at)
 
     @torch.no_grad()
-    def _drawn(self, layer: nn.Module, dense: DenseLayer) -> nn.Module:
+    def _initialized(self, layer: nn.Module, dense: DenseLayer) -> nn.Module:
         weights, *biases = layer.parameters()
-        std, (outputs, _, *kernel) = LINEAR_STD, dense.weight.shape
-        if kernel:
+        outputs, _, *kernel = dense.weight.shape
+        std = LINEAR_STD
+        if kernel:  # This is He's rule for the fan-out, counting live weights only.
             live_share = weights.numel() / dense.weight.numel()
             std = math.sqrt(2 / (math.prod(kernel) * outputs * live_share))
         weights.copy_(torch.from_numpy(self.rng.standard_normal(weights.shape, np.float32)) * std)

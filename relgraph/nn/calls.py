@@ -1,4 +1,4 @@
-"""Calls a user's model once, to learn about it, and leaves it as it was."""
+"""These helpers make example inputs, and call a model on them without changing the model."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -20,14 +20,14 @@ from relgraph.nn.wired import WiredLayer
 
 
 class Example(NamedTuple):
-    """The arguments of a call with one sample."""
+    """An example holds the arguments of a call with a batch of one."""
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = MappingProxyType({})
 
 
 def example_for(model: nn.Module, example: Any) -> Example:
-    """From a shape, or from a tuple or dict of arguments."""
+    """Return the call that a user gave as a shape, or as a tuple or dict of arguments."""
     if example is None:
         first = next((m for m in model.modules() if list(m.parameters(recurse=False))), None)
         if not (isinstance(model, nn.Sequential) and isinstance(first, nn.Linear)):
@@ -52,14 +52,14 @@ def example_for(model: nn.Module, example: Any) -> Example:
 
 @contextmanager
 def stock_operators() -> Iterator[None]:
-    """Fused and compiled kernels hide their products, and differ between machines."""
+    """Turn off fused and compiled kernels, which hide products and differ between machines."""
     with ExitStack() as undo:
         undo.enter_context(warnings.catch_warnings(action="ignore"))
         undo.enter_context(torch.random.fork_rng(devices=[]))
         undo.enter_context(torch.compiler.set_stance("force_eager"))
         undo.enter_context(sdpa_kernel(SDPBackend.MATH))
         for library in (torch.backends.mkldnn, torch.backends.cudnn):
-            _set(library, "enabled", False, undo)
+            _override(library, "enabled", False, undo)
         attention = torch.backends.mha
         undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
         attention.set_fastpath_enabled(False)
@@ -68,12 +68,12 @@ def stock_operators() -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: nn.Module, example: Example) -> Iterator[None]:
-    """What goes wrong inside is a fault of the model, or of the example."""
+    """Put the model in eval mode on stock operators, and report its errors as bad input."""
     with ExitStack() as undo, stock_operators(), torch.no_grad():
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             if isinstance(module, WiredLayer | BlockConv):
-                _set(module, "backend", "masked", undo)
+                _override(module, "backend", "masked", undo)
         with suppress(NotImplementedError):  # An exported model has one mode.
             model.eval()
         try:
@@ -84,24 +84,25 @@ def evaluating(model: nn.Module, example: Example) -> Iterator[None]:
             tensors = (leaf for leaf in tree_leaves(example) if isinstance(leaf, Tensor))
             shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
             reason = str(error).partition("\n")[0]
-            raise InputError(
-                f"the model cannot be traced on an input of {shapes}: {reason}"
-            ) from error
+            message = f"the model cannot be traced on an input of {shapes}: {reason}"
+            raise InputError(message) from error
 
 
-def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
+def _override(owner: object, name: str, value: object, undo: ExitStack) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
 
 
 def storage_of(tensor: Tensor) -> int:
-    """A number that a tensor shares with its views, for as long as one of them lives."""
+    """Return a number that a tensor shares with its views, for as long as one of them lives."""
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
 
 def blank_inputs(spec: ModelSpec, batch: int = 1) -> Tensor:
-    shape = spec.problem.shape or spec.image
-    return torch.zeros(batch, *shape, dtype=getattr(torch, spec.problem.dtype))
+    # Fingerprints record the very calls that this and `random_inputs` make, arguments included.
+    if spec.problem == IMAGE_CLASSIFICATION:
+        return torch.zeros(batch, *spec.image)
+    return torch.zeros(batch, *spec.problem.shape, dtype=getattr(torch, spec.problem.dtype))
 
 
 def random_inputs(spec: ModelSpec, batch: int) -> Tensor:

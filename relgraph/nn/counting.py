@@ -1,4 +1,8 @@
-"""Counts the cost of any module, by watching the operators of one call."""
+"""`count` finds the cost of any torch module by watching the operators of one call.
+
+Every operator is a product with a known cost, is made of other operators, or is known to be free.
+Any other is refused, so that no work is ever silently counted as zero.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,14 +27,55 @@ from relgraph.nn.wired import WiredLayer
 
 Shapes = list[list[int] | None]
 Operators = Mapping[str, int | Callable[[Shapes, Shapes], int]]
-"""By name, a count, or a function of the shapes of the inputs and of the outputs."""
+"""These map an operator's name to its cost, or to a function of its input and output shapes."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """A count is the cost of a module for one example.
+
+    Attributes:
+        flops: The multiply-adds of all products, without those of masked or pruned weights.
+        params: The live parameters. Tied ones count once.
+        acts: The number of elements that the products give.
+        dense_flops: The multiply-adds with those of masked and pruned weights.
+    """
+
+    flops: int
+    params: int
+    acts: int
+    dense_flops: int
+
+
+@public
+def count(model: nn.Module, example: Any = None, *, operators: Operators | None = None) -> Count:
+    """Count the multiply-adds, parameters and activations of any module, for one example.
+
+    Args:
+        model: The module. It is called once, in eval mode, and is left as it was.
+        example: The shape of one input, or a tuple or dict of arguments for a batch of one.
+            A `Sequential` that begins with a `Linear` needs none.
+        operators: The multiply-adds of operators that would be refused as unknown, by name.
+            Each is a number, or a function of the lists of input and output shapes.
+
+    Returns:
+        The costs.
+
+    Example:
+        >>> from torch import nn
+        >>> relgraph.count(nn.Conv2d(3, 8, 3), (3, 10, 10))
+        Count(flops=13824, params=224, acts=512, dense_flops=13824)
+    """
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module  # Its ranks would wait for each other.
+    return count_call(model, example_for(model, example), operators or {})
 
 
 class Product(NamedTuple):
     flops: int
     acts: int
     factors: tuple[Tensor, ...] = ()
-    """The tensors of which every element is used equally often."""
+    """The product uses all elements of these equally often, so dead ones lower its cost."""
 
 
 def _matrices(result: Tensor, a: Tensor, b: Tensor, *_: Any) -> Product:
@@ -80,22 +125,21 @@ _FREE = """
 """
 
 
-def plain_name(operator: Any) -> str:
-    """`add` for `aten::add_.Tensor`. Other libraries' operators keep their prefix."""
-    name: str = operator._schema.name
+def operator_name(operator: Any) -> str:
+    """Return `add` for `aten::add_.Tensor`. Other libraries' operators keep their prefix."""
+    return _short_name(operator._schema.name)
+
+
+def _short_name(name: str) -> str:
     return name.removeprefix("aten::").strip("_")
-
-
-def product_rule(operator: Any) -> Callable[..., Product] | None:
-    return _PRODUCTS.get(plain_name(operator))
 
 
 @cache
 def is_free(operator: Any) -> bool:
-    """Of one that is not made of others: norms, pooling, pointwise work, and moving data."""
+    """Tell whether a primitive operator only normalises, pools, moves data or works pointwise."""
     if operator.namespace != "aten":
         return operator.namespace in ("prim", "profiler", "c10d")
-    name, arguments = plain_name(operator), operator._schema.arguments
+    name, arguments = operator_name(operator), operator._schema.arguments
     packet = getattr(torch.ops.aten, name, operator.overloadpacket)
     tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
     tags |= set(operator.tags)  # Only the in-place form of a view is tagged as one.
@@ -108,24 +152,27 @@ def is_free(operator: Any) -> bool:
 
 
 def pruned(model: nn.Module) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each pruned parameter: itself, its mask, and their product as it was last made."""
+    """Yield each pruned parameter, with its mask and their product as it was last computed."""
     for module in model.modules():
         for hook in module._forward_pre_hooks.values():
             if isinstance(hook, BasePruningMethod):
                 name = hook._tensor_name
-                own, mask = (getattr(module, f"{name}_{part}") for part in ("orig", "mask"))
-                yield own, mask, getattr(module, name)
+                original, mask = (getattr(module, f"{name}_{part}") for part in ("orig", "mask"))
+                yield original, mask, getattr(module, name)
 
 
 class DeadWeights:
-    """A mask is laid out as its weight is, so that any view of the one has a view of the other."""
+    """This follows masked and pruned weights through a call, to know which elements are dead.
+
+    A mask is laid out as its weight is, so that any view of the one has a view of the other.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self._masks: dict[int, tuple[Tensor, Tensor]] = {}
         self._live = {storage_of(m.live) for m in model.modules() if isinstance(m, WiredLayer)}
         self._pruned = {}
-        for own, mask, weight in pruned(model):
-            self._pruned[storage_of(own)] = mask
+        for original, mask, weight in pruned(model):
+            self._pruned[storage_of(original)] = mask
             self._mark(weight, mask)
 
     def live_share(self, tensor: Tensor) -> Fraction:
@@ -147,32 +194,10 @@ class DeadWeights:
             self._masks[storage_of(weight)] = weight, laid_out.copy_(mask)
 
     def _mask_of(self, view: Tensor) -> Tensor | None:
-        _, mask = self._masks.get(storage_of(view), (None, None))
-        layout = view.shape, view.stride(), view.storage_offset()
-        return None if mask is None else mask.as_strided(*layout)
-
-
-@dataclass(frozen=True)
-class Count:
-    """The cost of a module for one example."""
-
-    flops: int
-    """The multiply-adds of all its products, without those of dead weights."""
-    params: int
-    acts: int
-    """The elements that those products give."""
-    dense_flops: int
-
-
-@public
-def count(model: nn.Module, example: Any = None, *, operators: Operators | None = None) -> Count:
-    """`example` is the shape of one input, or a tuple or dict of arguments for a batch of one.
-
-    An operator whose cost is not known is refused, unless `operators` gives it.
-    """
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        model = model.module  # Its ranks would wait for each other.
-    return count_call(model, example_for(model, example), operators or {})
+        if storage_of(view) not in self._masks:
+            return None
+        _, mask = self._masks[storage_of(view)]
+        return mask.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
 def count_call(model: nn.Module, example: Example, operators: Operators) -> Count:
@@ -192,25 +217,25 @@ def count_call(model: nn.Module, example: Example, operators: Operators) -> Coun
             f"the cost of {', '.join(names)} is not known; give its multiply-adds, as in "
             f"operators={{{names[0]!r}: lambda input_shapes, output_shapes: ...}}"
         )
-    dead = {id(own): int((mask == 0).sum()) for own, mask, _ in pruned(model)}
+    dead = {id(original): int((mask == 0).sum()) for original, mask, _ in pruned(model)}
     used = (p for p in model.parameters() if not nn.parameter.is_lazy(p))
     params = sum(parameter.numel() - dead.get(id(parameter), 0) for parameter in used)
     return Count(counter.flops, params, counter.acts, counter.dense_flops)
 
 
 class _Counter(TorchDispatchMode):
-    def __init__(self, dead: DeadWeights, given: Operators, example: Example) -> None:
+    def __init__(self, dead: DeadWeights, user_costs: Operators, example: Example) -> None:
         super().__init__()
         self.dead = dead
-        self.given = {name.removeprefix("aten::").strip("_"): v for name, v in given.items()}
+        self.user_costs = {_short_name(name): cost for name, cost in user_costs.items()}
         self.flops = self.dense_flops = self.acts = self.computations = 0
         self.unknown: list[str] = []
         self.in_structure = False
-        self.of_the_input = _by_storage(example)
+        self.depends_on_input = _by_storage(example)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs, rule = plain_name(func), kwargs or {}, product_rule(func)
-        if not rule and name not in self.given:
+        name, kwargs = operator_name(func), kwargs or {}
+        if name not in _PRODUCTS and name not in self.user_costs:
             known = len(self.unknown)
             with self:
                 result = func.decompose(*args, **kwargs)
@@ -220,13 +245,13 @@ class _Counter(TorchDispatchMode):
                 return result
         result = func(*args, **kwargs)
         self.computations += not (func.is_view or "empty" in name or "copy" in name)
-        if not self.of_the_input.keys().isdisjoint(_by_storage(args)):
-            self.of_the_input |= _by_storage(result)
-        if name in self.given:
+        if not self.depends_on_input.keys().isdisjoint(_by_storage(args)):
+            self.depends_on_input |= _by_storage(result)
+        if name in self.user_costs:
             later = (kwargs.get(argument.name) for argument in func._schema.arguments[len(args) :])
-            self._add_given(name, (*args, *later), result)
-        elif rule:
-            self._add(rule(result, *args))
+            self._add_user_cost(name, (*args, *later), result)
+        elif name in _PRODUCTS:
+            self._add(_PRODUCTS[name](result, *args))
         elif name in ("mul", "addcmul") and self._is_product(args[-2:], result):
             self._add(Product(result.numel(), result.numel()))
         elif is_free(func):
@@ -236,10 +261,10 @@ class _Counter(TorchDispatchMode):
         return result
 
     def _is_product(self, factors: Sequence[Any], result: Tensor) -> bool:
-        """Whether a pointwise product is a layer's work, and not a gate or a norm's gain."""
+        """Tell whether a pointwise product is a layer's work, and not a gate or a norm's gain."""
         if not all(isinstance(factor, Tensor) and factor.numel() > 1 for factor in factors):
             return False
-        inputs = [factor for factor in factors if storage_of(factor) in self.of_the_input]
+        inputs = [factor for factor in factors if storage_of(factor) in self.depends_on_input]
         spreads = bool(inputs) and all(result.numel() > factor.numel() for factor in inputs)
         return spreads or (self.in_structure and len(inputs) == 1)
 
@@ -248,16 +273,18 @@ class _Counter(TorchDispatchMode):
         self.dense_flops += product.flops
         self.acts += product.acts
 
-    def _add_given(self, name: str, inputs: Sequence[Any], result: Any) -> None:
+    def _add_user_cost(self, name: str, inputs: Sequence[Any], result: Any) -> None:
         shapes = (
             [list(value.shape) if isinstance(value, Tensor) else None for value in values]
             for values in (inputs, result if isinstance(result, tuple) else [result])
         )
-        cost = self.given[name]
+        cost = self.user_costs[name]
         self._add(Product(int(cost(*shapes) if callable(cost) else cost), 0))
 
     @contextmanager
     def watching_structures(self, model: nn.Module) -> Iterator[None]:
+        """Note when a structure's factors run, as their pointwise products count as work."""
+
         def note(is_inside: bool, *_: Any) -> None:
             self.in_structure = is_inside
 
@@ -269,29 +296,29 @@ class _Counter(TorchDispatchMode):
 
     @contextmanager
     def watching_functions(self) -> Iterator[None]:
-        """An autograd `Function` may compute where torch does not see it, as a CUDA kernel does."""
+        """Watch users' autograd `Function`s, which may compute where torch does not see it."""
         with ExitStack() as undo:
             for function in torch.autograd.Function.__subclasses__():
                 if function.__module__.partition(".")[0] not in ("torch", "relgraph"):
                     name = f"prim::PythonOp.{function.__name__}"
-                    watched = staticmethod(partial(self._call, name, function.forward))
+                    watched = staticmethod(partial(self._forward, name, function.forward))
                     undo.enter_context(mock.patch.object(function, "forward", watched))
             yield
 
-    def _call(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _forward(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         before = vars(self) | {"unknown": list(self.unknown)}
         result = forward(*args, **kwargs)
-        if name in self.given:
+        if name in self.user_costs:
             for total in ("flops", "dense_flops", "unknown"):
                 setattr(self, total, before[total])
-            self._add_given(name, [arg for arg in args if isinstance(arg, Tensor)], result)
+            self._add_user_cost(name, [arg for arg in args if isinstance(arg, Tensor)], result)
         elif self.computations == before["computations"] and not _is_view(result, args):
             self.unknown.append(name)
         return result
 
 
 def _by_storage(values: Any) -> dict[int, Tensor]:
-    """Keeping a tensor keeps its storage's number from being used again."""
+    """Map storage numbers to tensors. Holding a tensor keeps its number from being reused."""
     return {storage_of(leaf): leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
 
 

@@ -1,4 +1,4 @@
-"""Layers that reach their outputs through several smaller products."""
+"""These layers replace a dense weight by smaller factors: low-rank, Monarch or a user's."""
 
 import math
 from typing import Any, cast
@@ -12,12 +12,14 @@ from relgraph.nn.backends.base import product_type
 from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.modes import is_traced
 
-MIN_BATCH, MAX_CHANNELS = 16, 64
-"""For the CPU kernel. oneDNN pads a group's channels to whole vectors, which costs narrow ones."""
+DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+KERNEL_MIN_BATCH, KERNEL_MAX_CHANNELS = 16, 64
+"""Our CPU kernel beats oneDNN on groups this narrow, which oneDNN pads to whole vectors."""
+GAIN_SAMPLES, GAIN_ROUNDS, GAIN_TOLERANCE = 1024, 50, 0.01
 
 
 class BlockConv(nn.Conv2d):
-    """A grouped convolution is one that is wired by a graph without edges."""
+    """This grouped convolution can use the CPU kernel, as a graph that has only self-loops."""
 
     backend = "auto"
 
@@ -25,8 +27,8 @@ class BlockConv(nn.Conv2d):
         if not self._suits_the_kernel(maps):
             return super().forward(maps)
         nodes = torch.arange(self.groups + 1)
-        starts = (nodes * (width // self.groups) for width in (self.in_channels, self.out_channels))
-        blocks = Blocks(next(starts), next(starts), nodes[:-1, None].repeat(1, 2))
+        inputs, outputs = self.in_channels // self.groups, self.out_channels // self.groups
+        blocks = Blocks(nodes * inputs, nodes * outputs, edges=nodes[:-1, None].repeat(1, 2))
         pairs: Any = self.kernel_size, self.stride, self.padding, self.dilation
         live = self.weight.flatten(0, 1)
         return cpu.convolve(maps, live, self.out_channels, blocks, Window(*pairs))
@@ -38,16 +40,16 @@ class BlockConv(nn.Conv2d):
             and not BACKENDS["kernel"].obstacle(maps.device.type)
             and product_type(maps) == torch.float32
             and maps.dim() == 4
-            and len(maps) >= MIN_BATCH
+            and len(maps) >= KERNEL_MIN_BATCH
             and maps.shape[1] == self.in_channels
-            and min(self.in_channels, self.out_channels) <= MAX_CHANNELS * self.groups
+            and min(self.in_channels, self.out_channels) <= KERNEL_MAX_CHANNELS * self.groups
             and self.padding_mode == "zeros"
             and not isinstance(self.padding, str)
         )
 
 
 class BlockLinear(nn.Module):
-    """Block-diagonal, with the weight of a grouped convolution."""
+    """This linear layer is block-diagonal, and stores its weight as a grouped convolution does."""
 
     def __init__(self, inputs: int, outputs: int, blocks: int) -> None:
         super().__init__()
@@ -67,7 +69,7 @@ class BlockLinear(nn.Module):
 
 
 class Shuffle(nn.Module):
-    """Deals each group's channels out to all groups."""
+    """A channel shuffle deals each group's channels out to all groups."""
 
     def __init__(self, groups: int, dim: int) -> None:
         super().__init__()
@@ -81,21 +83,15 @@ class Shuffle(nn.Module):
         return grouped.transpose(dim, dim + 1).flatten(dim, dim + 1)
 
 
-DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
-SAMPLES, MAX_ROUNDS, CLOSE = 1024, 50, 0.01
-
-
 class Factored(nn.Module):
-    """Any module in the place of a dense layer's weight. The bias stays the layer's."""
+    """The module `factors` takes the place of a dense layer's weight. The layer keeps its bias."""
 
     def __init__(self, dense: DenseLayer, factors: nn.Module) -> None:
         super().__init__()
         self.factors, self.bias = factors, dense.bias
         self.outputs, self.inputs, *self.kernel = dense.weight.shape
-        self.reach = [
-            (size - 1) * step + 1
-            for size, step in zip(self.kernel, getattr(dense, "dilation", ()), strict=True)
-        ]
+        axes = zip(self.kernel, getattr(dense, "dilation", ()), strict=True)
+        self.receptive_field = [(size - 1) * dilation + 1 for size, dilation in axes]
 
     def forward(self, features: Tensor) -> Tensor:
         result: Tensor = self.factors(features)
@@ -108,18 +104,19 @@ class Factored(nn.Module):
 
     @torch.no_grad()
     def set_gain(self, wanted: float) -> None:
-        """Scale all matrices alike, until unit noise gives outputs of this size."""
+        """Scale all matrices alike, until unit noise gives outputs with the wanted RMS."""
         matrices = self.matrices()
-        for _ in range(MAX_ROUNDS):
-            if not (matrices and (gain := self.gain())) or abs(wanted / gain - 1) < CLOSE:
+        for _ in range(GAIN_ROUNDS):
+            gain = self.gain() if matrices else 0
+            if not gain or abs(wanted / gain - 1) < GAIN_TOLERANCE:
                 break
             # Rounded, so that the number of threads changes no bit.
             torch._foreach_mul_(matrices, float(f"{(wanted / gain) ** (1 / len(matrices)):.3g}"))
 
     def gain(self) -> float:
-        """At the middle of a map, where no padding counts."""
+        """Return the outputs' RMS for unit noise, at the middle of a map, away from padding."""
         like, generator = self.matrices()[0], torch.Generator().manual_seed(0)
-        shape = SAMPLES, self.inputs, *(2 * size - 1 for size in self.reach)
+        shape = GAIN_SAMPLES, self.inputs, *(2 * size - 1 for size in self.receptive_field)
         noise = torch.randn(shape, generator=generator).to(like)
         buffers = {name: buffer.clone() for name, buffer in self.factors.named_buffers()}
         with torch.random.fork_rng(devices=[]):
@@ -127,8 +124,8 @@ class Factored(nn.Module):
         return rms(result[(..., *(size // 2 for size in result.shape[2:]))])
 
 
-class Chained(Factored):
-    """A layer with all the taps, a shuffle of its groups, and a pointwise layer."""
+class TwoFactorLayer(Factored):
+    """The factors are a layer with the whole kernel, a channel shuffle, and a pointwise layer."""
 
     def __init__(self, dense: DenseLayer, inner: int, groups: int, seed: int, backend: str) -> None:
         outputs, inputs = dense.weight.shape[:2]
@@ -141,11 +138,12 @@ class Chained(Factored):
                 conv = BlockConv if isinstance(dense, nn.Conv2d) else cast(type, type(dense))
                 first = conv(inputs, inner, *window, groups, False, dense.padding_mode)
                 second = conv(inner, outputs, 1, groups=groups, bias=False)
-        for factor in (first, second):
-            vars(factor)["backend"] = backend
+        if isinstance(first, BlockConv) and isinstance(second, BlockConv):
+            first.backend = second.backend = backend
         shuffle = Shuffle(groups, dim=1 - dense.weight.dim())
         super().__init__(dense, nn.Sequential(first, shuffle, second).to_empty(device="cpu"))
-        self.groups, generator = groups, torch.Generator().manual_seed(seed)
+        self.groups = groups
+        generator = torch.Generator().manual_seed(seed)
         for matrix in self.matrices():
             nn.init.normal_(matrix, std=matrix[0].numel() ** -0.5, generator=generator)
 
@@ -154,22 +152,21 @@ class Chained(Factored):
 
     @property
     def weight(self) -> Tensor:
-        """The product of the factors, as a dense layer would hold it."""
+        """Return the product of the factors, as a dense layer would hold it."""
         first, *others = cast(nn.Sequential, self.factors)
         blocks = cast(Tensor, first.weight).flatten(1).chunk(self.groups)
-        columns: Tensor = (
-            torch.block_diag(*blocks).view(-1, self.inputs, *self.kernel).transpose(0, 1)
-        )
+        matrix: Tensor = torch.block_diag(*blocks)
+        columns = matrix.view(-1, self.inputs, *self.kernel).transpose(0, 1)
         for factor in others:
             columns = factor(columns)
         return columns.transpose(0, 1)
 
 
 def rms(values: Tensor) -> float:
-    """By NumPy, whose sum is the same on any number of threads."""
+    """Return the root mean square, by NumPy, whose sum is the same on any number of threads."""
     return math.sqrt((values.detach().cpu().double().numpy() ** 2).mean())
 
 
 def gain_of(weight: Tensor) -> float:
-    """The size of a layer's outputs for unit noise."""
+    """Return the RMS of the outputs that a layer with this weight gives for unit noise."""
     return rms(weight) * math.sqrt(weight[0].numel())

@@ -1,4 +1,4 @@
-"""Where a wired layer's live weights lie, in the terms that every back end reads."""
+"""These types tell every back end where a wired layer's live weights lie."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ Pair = tuple[int, int]
 
 
 class Window(NamedTuple):
-    """How a convolution slides, down and across. The default is a linear layer's."""
+    """A window says how a convolution slides, down and across. The default is a linear layer."""
 
     kernel: Pair = (1, 1)
     stride: Pair = (1, 1)
@@ -36,11 +36,9 @@ class Blocks(NamedTuple):
     The tensors are small, and stay on the CPU.
     """
 
-    input_starts: Tensor
+    input_starts: Tensor  # Each node's first channel, and then the number of channels.
     output_starts: Tensor
-    """Each node's first channel, then the number of channels."""
-    edges: Tensor
-    """Sorted (target, source) pairs, with every self-loop."""
+    edges: Tensor  # Sorted (target, source) pairs, with every self-loop.
 
     @classmethod
     def of(cls, wiring: Wiring, inputs: int, outputs: int) -> "Blocks":
@@ -56,19 +54,19 @@ class Blocks(NamedTuple):
         return len(self.input_starts) - 1
 
     def reads(self, inputs: int) -> Tensor:
-        """Nodes × inputs, true for the channels that a node reads."""
+        """Return a nodes × inputs matrix that is true for the channels that a node reads."""
         links = torch.zeros(self.nodes, self.nodes, dtype=torch.bool, device="cpu")
         links[self.edges[:, 0], self.edges[:, 1]] = True
         return links.repeat_interleave(self.input_starts.diff(), dim=1, output_size=inputs)
 
     def mask(self, inputs: int, outputs: int) -> Tensor:
-        """Outputs × inputs, true for the live connections."""
+        """Return an outputs × inputs matrix that is true for the live connections."""
         rows = self.output_starts.diff()
         return self.reads(inputs).repeat_interleave(rows, dim=0, output_size=outputs)
 
 
 class Padding(NamedTuple):
-    """The most outputs and the most inputs that any node has."""
+    """Padded nodes have as many rows (outputs) and columns (inputs) as the largest one needs."""
 
     rows: int
     columns: int
@@ -82,12 +80,12 @@ class Padding(NamedTuple):
 
 
 def places_of(mask: Tensor, count: int) -> Tensor:
-    """The flat indices of the `count` true entries. Unlike `nonzero`, this can be traced."""
+    """Return the flat indices of the `count` true entries. Unlike `nonzero`, this can be traced."""
     return torch.nonzero_static(mask.flatten(), size=count).flatten()
 
 
 def scattered(live: Tensor, places: Tensor, *shape: int) -> Tensor:
-    """A matrix of this shape, with the rows of `live` at flat `places` and zeros elsewhere."""
+    """Return a matrix of this shape, with the rows of `live` at flat `places` and else zeros."""
     unit = live.shape[1:]
     dense = live.new_zeros(shape[0] * shape[1], *unit).index_copy_(0, places, live)
     return dense.view(*shape, *unit)

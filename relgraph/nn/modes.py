@@ -1,4 +1,4 @@
-"""Tells when only torch's own operators will do, and keeps work out of a compiler's graph."""
+"""These functions ask how torch is running: under a tracer or a compiler, or with TF32."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,19 +10,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def run_while_compiling(function: F) -> F:
-    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
+    """Act as `torch.compiler.assume_constant_result`, which takes seconds to import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
 @run_while_compiling
 def _is_exporting() -> bool:
-    """Older compilers take torch's function to be true whenever they trace it."""
+    """Ask outside the graph, as older compilers take this to be true whenever they trace it."""
     return torch.compiler.is_exporting()
 
 
 def is_traced(tensor: Tensor) -> bool:
-    """Exporters, FLOP counters and `torch.func` cannot follow a tensor into the kernel."""
+    """Tell whether an exporter, counter or `torch.func` follows it. None can enter our kernels."""
     return (
         type(tensor) not in (Tensor, nn.Parameter)
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
@@ -33,7 +33,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def is_batched(gradient: Tensor) -> bool:
-    """As in a vectorised Jacobian, whose forward pass was an ordinary one."""
+    """Tell whether `vmap` batches this gradient, as it does in a vectorised Jacobian."""
     return not torch.compiler.is_compiling() and (
         torch._C._functorch.is_legacy_batchedtensor(gradient)
         or torch._C._are_functorch_transforms_active()
@@ -42,7 +42,7 @@ def is_batched(gradient: Tensor) -> bool:
 
 @run_while_compiling
 def uses_tf32(operator: str) -> bool:
-    """For `conv` or `matmul`. Unlike `allow_tf32`, this can be read however it was set."""
+    """Tell whether `conv` or `matmul` may use TF32, by whichever of torch's APIs that was set."""
     backends: Any = torch.backends
     setting = backends.cudnn.conv if operator == "conv" else backends.cuda.matmul
     return bool(setting.fp32_precision == "tf32")
@@ -53,13 +53,13 @@ def allow_tf32(conv: bool, matmul: bool) -> None:
 
 
 def tf32_operators(model: nn.Module, device: torch.device) -> list[str]:
-    """Those of `conv` and `matmul` that take TF32 when this model computes in fp32."""
+    """Return those of `conv` and `matmul` that use TF32 when this model computes in fp32."""
     if device.type != "cuda" or not has_tf32(device):
         return []
     has_conv = any(hasattr(module, "in_channels") for module in model.modules())
-    return [name for name in ("conv", "matmul") if uses_tf32(name) and (has_conv or name != "conv")]
+    return list(filter(uses_tf32, ("conv", "matmul") if has_conv else ("matmul",)))
 
 
 def has_tf32(device: torch.device | None = None) -> bool:
-    """NVIDIA's GPUs have it, and bf16, from Ampere on."""
+    """Tell whether the GPU has TF32 and bf16, as NVIDIA's do from Ampere on."""
     return torch.version.cuda is not None and torch.cuda.get_device_capability(device) >= (8, 0)

@@ -1,6 +1,7 @@
-"""Initial weights and rates that carry one recipe across widths and densities.
+"""μP scales initial weights and learning rates, so one recipe suits all widths and densities.
 
-It joins μP (Yang et al., 2022) and its sparse form (Dey et al., 2024).
+This joins μP (Yang et al., 2022) and its sparse form (Dey et al., 2024). Every parameter is
+compared with the one of the same name in a dense base model.
 """
 
 import math
@@ -17,14 +18,14 @@ from relgraph.models.spec import ModelSpec
 from relgraph.nn.attention import Attention
 from relgraph.nn.calls import Example, blank_inputs, evaluating
 from relgraph.nn.factored import Factored, gain_of, rms
-from relgraph.nn.rewiring import is_gpt2s, owner_counts
+from relgraph.nn.rewiring import is_gpt2_linear, owner_counts
 from relgraph.nn.wired import WiredLayer
 
 _LAYERS = (nn.Linear, _ConvNd, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)
 
 
 class Fans(NamedTuple):
-    """A parameter's outputs and live fan-in, each over that in the base model."""
+    """These are a parameter's outputs and live fan-in, each divided by that in the base model."""
 
     outputs: float
     fan_in: float
@@ -33,56 +34,55 @@ class Fans(NamedTuple):
         return (self.outputs if optimizer == "sgd" else 1) / self.fan_in
 
 
-class _Sized(NamedTuple):
+class _Sizes(NamedTuple):
     name: str
-    parameter: Any
-    """A tensor, or a `Factored` layer."""
+    parameter: Any  # A tensor, or a whole `Factored` layer.
     outputs: int
-    inputs: int
-    """0 for what is no layer's matrix: a bias, a norm's scale, an embedding."""
+    inputs: int  # 0 for anything but a layer's matrix: a bias, a norm's scale, an embedding.
     fan_in: float
     taps: int
 
 
 def fans_of(model: nn.Module) -> dict[str, Fans]:
-    """By the names of its parameters. Empty unless it is under `mup`."""
+    """Return the fans of each named parameter. There are none unless the model is under μP."""
     return dict(getattr(model, "mup_fans", {}))
 
 
 @torch.no_grad()
 def parameterize(model: nn.Module, base: nn.Module, spec: ModelSpec) -> None:
     """Scale the initial weights to those of `base`, and note the fans for the optimiser."""
-    own, theirs = _sizes(model), _sizes(base)
-    head = _classifier(base, theirs, spec)
+    own, base_sizes = _sizes(model), _sizes(base)
+    head = _classifier(base, base_sizes, spec)
     fans: dict[str, Fans] = {}
     for name, sized in own.items():
-        twin = theirs.get(name)
-        found = _fans(sized, twin) if twin else _from_neighbours(name, own, theirs)
+        in_base = base_sizes.get(name)
+        found = _fans(sized, in_base) if in_base else _shortcut_fans(name, own, base_sizes)
         if isinstance(sized.parameter, Factored):
-            fans |= _factors(sized, found)
-            if twin:
-                sized.parameter.set_gain(gain_of(twin.parameter))
+            fans |= _factor_fans(sized, found)
+            if in_base:
+                sized.parameter.set_gain(gain_of(in_base.parameter))
             continue
         fans[sized.name] = found
         # A layer that the base lacks keeps its own size, which its widths have set.
-        if twin and (size := rms(sized.parameter)):
-            wanted = rms(twin.parameter) / found.fan_in ** (1 if name == head else 0.5)
+        if in_base and (size := rms(sized.parameter)):
+            wanted = rms(in_base.parameter) / found.fan_in ** (1 if name == head else 0.5)
             sized.parameter.mul_(wanted / size)
     vars(model)["mup_fans"] = fans
-    twins = dict(base.named_modules())
+    base_modules = dict(base.named_modules())
     for name, module in model.named_modules():
-        if hasattr(module, "head_dim") and hasattr(twins.get(name), "head_dim"):
-            _scale_attention(module, math.sqrt(twins[name].head_dim / module.head_dim))
+        if hasattr(module, "head_dim") and hasattr(base_modules.get(name), "head_dim"):
+            _scale_attention(module, math.sqrt(base_modules[name].head_dim / module.head_dim))
 
 
-def _sizes(model: nn.Module) -> dict[str, _Sized]:
-    """By the name that each parameter has in a dense model. A layer's factors count as one."""
+def _sizes(model: nn.Module) -> dict[str, _Sizes]:
+    """Return each parameter's sizes by its name in a dense model. Factors count as one weight."""
     sizes = {}
     layers = {n: module for n, module in model.named_modules() if isinstance(module, Factored)}
     for name, parameter in model.named_parameters():
-        if layer := layers.get(owner := name.partition(".factors.")[0]):
+        owner = name.partition(".factors.")[0]
+        if layer := layers.get(owner):
             taps = math.prod(layer.kernel)
-            sized = _Sized(owner, layer, layer.outputs, layer.inputs, layer.inputs * taps, taps)
+            sized = _Sizes(owner, layer, layer.outputs, layer.inputs, layer.inputs * taps, taps)
             sizes[f"{owner}.weight"] = sized
             continue
         owner, _, leaf = name.rpartition(".")
@@ -91,17 +91,17 @@ def _sizes(model: nn.Module) -> dict[str, _Sized]:
         if isinstance(module, WiredLayer) and leaf == "live":
             dense_name, outputs, inputs = f"{owner}.weight", module.outputs, module.inputs
             kernel = module.kernel
-        elif "weight" in leaf and (is_gpt2s(module) or getattr(module, "transposed", False)):
+        elif "weight" in leaf and (is_gpt2_linear(module) or getattr(module, "transposed", False)):
             inputs, outputs = shape[0], shape[1] * getattr(module, "groups", 1)
         elif "weight" in leaf and isinstance(module, _LAYERS) and len(shape) > 1:
             outputs, inputs = shape[:2]
         fan_in = parameter.numel() / outputs
-        sizes[dense_name] = _Sized(name, parameter, outputs, inputs, fan_in, math.prod(kernel))
+        sizes[dense_name] = _Sizes(name, parameter, outputs, inputs, fan_in, math.prod(kernel))
     return sizes
 
 
-def _factors(layer: _Sized, whole: Fans) -> dict[str, Fans]:
-    """Each has fans of its own, against those of the dense layer at the base widths."""
+def _factor_fans(layer: _Sizes, whole: Fans) -> dict[str, Fans]:
+    """Return the fans of each factor, relative to the dense layer at the base widths."""
     fans = {}
     for name, parameter in layer.parameter.factors.named_parameters():
         module = layer.parameter.factors.get_submodule(name.rpartition(".")[0])
@@ -116,7 +116,7 @@ def _factors(layer: _Sized, whole: Fans) -> dict[str, Fans]:
     return fans
 
 
-def _fans(own: _Sized, base: _Sized) -> Fans:
+def _fans(own: _Sizes, base: _Sizes) -> Fans:
     if own.inputs:
         return Fans(own.outputs / base.outputs, own.fan_in / base.fan_in)
     # Any other parameter is a matrix only if it grows in two directions.
@@ -125,8 +125,8 @@ def _fans(own: _Sized, base: _Sized) -> Fans:
     return Fans(first, math.prod(others))
 
 
-def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized]) -> Fans:
-    """For a shortcut that only these widths need: as the nearest layers of the same sizes grew."""
+def _shortcut_fans(name: str, own: dict[str, _Sizes], base: dict[str, _Sizes]) -> Fans:
+    """Return fans for a shortcut that the base lacks, from the nearest layers of equal sizes."""
     sized = own[name]
     parts = name.split(".")
 
@@ -145,8 +145,8 @@ def _from_neighbours(name: str, own: dict[str, _Sized], base: dict[str, _Sized])
     return Fans(growth("outputs"), growth("inputs") * density)
 
 
-def _classifier(model: nn.Module, sizes: dict[str, _Sized], spec: ModelSpec) -> str:
-    """The last to run of the layers with an output for each class."""
+def _classifier(model: nn.Module, sizes: dict[str, _Sizes], spec: ModelSpec) -> str:
+    """Return the weight's name in the last layer to run that has an output for each class."""
     classes, example = spec.classes, Example((blank_inputs(spec),))
     heads = [name for name, sized in sizes.items() if sized.inputs and sized.outputs == classes]
     if len(heads) > 1:
@@ -175,7 +175,7 @@ def _scale_output(factor: float, _: nn.Module, inputs: Any, output: Tensor) -> T
 
 
 def _scale_keys(factor: float, _: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    """The scores then go as 1 over the head's width. The keys' bias cancels in the softmax."""
+    """Make attention scores go as 1 / head width. The keys' bias cancels in the softmax."""
     if "key" in kwargs:
         return args, kwargs | {"key": kwargs["key"] * factor}
     return (args[0], args[1] * factor, *args[2:]), kwargs

@@ -1,4 +1,4 @@
-"""Wires the layers of any module by a graph."""
+"""`wire` replaces the layers of any torch module by ones that a graph or structure wires."""
 
 import logging
 from collections import Counter, defaultdict
@@ -29,10 +29,8 @@ from relgraph.nn.structured import Position, sizes_of, structured
 from relgraph.nn.wired import WiredLayer
 
 log = logging.getLogger(__name__)
-
 M = TypeVar("M", bound=nn.Module)
-
-_OTHERS = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
+_UNWIRABLE = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Bilinear)
 
 
 @public
@@ -46,35 +44,48 @@ def wire(
     backend: str = "auto",
     attention: bool = False,
 ) -> M:
-    """Replace the model's linear and convolution layers by wired ones, in place, and return it.
+    """Replace a model's linear and convolution layers by wired ones, in place.
 
-    The first and the last stay dense unless `keep_ends` is false, and so do those for which
-    `select(name, layer)` is false. `model.left_dense` then maps each such layer to the reason.
-    Live weights keep their values; `rescale` enlarges them, so that a fresh layer's outputs keep
-    their variance. `graph` may also name a structure, as "low_rank:0.25" does. `attention` takes
-    in the projections of `nn.MultiheadAttention`.
+    Live weights keep their values. Make the optimiser afterwards, as the parameters are new.
+
+    Args:
+        model: Any dense module.
+        graph: The graph, or the name of a structure such as "low_rank:0.25".
+        select: A function of a layer's name and module. Where it is false, the layer stays dense.
+        keep_ends: Whether the first and the last layer stay dense.
+        rescale: Whether to enlarge the live weights, so that fresh layers keep their variance.
+        backend: How the wired layers compute, as in `RGRAPH.BACKEND`.
+        attention: Whether to wire the projections of `nn.MultiheadAttention` too.
+
+    Returns:
+        The same model. Its `left_dense` maps the name of each layer that stays dense to the reason.
+
+    Example:
+        >>> from torch import nn
+        >>> model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
+        >>> model = relgraph.wire(model, relgraph.ws_flex(16, 0.25, 0.2), keep_ends=False)
+        >>> relgraph.count(model, (64,)).flops  # The dense model has 8192.
+        2560
     """
     if backend not in BACKENDS:
         raise InputError(f"the backend {not_one_of(backend, BACKENDS)}")
     structure = structure_for(graph)
     if attention:
         open_attention(model)
-    chosen, left = survey(model, select, keep_ends)
+    chosen, left = choose_layers(model, select, keep_ends)
     for name, layer in list(chosen.items()):
         if reason := structure.misfit(sizes_of(layer)):
             left[name] = reason
             del chosen[name]
     if not chosen:
-        raise InputError(f"no layer can be wired: {_in_words(left) or 'there is none'}")
+        raise InputError(f"no layer can be wired: {_describe(left) or 'there is none'}")
     restructure(model, chosen, structure, Position(0, 0, fresh_seed(structure), backend, rescale))
     model.left_dense = left  # type: ignore[assignment]
     if left:
         total = sum(p.numel() for p in model.parameters() if not is_lazy(p))
         wired = sum(p.numel() for name in chosen for p in model.get_submodule(name).parameters())
-        log.warning(
-            "wired %d layer(s), with %.0f%% of the parameters, and left dense: %s",
-            *(len(chosen), 100 * wired / total, _in_words(left)),
-        )
+        message = "wired %d layer(s), with %.0f%% of the parameters, and left dense: %s"
+        log.warning(message, len(chosen), 100 * wired / total, _describe(left))
     return model
 
 
@@ -88,26 +99,30 @@ def structure_for(graph: GraphLike | str | None) -> Structure:
 
 
 def fresh_seed(structure: Structure) -> int:
-    """From torch's generator, which a structure that draws nothing leaves as it is."""
+    """Draw a seed from torch's generator, but only for a structure that is random."""
     draws = structure is not DENSE and not isinstance(structure, Relational)
     return int(torch.randint(2**32, ())) if draws else 0
 
 
 def restructure(
-    model: nn.Module, layers: dict[str, DenseLayer], structure: Structure, how: Position
+    model: nn.Module, layers: dict[str, DenseLayer], structure: Structure, at: Position
 ) -> None:
-    """Each layer is a block of its own."""
-    replace(model, layers, lambda n, x: structured(structure, x, how._replace(block=n, number=n)))
+    """Replace these layers by the structure's. Each counts as a block of its own."""
+    replacements = {
+        name: structured(structure, layer, at._replace(block=number, number=number))
+        for number, (name, layer) in enumerate(layers.items())
+    }
+    replace_layers(model, replacements)
     if any(isinstance(module, Factored) for module in model.modules()):
         leave_fused_paths(model)
 
 
-def survey(
+def choose_layers(
     model: nn.Module, select: Select | None, keep_ends: bool
 ) -> tuple[dict[str, DenseLayer], dict[str, str]]:
-    """By name, the layers to wire, and why each other is not. The order is that of definition."""
-    kinds = (nn.Linear, _ConvNd, WiredLayer, Factored, *_OTHERS)
-    layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or is_gpt2s(m)}
+    """Return the layers to wire, and the reason why each other one stays dense, both by name."""
+    kinds = (nn.Linear, _ConvNd, WiredLayer, Factored, *_UNWIRABLE)
+    layers = {n: m for n, m in model.named_modules() if isinstance(m, kinds) or is_gpt2_linear(m)}
     if any(isinstance(layer, WiredLayer | Factored) for layer in layers.values()):
         raise InputError("the model is wired already; start from a dense one")
     owners = owner_counts(model)
@@ -115,10 +130,10 @@ def survey(
     for name, layer in layers.items():
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
-        elif not name or not (type(layer) in get_args(DenseLayer) or is_gpt2s(layer)):
-            left[name] = f"a {type(layer).__name__}" + (
-                ", which is the whole model" if not name else ""
-            )
+        elif not name:
+            left[name] = f"a {type(layer).__name__}, which is the whole model"
+        elif not (type(layer) in get_args(DenseLayer) or is_gpt2_linear(layer)):
+            left[name] = f"a {type(layer).__name__}"
         elif getattr(layer, "groups", 1) > 1:
             left[name] = "grouped"
         elif owners[id(layer.weight)] != 1 or _has_hooks(layer):
@@ -128,27 +143,28 @@ def survey(
         elif layer.weight.is_meta:
             raise InputError(f"{name} lies on the meta device; give the model weights first")
         else:
-            chosen[name] = _as_linear(layer) if is_gpt2s(layer) else cast(DenseLayer, layer)
+            chosen[name] = _as_linear(layer) if is_gpt2_linear(layer) else cast(DenseLayer, layer)
     return chosen, left | _other_weights(model, layers.values())
 
 
 def owner_counts(model: nn.Module) -> Counter[int]:
-    """By the `id` of a parameter. More than one module holds a tied one."""
+    """Count the modules that hold each parameter, by its `id`. A tied one has several."""
     return Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
 
 
 def _other_weights(model: nn.Module, layers: Iterable[nn.Module]) -> dict[str, str]:
-    """Matrices that no such layer holds: embeddings, experts, and whatever a user has written."""
-    known, others = {part for layer in layers for part in layer.modules()}, {}
+    """Describe the matrices outside these layers, such as embeddings and fused experts."""
+    known = {part for layer in layers for part in layer.modules()}
+    others = {}
     for name, module in model.named_modules():
-        for own, parameter in module.named_parameters(recurse=False):
+        for leaf, parameter in module.named_parameters(recurse=False):
             if module not in known and not is_lazy(parameter) and parameter.dim() > 1:
-                others[name or own] = f"weights of a {type(module).__name__}"
+                others[name or leaf] = f"weights of a {type(module).__name__}"
     return others
 
 
-def is_gpt2s(layer: nn.Module) -> bool:
-    """Hugging Face's `Conv1D` is a linear layer whose weight is transposed."""
+def is_gpt2_linear(layer: nn.Module) -> bool:
+    """Recognise Hugging Face's `Conv1D`, which is a linear layer with a transposed weight."""
     return type(layer).__name__ == "Conv1D" and hasattr(layer, "nf")
 
 
@@ -163,29 +179,26 @@ def _has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-def replace(
-    model: nn.Module, layers: Mapping[str, Any], make: Callable[[int, Any], nn.Module]
-) -> None:
-    """A layer that has several names is replaced under all of them."""
-    made = {
-        id(model.get_submodule(name)): make(number, layer)
-        for number, (name, layer) in enumerate(layers.items())
-    }
+def replace_layers(model: nn.Module, layers: Mapping[str, nn.Module]) -> None:
+    """Put in the named layers. One that has several names is replaced under all of them."""
+    by_id = {id(model.get_submodule(name)): layer for name, layer in layers.items()}
     for name, module in list(model.named_modules(remove_duplicate=False)):
-        if id(module) in made:
-            model.set_submodule(name, made[id(module)])
+        if id(module) in by_id:
+            model.set_submodule(name, by_id[id(module)])
 
 
 def unwire(model: nn.Module, make: Callable[[WiredLayer], nn.Module]) -> None:
+    """Replace each wired layer by what `make` returns for it."""
     wired = {name: layer for name, layer in model.named_modules() if isinstance(layer, WiredLayer)}
-    replace(model, wired, lambda _, layer: make(layer))
+    replace_layers(model, {name: make(layer) for name, layer in wired.items()})
 
 
-def _in_words(left: dict[str, str]) -> str:
+def _describe(left: dict[str, str]) -> str:
     by_reason = defaultdict(list)
     for name, reason in left.items():
         by_reason[reason].append(name)
-    return "; ".join(
-        f"{names[0]}{f' and {len(names) - 1} more' if len(names) > 1 else ''} ({reason})"
-        for reason, names in by_reason.items()
-    )
+    parts = []
+    for reason, (first, *others) in by_reason.items():
+        more = f" and {len(others)} more" if others else ""
+        parts.append(f"{first}{more} ({reason})")
+    return "; ".join(parts)

@@ -1,4 +1,7 @@
-"""The layer that each structure puts in place of a dense one."""
+"""This module makes the layer that each structure puts in place of a dense one.
+
+It also moves the weights of the two structures that change in training, SET and RigL.
+"""
 
 import copy
 import math
@@ -26,7 +29,7 @@ from relgraph.models.structures import (
     UsersStructure,
     moving_share,
 )
-from relgraph.nn.factored import Chained, DenseLayer, Factored, gain_of
+from relgraph.nn.factored import DenseLayer, Factored, TwoFactorLayer, gain_of
 from relgraph.nn.layout import Window
 from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
 
@@ -34,35 +37,38 @@ _COMPLETE = Wiring(Graph(np.ones((2, 2))))
 
 
 class Position(NamedTuple):
-    """A layer's place in its model, and how that is built."""
+    """A position gives a layer's place in its model, and the options for building the model."""
 
     block: int
-    number: int
-    """Among the model's wirable layers."""
+    number: int  # This counts the model's wirable layers.
     seed: int = 0
     backend: str = "auto"
-    rescale: bool = True
-    """Whether the weights that a mask keeps are enlarged, so that outputs keep their variance."""
+    rescale: bool = True  # Enlarge the weights that a mask keeps, to keep the outputs' variance.
 
     @property
-    def own_seed(self) -> int:
+    def layer_seed(self) -> int:
         return keyed_seed(self.seed, "structure", self.number)
 
 
 @singledispatch
 def structured(structure: Structure, dense: DenseLayer, at: Position) -> nn.Module:
-    """A mask keeps `dense`'s weights. Factors are drawn anew, with the variance of its outputs."""
+    """Return the layer that takes the place of `dense` under this structure.
+
+    A mask keeps the values of the live weights. Factors are drawn anew, and are scaled to give
+    outputs of the same variance.
+    """
     return dense
 
 
 @structured.register
 def _relational(structure: Relational, dense: DenseLayer, at: Position) -> WiredLayer:
-    return wired_like(dense, structure.wiring(at.block), at.backend, at.rescale)
+    return _wired_like(dense, structure.wiring(at.block), at.backend, at.rescale)
 
 
 @structured.register
-def _control(structure: RandomMask, dense: DenseLayer, at: Position) -> WiredLayer:
-    layer, seed = _relational(structure, dense, at), keyed_seed(structure.seed, "mask", at.number)
+def _random_mask(structure: RandomMask, dense: DenseLayer, at: Position) -> WiredLayer:
+    layer = _relational(structure, dense, at)
+    seed = keyed_seed(structure.seed, "mask", at.number)
     layer.keep_only(_random_places(layer.dense_size, layer.live.numel(), seed), layer.live)
     layer.graph_digest ^= layer.graph_digest.new_tensor(list(seed.to_bytes(8)))
     return layer
@@ -71,7 +77,7 @@ def _control(structure: RandomMask, dense: DenseLayer, at: Position) -> WiredLay
 @structured.register
 def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
     count = structure.flops(sizes_of(dense))
-    layer = _masked(dense, _random_places(dense.weight.numel(), count, at.own_seed), at)
+    layer = _masked(dense, _random_places(dense.weight.numel(), count, at.layer_seed), at)
     layer.growth = structure.growth
     return layer
 
@@ -79,35 +85,35 @@ def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
 @structured.register
 def _two_factors(structure: TwoFactors, dense: DenseLayer, at: Position) -> Factored:
     inner = structure.inner(sizes_of(dense))
-    return _like(dense, Chained(dense, inner, structure.groups, at.own_seed, at.backend))
+    layer = TwoFactorLayer(dense, inner, structure.multiple, at.layer_seed, at.backend)
+    return _matched_to(dense, layer)
 
 
 @structured.register
 def _users(structure: UsersStructure, dense: DenseLayer, at: Position) -> nn.Module:
-    made = users_layer(structure, dense, at.own_seed)
-    if isinstance(made, Tensor):
-        places, planned = made.flatten().nonzero().flatten(), structure.flops(sizes_of(dense))
+    result = users_layer(structure, dense, at.layer_seed)
+    if isinstance(result, Tensor):
+        places, planned = result.flatten().nonzero().flatten(), structure.flops(sizes_of(dense))
         if len(places) != planned:
             raise InputError(
                 f"the structure's mask keeps {len(places):,} weights of {dense}, but its cost "
                 f"is {planned:,}; it must keep that many with every seed"
             )
         return _masked(dense, places, at)
-    with _blamed_for(dense):
-        return _like(dense, Factored(dense, made))
+    with _reporting_errors(dense):
+        return _matched_to(dense, Factored(dense, result))
 
 
 def users_layer(structure: UsersStructure, dense: DenseLayer, seed: int) -> nn.Module | Tensor:
-    bare = copy.deepcopy(dense).cpu()
-    bare.register_parameter("bias", None)
-    with torch.random.fork_rng(devices=[]), _blamed_for(dense):
+    unbiased = copy.deepcopy(dense).cpu()
+    unbiased.register_parameter("bias", None)
+    with torch.random.fork_rng(devices=[]), _reporting_errors(dense):
         torch.default_generator.manual_seed(seed)
-        made = structure.make(bare, structure.value)
-    if isinstance(made, nn.Module) or (
-        isinstance(made, Tensor) and made.shape == bare.weight.shape
-    ):
-        return made
-    raise InputError("the structure's layer must be a module, or a mask of the weight's shape")
+        result = structure.make(unbiased, structure.value)
+    is_mask = isinstance(result, Tensor) and result.shape == unbiased.weight.shape
+    if not (is_mask or isinstance(result, nn.Module)):
+        raise InputError("the structure's layer must be a module, or a mask of the weight's shape")
+    return cast(nn.Module | Tensor, result)
 
 
 def gives_a_mask(structure: UsersStructure, layer: Layer) -> bool:
@@ -117,14 +123,16 @@ def gives_a_mask(structure: UsersStructure, layer: Layer) -> bool:
 
 
 def dense_layer(kind: str, inputs: int, outputs: int) -> DenseLayer:
-    """Of a kind such as `conv 3x3`."""
+    """Return a new dense layer of a kind such as `linear` or `conv 3x3`."""
     kernel = tuple(int(size) for size in re.findall(r"\d+", kind))
-    make: Any = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel)]
-    return cast(DenseLayer, make(inputs, outputs, *([kernel] if kernel else []), bias=False))
+    if not kernel:
+        return nn.Linear(inputs, outputs, bias=False)
+    conv: Any = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel) - 1]
+    return cast(DenseLayer, conv(inputs, outputs, kernel, bias=False))
 
 
 @contextmanager
-def _blamed_for(dense: DenseLayer) -> Iterator[None]:
+def _reporting_errors(dense: DenseLayer) -> Iterator[None]:
     try:
         yield
     except (ArithmeticError, AttributeError, TypeError, ValueError, RuntimeError) as error:
@@ -136,21 +144,22 @@ def _random_places(size: int, count: int, seed: int) -> Tensor:
 
 
 def _masked(dense: DenseLayer, places: Tensor, at: Position) -> WiredLayer:
-    layer, weights = wired_like(dense, _COMPLETE, "masked", False), dense.weight.flatten()
+    layer, weights = _wired_like(dense, _COMPLETE, "masked", False), dense.weight.flatten()
     scale = math.sqrt(len(weights) / max(1, len(places))) if at.rescale else 1
     layer.keep_only(places, weights[places] * scale)
     return layer
 
 
-def _like(dense: DenseLayer, layer: Factored) -> Factored:
+def _matched_to(dense: DenseLayer, layer: Factored) -> Factored:
     layer.set_gain(gain_of(dense.weight))
     layer.factors.to(dense.weight).requires_grad_(dense.weight.requires_grad)
     return layer.train(dense.training)
 
 
-def wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
-    """A layer on the `meta` device gives one on the CPU, whose weights are zero."""
-    sizes, weight, has_bias = channels_of(dense), dense.weight, dense.bias is not None
+def _wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
+    """Return a wired copy of `dense`. One on the `meta` device gives zero weights on the CPU."""
+    weight, has_bias = dense.weight, dense.bias is not None
+    sizes = weight.shape[1], weight.shape[0]
     layer: WiredLayer
     if isinstance(dense, nn.Linear):
         layer = WiredLinear(*sizes, wiring, has_bias, backend)
@@ -168,12 +177,8 @@ def wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -
     return layer.to(weight.device).train(dense.training)
 
 
-def channels_of(layer: DenseLayer) -> tuple[int, int]:
-    return layer.weight.shape[1], layer.weight.shape[0]
-
-
 def sizes_of(layer: DenseLayer, name: str = "", block: int = 0, positions: int = 1) -> Layer:
-    (inputs, outputs), kernel = channels_of(layer), layer.weight.shape[2:]
+    outputs, inputs, *kernel = layer.weight.shape
     kind = f"conv {'x'.join(map(str, kernel))}" if kernel else "linear"
     return Layer(name, kind, inputs, outputs, block, inputs * outputs, math.prod(kernel), positions)
 
@@ -186,14 +191,22 @@ def moving_layers(model: nn.Module) -> list[WiredLayer]:
 def regrowing(
     model: nn.Module, optimizer: torch.optim.Optimizer, step: int, steps: int
 ) -> AbstractContextManager[None]:
-    """Encloses one training step of your own loop, so that `set` and `rigl` weights move.
+    """Enclose one step of your own training loop, so that `set` and `rigl` weights move.
 
-    `step` counts from 1 to `steps`. Ranks must all call it.
+    Args:
+        model: A model that was wired by `set:DENSITY` or `rigl:DENSITY`.
+        optimizer: The model's optimiser. Its state starts from zero for each new weight.
+        step: The number of this step, from 1.
+        steps: The number of steps in the whole training.
+
+    Returns:
+        A context manager for the forward pass, the backward pass and the optimiser's step.
+        In distributed training, every rank must enter it.
     """
-    ranks = torch.distributed.is_available() and torch.distributed.is_initialized()
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
 
     def total(gradient: Tensor) -> Tensor:
-        if ranks:
+        if is_distributed:
             torch.distributed.all_reduce(gradient)
         return gradient
 
@@ -211,7 +224,10 @@ def moving(
     total: Callable[[Tensor], Tensor],
     copies: Sequence[nn.Module] = (),
 ) -> Iterator[None]:
-    """`total` sums over the ranks. The layers of the `copies` move as the model's do."""
+    """Enclose a training step, after which this `share` of each layer's weights moves.
+
+    `total` sums a gradient over the ranks. `copies` of the model, such as an EMA, move with it.
+    """
     layers = layers if share else []
     for layer in layers:
         if layer.growth == "gradient":
@@ -228,8 +244,8 @@ def moving(
                 continue
             else:
                 scores = total(layer.probe.grad).abs().nan_to_num(0)
-            twins = [moving_layers(copy)[number] for copy in copies]
-            _move([layer, *twins], optimizer_state.get(layer.live, {}), scores, share)
+            copied = [moving_layers(copy)[number] for copy in copies]
+            _move([layer, *copied], optimizer_state.get(layer.live, {}), scores, share)
     finally:
         for layer in layers:
             layer.probe = None
@@ -237,18 +253,18 @@ def moving(
 
 @torch.no_grad()
 def _move(layers: list[WiredLayer], state: dict[str, Tensor], scores: Tensor, share: float) -> None:
-    """The smallest weights go to the free places of the highest scores, and start from zero.
+    """Drop the smallest weights, and grow as many from zero where the `scores` are highest.
 
     All is done in place, as a CUDA graph needs. Stable sorts break ties alike on all ranks.
     """
     live, connections = layers[0].live, layers[0].connections
     assert connections is not None
     count = min(round(share * len(live)), len(scores) - len(live))
-    leaving = live.abs().argsort(stable=True)[:count]
-    arriving = scores.index_fill(0, connections, -1).argsort(descending=True, stable=True)[:count]
-    places, order = connections.index_copy(0, leaving, arriving).sort()
+    dropped = live.abs().argsort(stable=True)[:count]
+    grown = scores.index_fill(0, connections, -1).argsort(descending=True, stable=True)[:count]
+    places, order = connections.index_copy(0, dropped, grown).sort()
     moments = [v for v in state.values() if isinstance(v, Tensor) and v.shape == live.shape]
     for values in (*(layer.live for layer in layers), *moments):
-        values.copy_(values.index_fill(0, leaving, 0)[order])
+        values.copy_(values.index_fill(0, dropped, 0)[order])
     for layer in layers:
         layer.get_buffer("connections").copy_(places)

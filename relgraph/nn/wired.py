@@ -1,4 +1,4 @@
-"""Linear and convolution layers that keep only the weights which a graph allows."""
+"""These linear and convolution layers keep only the weights that a graph or a mask allows."""
 
 import copy
 import ctypes
@@ -18,21 +18,19 @@ from relgraph.nn.backends.stock import GROUP_MULTIPLE
 from relgraph.nn.layout import Blocks, Padding, Window, scattered
 from relgraph.nn.modes import is_traced, run_while_compiling
 
+log = logging.getLogger(__name__)
+
 
 class WiredLayer(nn.Module):
-    """Holds live weights only, so no optimiser or checkpoint ever sees a dead one.
+    """A wired layer holds live weights only, so no optimiser or checkpoint sees a dead one.
 
     `live` has a row for each live connection, ordered by output and then by input channel: it is
     `weight[mask]`. Every back end reads that layout as it is, and checkpoints store it.
     """
 
     connections: Tensor | None
-    """The places of weights that lie at random. A graph's need no such list."""
+    """A mask that no graph gives has the flat indices of its live weights here."""
     graph_digest: Tensor
-    growth: Growth | None = None
-    """Where such weights move to, if they do."""
-    probe: Tensor | None = None
-    """Zeros that are added to the dense weight for one step, to learn its gradient."""
 
     def __init__(
         self,
@@ -51,6 +49,8 @@ class WiredLayer(nn.Module):
         padding = Padding.of(self.blocks, GROUP_MULTIPLE if kernel else 1)
         sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
         self.shape = Shape(*sizes, padding)
+        self.growth: Growth | None = None  # How SET or RigL chooses new connections.
+        self.probe: Tensor | None = None  # RigL adds zeros to the dense weight for its gradient.
         self._indices: dict[str, tuple[Tensor, ...]] = {}
         self.register_buffer("connections", None)
         digest = list(bytes.fromhex(wiring.graph.digest))
@@ -58,7 +58,7 @@ class WiredLayer(nn.Module):
         self.register_load_state_dict_pre_hook(_refuse_other_graph)
 
     def keep_only(self, places: Tensor, values: Tensor) -> None:
-        """Single weights, at sorted flat places. No graph gives these, so they are saved."""
+        """Replace the graph's weights by single ones, at sorted flat indices that are saved."""
         self.live = nn.Parameter(values.detach().flatten(), self.live.requires_grad)
         self.connections, self.backend = places.to(values.device), "masked"
 
@@ -68,20 +68,21 @@ class WiredLayer(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """The weights as a dense layer holds them, with zeros for the dead ones."""
+        """Return the weights as a dense layer holds them, with zeros for the dead ones."""
         dense: Tensor
         if self.live.numel() == self.dense_size:
             dense = self.live
         elif self.connections is not None:
             dense = scattered(self.live, self.connections, self.dense_size, 1)
-            dense = dense if self.probe is None else dense + self.probe[:, None]
+            if self.probe is not None:
+                dense = dense + self.probe[:, None]
         else:
             (places,) = self.indices("masked")
             dense = scattered(self.live, places, self.outputs, self.inputs)
         return dense.reshape(self.outputs, self.inputs, *self.kernel)
 
     def to_dense(self) -> Any:
-        """torch's own layer, with the same weights."""
+        """Return torch's own layer, with the same weights."""
         with torch.device("meta"):
             layer = self._empty_dense()
         layer.register_parameter("weight", nn.Parameter(self.weight.detach()))
@@ -100,7 +101,7 @@ class WiredLayer(nn.Module):
         return self.backend_for(Workload(batch, pixels, inputs.device.type, product_type(inputs)))
 
     def indices(self, backend: str) -> tuple[Tensor, ...]:
-        """They can outweigh the weights, so only a back end that needs them makes them."""
+        """Return a back end's index tables. They can outweigh the weights, so are made lazily."""
         if not is_traced(self.live):
             _keep_indices(id(self), backend)
         return self._indices[backend] if self._has_indices(backend) else self._new_indices(backend)
@@ -109,8 +110,8 @@ class WiredLayer(nn.Module):
         return backend in self._indices and self._indices[backend][0].device == self.live.device
 
     def _new_indices(self, backend: str) -> tuple[Tensor, ...]:
-        made = BACKENDS[backend].indices(self.blocks, self.shape)
-        return tuple(indices.to(self.live.device) for indices in made)
+        tables = BACKENDS[backend].indices(self.blocks, self.shape)
+        return tuple(indices.to(self.live.device) for indices in tables)
 
     def extra_repr(self) -> str:
         share = self.live.numel() / self.dense_size
@@ -150,13 +151,9 @@ class WiredConv(WiredLayer):
         self.kernel_size, self.stride, self.padding, self.dilation = window
 
     def forward(self, maps: Tensor) -> Tensor:
-        backend = "masked"  # Which also words the error for maps that do not fit.
-        if (
-            not is_traced(maps)
-            and maps.dim() == 4
-            and maps.numel()
-            and maps.shape[1] == self.inputs
-        ):
+        backend = "masked"  # It also raises torch's usual error for maps that do not fit.
+        is_plain_batch = not is_traced(maps) and maps.dim() == 4 and maps.numel()
+        if is_plain_batch and maps.shape[1] == self.inputs:
             height, width = self.window.output_size(*maps.shape[2:])
             if min(height, width) > 0:
                 backend = self._backend_on(maps, len(maps), height * width)
@@ -170,7 +167,7 @@ class WiredConv(WiredLayer):
 
 
 class MaskedConv(WiredLayer):
-    """Any other convolution: of one or three dimensions, or with another kind of padding."""
+    """This wires a 1-D or 3-D convolution, or one with unusual padding, by a plain mask."""
 
     def __init__(self, dense: nn.Conv1d | nn.Conv2d | nn.Conv3d, wiring: Wiring) -> None:
         sizes = dense.in_channels, dense.out_channels, dense.kernel_size
@@ -188,9 +185,9 @@ class MaskedConv(WiredLayer):
 
 @run_while_compiling
 def _keep_indices(layer_id: int, backend: str) -> None:
-    """Inside a compiled graph, they would be made anew at every step.
+    """Make a layer's index tables outside a compiled graph, which would remake them every step.
 
-    Older compilers hand such a function no module, but only constants.
+    The layer comes as its `id`, because older compilers pass only constants to such a function.
     """
     layer = ctypes.cast(layer_id, ctypes.py_object).value
     if not layer._has_indices(backend):
@@ -199,20 +196,22 @@ def _keep_indices(layer_id: int, backend: str) -> None:
 
 
 def _refuse_other_graph(layer: WiredLayer, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Two graphs can have equally many live weights, so the shapes alone would not tell."""
+    """Compare the graphs' digests, as two graphs can give weights of the same shape."""
     stored = state.get(f"{prefix}graph_digest")
     if stored is not None and stored.tolist() != layer.graph_digest.tolist():
         raise InputError(f"the weights of {prefix.rstrip('.')} were trained with another graph")
 
 
-log = logging.getLogger(__name__)
-
-
 def allows_channels_last(model: nn.Module, device: torch.device) -> bool:
-    """On a CPU, torch 2.14 overruns a buffer in the weight gradient of a strided 1x1 convolution
-    with fewer input channels than a vector has lanes. That corrupts the heap."""
+    """Tell whether the model can safely train in the channels-last layout.
+
+    On a CPU, torch 2.14 corrupts the heap in the weight gradient of a strided 1x1 convolution
+    with fewer input channels than a vector has lanes.
+    """
+    if device.type != "cpu":
+        return True
     lanes = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
-    for name, layer in model.named_modules() if device.type == "cpu" else ():
+    for name, layer in model.named_modules():
         if (
             isinstance(layer, nn.Conv2d | WiredConv)
             and max(layer.kernel_size) == 1 < max(layer.stride)

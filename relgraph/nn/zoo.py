@@ -1,4 +1,4 @@
-"""The classifiers of timm and torchvision, at other widths where their constructors take some."""
+"""This module builds timm's and torchvision's classifiers, at other widths where it can."""
 
 import copy
 import importlib
@@ -19,31 +19,29 @@ from relgraph.models.families import SIZE_HINT, keyword_arguments
 from relgraph.models.spec import ModelSpec
 
 Arguments = dict[str, Any]
-"""Of a constructor, by name."""
 
 
 class Scaling(NamedTuple):
-    kind: str
-    """The name of the class."""
-    widths: Callable[[Arguments], Sequence[int]]
-    """Empty for a variant that cannot be scaled."""
+    """A scaling reads a model's widths from its constructor's arguments, and writes other ones."""
+
+    class_name: str
+    widths: Callable[[Arguments], Sequence[int]]  # Empty for a variant that cannot be scaled.
     resized: Callable[[Arguments, Sequence[int]], Arguments]
-    heads: str = ""
-    """The argument of which the first width is a multiple."""
+    heads: str = ""  # The first width must be a multiple of the argument of this name.
 
 
 def _ratios(widths: Sequence[int]) -> list[float]:
-    """timm rounds the product down."""
+    """Return each hidden width's `mlp_ratio`. The added half survives timm's rounding down."""
     return [(hidden + 0.5) / widths[0] for hidden in widths[1:]]
 
 
-def _by_ratios(given: Arguments, count: int) -> list[int]:
+def _widths_from_ratios(given: Arguments, count: int) -> list[int]:
     ratios, width = torch.tensor(given["mlp_ratio"]).double().flatten(), given["embed_dim"]
     return [width, *(int(width * r) for r in ratios.tolist())] if len(ratios) == count else []
 
 
 def _stages(configs: Sequence[Any], widths: Sequence[int | None]) -> list[Any]:
-    """torchvision describes a stage by its inputs and outputs."""
+    """Return copies of torchvision's stage configs, with these widths between the stages."""
     stages = copy.deepcopy(list(configs))
     for stage, inputs, outputs in zip(stages, widths, widths[1:], strict=False):
         stage.input_channels, stage.out_channels = inputs, outputs
@@ -51,7 +49,7 @@ def _stages(configs: Sequence[Any], widths: Sequence[int | None]) -> list[Any]:
 
 
 def _timm_resnet(given: Arguments) -> list[int]:
-    """Only a deep stem has a width of its own."""
+    """Return the stages' widths, after the stem's if it is a deep stem, which has its own."""
     stem = [given["stem_width"]] if "deep" in given["stem_type"] else []
     return [*stem, *given["channels"]] if given["cardinality"] == 1 else []
 
@@ -84,13 +82,13 @@ def _efficientnet(given: Arguments) -> list[int]:
 SCALINGS: dict[str, Scaling] = {
     "timm.models.vision_transformer": Scaling(
         "VisionTransformer",
-        partial(_by_ratios, count=1),
+        partial(_widths_from_ratios, count=1),
         lambda _, w: {"embed_dim": w[0], "mlp_ratio": _ratios(w)[0]},
         "num_heads",
     ),
     "timm.models.mlp_mixer": Scaling(
         "MlpMixer",
-        lambda given: _by_ratios(given, 2) or _by_ratios(given, 1),
+        lambda given: _widths_from_ratios(given, 2) or _widths_from_ratios(given, 1),
         lambda _, w: {"embed_dim": w[0], "mlp_ratio": _ratios(w) if w[2:] else _ratios(w)[0]},
     ),
     "timm.models.convnext": Scaling(
@@ -127,37 +125,38 @@ SCALINGS: dict[str, Scaling] = {
         },
     ),
 }
-"""By the module of the functions that call the class."""
+"""The key is the module that defines the model's function, such as `resnet18`."""
 SCALINGS["timm.models.deit"] = SCALINGS["timm.models.vision_transformer"]
 
 
-class _Seen(Exception):
-    """Ends a constructor whose arguments were all that was wanted."""
+class _ArgumentsRead(Exception):
+    """This stops a constructor as soon as its arguments have been read."""
 
 
 @cache
 def own_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The published widths, and of what each must be a multiple. Empty if it has none to scale."""
+    """Return the published widths and what each must be a multiple of, if they can be scaled."""
     widths: list[int] = []
     multiples: list[int] = []
 
-    def look(scaling: Scaling, given: Arguments) -> Arguments:
+    def read(scaling: Scaling, given: Arguments) -> Arguments:
         widths.extend(scaling.widths(given))
-        multiples.extend([given.get(scaling.heads, 1), *[1] * len(widths)][: len(widths)])
-        if multiples and re.search("Gated|Glu", repr(given.get("mlp_layer"))):
-            multiples[1:] = [2] * len(multiples[1:])  # One half gates the other.
-        raise _Seen
+        is_gated = re.search("Gated|Glu", repr(given.get("mlp_layer")))  # Half gates the rest.
+        if widths:
+            multiples.append(given.get(scaling.heads, 1))
+            multiples.extend([2 if is_gated else 1] * (len(widths) - 1))
+        raise _ArgumentsRead
 
     if _builder(spec)[1] in SCALINGS:
-        with suppress(_Seen), torch.random.fork_rng(devices=[]):
-            _create(spec, look)
+        with suppress(_ArgumentsRead), torch.random.fork_rng(devices=[]):
+            _create(spec, read)
     return tuple(widths), tuple(multiples)
 
 
 def zoo_model(widths: Sequence[int], spec: ModelSpec) -> nn.Module:
     def resized(scaling: Scaling, given: Arguments) -> Arguments:
-        is_own = list(widths) in ([], list(scaling.widths(given)))
-        return {} if is_own else scaling.resized(given, widths)
+        is_published = list(widths) in ([], list(scaling.widths(given)))
+        return {} if is_published else scaling.resized(given, widths)
 
     try:
         return _create(spec, resized)
@@ -168,15 +167,15 @@ def zoo_model(widths: Sequence[int], spec: ModelSpec) -> nn.Module:
 
 
 def _create(spec: ModelSpec, change: Callable[[Scaling, Arguments], Arguments]) -> nn.Module:
-    """A library's function fixes the widths, so they are changed on their way to the class."""
-    build, home = _builder(spec)
+    """Build the model, with `change` applied to what the library passes to its constructor."""
+    build, module = _builder(spec)
     options = keyword_arguments(spec.args)
-    if (scaling := SCALINGS.get(home)) is None:
+    if (scaling := SCALINGS.get(module)) is None:
         return build(**options)
-    kind = getattr(importlib.import_module(home), scaling.kind)
-    init = kind.__init__
+    model_class = getattr(importlib.import_module(module), scaling.class_name)
+    init = model_class.__init__
 
-    def changed(model: nn.Module, *args: Any, **kwargs: Any) -> None:
+    def patched_init(model: nn.Module, *args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(init).bind(model, *args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
@@ -185,16 +184,17 @@ def _create(spec: ModelSpec, change: Callable[[Scaling, Arguments], Arguments]) 
         with _planes(model, given.pop("planes", None)):
             init(*bound.args, **bound.kwargs)
 
-    with mock.patch.object(kind, "__init__", changed):
+    with mock.patch.object(model_class, "__init__", patched_init):
         model = build()
-    for name in options:
-        raise InputError(f"MODEL.ARGS: the constructor of {spec.family} takes no {name}")
+    if options:
+        unknown = ", ".join(options)
+        raise InputError(f"MODEL.ARGS: the constructor of {spec.family} takes no {unknown}")
     return model
 
 
 @contextmanager
 def _planes(resnet: Any, planes: Sequence[int] | None) -> Iterator[None]:
-    """torchvision's ResNet takes its widths only as arguments of `_make_layer`."""
+    """Set the widths of torchvision's ResNet, which takes them only through `_make_layer`."""
     if planes is None:
         yield
         return
@@ -208,7 +208,7 @@ def _planes(resnet: Any, planes: Sequence[int] | None) -> Iterator[None]:
 
 
 def _builder(spec: ModelSpec) -> tuple[Callable[..., nn.Module], str]:
-    """For these images and classes; and the module that defines it."""
+    """Return a function that builds the model for the spec's data, and the name of its module."""
     library, _, name = spec.family.partition(":")
     try:
         models = importlib.import_module(f"{library}.models")
@@ -234,7 +234,7 @@ def _builder(spec: ModelSpec) -> tuple[Callable[..., nn.Module], str]:
 
 
 def _for_channels(model: nn.Module, channels: int) -> nn.Module:
-    """torchvision's stems take colour. Its three channels are repeated or cut, as timm does it."""
+    """Adapt torchvision's RGB stem to other channels by repeating or cutting, as timm does."""
     stem = next(layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
     if channels != stem.in_channels:
         weight = stem.weight.detach()[:, torch.arange(channels) % stem.in_channels]

@@ -1,8 +1,8 @@
-"""A digest of what a user's model or layer computes, whatever its source looks like.
+"""A fingerprint is a digest of what a user's model or layer computes, however it is written.
 
 It covers every operator that initialises the model, evaluates it and takes a training step's
 gradients, with their arguments and how they feed each other. No computed value enters, as rounding
-differs between machines.
+differs between machines. Stored runs hold these digests, so any change here renames those runs.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,29 +27,30 @@ from relgraph.fitting.specs import layers_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
 from relgraph.nn.calls import random_inputs, stock_operators, storage_of
-from relgraph.nn.counting import plain_name
+from relgraph.nn.counting import operator_name
 from relgraph.nn.factories import dense_model
 from relgraph.nn.structured import dense_layer, users_layer
 
-USUAL_WIDTH = 192
+REFERENCE_WIDTH = 192
 
 
 def fingerprint(factory: Factory, spec: ModelSpec) -> str:
+    """Return the digest of a factory's dense model, and of which layers in it are wired."""
     # Counting it also fills whatever caches the user's code keeps.
     wired = [layer.name for layer in layers_of(spec) if layer.block is not None]
-    return _digest_of(partial(dense_model, factory, replace(spec, wired=False)), spec, wired)
+    return _model_digest(partial(dense_model, factory, replace(spec, wired=False)), spec, wired)
 
 
 def structure_fingerprint(structure: UsersStructure, spec: ModelSpec) -> list[str]:
-    """Of a layer whose size no budget changes, and then of each kind and size in the model."""
+    """Return the digests of a layer of fixed size, and then of each kind and size in the model."""
     sizes = sorted({(x.kind, x.inputs, x.outputs) for x in layers_of(spec) if x.block is not None})
-    usual, width = "", math.lcm(structure.multiple, USUAL_WIDTH)
+    reference, width = "", math.lcm(structure.multiple, REFERENCE_WIDTH)
     with suppress(InputError):
-        usual = _of_a_layer(structure, spec, sizes[0][0], width, width)[:12]
-    return [usual, *(_of_a_layer(structure, spec, *each) for each in sizes)]
+        reference = _layer_digest(structure, spec, sizes[0][0], width, width)[:12]
+    return [reference, *(_layer_digest(structure, spec, *each) for each in sizes)]
 
 
-def _of_a_layer(
+def _layer_digest(
     structure: UsersStructure, spec: ModelSpec, kind: str, inputs: int, outputs: int
 ) -> str:
     def make() -> Any:
@@ -57,15 +58,14 @@ def _of_a_layer(
 
     with stock_operators(), _seeded():
         if isinstance(mask := make(), Tensor):
-            return _digest(mask.flatten().nonzero())
+            return _tensor_digest(mask.flatten().nonzero())
     kernel = dense_layer(kind, 1, 1).weight.shape[2:]
-    of_the_layer = replace(
-        spec, image=cast(Any, (inputs, *kernel)), classes=1, problem=IMAGE_CLASSIFICATION
-    )
-    return _digest_of(lambda: nn.Sequential(make(), nn.Flatten()), of_the_layer, [])
+    image: Any = (inputs, *kernel)
+    layer_spec = replace(spec, image=image, classes=1, problem=IMAGE_CLASSIFICATION)
+    return _model_digest(lambda: nn.Sequential(make(), nn.Flatten()), layer_spec, [])
 
 
-def _digest_of(make: Callable[[], nn.Module], spec: ModelSpec, names: list[str]) -> str:
+def _model_digest(make: Callable[[], nn.Module], spec: ModelSpec, names: list[str]) -> str:
     trace = _traced(make, spec)
     lines = [*names, *trace.lines]
     # Values from outside torch, such as pretrained weights, count unless they are drawn at random.
@@ -88,7 +88,7 @@ def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
             raise InputError(f"{spec.family} cannot train on two examples: {error}") from error
         gradients = [parameter.grad for parameter in model.parameters()]
         state = model.state_dict()
-        trace.lines.append(trace.words([outputs, gradients, list(state), list(state.values())]))
+        trace.lines.append(trace.describe([outputs, gradients, list(state), list(state.values())]))
     result: _Trace = trace
     return result
 
@@ -107,7 +107,7 @@ def _seeded() -> Iterator[None]:
 
 
 class _Trace(TorchDispatchMode):
-    """A tensor is named by the line that last wrote its storage, and by its place in that."""
+    """A trace has a line for each operator, and names a tensor by the line that last wrote it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,18 +116,18 @@ class _Trace(TorchDispatchMode):
         self._writers: dict[int, tuple[str, Tensor]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = "" if func.is_view else self.words([args, sorted((kwargs or {}).items())])
+        given = "" if func.is_view else self.describe([args, sorted((kwargs or {}).items())])
         result = func(*args, **(kwargs or {}))
         if not func.is_view:
             for number, tensor in enumerate(filter(torch.is_tensor, tree_leaves(result))):
                 self._writers[storage_of(tensor)] = f"{len(self.lines)}.{number}", tensor
-            self.lines.append(f"{plain_name(func)} {given}")
+            self.lines.append(f"{operator_name(func)} {given}")
         return result
 
-    def words(self, values: Any) -> str:
-        return " ".join(map(self._word, tree_leaves(values)))
+    def describe(self, values: Any) -> str:
+        return " ".join(map(self._describe_leaf, tree_leaves(values)))
 
-    def _word(self, value: Any) -> str:
+    def _describe_leaf(self, value: Any) -> str:
         if isinstance(value, float):
             return f"{value:.6g}"
         if not isinstance(value, Tensor):
@@ -135,12 +135,12 @@ class _Trace(TorchDispatchMode):
             return str(value) if is_plain else type(value).__name__
         if storage_of(value) not in self._writers:
             self._writers[storage_of(value)] = f"constant {len(self.constants)}", value
-            self.constants.append(_digest(value))
+            self.constants.append(_tensor_digest(value))
         place = (value.stride(), value.storage_offset()) if value.layout == torch.strided else ()
         return f"{self._writers[storage_of(value)][0]}{tuple(value.shape)}{place}"
 
 
-def _digest(tensor: Tensor) -> str:
+def _tensor_digest(tensor: Tensor) -> str:
     with torch.utils._python_dispatch._disable_current_modes():
         if tensor.is_meta:
             return ""

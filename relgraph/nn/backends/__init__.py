@@ -1,6 +1,6 @@
-"""The back ends, and a fixed rule for choosing one, so that a run can be repeated.
+"""A fixed rule chooses each wired layer's back end, so that a run can be repeated exactly.
 
-Their estimates are fitted to times of single layers, which `benchmarks/layers.py` measures.
+The back ends' estimates of time are fitted to single layers, as `benchmarks/layers.py` times them.
 """
 
 import torch
@@ -16,16 +16,17 @@ BACKENDS: dict[str, Backend] = {
     "gather": Gather(),
     "masked": Masked(),
 }
-"""`auto` considers only the first that runs and has an estimate."""
+"""`auto` considers only the first of these that runs on the device and estimates its time."""
 MARGIN = 0.8
-"""It must promise less than this share of the masked form's time."""
+"""`auto` takes that back end only if it should need less than this share of `masked`'s time."""
 
 
 def choose(asked: str, shape: Shape, work: Workload) -> str:
+    """Return the name of the back end that computes a layer when `asked` is configured."""
     if asked == "triton" and work.dtype == torch.float64:
         return "masked"
     if asked != "auto":
-        return BACKENDS[asked].stand_in if BACKENDS[asked].obstacle(work.device) else asked
+        return BACKENDS[asked].fallback if BACKENDS[asked].obstacle(work.device) else asked
     if shape.connections < shape.inputs * shape.outputs:
         for name, backend in BACKENDS.items():
             if not backend.obstacle(work.device) and (time := backend.relative_time(shape, work)):
@@ -34,8 +35,8 @@ def choose(asked: str, shape: Shape, work: Workload) -> str:
 
 
 def shortfall(asked: str, device: str) -> str | None:
-    """Words for the log, if the back end that a run wants cannot serve it."""
+    """Return a note for the log if the wanted back end cannot run on this device."""
     backend = BACKENDS.get("kernel" if (asked, device) == ("auto", "cpu") else asked)
     if backend and (obstacle := backend.obstacle(device)):
-        return f"{obstacle}; {backend.stand_in} stands in for it"
+        return f"{obstacle}; {backend.fallback} stands in for it"
     return None

@@ -1,69 +1,71 @@
-"""What a back end is: one way to multiply a wired layer's live weights."""
+"""A back end is one way to multiply by a wired layer's live weights.
+
+This module has the interface, and `differentiable`, which makes a torch operator of a kernel.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from relgraph.nn.layout import Blocks, Padding, Window
 from relgraph.nn.modes import is_batched
 
 
 class Shape(NamedTuple):
+    """These are a wired layer's sizes. `taps` is the kernel's area; `connections` are live."""
+
     inputs: int
     outputs: int
     taps: int
     connections: int
-    """The live ones."""
     nodes: int
     padding: Padding
 
 
 class Workload(NamedTuple):
+    """A workload describes one call of a layer. `pixels` counts those of one output map."""
+
     batch: int
     pixels: int
-    """Of one output map."""
     device: str
     dtype: torch.dtype
 
 
 class Operands(Protocol):
-    """A wired layer, as a back end sees it."""
+    """This is the part of a `WiredLayer` that a back end may use."""
+
+    live: nn.Parameter
+    bias: nn.Parameter | None
+    shape: Shape
+    blocks: Blocks
 
     @property
-    def live(self) -> Tensor: ...
-    @property
-    def bias(self) -> Tensor | None: ...
-    @property
     def weight(self) -> Tensor: ...
-    @property
-    def shape(self) -> Shape: ...
-    @property
-    def blocks(self) -> Blocks: ...
     def indices(self, backend: str) -> tuple[Tensor, ...]: ...
 
 
 class Backend:
-    """Its products must have gradients by the inputs and by `live`."""
+    """A back end computes a layer's outputs, with gradients for its inputs and live weights."""
 
-    stand_in = "masked"
-    """What serves where this one is asked for, but does not run."""
+    fallback = "masked"
+    """This back end is used instead wherever the present one cannot run."""
 
     def obstacle(self, device: str) -> str | None:
-        """Why it does not run there, for the log."""
+        """Return the reason why it cannot run on this kind of device, or None if it can."""
         return None
 
     def relative_time(self, shape: Shape, work: Workload) -> float | None:
-        """Of a forward and backward pass, over `masked`'s. None where `auto` must not take it."""
+        """Estimate a training step's time relative to `masked`; None keeps `auto` away from it."""
         return None
 
     def variant(self) -> str:
-        """What else decides its rounding, for the record."""
+        """Name anything else that decides its rounding, so that a run can record it."""
         return ""
 
     def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
-        """Tables that the layer keeps for it, on its device."""
+        """Return the index tables that it needs. The layer keeps them on its device."""
         return ()
 
     def linear(self, layer: Operands, features: Tensor) -> Tensor:
@@ -83,27 +85,29 @@ class Backend:
 
 
 def product_type(inputs: Tensor) -> torch.dtype:
-    """The type in which torch's own layers would multiply these."""
+    """Return the dtype in which torch's own layers would multiply these inputs, under autocast."""
     device = inputs.device.type
-    is_cast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
-    is_cast = is_cast and inputs.dtype != torch.float64
-    return torch.get_autocast_dtype(device) if is_cast else inputs.dtype
+    is_autocast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+    if is_autocast and inputs.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return inputs.dtype
 
 
 OUTPUTS, INPUTS, WEIGHTS = range(3)
-
 Product = Callable[..., Tensor]
-"""Takes the role that is wanted, the other two in their order, its shape, and the layer."""
+"""A product computes one of these three tensors from the other two: the outputs, or a gradient.
+Its arguments are the wanted role, the other two tensors in order, the result's shape, and then
+whatever describes the layer."""
 
 
 def allocate(wanted: int, a: Tensor, b: Tensor, shape: list[int], *_: object) -> Tensor:
-    """The gradient by the weights has at least single precision."""
+    """Return an empty result. The weights' gradient has at least single precision."""
     dtype = torch.promote_types(a.dtype, torch.float32) if wanted == WEIGHTS else a.dtype
     return a.new_empty(shape, dtype=dtype)
 
 
 def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
-    """Defines `relgraph::<name>`. `compute` is given contiguous tensors."""
+    """Define the operator `relgraph::<name>`, whose gradients are `compute` in its other roles."""
     schema = f"(int wanted, Tensor a, Tensor b, SymInt[] shape, {layer_schema}) -> Tensor"
 
     def on_contiguous(wanted: int, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
@@ -118,23 +122,23 @@ def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
         ctx.wanted, a, b, _, *ctx.layer = inputs
         ctx.save_for_backward(a, b)
 
-    def derive(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
-        run: Product = operator if is_batched(given) else Wired.apply
-        three = list(ctx.saved_tensors)
-        three.insert(ctx.wanted, given.contiguous())
+    def gradients_of(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        run: Product = operator if is_batched(grad) else Wired.apply
+        tensors = list(ctx.saved_tensors)
+        tensors.insert(ctx.wanted, grad.contiguous())
         roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
         gradients = [
-            run(role, *three[:role], *three[role + 1 :], three[role].shape, *ctx.layer)
+            run(role, *tensors[:role], *tensors[role + 1 :], tensors[role].shape, *ctx.layer)
             if is_needed
             else None
             for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
         ]
         return None, *gradients, None, *[None] * len(ctx.layer)
 
-    torch.library.register_autograd(f"relgraph::{name}", derive, setup_context=save)
+    torch.library.register_autograd(f"relgraph::{name}", gradients_of, setup_context=save)
 
     class Wired(torch.autograd.Function):
-        """This costs less for each call than the operator, which only torch's transforms need."""
+        """A call of this is cheaper than one of the operator, which only transforms need."""
 
         @staticmethod
         def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
@@ -144,8 +148,8 @@ def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
             return run(wanted, a, b, shape, *layer)
 
         @staticmethod
-        def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
-            return derive(ctx, given[0])
+        def backward(ctx: Any, *grad: Any) -> tuple[Tensor | None, ...]:
+            return gradients_of(ctx, grad[0])
 
     def product(*arguments: Any) -> Tensor:
         result: Tensor = Wired.apply(*arguments)

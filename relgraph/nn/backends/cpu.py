@@ -1,10 +1,10 @@
-"""The compiled CPU kernel, as a torch operator."""
+"""This module wraps the C kernel in `nn/csrc`, as a back end and as faster max pooling."""
 
 import ctypes
 import importlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +22,27 @@ from relgraph.nn.backends.stock import time_on_cpu
 from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.modes import is_traced
 
+try:
+    _compiled: Any = importlib.import_module("relgraph.nn._kernel")
+except ImportError:
+    _compiled = None
+
+INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compiled else []
+"""These run here, fastest first, each with its float32 lanes. An unbuilt kernel has none."""
+CHOSEN = 0
+"""The kernel uses the instruction set at this index."""
+TASK_CHANNELS: int = _compiled.TASK_CHANNELS if _compiled else 0
+POOLED = 3
+"""`run` does max pooling when it is given this in place of a product's role."""
+MAX_POOLED_SIDE = 2**15
+
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Parallel = ctypes.CFUNCTYPE(None, _Work, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
 
 
 @cache
 def parallel_address() -> int:
-    """Of `GOMP_parallel` in torch's own OpenMP runtime, be that GNU's, LLVM's or Intel's; or 0."""
+    """Return the address of `GOMP_parallel` in torch's OpenMP runtime, or 0 if it has none."""
     try:
         function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError):
@@ -37,7 +51,7 @@ def parallel_address() -> int:
 
 
 def on_every_thread(action: Callable[[], object]) -> None:
-    """On this thread alone if the others cannot be reached."""
+    """Call `action` on each of torch's threads, or only on this one if OpenMP is out of reach."""
 
     def work(_: object) -> None:
         action()
@@ -48,22 +62,8 @@ def on_every_thread(action: Callable[[], object]) -> None:
         action()
 
 
-try:
-    _compiled: Any = importlib.import_module("relgraph.nn._kernel")
-except ImportError:
-    _compiled = None
-
-INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compiled else []
-"""The name and float32 lanes of each that runs here, the fastest first. Empty if unbuilt."""
-CHOSEN = 0
-"""Among them. Tests try the others."""
-TASK_CHANNELS: int = _compiled.TASK_CHANNELS if _compiled else 0
-POOLED = 3
-"""A fourth thing that `run` can be asked for."""
-
-
 class CpuKernel(Backend):
-    stand_in = "gather"
+    fallback = "gather"
 
     def obstacle(self, device: str) -> str | None:
         if device != "cpu":
@@ -91,7 +91,7 @@ class CpuKernel(Backend):
 
 
 def convolve(maps: Tensor, live: Tensor, outputs: int, blocks: Blocks, window: Window) -> Tensor:
-    """In full precision, also under autocast."""
+    """Return a wired convolution's outputs. It computes in full precision, even under autocast."""
     dtype = torch.promote_types(live.dtype, torch.float32)
     shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
     factors = maps.to(dtype).contiguous(), live.to(dtype)
@@ -99,17 +99,17 @@ def convolve(maps: Tensor, live: Tensor, outputs: int, blocks: Blocks, window: W
 
 
 def run(wanted: int, tensors: list[Tensor], window: list[int]) -> None:
-    """The tensors that it fills must be contiguous."""
+    """Call the kernel, which writes into one or more of the tensors. Those must be contiguous."""
     arrays = tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
     _compiled.run(wanted, arrays, window, CHOSEN, torch.get_num_threads(), parallel_address())
 
 
 def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
     *blocks, window = layer
-    three = [a, b]
-    three.insert(wanted, allocate(wanted, a, b, shape))
-    run(wanted, [*three, *blocks], window)
-    return three[wanted]
+    tensors = [a, b]
+    tensors.insert(wanted, allocate(wanted, a, b, shape))
+    run(wanted, [*tensors, *blocks], window)
+    return tensors[wanted]
 
 
 _product = differentiable(
@@ -117,21 +117,20 @@ _product = differentiable(
 )
 
 
-MAX_SIDE = 2**15
-
-
 class FastMaxPool2d(nn.MaxPool2d):
+    """This gives exactly the results of `nn.MaxPool2d`, several times faster on a CPU."""
+
     def __init__(self, side: int, stride: int, padding: int) -> None:
         super().__init__(side, stride, padding)
         self.window = Window((side, side), (stride, stride), (padding, padding))
 
     def forward(self, input: Tensor) -> Tensor:
-        use_kernel = not (is_traced(input) or torch.compiler.is_compiling()) and self._suits(input)
-        pooled: Tensor = _Pool.apply(input, self.window) if use_kernel else super().forward(input)
-        return pooled
+        if is_traced(input) or torch.compiler.is_compiling() or not self._suits_kernel(input):
+            return cast(Tensor, super().forward(input))
+        return cast(Tensor, _Pool.apply(input, self.window))
 
-    def _suits(self, maps: Tensor) -> bool:
-        """torch is fast already on channels-last maps, and words the errors for all else."""
+    def _suits_kernel(self, maps: Tensor) -> bool:
+        """torch is already fast on channels-last maps, and has the best errors for bad inputs."""
         return bool(
             INSTRUCTION_SETS
             and maps.is_cpu
@@ -139,7 +138,7 @@ class FastMaxPool2d(nn.MaxPool2d):
             and maps.dim() == 4
             and maps.numel()
             and maps.is_contiguous()
-            and max(maps.shape[2:]) <= MAX_SIDE
+            and max(maps.shape[2:]) <= MAX_POOLED_SIDE
             and min(self.window.output_size(*maps.shape[2:])) > 0
         )
 

@@ -1,4 +1,8 @@
-"""The reference: torch's own operators on a dense weight with zeros."""
+"""These two back ends use only torch's own operators, so they run on any device.
+
+`masked` multiplies by a dense weight with zeros, and is the reference for all others. `gather`
+collects each node's inputs, pads all nodes to one size, and does one grouped product.
+"""
 
 import platform
 from functools import cache
@@ -11,6 +15,9 @@ from torch import Tensor
 from relgraph.common.system import has_amx, has_bf16
 from relgraph.nn.backends.base import Backend, Operands, Shape, Workload
 from relgraph.nn.layout import Blocks, Window, places_of, scattered
+
+GROUP_MULTIPLE = 8
+"""Grouped convolutions have fast kernels only for multiples of this number of channels."""
 
 
 class Masked(Backend):
@@ -25,7 +32,7 @@ class Masked(Backend):
 
 
 def time_on_cpu(shape: Shape, work: Workload) -> float:
-    """Of a forward and backward pass, in units of one dense multiply-add."""
+    """Estimate the time of `masked` for a forward and backward pass, in dense multiply-adds."""
     dense, columns = shape.inputs * shape.outputs * shape.taps, work.batch * work.pixels
     products = dense * columns / dense_speedup(work.dtype)
     return products + 70 * dense + 40 * (shape.inputs + shape.outputs) * columns
@@ -33,23 +40,16 @@ def time_on_cpu(shape: Shape, work: Workload) -> float:
 
 @cache
 def dense_speedup(dtype: torch.dtype) -> float:
-    """Of matrix units that the kernel does not use. These follow their peak rates, unmeasured."""
+    """Estimate, from peak rates, what torch gains by matrix units that our kernel does not use."""
     if platform.system() == "Darwin" or (dtype == torch.bfloat16 and has_amx()):
         return 8
     return 2.5 if dtype == torch.bfloat16 and has_bf16() else 1
 
 
-GROUP_MULTIPLE = 8
-"""Grouped convolutions have fast kernels only for such numbers of channels."""
-
-
 class Indices(NamedTuple):
-    sources: Tensor
-    """The input channel in each column of each node."""
-    weights: Tensor
-    """The place of each live connection among nodes × rows × columns."""
-    results: Tensor
-    """The place of each output among nodes × rows."""
+    sources: Tensor  # The input channel in each column of each node.
+    weights: Tensor  # The place of each live connection among nodes × rows × columns.
+    results: Tensor  # The place of each output among nodes × rows.
 
 
 class Gather(Backend):

@@ -1,4 +1,7 @@
-"""The Triton back end: a wired layer as a gathering matrix product for each of its tiles."""
+"""The Triton back end computes a wired layer on a GPU, with one matrix product for each tile.
+
+This module makes the tiles' index tables, and launches the programs in `triton_kernels.py`.
+"""
 
 import importlib.util
 import math
@@ -25,25 +28,27 @@ from relgraph.nn.backends.base import (
 from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.modes import has_tf32, is_batched, run_while_compiling, uses_tf32
 
+IS_INSTALLED = importlib.util.find_spec("triton") is not None
+IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+PROGRAMS = 1024
+"""A weight gradient's columns are shared out until about so many programs have work."""
+MIN_STEPS = 8
+TRANSPOSED_BLOCK = 64
 SOURCE_MULTIPLE = 128
-"""Tables are padded to this, so that a kernel may read them in whole blocks."""
+"""Tables are padded to a multiple of this, so that a kernel may read them in whole blocks."""
 
 
 class Tiles(NamedTuple):
     """A tile is a run of target channels, with the source channels that any of them reads."""
 
-    starts: Tensor
-    """Each tile's first channel, then the number of channels."""
-    counts: Tensor
-    """Of each tile's sources."""
-    sources: Tensor
-    """Tiles × sources, padded with -1."""
-    places: Tensor
-    """Tiles × rows × sources: the connection's place among the live ones, or -1."""
+    starts: Tensor  # Each tile's first channel, and then the number of channels.
+    counts: Tensor  # The number of each tile's sources.
+    sources: Tensor  # Tiles × sources, padded with -1.
+    places: Tensor  # Tiles × rows × sources: the index into the live weights, or -1.
 
 
 def tiles_of(blocks: Blocks, inputs: int, outputs: int, rows: int) -> tuple[Tiles, Tiles]:
-    """Of the layer, and of its transpose."""
+    """Return the tiles of the layer, and those of its transpose for the backward pass."""
     mask = blocks.mask(inputs, outputs).numpy()
     places = np.full(mask.shape, -1, dtype=np.int32)
     places[mask] = np.arange(np.count_nonzero(mask), dtype=np.int32)
@@ -51,7 +56,7 @@ def tiles_of(blocks: Blocks, inputs: int, outputs: int, rows: int) -> tuple[Tile
 
 
 def tile_starts(node_starts: list[int], rows: int) -> list[int]:
-    """As many whole nodes as fit, since a part of a node reads all that the whole does."""
+    """Give each tile as many whole nodes as fit, as part of a node reads all the node's inputs."""
     starts = [0]
     for first, end in pairwise(node_starts):
         if end - starts[-1] > rows:
@@ -65,19 +70,12 @@ def _cut(places: NDArray[np.int32], node_starts: Tensor, rows: int) -> Tiles:
     reads = [np.flatnonzero(part.max(axis=0) >= 0) for part in parts]
     counts = [len(read) for read in reads]
     width = max(1, -(-max(counts) // SOURCE_MULTIPLE)) * SOURCE_MULTIPLE
-    sources, kept = (np.full((len(parts), *shape, width), -1, np.int32) for shape in ((), (rows,)))
+    sources = np.full((len(parts), width), -1, np.int32)
+    kept = np.full((len(parts), rows, width), -1, np.int32)
     for tile, (part, read) in enumerate(zip(parts, reads, strict=True)):
         sources[tile, : len(read)], kept[tile, : len(part), : len(read)] = read, part[:, read]
     tables = (starts, counts, sources, kept)
     return Tiles(*(torch.from_numpy(np.asarray(table, np.int32)) for table in tables))
-
-
-IS_INSTALLED = importlib.util.find_spec("triton") is not None
-IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-PROGRAMS = 1024
-"""A weight gradient's columns are shared out until about so many programs have work."""
-MIN_STEPS = 8
-TRANSPOSED_BLOCK = 64
 
 
 class Axis(NamedTuple):
@@ -105,7 +103,7 @@ def tile_rows(taps: int) -> int:
 
 
 def _launch(wanted: int, dtype: torch.dtype, columns: int) -> Launch:
-    """By a rule and not by racing, as the blocks decide a result's last bits."""
+    """Choose block sizes by a rule and not by autotuning, as they decide a result's last bits."""
     if dtype == torch.float32:
         return Launch(64, 32, 4, 3) if wanted == WEIGHTS else Launch(32, 64, 4, 3)
     if wanted == WEIGHTS:
@@ -148,10 +146,10 @@ def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -
     from relgraph.nn.backends import triton_kernels as kernels
 
     *tables, window, order, tf32 = layer
-    three = [a, b]
-    three.insert(wanted, allocate(wanted, a, b, shape))
-    outputs, inputs = (maps.permute(*map(order.index, "nchw")) for maps in three[:WEIGHTS])
-    is_back, live = wanted == INPUTS, three[WEIGHTS]
+    tensors = [a, b]
+    tensors.insert(wanted, allocate(wanted, a, b, shape))
+    outputs, inputs = (maps.permute(*map(order.index, "nchw")) for maps in tensors[:WEIGHTS])
+    is_back, live = wanted == INPUTS, tensors[WEIGHTS]
     read, written = (outputs, inputs) if is_back else (inputs, outputs)
     tiles = Tiles(*(tables[4:] if is_back else tables[:4]))
     (count, rows, width), taps = tiles.places.shape, window[0] * window[1]
@@ -172,12 +170,9 @@ def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -
             kernels.pack[size // block,](live, tiles.places, packed, size, taps, block)
             del options["SWAP"]
             kernels.multiply[count * blocks,](*maps, packed, *tiles[:3], *sizes, **options)
-            return three[wanted]
+            return tensors[wanted]
         programs = count * taps * width // launch.SOURCES
-        steps = min(
-            blocks,
-            max(MIN_STEPS, math.ceil(blocks * programs / PROGRAMS)),
-        )
+        steps = min(blocks, max(MIN_STEPS, math.ceil(blocks * programs / PROGRAMS)))
         shares = math.ceil(blocks / steps)
         sums = live if shares == 1 else live.new_empty(shares, *shape)
         kernels.correlate[programs, shares](
@@ -194,7 +189,7 @@ def _axis(
 
 
 def _strides(maps: Tensor) -> tuple[int, ...]:
-    """Of an image, a channel and a pixel."""
+    """Return the strides between images, between channels and between pixels."""
     return *maps.stride()[:2], maps.stride(3)
 
 
@@ -207,7 +202,7 @@ _product = differentiable(
 
 
 def _transposed(matrix: Tensor) -> Tensor:
-    """A compiler can fuse the plain form into the layers around; torch alone runs it slowly."""
+    """Transpose by a kernel, as torch is slow at it, unless a compiler can fuse the plain form."""
     is_plain = torch.compiler.is_compiling() or is_batched(matrix)
     return matrix.t().contiguous() if is_plain else _Transpose.apply(matrix)
 

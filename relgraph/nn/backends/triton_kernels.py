@@ -1,4 +1,4 @@
-"""The Triton programs of wired layers. Importing this needs Triton; `triton.py` launches them.
+"""These are the GPU programs that `triton.py` launches. Importing them needs Triton.
 
 A *column* is one pixel of one image, with the image counting fastest. Where the batch also lies
 innermost in memory, every tap of a convolution reads whole, aligned runs.
@@ -10,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def _slid(position, tap, AXIS: tl.constexpr):
-    """Where a tap reads along one axis (a `triton.Axis`), and whether anything is there."""
+    """Return where a tap reads along one `triton.Axis`, and whether anything is there."""
     reached = position * AXIS[3] + AXIS[4] + tap * AXIS[5]
     source = reached // AXIS[6]
     return source, (reached >= 0) & (reached % AXIS[6] == 0) & (source < AXIS[1])
@@ -25,14 +25,14 @@ def _source_pixel(pixel, tap, DOWN: tl.constexpr, ACROSS: tl.constexpr):
 
 @triton.jit
 def _address(base, strides, channel, pixel, image):
-    """Channels × columns. Maps may have more than 2**31 elements."""
+    """Return channels × columns of addresses, in 64 bits, as maps may pass 2**31 elements."""
     column = pixel.to(tl.int64) * strides[2] + image.to(tl.int64) * strides[0]
     return base + (channel.to(tl.int64) * strides[1])[:, None] + column[None, :]
 
 
 @triton.jit
 def pack(live, places, packed, size, TAPS: tl.constexpr, BLOCK: tl.constexpr):
-    """Taps × tiles × rows × sources, in the maps' type, with zeros for dead weights."""
+    """Lay the weights out as taps × tiles × rows × sources, with zeros for the dead ones."""
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     place = tl.load(places + at).to(tl.int64)
     for tap in range(TAPS):
@@ -60,7 +60,7 @@ def multiply(
     SOURCES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    """One tile's channels in a block of columns: the layer, or its gradient by the inputs."""
+    """Compute the outputs, or the inputs' gradient, for one tile and one block of columns."""
     TAPS: tl.constexpr = DOWN[2] * ACROSS[2]
     tile = tl.program_id(0) % tiles
     column = tl.program_id(0) // tiles * COLUMNS + tl.arange(0, COLUMNS)
@@ -106,7 +106,7 @@ def correlate(
     COLUMNS: tl.constexpr,
     SWAP: tl.constexpr,
 ):
-    """The gradient by a block of one tile's weights at one tap, over `steps` blocks of columns.
+    """Compute the gradient of one block of a tile's weights, at one tap, over some columns.
 
     Each share of the columns has a row of `sums` to itself, so that no order of adding is left
     to chance.
