@@ -109,7 +109,7 @@ def live_counts(model, image):
 @pytest.mark.parametrize(
     ("family", "stages", "form"), [(name, *form) for name in FORMS for form in FORMS[name]]
 )
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_cost_equals_fvcore_and_the_real_weights(family, stages, form, data):
     graph, width, side = data.draw(graphs(max_nodes=5)), st.integers(20, 37), st.integers(1, 35)

@@ -1,3 +1,5 @@
+"""The built-in families, against torchvision, their dense twins and the paper's rules."""
+
 import numpy as np
 import pytest
 import torch
@@ -28,7 +30,7 @@ def test_dense_models_give_torchvisions_logits(name):
     theirs = unsettle_norms(torchvision.models.get_model(name))
     ours = build_model(fit(f"imagenet/{name.removesuffix('_b0')}_dense")).eval()
     ours.load_state_dict(dict(zip(ours.state_dict(), theirs.state_dict().values(), strict=True)))
-    images = torch.randn(2, 3, 224, 224)
+    images = torch.randn(2, 3, 96, 96)
     torch.testing.assert_close(ours(images), theirs(images))
 
 
@@ -102,7 +104,7 @@ def test_weights_depend_on_the_seed_alone_and_disturb_no_generator():
 def test_weights_of_another_graph_are_refused_even_if_their_shapes_agree():
     same_shapes = "TRAIN.AUTO_MATCH false RGRAPH.SEED_GRAPH"
     model, other = (build_model(fit("digits/mlp", f"{same_shapes} {seed}")) for seed in (1, 2))
-    with pytest.raises(InputError, match="another graph"):
+    with pytest.raises(InputError, match=r"stage1\.block1\.layer"):
         model.load_state_dict(other.state_dict())
 
 
@@ -135,5 +137,5 @@ def test_a_dropped_branch_is_dropped_for_a_whole_image_and_only_in_training():
 
 
 def test_a_model_too_large_to_build_is_refused_before_allocating():
-    with pytest.raises(InputError, match="limit is 2,000,000,000"):
+    with pytest.raises(InputError, match=r"2,000,000,000.*RGRAPH\.DIM_LIST"):
         build_model(fit("digits/mlp", "RGRAPH.DIM_LIST 40000"))

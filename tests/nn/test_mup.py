@@ -199,16 +199,27 @@ def check(model, optimizer, widths, densities, **values):
     assert ours < 2 < papers
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+both_optimizers = pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+QUICK = [("low_rank", "sgd", False), ("monarch", "adamw", False)]
+
+
 class TestCoordinateCheck:
     """Updates keep their size over 16 times the width and 8 times the density."""
 
+    @both_optimizers
     def test_a_registered_model(self, optimizer):
         relgraph.register_model("plain", without_norms)
         check("registered", optimizer, (64, 1024), (1, 1 / 8), MODEL__TYPE="plain")
 
-    @pytest.mark.parametrize("structure", ["low_rank", "monarch", "random"])
-    @pytest.mark.parametrize("is_cnn", [False, pytest.param(True, marks=pytest.mark.slow)])
+    @pytest.mark.parametrize(
+        ("structure", "optimizer", "is_cnn"),
+        [
+            pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow)
+            for case in itertools.product(
+                ["low_rank", "monarch", "random"], ["sgd", "adamw"], [False, True]
+            )
+        ],
+    )
     def test_a_structure_from_8_live_channels(self, optimizer, structure, is_cnn):
         """SET and RigL are the random mask for their first hundred steps."""
         relgraph.register_model("plain", without_norms)
@@ -217,11 +228,13 @@ class TestCoordinateCheck:
         name = f"{'cnn ' if is_cnn else ''}{structure}"
         check(name, optimizer, widths, (1, 1 / 8), structure=structure, **values)
 
+    @pytest.mark.parametrize("optimizer", [pytest.param("sgd", marks=pytest.mark.slow), "adamw"])
     def test_an_mlp_with_batch_norm_in_each_direction(self, optimizer):
         check("mlpnet, width", optimizer, (64, 1024), (1,))
         check("mlpnet, density", optimizer, (1024,), (1, 1 / 8))
 
     @pytest.mark.slow
+    @both_optimizers
     def test_a_gpt_in_each_direction(self, optimizer):
         gpt = {"name": "sums/gpt", "stages": 2, "MODEL__LAYERS": 1, "TRAIN__BATCH_SIZE": 16}
         for narrowest in (64, 256):
@@ -232,11 +245,13 @@ class TestCoordinateCheck:
         check("gpt, density", optimizer, (1024,), (1, 1 / 8), **gpt)
 
     @pytest.mark.slow
+    @both_optimizers
     def test_an_mlp_with_batch_norm_from_32_live_inputs(self, optimizer):
         print(f"from 8 live inputs: {spread(optimizer, True, (64, 1024), (1, 1 / 8)):.2f}")
         check("mlpnet", optimizer, (256, 4096), (1, 1 / 8))
 
     @pytest.mark.slow
+    @both_optimizers
     @pytest.mark.parametrize(("name", "stages"), [("digits/cnn", 3), ("digits/transformer", 1)])
     def test_other_families(self, optimizer, name, stages):
         check(name, optimizer, (64, 1024), (1, 1 / 8), name=name, stages=stages)

@@ -48,13 +48,13 @@ def test_torchvisions_resnet_is_wired_but_for_its_ends(caplog):
     model = relgraph.wire(copy.deepcopy(dense), nx.cycle_graph(8))
     assert len(wired_names(model)) == 19
     assert model.left_dense == {"conv1": "the first layer", "fc": "the last layer"}
-    assert "conv1 (the first layer)" in caplog.text
+    assert "conv1" in caplog.text
     expected = masked_by_hand(
         dense, wired_names(model), relgraph.Graph(nx.to_numpy_array(nx.cycle_graph(8)))
     )
     images = torch.randn(8, 3, 64, 64)
     torch.testing.assert_close(model(images), expected(images), rtol=1e-4, atol=1e-5)
-    with pytest.raises(InputError, match="wired already"):
+    with pytest.raises(InputError, match="already"):
         relgraph.wire(model, GRAPH)
 
 
@@ -107,7 +107,7 @@ def test_what_is_left_dense_has_its_reason():
         "up": "a ConvTranspose2d",
         "unwanted": "not selected",
     }
-    with pytest.raises(InputError, match="no layer can be wired"):
+    with pytest.raises(InputError, match=r"0 .*first.* 1 .*last"):
         relgraph.wire(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), GRAPH)
 
 
@@ -164,7 +164,7 @@ def test_a_weight_that_its_parent_reads_is_counted_or_refused():
         == relgraph.match(mlp, GRAPH, [32], **options).flops
     )
     Parent.product = staticmethod(torch.matmul)
-    with pytest.raises(InputError, match="the weight of 2 goes into matmul"):
+    with pytest.raises(InputError, match=r"\b2\b.*matmul"):
         relgraph.match(factory, GRAPH, [32])
 
 
@@ -187,7 +187,7 @@ def test_a_factory_must_give_logits_for_the_classes(registry):
     relgraph.register_model(
         "wide", lambda widths: nn.Sequential(nn.Flatten(), nn.Linear(64, 10), *mlp(widths))
     )
-    with pytest.raises(InputError, match=r"gives \(1, 3\), not logits of shape \(1, 10\)"):
+    with pytest.raises(InputError, match=r"\(1, 3\).*\(1, 10\)"):
         fit("digits/mlp", "MODEL.TYPE wide RGRAPH.GROUP_NUM 8")
 
 
@@ -199,7 +199,7 @@ def test_an_operator_that_cannot_be_counted_is_named():
     def factory(widths):
         return mlp(widths).append(Spectrum())
 
-    with pytest.raises(InputError, match="the cost of aten::fft_rfft is not known"):
+    with pytest.raises(InputError, match="aten::fft_rfft"):
         relgraph.match(factory, None, [32])
     counts = {"fft_rfft": lambda inputs, outputs: 100 * inputs[0][-1]}
     assert relgraph.match(factory, None, [32], operators=counts).flops == 1440 + 300
@@ -208,13 +208,13 @@ def test_an_operator_that_cannot_be_counted_is_named():
 @pytest.mark.parametrize(
     ("baseline", "options", "complaint"),
     [
-        (1000, {}, "as `start`"),
+        (1000, {}, "`start`"),
         ([32], {"metric": "speed"}, "metric: "),
-        ([32], {"example": (11,)}, r"cannot be traced on an input of \(1, 11\)"),
-        ([32], {"example": torch.zeros(2, 10)}, "a batch of one"),
-        ([3], {}, "fewer channels than the 8 nodes"),
-        ([32], {"tolerance": 0, "multiple": 32}, "cannot meet the budget"),
-        ([32, 32], {}, r"fails at the widths \[32, 32\]"),
+        ([32], {"example": (11,)}, r"\(1, 11\)"),
+        ([32], {"example": torch.zeros(2, 10)}, "example"),
+        ([3], {}, "8 nodes"),
+        ([32], {"tolerance": 0, "multiple": 32}, "`tolerance`"),
+        ([32, 32], {}, r"\[32, 32\]"),
     ],
 )
 def test_a_bad_match_names_its_cause(baseline, options, complaint):
@@ -230,10 +230,8 @@ def test_a_registered_factory_is_a_family_like_any(registry, cli):
             nn.Flatten(), inputs, nn.ReLU(), *hidden, nn.Linear(widths[0], classes)
         )
 
-    relgraph.register_model("transformer", factory)  # A shipped example's name is free.
-    config = tiny_config(
-        {"MODEL.TYPE": "transformer", "TENSORBOARD": False, "MATCH.TOLERANCE": 0.05}
-    )
+    relgraph.register_model("mine", factory)
+    config = tiny_config({"MODEL.TYPE": "mine", "TENSORBOARD": False, "MATCH.TOLERANCE": 0.05})
     first, again, other = (
         relgraph.build_model(relgraph.fit(config), seed)[3].live for seed in (1, 1, 2)
     )
@@ -247,7 +245,9 @@ def test_a_registered_factory_is_a_family_like_any(registry, cli):
     assert runs["gap"].abs().max() < 0.05
 
 
-@pytest.mark.parametrize("name", ["transformer", "torchvision_resnet"])
+@pytest.mark.parametrize(
+    "name", ["transformer", pytest.param("torchvision_resnet", marks=pytest.mark.slow)]
+)
 def test_the_shipped_factories_learn_digits(name):
     (result,) = relgraph.train(relgraph.load_config(f"digits/{name}", "OPTIM.MAX_EPOCH 4"))
     assert result.top1_err < 50

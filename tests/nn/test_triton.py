@@ -65,7 +65,9 @@ def assert_agrees(layer, wiring, inputs):
 
 
 @anywhere
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "dtype", [DTYPES[0], *(pytest.param(d, marks=pytest.mark.slow) for d in DTYPES[1:])], ids=str
+)
 @FEWER
 @given(
     graphs(), st.integers(1, 70), st.integers(1, 70), windows(), st.integers(1, 5), st.booleans()
@@ -135,7 +137,7 @@ def test_tiles_keep_nodes_whole_where_they_fit():
     assert tile_starts([0, 5, 10, 15, 20, 60, 61], 16) == [0, 15, 20, 36, 52, 61]
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
 def test_the_kernels_compile_without_spills(capability):
     command = "-m", "tests.nn.compile_kernels", capability
     kernels = json.loads(finish(start(*command, env={"TRITON_INTERPRET": "0"})).splitlines()[-1])
