@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import relgraph
@@ -102,10 +103,16 @@ def assert_trains_nothing(cli, *command):
     assert [file for file in after.keys() - before.keys() if file.suffix == ".pt"] == []
 
 
-def is_on_the_processor_of(folder):
-    name = json.loads(Path(folder, "result.json").read_text())["hardware"]["device_name"]
+def skip_where_the_release_would_train_again(released):
+    result = json.loads(Path(min(released["eval"]), "result.json").read_text())
     processors = Path("/proc/cpuinfo")
-    return processors.exists() and f": {name}\n" in processors.read_text()
+    name = result["hardware"]["device_name"]
+    is_same_processor = processors.exists() and f": {name}\n" in processors.read_text()
+    if Path("runs/measured").exists() and not is_same_processor:
+        pytest.skip("a measured budget is measured again on another processor")
+    is_same_torch = result["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
+    if Path("plugin.py").exists() and not is_same_torch:
+        pytest.skip("under another version of torch, a user's code may run other operators")
 
 
 @cases(*FINISHED)
@@ -131,8 +138,7 @@ def test_results_and_status_give_the_same_names_roles_and_means(cli, released):
 
 @cases(*FINISHED)
 def test_the_same_command_finds_it_finished_and_rewrites_nothing(cli, released, in_process):
-    if Path("runs/measured").exists() and not is_on_the_processor_of(*released["eval"]):
-        pytest.skip("a measured budget is measured again on another processor")
+    skip_where_the_release_would_train_again(released)
     assert_trains_nothing(cli, *released["command"])
     assert_same_runs(analysis.read_results("runs"), released["runs"])
 
