@@ -137,7 +137,8 @@ def test_tiles_keep_nodes_whole_where_they_fit():
     assert tile_starts([0, 5, 10, 15, 20, 60, 61], 16) == [0, 15, 20, 36, 52, 61]
 
 
-@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
 def test_the_kernels_compile_without_spills(capability):
     command = "-m", "tests.nn.compile_kernels", capability
     kernels = json.loads(finish(start(*command, env={"TRITON_INTERPRET": "0"})).splitlines()[-1])
