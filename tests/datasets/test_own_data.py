@@ -1,6 +1,7 @@
 """Folders of photographs and arrays, as people have them."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_imagenet_is_normalised_by_its_published_statistics():
     (batch,) = Loader(config, data_spec(config), torch.device("cpu")).data(read(config)).test
     expected = (np.divide(COLOURS["blue"], 255) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(batch.inputs[0, :, 0, 0], expected, rtol=1e-5)
-    with pytest.raises(InputError, match=r"NUM_CLASSES is 1000, but photos.* has 3 classes"):
+    with pytest.raises(InputError, match=r"MODEL\.NUM_CLASSES.*1000.*photos.* 3"):
         read(config_for("imagenet"))
 
 
@@ -112,18 +113,18 @@ def test_a_damaged_file_is_named_without_a_traceback(cache):
     fill("photos/test", 2)
     file = Path("photos/test/red/1.JPG")
     file.write_bytes(file.read_bytes()[:-200])
-    with pytest.raises(InputError, match=r"\Acannot read the image photos/test/red/1.JPG .*\Z"):
+    with pytest.raises(InputError, match=r"\A.* photos/test/red/1\.JPG .*\Z"):
         train(config_for(DATA__CACHE_MB=cache))
 
 
 @pytest.mark.parametrize(
     ("file", "cause"),
     [
-        ("val/0.jpg", "val is flat.*ImageNet"),
-        ("val/purple/0.jpg", "purple is a class that the training split lacks"),
-        ("eval/blue/0.jpg", "eval looks like a held-out split"),
+        ("val/0.jpg", "photos/val .*flat"),
+        ("val/purple/0.jpg", "photos/val/purple .*class"),
+        ("eval/blue/0.jpg", "photos/eval .*split"),
         ("train/red/holiday.heic", "holiday.heic"),
-        ("train/empty/notes.txt", "empty holds no images"),
+        ("train/empty/notes.txt", "photos/train/empty .*images"),
     ],
 )
 def test_bad_folders_are_explained(write, file, cause):
@@ -145,7 +146,7 @@ def test_without_a_held_out_folder_one_is_split_off_by_its_own_seed(caplog):
     dataset = read(config_for())
     assert dataset.test.labels.tolist() == [0, 1, 2]
     assert len({*dataset.train.inputs, *dataset.test.inputs}) == len(dataset.train) + 3 == 30
-    assert "3 of its 30 images are set aside" in caplog.text
+    assert re.search(r" 3 .* 30 .*DATA\.HOLDOUT", caplog.text)
     assert read(config_for(RGRAPH__SEED_TRAIN_START=0)).digest == dataset.digest
     assert read(config_for(DATA__SPLIT_SEED=1)).digest != dataset.digest
 
@@ -170,9 +171,9 @@ def test_images_that_differ_only_in_their_pixels_are_told_apart():
 def test_splits_and_runs_are_not_taken_for_classes():
     fill("photos/seg_train", 1)
     fill("photos/seg_test", 1)
-    with pytest.raises(InputError, match="look like splits"):
+    with pytest.raises(InputError, match=r"photos .*splits"):
         read(config_for())
-    with pytest.raises(InputError, match="OUT_DIR would become a class"):
+    with pytest.raises(InputError, match=r"OUT_DIR.*DATA\.ROOT"):
         read(config_for(root="photos/seg_train", OUT_DIR="photos/seg_train/runs"))
 
 
@@ -212,22 +213,22 @@ class TestArrays:
         np.savez("a.npz", x=self.images[:, 0, :, :5] / 255, y=self.labels)
         model = load_run(train(config_for("npz", "a.npz"))[0].folder)
         assert model.preprocess(self.images[0, 0, :, :5] / 255).shape == (1, 5, 5)
-        with pytest.raises(InputError, match="same units"):
+        with pytest.raises(InputError, match="preprocess"):
             model.preprocess(Image.new("L", (5, 5)))
 
     @pytest.mark.parametrize(
         ("arrays", "cause"),
         [
-            ({"arr_0": images}, "named x_train"),
-            ({"x": images, "y": labels[1:]}, "one label for each image"),
-            ({"x": images, "y": labels, "labels": labels}, "y and labels stand for the same"),
-            ({"x": images, "y": labels + np.inf}, "not whole numbers"),
-            ({"x": images, "y": labels / 2}, "not whole numbers"),
+            ({"arr_0": images}, "x_train"),
+            ({"x": images, "y": labels[1:]}, r"\(11,\)"),
+            ({"x": images, "y": labels, "labels": labels}, "y and labels"),
+            ({"x": images, "y": labels + np.inf}, "whole"),
+            ({"x": images, "y": labels / 2}, "whole"),
             ({"x": images * np.nan, "y": labels}, "finite"),
-            ({"x": images, "y": labels.astype(object)}, "y holds Python objects"),
-            ({"x": images[:, :, :3, :3], "y": labels}, "cannot tell the channels"),
-            ({"x": images, "y": labels, "x_test": images}, "lacks its labels"),
-            ({"x": images, "y": labels, "x_test": images, "y_test": labels + 1}, "label 3 never"),
+            ({"x": images, "y": labels.astype(object)}, " y .*objects"),
+            ({"x": images[:, :, :3, :3], "y": labels}, "channels"),
+            ({"x": images, "y": labels, "x_test": images}, "test .*labels"),
+            ({"x": images, "y": labels, "x_test": images, "y_test": labels + 1}, "label 3"),
             ({"x": images, "y": labels, "x_test": images / 255, "y_test": labels}, "float64"),
         ],
     )
@@ -251,7 +252,7 @@ def test_an_image_is_turned_whatever_its_other_tags(orientation):
 def test_a_quantity_is_not_taken_for_classes():
     x, y = load_diabetes(return_X_y=True)
     np.savez("d.npz", x=x, y=y)
-    with pytest.raises(InputError, match="214 values in 442 rows"):
+    with pytest.raises(InputError, match=r"214 .*442"):
         train(tiny_config({"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz"}))
 
 

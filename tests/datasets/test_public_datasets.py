@@ -97,7 +97,7 @@ def test_a_truncated_idx_file_is_named(write):
     write_idx(write, "data")
     file = Path("data/t10k-images-idx3-ubyte.gz")
     file.write_bytes(file.read_bytes()[:-50])
-    with pytest.raises(InputError, match=r"t10k-images-idx3-ubyte\.gz is damaged"):
+    with pytest.raises(InputError, match=r"t10k-images-idx3-ubyte\.gz"):
         read("mnist")
 
 
@@ -107,7 +107,7 @@ def test_the_real_fashion_mnist_is_not_taken_for_mnist():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     dataset = read("fashion_mnist", root)
     assert dataset.train.inputs.mean() / 255 == pytest.approx(0.2860, abs=1e-4)
-    with pytest.raises(InputError, match="holds Fashion-MNIST"):
+    with pytest.raises(InputError, match="fashion_mnist"):
         read("mnist", root)
 
 
@@ -149,14 +149,14 @@ def test_a_batch_runs_no_code(write):
 
     write_cifar10(write, "data")
     write("data/data_batch_3", pickle.dumps(Touch()))
-    with pytest.raises(InputError, match=r"data_batch_3 .*asks to run"):
+    with pytest.raises(InputError, match=r"data_batch_3 .*open"):
         read("cifar10")
     assert not Path("ran").exists()
 
 
 def test_a_missing_set_says_what_to_put_in_data_root(write):
     write("data/cifar10-jpeg.tar.xz", b"")
-    with pytest.raises(InputError, match=r"Set DATA.ROOT .*data_batch_1.*unpack it first"):
+    with pytest.raises(InputError, match=r"DATA\.ROOT .*data_batch_1.*jpeg\.tar\.xz"):
         read("cifar10")
 
 
@@ -182,6 +182,6 @@ class TestDownload:
 
     def test_a_failed_download_names_data_root_and_leaves_nothing(self):
         Path("mirror").rename("gone")
-        with pytest.raises(InputError, match=r"Set DATA.ROOT.*Downloading it failed.*404"):
+        with pytest.raises(InputError, match=r"DATA\.ROOT.*404"):
             read("mnist", "data", {"DATA.DOWNLOAD": True})
         assert not Path("data").exists()

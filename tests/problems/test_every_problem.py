@@ -11,6 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import relgraph
 from relgraph import InputError, analysis
+from relgraph.loaders.loader import Loader
+from relgraph.loaders.reading import read_dataset
 from relgraph.nn.calls import random_inputs
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, untimed
 from tests.problems.small import LEADS, SMALL, small, trained
@@ -70,9 +72,23 @@ def test_a_classifier_shows_its_batch_too():
     assert pictures_in(result.folder)["batch"].width == 8 * 10
 
 
-@pytest.mark.parametrize(
-    "name", ["digit_scenes/unet", *(pytest.param(n, marks=pytest.mark.slow) for n in [*SMALL][:2])]
-)
+@pytest.mark.parametrize("name", SMALL)
+def test_ranks_share_out_each_batch_and_each_test_example_once(name):
+    config = small(name)
+    spec = relgraph.fit(config).data
+    dataset = read_dataset(config, spec)
+
+    def targets(shard):
+        data = Loader(config, spec, torch.device("cpu"), shard).data(dataset)
+        return next(data.train.epoch(1, 0)).targets, torch.cat([b.targets for b in data.test])
+
+    for shard in (slice(0, None, 2), slice(1, None, 2)):
+        for part, whole in zip(targets(shard), targets(slice(None)), strict=True):
+            assert part.equal(whole[shard])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMALL)
 def test_two_ranks_score_each_example_once_and_the_callback_has_the_model(name, cli):
     seen = []
     (result,) = relgraph.train(small(name, {"NUM_GPUS": 2}), lambda e: seen.append(e.model))
@@ -115,7 +131,7 @@ def test_what_makes_no_sense_is_refused_before_training(name, key, value):
 
 
 def test_a_family_that_does_not_suit_names_one_that_does():
-    with pytest.raises(InputError, match="use unet"):
+    with pytest.raises(InputError, match="unet"):
         relgraph.fit(small("digit_scenes/unet", {"MODEL.TYPE": "mlpnet", "RGRAPH.DIM_LIST": [8]}))
 
 
@@ -147,8 +163,14 @@ class TestSteps:
         assert relgraph.load_config("sums/gpt", "OPTIM.MAX_EPOCH 1").optim.max_steps == 0
 
 
-def test_tuned_sweeps_of_three_problems_share_a_report_in_their_own_scores(in_process, cli):
-    for name in SMALL:
+@pytest.mark.parametrize(
+    "names", [["diabetes/mlp", "digit_scenes/unet"], pytest.param([*SMALL], marks=pytest.mark.slow)]
+)
+def test_tuned_sweeps_of_many_problems_share_a_report_in_their_own_scores(
+    in_process, cli, names
+):
+    leads = {LEADS[name] for name in names}
+    for name in names:
         config = small(name, {"TENSORBOARD": False})
         relgraph.sweep(config, {"SWEEP.MEASURE": name == "sums/gpt"}, seeds=[1, 2], tune=2)
     records = pd.DataFrame(json.loads(p.read_text()) for p in Path().glob("runs/*/*/*/result.json"))
@@ -156,11 +178,11 @@ def test_tuned_sweeps_of_three_problems_share_a_report_in_their_own_scores(in_pr
     for file in Path().glob("runs/digit_scenes*/*/tuning-1.json"):
         tuning = json.loads(file.read_text())
         assert tuning["scores"]["val_miou"] == max(row["val_miou"] for row in tuning["trials"])
-    assert (len(finals), len(trials)) == (12, 12)
+    assert len(finals) == len(trials) == 4 * len(names)
 
     assert cli("analyze", "runs", "--out", "report").status == 0
     summary = json.loads(Path("report/summary.json").read_text())
-    assert {each["score"] for each in summary["comparisons"]} == set(LEADS.values())
+    assert {each["score"] for each in summary["comparisons"]} == leads
     for each in summary["comparisons"]:
         own = finals[finals["task"] == each["models"][0]["task"]]
         means = own.groupby("graph")[each["score"]].mean()
@@ -177,7 +199,7 @@ def test_tuned_sweeps_of_three_problems_share_a_report_in_their_own_scores(in_pr
     first = analysis.comparison_table(analysis.read_results("runs"))
     assert again["error"].tolist() == pytest.approx(first["error"].tolist())
     (status,) = cli("status", "runs", "--json").json_lines()
-    assert {task["score"]["name"] for task in status["tasks"]} == set(LEADS.values())
+    assert {task["score"]["name"] for task in status["tasks"]} == leads
 
 
 def test_a_table_of_a_score_that_is_best_at_its_highest():

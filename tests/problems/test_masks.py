@@ -84,10 +84,10 @@ def test_a_mask_is_the_same_in_any_mode(folders, mode):
 @pytest.mark.parametrize(
     ("mask", "cause"),
     [
-        (Image.new("L", (9, 9)), "3.png is 9x9, but its image is 18x13"),
-        (Image.new("L", (18, 13), 7), "3.png has the class 7"),
-        (Image.new("RGB", (18, 13), "red"), "colour"),
-        (None, "3.png has no mask"),
+        (Image.new("L", (9, 9)), "3.png .*9x9.*18x13"),
+        (Image.new("L", (18, 13), 7), "3.png .* 7"),
+        (Image.new("RGB", (18, 13), "red"), "3.png .*colour"),
+        (None, "images/3.png .*mask"),
     ],
 )
 def test_a_bad_mask_is_named(folders, mask, cause):
@@ -112,7 +112,7 @@ def test_black_and_white_masks_are_refused_even_with_names(folders, split):
     Path("d/classes.txt").write_text("background\nroad\nsky\n")
     for file in Path("d", split, "masks").iterdir():
         Image.open(file).point(lambda value: 255 * (value > 0)).save(file)
-    with pytest.raises(InputError, match=f"{split} hold only 0 and 255"):
+    with pytest.raises(InputError, match=f"d/{split} .*255"):
         dataset_and_batches()
 
 

@@ -101,11 +101,11 @@ def test_a_text_is_the_same_however_it_was_saved(write, encoding):
     ("content", "cause"),
     [
         ("short", "DATA.CONTEXT 16"),
-        ("x" * 100, "the last 10%"),
+        ("x" * 100, "10%"),
         ("", "0 tokens"),
-        (np.zeros(999), "whole numbers"),
-        (np.full(999, -1), "ids outside"),
-        (np.full(999, 10**9), "ids outside"),
+        (np.zeros(999), "t.npy .*whole"),
+        (np.full(999, -1), "t.npy .*MODEL.NUM_CLASSES"),
+        (np.full(999, 10**9), "t.npy .*MODEL.NUM_CLASSES"),
     ],
 )
 def test_what_is_no_usable_text(write, content, cause):
