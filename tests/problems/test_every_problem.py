@@ -166,9 +166,7 @@ class TestSteps:
 @pytest.mark.parametrize(
     "names", [["diabetes/mlp", "digit_scenes/unet"], pytest.param([*SMALL], marks=pytest.mark.slow)]
 )
-def test_tuned_sweeps_of_many_problems_share_a_report_in_their_own_scores(
-    in_process, cli, names
-):
+def test_tuned_sweeps_of_many_problems_share_a_report_in_their_own_scores(in_process, cli, names):
     leads = {LEADS[name] for name in names}
     for name in names:
         config = small(name, {"TENSORBOARD": False})
