@@ -385,10 +385,7 @@ def _read_plain_numbers(
     asked = style.decimal if style.decimal in _MARKS else ""
     has_commas = delimiter != "," and re.search(r"\d,\d", text[:30_000])
     mark = asked or ("comma" if has_commas else "point")
-    # pandas would drop the zeros of the code 007, and the sign of -0.
-    alike = bytes.maketrans(f'23456789\t\n"{delimiter}'.encode(), b"11111111    ")
-    shapes = f"{text} ".encode().translate(alike)
-    if b" 00" in shapes or b" 01" in shapes or b"-0 " in shapes:
+    if _has_telling_zeros(text, delimiter):
         return None, asked
     table = read_body(
         *(text, delimiter, header, _is_lone_remark),
@@ -407,6 +404,15 @@ def _read_plain_numbers(
     if is_decimal.any() and all(mark in marks for _, marks in _marked_numbers(table, style)):
         return table, mark
     return None, ""
+
+
+def _has_telling_zeros(text: str, delimiter: str) -> bool:
+    """Return whether a cell may be a code such as 007, or -0, which pandas would read as 0."""
+    data = np.frombuffer(f"{text}\n".encode(), np.uint8)
+    is_gap = (data <= ord('"')) | (data == ord(delimiter))
+    is_padding = is_gap[:-2] & (data[2:] - ord("0") < 10)
+    is_signed = (data[:-2] == ord("-")) & is_gap[2:]
+    return bool(((data[1:-1] == ord("0")) & (is_padding | is_signed)).any())
 
 
 def _check_no_totals(table: pd.DataFrame) -> None:
@@ -489,7 +495,7 @@ def infer_types(frame: pd.DataFrame, style: NumberFormat) -> pd.DataFrame:
             columns[name] = values
         elif (~np.isnan(values)).sum() > is_other.sum():
             stray[name] = f"{place_of(cells, is_other)} has {cells.iloc[is_other.argmax()]!r}"
-    table = pd.DataFrame(columns, frame.index)
+    table = pd.DataFrame(columns, frame.index, copy=False)
     table.attrs = {"stray": stray, "unnamed": int((~is_named).sum()), "decimal": mark}
     return table
 

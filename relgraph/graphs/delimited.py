@@ -403,7 +403,7 @@ def _split_labels(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
 
 def _column_order(row_labels: list[str], column_labels: list[str]) -> list[int]:
     """Return the order that puts each column in the place of the row with its label."""
-    for spelling in (str, column_name):
+    for spelling in (partial(unicodedata.normalize, "NFC"), column_name):
         rows, columns = list(map(spelling, row_labels)), list(map(spelling, column_labels))
         if set(rows) == set(columns) and len(set(rows)) == len(rows):
             return [columns.index(label) for label in rows]

@@ -211,7 +211,7 @@ def _parse_pajek(text: str, hints: Hints) -> RawEdges:
             arcs.add_nodes_from(range(1, vertices + 1))
             for words in map(shlex.split, lines):
                 arcs.add_node(int(words[0]), label=words[:2][-1])
-        elif kind != "network":
+        elif kind != "network" or lines:
             part = _pajek_section(kind, lines).edges(data=True)
             (edges if kind.startswith("edges") else arcs).add_edges_from(
                 (int(u), int(v), data) for u, v, data in part
