@@ -10,7 +10,7 @@ from relgraph.cli import analyze, config_commands, run_commands
 from relgraph.cli.options import Command, subcommands
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed, explain, nearest
 from relgraph.common.system import import_plugins
-from relgraph.common.text import LOGGER, Notes
+from relgraph.common.text import Notes, handled_by
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -57,8 +57,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     """Run the command that `argv` names, and return its exit status."""
-    notes = Notes()
-    LOGGER.addHandler(notes)
     try:
         arguments, words = parser.parse_known_args(argv)
         stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
@@ -67,8 +65,9 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
             hint = f"did you mean {guess}?" if guess else "config keys are given as KEY VALUE"
             parser.error(f"unknown argument {stray[0]} ({hint})")
         arguments.overrides = words
-        import_plugins()
-        return int(arguments.run(arguments) or 0)
+        with handled_by(Notes()):
+            import_plugins()
+            return int(arguments.run(arguments) or 0)
     except InputError as error:
         return _fail(error, BAD_INPUT)
     except BrokenPipeError:  # As after `| head`. Python would complain once more on exit.
@@ -82,8 +81,6 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         raise
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
-    finally:
-        LOGGER.removeHandler(notes)
 
 
 def _flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Names an argument of the wrong kind, where a public function would fail somewhere deep."""
+"""Gives a clear error when a public function fails on an argument of the wrong type."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ from relgraph.common.errors import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_WIDER: dict[Any, Any] = {
+_ALSO_ACCEPTED: dict[Any, Any] = {
     int: numbers.Integral,
     float: numbers.Real,
     bool: object,
@@ -23,38 +23,40 @@ _WIDER: dict[Any, Any] = {
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Annotations are consulted only after a failure, so whatever works goes on working."""
+    """Check the arguments against their annotations, but only after the function has failed."""
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
         except (AttributeError, TypeError, IndexError) as error:
-            if misfit := _misfit(inspect.signature(function), args, kwargs):
-                raise InputError(f"{function.__name__}: {misfit}") from error
+            if complaint := _wrong_argument(inspect.signature(function), args, kwargs):
+                raise InputError(f"{function.__name__}: {complaint}") from error
             raise
 
     return checked
 
 
-def _misfit(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:
+def _wrong_argument(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:
     try:
         given = signature.bind(*args, **kwargs).arguments
     except TypeError:
         return None
     for name, value in given.items():
         parameter = signature.parameters[name]
-        kinds = _kinds(parameter.annotation)
+        kinds = _classes(parameter.annotation)
+        accepted = tuple(_ALSO_ACCEPTED.get(kind, kind) for kind in kinds)
         for each in value if parameter.kind is parameter.VAR_POSITIONAL else [value]:
-            if not isinstance(each, tuple(_WIDER.get(kind, kind) for kind in kinds)):
+            if not isinstance(each, accepted):
                 wanted = " or ".join(kind.__name__.removesuffix("Type") for kind in kinds)
                 return f"{name} must be of type {wanted}, not {type(each).__name__}"
     return None
 
 
-def _kinds(annotation: Any) -> list[type]:
+def _classes(annotation: Any) -> list[type]:
+    """Return the classes that an annotation allows, or `object` if it cannot be checked."""
     if get_origin(annotation) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in _kinds(member)]
+        return [kind for member in get_args(annotation) for kind in _classes(member)]
     kind = get_origin(annotation) or getattr(annotation, "__bound__", None) or annotation
     is_plain = isinstance(kind, type) and kind is not Any and not getattr(kind, "_is_protocol", 0)
     return [kind if is_plain else object]

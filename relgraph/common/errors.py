@@ -1,4 +1,4 @@
-"""relgraph's errors, and help in wording them."""
+"""Defines relgraph's errors, words their messages, and recognises torch's device errors."""
 
 import difflib
 import re
@@ -6,6 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 MAX_LISTED = 30
+_NO_MEMORY = r"out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|bad_alloc"
+_CUDA_ERROR = r"CUDA (\w+ )?error|CU(BLAS|DNN)_STATUS|Triton Error \[CUDA\]|NCCL error"
+_MEMORY_NOTE = "out of memory in "
+MEMORY_REMEDIES = (
+    "raise TRAIN.ACCUMULATE, set TRAIN.MIXED_PRECISION true, or lower TRAIN.BATCH_SIZE, "
+    "TEST.BATCH_SIZE or DATA.CACHE_MB"
+)
 
 
 class InputError(ValueError):
@@ -30,14 +37,14 @@ def located(place: object) -> Iterator[None]:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known spelling that `word` is most likely a slip for."""
+    """Return the known name of which `word` is most likely a misspelling."""
     by_lower_case = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 
 def not_one_of(word: str, known: Iterable[str]) -> str:
-    """Word the complaint about a name that is not among the known ones."""
+    """Return the message for a name that is not among the known ones."""
     names = list(known)
     guess = nearest(word, names)
     hint = f"; did you mean {guess}?" if guess else ""
@@ -45,43 +52,34 @@ def not_one_of(word: str, known: Iterable[str]) -> str:
     return f"{word!r} is not one of {listed}{hint}"
 
 
-_FULL = re.compile(r"out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|bad_alloc")
-_BROKEN = re.compile(r"CUDA (\w+ )?error|CU(BLAS|DNN)_STATUS|Triton Error \[CUDA\]|NCCL error")
-_SUBJECT = "out of memory in "
-MEMORY_REMEDIES = (
-    "raise TRAIN.ACCUMULATE, set TRAIN.MIXED_PRECISION true, or lower TRAIN.BATCH_SIZE, "
-    "TEST.BATCH_SIZE or DATA.CACHE_MB"
-)
-
-
 def is_out_of_memory(error: BaseException) -> bool:
-    is_torchs = isinstance(error, RuntimeError) and _FULL.search(str(error))
+    is_torchs = isinstance(error, RuntimeError) and re.search(_NO_MEMORY, str(error))
     return isinstance(error, MemoryError) or bool(is_torchs)
 
 
 def is_device_error(error: BaseException) -> bool:
-    """After most of these, every later call to CUDA in this process fails too."""
-    is_torchs = isinstance(error, RuntimeError) and _BROKEN.search(str(error))
+    """Recognise a CUDA error, after most of which every later call to CUDA fails too."""
+    is_torchs = isinstance(error, RuntimeError) and re.search(_CUDA_ERROR, str(error))
     return bool(is_torchs) and not is_out_of_memory(error)
 
 
 @contextmanager
 def memory_used_by(subject: object) -> Iterator[None]:
-    """The error keeps its type, for programs that catch torch's own."""
+    """Name `subject` in a note on an out-of-memory error, which keeps torch's own type."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
-            error.add_note(f"{_SUBJECT}{subject}")
+            error.add_note(f"{_MEMORY_NOTE}{subject}")
         raise
 
 
 def explain(error: BaseException) -> str | None:
-    """One line, for the errors whose traceback would tell a user nothing."""
-    if isinstance(error, RankFailed):  # Its rank has said it.
+    """Return one line for an error whose traceback would tell a user nothing, or else None."""
+    if isinstance(error, RankFailed):  # Its message is the rank's explanation already.
         return None
     if is_out_of_memory(error):
-        notes = (note for note in getattr(error, "__notes__", ()) if note.startswith(_SUBJECT))
+        notes = (note for note in getattr(error, "__notes__", ()) if note.startswith(_MEMORY_NOTE))
         size = re.search(r"(?i)to allocate ([\d.]+ \w+)", str(error))
         asked = f" ({size[1]} more were needed)" if size else ""
         return f"{next(notes, 'out of memory')}{asked}; {MEMORY_REMEDIES}"

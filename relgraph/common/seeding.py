@@ -1,4 +1,4 @@
-"""Random draws keyed by seed, purpose and position.
+"""Every random draw is keyed by seed, purpose and position.
 
 Nothing is drawn from a global generator, so resuming, evaluating more often or adding workers
 changes no result.
@@ -14,7 +14,7 @@ def keyed_generator(seed: int, purpose: str, *position: int) -> np.random.Genera
 
 
 def keyed_seed(seed: int, purpose: str, *position: int) -> int:
-    """A seed for a library that makes its own generator."""
+    """Return a seed for a library that makes its own generator."""
     return int(_sequence(seed, purpose, position).generate_state(1)[0])
 
 

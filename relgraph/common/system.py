@@ -1,4 +1,4 @@
-"""What this machine's processor offers."""
+"""Deals with the machine and the process: the CPU, plugins, stop signals and child processes."""
 
 import importlib
 import multiprocessing
@@ -22,32 +22,94 @@ from tqdm import tqdm
 from relgraph.common.errors import InputError
 from relgraph.common.text import LOGGER, Notes
 
+STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
+IMPORTING: list[str] = []
+"""This holds the plugin that is being imported, if one is."""
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def processor_name() -> str:
-    return _info("model name") or platform.processor() or platform.machine()
+    return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
 def has_bf16() -> bool:
-    return bool({"avx512_bf16", "amx_bf16", "bf16"} & _flags())
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & _cpu_flags())
 
 
 def has_amx() -> bool:
-    return "amx_bf16" in _flags()
+    return "amx_bf16" in _cpu_flags()
 
 
-def _flags() -> set[str]:
-    return set((_info("flags") or _info("Features")).split())
+def _cpu_flags() -> set[str]:
+    return set((_cpu_info("flags") or _cpu_info("Features")).split())
 
 
-def _info(field: str) -> str:
-    """What Linux says of the processor; nothing on other systems."""
+def _cpu_info(field: str) -> str:
+    """Return a field of Linux's /proc/cpuinfo, or an empty string on other systems."""
     file = Path("/proc/cpuinfo")
     lines = file.read_text().splitlines() if file.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+
+
+def import_plugins() -> None:
+    """Import the user's modules. No config key names them, as opening a config must run no code."""
+    for name in filter(None, os.environ.get("RELGRAPH_PLUGINS", "").split(",")):
+        IMPORTING.append(name)
+        try:
+            _import_plugin(name.strip())
+        finally:
+            IMPORTING.pop()
+
+
+@cache
+def _import_plugin(name: str) -> None:
+    if name.endswith(".py") and Path(name).expanduser().is_file():
+        runpy.run_path(str(Path(name).expanduser()))
+        return
+    if "/" in name or os.sep in name:
+        raise InputError(f"RELGRAPH_PLUGINS names {name}, which is no Python file on this machine")
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"RELGRAPH_PLUGINS names {name}, which cannot be imported ({error})"
+        ) from None
+
+
+class StopSignals:
+    """This context holds a stop signal back in `received`, and lets it take effect on leaving.
+
+    A second Ctrl-C does not wait.
+    """
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        # A signal that an enclosing context has received counts in this one too.
+        outer = getattr(self._previous.get(signal.SIGTERM), "__self__", None)
+        if isinstance(outer, StopSignals):
+            self.received = self.received or outer.received
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.received and error_type is None:
+            if self.received == signal.SIGINT:
+                raise KeyboardInterrupt
+            raise SystemExit(128 + self.received)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
 
 
 def set_up_child(pipe: Connection, said: set[str]) -> None:
@@ -60,6 +122,7 @@ def set_up_child(pipe: Connection, said: set[str]) -> None:
 
 
 def exit_with_parent() -> None:
+    """Wait until the parent process has ended, and then exit at once."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -73,75 +136,9 @@ def cause_of_death(process: BaseProcess) -> str:
 
 @contextmanager
 def without_main() -> Iterator[None]:
-    """A process that is spawned meanwhile does not run the user's script again."""
+    """Keep a process that is spawned meanwhile from running the user's script again."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield
     finally:
         sys.modules["__main__"] = main
-
-
-STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
-
-
-class StopSignals:
-    """While entered, it notes a signal in `received`; on leaving, the signal takes effect.
-
-    A second Ctrl-C does not wait.
-    """
-
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._previous: dict[int, Any] = {}
-
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
-        # A signal that an enclosing one has noted holds in here too.
-        outer = getattr(self._previous.get(signal.SIGTERM), "__self__", None)
-        if isinstance(outer, StopSignals):
-            self.received = self.received or outer.received
-        return self
-
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self.received and error_type is None:
-            raise exit_for(self.received)
-
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self.received == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.received = self.received or number
-
-
-def exit_for(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-
-
-VARIABLE = "RELGRAPH_PLUGINS"
-IMPORTING: list[str] = []
-"""The plugin that is being imported, if one is."""
-
-
-def import_plugins() -> None:
-    """A variable names them, not a config key: opening someone's config must run no code."""
-    for name in filter(None, os.environ.get(VARIABLE, "").split(",")):
-        IMPORTING.append(name)
-        try:
-            _import(name.strip())
-        finally:
-            IMPORTING.pop()
-
-
-@cache
-def _import(name: str) -> None:
-    if name.endswith(".py") and Path(name).expanduser().is_file():
-        runpy.run_path(str(Path(name).expanduser()))
-        return
-    if "/" in name or os.sep in name:
-        raise InputError(f"{VARIABLE} names {name}, which is no Python file on this machine")
-    try:
-        importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise InputError(f"{VARIABLE} names {name}, which cannot be imported ({error})") from None

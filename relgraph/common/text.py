@@ -1,22 +1,19 @@
-"""Words and tables for a terminal."""
+"""Formats words and tables for a terminal, and prints what relgraph logs as notes."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+LOGGER = logging.getLogger("relgraph")
 
 
 def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> str:
-    """A plain table. The first `left` columns are flush left, the rest flush right."""
+    """Return a plain table whose first `left` columns are flush left, and the rest flush right."""
     cells = [[f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if column < left else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
+    formats = [f"{'<' if column < left else '>'}{width}" for column, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
 
 
 def counted(number: int, noun: str) -> str:
@@ -24,15 +21,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def plain_name(text: str) -> str:
-    """CIFAR-10, cifar_10 and Cifar10 are one name."""
+    """Drop case and separators, so that CIFAR-10, cifar_10 and Cifar10 are one name."""
     return re.sub(r"[-_\s]", "", text.lower())
 
 
-LOGGER = logging.getLogger("relgraph")
-
-
 class Notes(logging.StreamHandler):  # type: ignore[type-arg]
-    """A sweep meets the same thing for every task and in every worker, but says it once."""
+    """This handler prints each message once, although a sweep may log it for every run."""
 
     def __init__(self, said: Iterable[str] = ()) -> None:
         super().__init__()
@@ -45,34 +39,39 @@ class Notes(logging.StreamHandler):  # type: ignore[type-arg]
             super().emit(record)
 
 
+def said_so_far() -> set[str]:
+    """Return the notes that have been printed, which a child process should not repeat."""
+    return {note for each in LOGGER.handlers if isinstance(each, Notes) for note in each.said}
+
+
+@contextmanager
+def handled_by(handler: logging.Handler) -> Iterator[None]:
+    LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+
+
+def each_once() -> AbstractContextManager[None]:
+    """Print each note once during a long call from Python, unless the caller has set logging up."""
+    return nullcontext() if LOGGER.hasHandlers() else handled_by(Notes())
+
+
 @contextmanager
 def noted() -> Iterator[list[str]]:
-    """What is logged meanwhile, to be kept with a run. It is shown as ever."""
+    """Collect the warnings that are logged meanwhile. They are still shown as usual."""
     notes: list[str] = []
 
-    class Keeper(logging.Handler):
+    class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             notes.append(record.getMessage())
             is_alone = LOGGER.handlers == [self] and not logging.root.handlers
             if is_alone and logging.lastResort:  # Any handler silences Python's own.
                 logging.lastResort.handle(record)
 
-    LOGGER.addHandler(keeper := Keeper(logging.WARNING))
-    try:
+    with handled_by(Collector(logging.WARNING)):
         yield notes
-    finally:
-        LOGGER.removeHandler(keeper)
-
-
-@contextmanager
-def each_once() -> Iterator[None]:
-    """For a long call from Python, unless its caller has set logging up."""
-    notes = logging.NullHandler() if LOGGER.hasHandlers() else Notes()
-    LOGGER.addHandler(notes)
-    try:
-        yield
-    finally:
-        LOGGER.removeHandler(notes)
 
 
 @contextmanager
@@ -83,8 +82,3 @@ def muted() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
-
-
-def said_so_far() -> set[str]:
-    """For a child process, which should not repeat them."""
-    return {note for each in LOGGER.handlers if isinstance(each, Notes) for note in each.said}

@@ -1,15 +1,15 @@
-"""Runs a sweep in a bounded pool of processes on this machine."""
+"""Runs a sweep on this machine, in a pool of processes that share its cores and GPUs."""
 
-import contextlib
 import multiprocessing
 import os
 import signal
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from relgraph.common.errors import DeviceFailed, InputError
 from relgraph.common.system import (
@@ -27,41 +27,45 @@ from relgraph.sweeps.progress import Display
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 
 MAX_GPU_THREADS = 8
+POLL_SECONDS = 0.2
+BUSY_WAIT_SECONDS = 1.0
+MAX_GPU_FAILURES = 3
+"""A GPU is retired after so many device errors in a row."""
 
 
 class Allocation(NamedTuple):
-    """What one worker may use."""
+    """A worker may use `threads` for each rank, and sees `gpus` as its CUDA_VISIBLE_DEVICES."""
 
     threads: int
-    """For each of its ranks."""
     gpus: str | None
-    """Its `CUDA_VISIBLE_DEVICES`."""
     streams: int = 1
 
 
 def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Allocation]:
-    """The threads never depend on how much is left to do, as they decide a result's last bits."""
-    if len(devices := sorted({config.device.lower() for config in configs})) > 1:
+    """Share the machine out among workers.
+
+    The threads never depend on how much is left to do, as they decide a result's last bits.
+    """
+    devices = sorted({config.device.lower() for config in configs})
+    if len(devices) > 1:
         raise InputError(f"the configs use {' and '.join(devices)}; set one DEVICE for all")
     widest = max(configs, key=lambda config: config.num_gpus)
-    ranks, gpus = max(1, widest.num_gpus), _gpus(widest)
+    ranks, gpus = max(1, widest.num_gpus), _gpu_ids(widest)
     if launch.streams > 1 and (ranks > 1 or gpus == [""]):
         raise InputError("LAUNCH.STREAMS needs NUM_GPUS 1, and CUDA or a CPU; set it to 1")
     if gpus is None:
         threads = launch.threads or 1
-        return [Allocation(threads, None, launch.streams)] * (
-            launch.workers or max(1, usable_cores() // (threads * ranks))
-        )
+        workers = launch.workers or max(1, usable_cores() // (threads * ranks))
+        return [Allocation(threads, None, launch.streams)] * workers
     groups = [",".join(gpus[at : at + ranks]) for at in range(0, len(gpus) - ranks + 1, ranks)]
     shares = (groups * launch.runs_per_gpu)[: launch.workers or None]
-    threads = launch.threads or max(
-        1, min(MAX_GPU_THREADS, usable_cores() // (len(shares) * ranks))
-    )
+    cores_each = usable_cores() // (len(shares) * ranks)
+    threads = launch.threads or max(1, min(MAX_GPU_THREADS, cores_each))
     return [Allocation(threads, share or None, launch.streams) for share in shares]
 
 
-def _gpus(config: Config) -> list[str] | None:
-    """The ids to deal out, of which Apple's GPU has none; None for the CPU."""
+def _gpu_ids(config: Config) -> list[str] | None:
+    """Return the ids of the GPUs to use, or None for the CPU. Apple's GPU has an empty id."""
     if config.device.lower() == "cpu":
         return None
     import torch
@@ -80,14 +84,8 @@ def _gpus(config: Config) -> list[str] | None:
     return ids if device.index is None else ids[device.index :][: max(1, config.num_gpus)]
 
 
-POLL_SECONDS = 0.2
-BUSY_WAIT_SECONDS = 1.0
-MAX_GPU_FAILURES = 3
-"""Device errors in a row, after which a GPU is retired."""
-
-
 class _Process:
-    """A worker, started when it is first needed and again if it dies."""
+    """This worker process starts when it is first needed, and again after it has died."""
 
     def __init__(self, slot: Allocation) -> None:
         self.slot = slot
@@ -95,8 +93,9 @@ class _Process:
         self.process: BaseProcess | None = None
 
     def has_room_for(self, work: SweepRun) -> bool:
-        works = [work, *self.works.values()]
-        return len(works) <= (1 if any(each.alone for each in works) else self.slot.streams)
+        if any(each.alone for each in [work, *self.works.values()]):
+            return not self.works
+        return len(self.works) < self.slot.streams
 
     def give(self, work: SweepRun) -> None:
         if not self.works and (self.process is None or not self.process.is_alive()):
@@ -107,19 +106,18 @@ class _Process:
                 self.process.start()
             theirs.close()
         self.works[work.folder] = work
-        with contextlib.suppress(BrokenPipeError):  # Its death is noticed when it does not answer.
+        with suppress(BrokenPipeError):  # Its death is noticed when it does not answer.
             self.pipe.send(work)
 
 
-class LocalPool:
+class LocalPool(AbstractContextManager["LocalPool"]):
+    """The pool hands runs to its workers, and kills them when its context ends."""
+
     def __init__(self, slots: Sequence[Allocation]) -> None:
         self.workers = [_Process(slot) for slot in slots]
         self.failures: Counter[str | None] = Counter()
         self.queue: deque[tuple[float, SweepRun]] = deque()
-        """Each with the time before which it is not handed out."""
-
-    def __enter__(self) -> Self:
-        return self
+        """Each waiting run is paired with the earliest time at which it may be handed out."""
 
     def __exit__(self, *_: object) -> None:
         for worker in self.workers:
@@ -128,7 +126,7 @@ class LocalPool:
                 worker.process.join()
 
     def run(self, works: Sequence[SweepRun], display: Display) -> None:
-        """A run that another process holds is tried again, until one of the two has done it."""
+        """Do the runs. One that another process has locked is retried until it is done."""
         self.queue = deque((0.0, work) for work in works)
         with StopSignals() as signals:
             while not signals.received and (self.queue or self._busy()):
@@ -136,23 +134,23 @@ class LocalPool:
                 ready = wait([worker.pipe for worker in self._busy()], POLL_SECONDS)
                 for worker in self._busy():
                     if worker.pipe in ready and not signals.received:
-                        self._hear(worker, display)
+                        self._receive(worker, display)
                 display.tick(work for worker in self.workers for work in worker.works.values())
             if signals.received:
                 display.say("saving the runs under way; the same command goes on")
-                self._let_save()
+                self._stop_and_save()
 
     def _busy(self) -> list[_Process]:
         return [worker for worker in self.workers if worker.works]
 
     def _hand_out(self, display: Display) -> None:
-        """To the least busy worker first."""
+        """Give waiting runs to the workers that have room, the least busy first."""
         usable = [w for w in self.workers if self.failures[w.slot.gpus] < MAX_GPU_FAILURES]
         if self.queue and not usable:
             raise DeviceFailed("no GPU is left; once that is mended, the same command goes on")
         while self.queue:
             worker = min(usable, key=lambda each: len(each.works))
-            # A run from the far end tells a failing GPU from a task that breaks any.
+            # After an error, try an unlike run, to tell a bad GPU from a task that breaks any.
             end = -1 if self.failures[worker.slot.gpus] else 0
             due, work = self.queue[end]
             if due > time.monotonic() or not worker.has_room_for(work):
@@ -163,13 +161,13 @@ class LocalPool:
             else:
                 worker.give(work)
 
-    def _hear(self, worker: _Process, display: Display) -> None:
+    def _receive(self, worker: _Process, display: Display) -> None:
         try:
             message = worker.pipe.recv()
         except (EOFError, OSError):
             message = None
         if not isinstance(message, tuple):
-            self._replace(worker, message, display)
+            self._handle_death(worker, message, display)
             return
         work, outcome = worker.works.pop(message[0]), message[1]
         if outcome is Outcome.BUSY:
@@ -182,8 +180,8 @@ class LocalPool:
                 self.failures[worker.slot.gpus] = 0
             display.run_ended(work)
 
-    def _replace(self, worker: _Process, error: DeviceFailed | None, display: Display) -> None:
-        """Which of several runs ended their process shows when each is tried alone."""
+    def _handle_death(self, worker: _Process, error: DeviceFailed | None, display: Display) -> None:
+        """Fail a dead worker's run. If it had several, retry each alone to find the cause."""
         assert worker.process
         cause, gpus = cause_of_death(worker.process), worker.slot.gpus
         for work in worker.works.values():
@@ -198,7 +196,7 @@ class LocalPool:
             if self.failures[gpus] == MAX_GPU_FAILURES:
                 display.say(f"GPU {gpus} is retired after {MAX_GPU_FAILURES} errors: {error}")
 
-    def _let_save(self) -> None:
+    def _stop_and_save(self) -> None:
         processes = [worker.process for worker in self._busy() if worker.process]
         for process in processes:
             process.terminate()
@@ -207,7 +205,8 @@ class LocalPool:
 
 
 def _serve(slot: Allocation, pipe: Connection, said: set[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # While idle, it waits for the parent's word.
+    """Do the runs that come through the pipe. This is a worker process's main function."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # An idle worker leaves Ctrl-C to its parent.
     set_up_child(pipe, said)
     os.environ["OMP_NUM_THREADS"] = str(slot.threads)
     if slot.gpus:

@@ -1,6 +1,5 @@
 """Runs a sweep as Slurm job arrays, through submitit."""
 
-import contextlib
 import logging
 import os
 import re
@@ -10,9 +9,10 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed
 from relgraph.common.system import StopSignals
@@ -27,131 +27,38 @@ log = logging.getLogger(__name__)
 
 COMMAND_TIMEOUT_SECONDS = 60
 DEFAULT_PARALLEL_TASKS = 256
-_RESERVED = r"job_name|array|output|error|open_mode|signal|wait|wrap|nodes|ntasks.*"
-_OF_KEYS = {"partition": "partition", "cpus_per_task": "threads", "mem": "mem_per_gpu"}
-
-
-def ask(*command: str) -> str:
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"Slurm's {command[0]} does not answer") from None
-    if done.returncode:
-        raise InputError(f"Slurm's {command[0]} failed: {' '.join(done.stderr.split())}")
-    return done.stdout
-
-
-def users_options(launch: LaunchConfig) -> dict[str, Any]:
-    """They become lines of a shell script, so none may hold a line break. None drops one."""
-    options: dict[str, Any] = {}
-    for option in (f"partition={launch.partition}", *launch.sbatch):
-        if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.*))?", option)):
-            raise InputError(
-                f"LAUNCH: expected an sbatch option such as account=lab, not {option!r}"
-            )
-        name = match[1].replace("-", "_")
-        if re.fullmatch(_RESERVED, name):
-            raise InputError(f"LAUNCH.SBATCH: the sweep must set {match[1]} itself; drop it")
-        if name in _OF_KEYS and option in launch.sbatch and getattr(launch, _OF_KEYS[name]):
-            log.warning("LAUNCH.SBATCH's %s replaces LAUNCH.%s", option, _OF_KEYS[name].upper())
-        if name == "chdir" or (name == "export" and "ALL" not in (match[2] or "")):
-            log.warning("with LAUNCH.SBATCH's %s, jobs may not find their data or plugins", option)
-        options[name] = True if match[2] is None else match[2] or None
-    if not str(options.get("cpus_per_task", 1)).isdigit():
-        raise InputError("LAUNCH.SBATCH: cpus-per-task needs a number")
-    return options
-
-
-def parameters(launch: LaunchConfig, ranks: int, device: str) -> dict[str, Any]:
-    per_node, theirs = min(ranks, launch.gpus_per_node), users_options(launch)
-    if ranks % per_node:
-        raise InputError(f"NUM_GPUS {ranks} does not fill nodes of LAUNCH.GPUS_PER_NODE {per_node}")
-    names_gpus = "gpu" in str(theirs.get("gres")) or any(
-        value and name.startswith("gpus") for name, value in theirs.items()
-    )
-    has_gpus = names_gpus or device.startswith("cuda")
-    has_gpus = has_gpus or (device == "auto" and _has_gpus(theirs["partition"]))
-    usual = launch.threads or (MAX_GPU_THREADS if has_gpus else 1)
-    threads = int(theirs.pop("cpus_per_task", usual))
-    names_memory = any(name.startswith("mem_per") for name in theirs)
-    options = {
-        "time": launch.time_limit,
-        "gpus_per_node": per_node if has_gpus and not names_gpus else None,
-        "mem": f"{launch.mem_per_gpu * per_node}G"
-        if launch.mem_per_gpu and not names_memory
-        else None,
-        "requeue": None if "no_requeue" in theirs else True,
-        **theirs,
-    }
-    return {
-        "job_name": "relgraph",
-        "nodes": ranks // per_node,
-        "ntasks_per_node": per_node,
-        "cpus_per_task": threads,
-        "array_parallelism": launch.workers or DEFAULT_PARALLEL_TASKS,
-        "stderr_to_stdout": True,
-        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={threads}"],
-        # submitit has values of its own for these, which only None removes.
-        **{name: options.pop(name) for name in ("time", "wckey") if name in options},
-        "additional_parameters": {name: v for name, v in options.items() if v is not None},
-    }
-
-
-def _has_gpus(partition: str | None) -> bool:
-    """sinfo marks the default partition with a star."""
-    asked = os.environ.get("SBATCH_PARTITION") or partition
-    rows = [line.split() for line in ask("sinfo", "--noheader", "--format=%P %G").splitlines()]
-    return any(
-        "gpu" in gres and (name.rstrip("*") in asked.split(",") if asked else name.endswith("*"))
-        for name, gres in rows
-    )
-
-
-def without_patterns(folder: Path) -> Path:
-    """submitit and sbatch both expand `%` in a path, so such a folder is reached by a link."""
-    folder = folder.absolute()
-    if "%" not in str(folder):
-        return folder
-    folder.mkdir(parents=True, exist_ok=True)
-    plain = next(parent for parent in folder.parents if "%" not in str(parent))
-    link = plain / f".relgraph-slurm-{digest_of(str(folder))}"
-    if not link.is_symlink():
-        link.symlink_to(folder)
-    return link
-
-
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.5, 30
 PACKED_SECONDS, MAX_PACKED_RUNS = 15 * 60, 200
+_RESERVED_OPTIONS = r"job_name|array|output|error|open_mode|signal|wait|wrap|nodes|ntasks.*"
+_LAUNCH_FIELDS = {"partition": "partition", "cpus_per_task": "threads", "mem": "mem_per_gpu"}
+"""These sbatch options also have a field of their own in the LAUNCH section."""
 
 
-class SlurmCluster:
-    """Job states come from squeue and the run folders, as a cluster may have no sacct."""
+class SlurmCluster(AbstractContextManager["SlurmCluster"]):
+    """This submits runs and follows them by squeue and their folders, as sacct may be missing."""
 
     def __init__(self, launch: LaunchConfig, folder: Path, *, detach: bool) -> None:
         if not all(map(shutil.which, ("sbatch", "squeue", "scontrol"))):
             raise InputError("there is no Slurm here (no sbatch); use --executor local")
         self.launch, self.folder, self.detach = launch, folder, detach
-        limits = re.findall(r"MaxArraySize\s*=\s*(\d+)", ask("scontrol", "show", "config"))
+        limits = re.findall(r"MaxArraySize\s*=\s*(\d+)", _slurm("scontrol", "show", "config"))
         self.max_array = max(1, int(limits[0])) if limits else 1000
-        users_options(launch)  # Refused before the planning.
-
-    def __enter__(self) -> Self:
-        return self
+        given_options(launch)  # A bad option is refused before the sweep is planned.
 
     def __exit__(self, *_: object) -> None:
-        pass
+        pass  # The jobs outlive this process.
 
     def run(self, works: Sequence[SweepRun], display: Display) -> None:
-        """Runs that an earlier command submitted are waited for, not submitted again."""
+        """Submit the runs that are not in the queue already, and wait for all unless detached."""
         with StopSignals() as signals:
             alive, earlier = self._alive(), self._last_tasks()
             jobs: dict[str, list[SweepRun]] = defaultdict(list)
+            new = []
             for work in works:
-                job = earlier.get(_key(work), "")
-                jobs[job if job in alive else ""].append(work)
-            new = jobs.pop("", [])
+                if earlier.get(_key(work)) in alive:
+                    jobs[earlier[_key(work)]].append(work)
+                else:
+                    new.append(work)
             if jobs:
                 display.say(f"{len(jobs):,} task(s) are in the queue already, with their settings")
             if again := [earlier[_key(w)] for w in new if _key(w) in earlier]:
@@ -163,10 +70,10 @@ class SlurmCluster:
                 self._wait(jobs, display, signals)
             if signals.received:
                 display.say("cancelling them; each saves its run, and the same command goes on")
-                ask("scancel", *arrays)
+                _slurm("scancel", *arrays)
 
     def _last_tasks(self) -> dict[str, str]:
-        """The task in which each run was last submitted."""
+        """Return the id of the task in which each run was last submitted."""
         files = sorted(self.folder.glob("job-*.json"), key=lambda file: file.stat().st_mtime_ns)
         records = (read_record(file, ("tasks",))["tasks"] for file in files)
         return {run: job for tasks in records for job in tasks for run in tasks[job]}
@@ -175,7 +82,9 @@ class SlurmCluster:
         return self.folder / f"{job}_0_log.out"
 
     def _alive(self) -> set[str]:
-        return set(ask("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split())
+        return set(
+            _slurm("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split()
+        )
 
     def _submit(self, works: list[SweepRun]) -> Iterator[tuple[str, list[SweepRun]]]:
         import submitit
@@ -184,23 +93,21 @@ class SlurmCluster:
         for work in works:
             by_shape[max(1, work.fit.given.num_gpus), work.fit.given.device.lower()].append(work)
         for (ranks, device), alike in by_shape.items():
-            resources = parameters(self.launch, ranks, device)
+            resources = submitit_parameters(self.launch, ranks, device)
             executor = submitit.SlurmExecutor(
-                without_patterns(self.folder), max_num_timeout=self.launch.max_retry
+                _without_percent(self.folder), max_num_timeout=self.launch.max_retry
             )
             executor.update_parameters(**resources)
             # One rank's error ends its whole task, so a task of several ranks gets one run.
             packs = list(packed(alike, 1 if ranks > 1 else self.launch.runs_per_task))
             for start in range(0, len(packs), self.max_array):
                 array = packs[start : start + self.max_array]
+                calls = [SlurmTask(pack, resources["cpus_per_task"]) for pack in array]
                 try:
-                    jobs = executor.submit_array(
-                        [SlurmTask(p, resources["cpus_per_task"]) for p in array]
-                    )
+                    jobs = executor.submit_array(calls)
                 except submitit.core.utils.FailedJobError as error:
-                    raise InputError(
-                        f"Slurm refused the job: {' '.join(str(error).split())}"
-                    ) from None
+                    reason = " ".join(str(error).split())
+                    raise InputError(f"Slurm refused the job: {reason}") from None
                 tasks = {job.job_id: pack for job, pack in zip(jobs, array, strict=True)}
                 runs = {job: list(map(_key, pack)) for job, pack in tasks.items()}
                 write_record(self.folder / f"job-{jobs[0].job_id}.json", {"tasks": runs})
@@ -219,12 +126,10 @@ class SlurmCluster:
                     return
             pause = min(1.1 * pause, LAST_POLL_SECONDS)
             alive = set(left)
-            with contextlib.suppress(InputError):  # A busy controller may miss a turn.
+            with suppress(InputError):  # A busy controller may fail to answer once.
                 alive = self._alive()
             for job, works in list(left.items()):
-                left[job] = [
-                    work for work in works if not self._has_ended(work, job, alive, display)
-                ]
+                left[job] = [w for w in works if not self._has_ended(w, job, alive, display)]
                 if job not in alive and not left[job]:
                     del left[job]
 
@@ -243,12 +148,12 @@ def _key(work: SweepRun) -> str:
 
 
 def packed(works: Sequence[SweepRun], size: int) -> Iterator[list[SweepRun]]:
-    """Packs of so many runs; with 0, of as many as are estimated to fill a quarter of an hour."""
+    """Group the runs by `size`, or if that is 0, by as many as should fill a quarter of an hour."""
     pack: list[SweepRun] = []
     for work in works:
         pack.append(work)
-        is_long = sum(work.seconds for work in pack) >= PACKED_SECONDS
-        if len(pack) == size or (not size and (is_long or len(pack) == MAX_PACKED_RUNS)):
+        is_long = not size and sum(each.seconds for each in pack) >= PACKED_SECONDS
+        if is_long or len(pack) == (size or MAX_PACKED_RUNS):
             yield pack
             pack = []
     if pack:
@@ -257,9 +162,10 @@ def packed(works: Sequence[SweepRun], size: int) -> Iterator[list[SweepRun]]:
 
 @dataclass
 class SlurmTask:
-    """submitit would requeue from inside its signal handler, in the middle of a step.
+    """This is what a Slurm task does on its node: it trains its runs, one after another.
 
-    So the signal is held back until every rank has saved, and only then handed to submitit.
+    submitit would requeue from inside its signal handler, in the middle of a step. So the signal
+    is held back until every rank has saved, and only then handed to submitit.
     """
 
     works: list[SweepRun]
@@ -287,16 +193,112 @@ class SlurmTask:
                 signal.raise_signal(signal.SIGUSR2)
 
     def checkpoint(self) -> object:
-        """The same work again: the run folders know what is left of it."""
+        """Requeue the same task, since the run folders know what is left of it."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)
 
 
 def _is_preempted() -> bool:
-    """SIGTERM also comes from scancel, but then the job has stopped counting as running."""
+    """Tell preemption from scancel. Both send SIGTERM, but a cancelled job is not RUNNING."""
     import submitit
 
     job = submitit.JobEnvironment().job_id
     command = ["squeue", "--noheader", "--format=%T", f"--jobs={job}"]
     return subprocess.run(command, capture_output=True, text=True).stdout.split() == ["RUNNING"]
+
+
+def _slurm(*command: str) -> str:
+    """Run one of Slurm's commands, and return its output."""
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"Slurm's {command[0]} does not answer") from None
+    if done.returncode:
+        raise InputError(f"Slurm's {command[0]} failed: {' '.join(done.stderr.split())}")
+    return done.stdout
+
+
+def given_options(launch: LaunchConfig) -> dict[str, Any]:
+    """Parse the user's sbatch options. A value of None means that the option is to be dropped.
+
+    They become lines of a shell script, so the pattern lets no line break through.
+    """
+    options: dict[str, Any] = {}
+    for option in (f"partition={launch.partition}", *launch.sbatch):
+        match = re.fullmatch(r"-*([a-z][\w-]*)(?:=(.*))?", option)
+        if not match:
+            raise InputError(
+                f"LAUNCH: expected an sbatch option such as account=lab, not {option!r}"
+            )
+        name = match[1].replace("-", "_")
+        if re.fullmatch(_RESERVED_OPTIONS, name):
+            raise InputError(f"LAUNCH.SBATCH: the sweep must set {match[1]} itself; drop it")
+        field = _LAUNCH_FIELDS.get(name)
+        if field and option in launch.sbatch and getattr(launch, field):
+            log.warning("LAUNCH.SBATCH's %s replaces LAUNCH.%s", option, field.upper())
+        if name == "chdir" or (name == "export" and "ALL" not in (match[2] or "")):
+            log.warning("with LAUNCH.SBATCH's %s, jobs may not find their data or plugins", option)
+        options[name] = True if match[2] is None else match[2] or None
+    if not str(options.get("cpus_per_task", 1)).isdigit():
+        raise InputError("LAUNCH.SBATCH: cpus-per-task needs a number")
+    return options
+
+
+def submitit_parameters(launch: LaunchConfig, ranks: int, device: str) -> dict[str, Any]:
+    """Return what a task of so many ranks asks Slurm for. The user's options take precedence."""
+    per_node, given = min(ranks, launch.gpus_per_node), given_options(launch)
+    if ranks % per_node:
+        raise InputError(f"NUM_GPUS {ranks} does not fill nodes of LAUNCH.GPUS_PER_NODE {per_node}")
+    names_gpus = "gpu" in str(given.get("gres")) or any(
+        value and name.startswith("gpus") for name, value in given.items()
+    )
+    has_gpus = names_gpus or device.startswith("cuda")
+    has_gpus = has_gpus or (device == "auto" and _has_gpus(given["partition"]))
+    usual = launch.threads or (MAX_GPU_THREADS if has_gpus else 1)
+    threads = int(given.pop("cpus_per_task", usual))
+    options: dict[str, Any] = {"time": launch.time_limit}
+    if has_gpus and not names_gpus:
+        options["gpus_per_node"] = per_node
+    if launch.mem_per_gpu and not any(name.startswith("mem_per") for name in given):
+        options["mem"] = f"{launch.mem_per_gpu * per_node}G"
+    if "no_requeue" not in given:
+        options["requeue"] = True
+    options |= given
+    return {
+        "job_name": "relgraph",
+        "nodes": ranks // per_node,
+        "ntasks_per_node": per_node,
+        "cpus_per_task": threads,
+        "array_parallelism": launch.workers or DEFAULT_PARALLEL_TASKS,
+        "stderr_to_stdout": True,
+        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={threads}"],
+        # submitit has values of its own for these, which only None removes.
+        **{name: options.pop(name) for name in ("time", "wckey") if name in options},
+        "additional_parameters": {name: v for name, v in options.items() if v is not None},
+    }
+
+
+def _has_gpus(partition: str | None) -> bool:
+    """Return whether the partition has GPUs. sinfo marks the default one with a star."""
+    asked = os.environ.get("SBATCH_PARTITION") or partition
+    lines = _slurm("sinfo", "--noheader", "--format=%P %G").splitlines()
+    with_gpus = [name for name, gres in map(str.split, lines) if "gpu" in gres]
+    if asked:
+        return any(name.rstrip("*") in asked.split(",") for name in with_gpus)
+    return any(name.endswith("*") for name in with_gpus)
+
+
+def _without_percent(folder: Path) -> Path:
+    """Return the folder, or a link to it if its path has a `%`, which sbatch would expand."""
+    folder = folder.absolute()
+    if "%" not in str(folder):
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    plain = next(parent for parent in folder.parents if "%" not in str(parent))
+    link = plain / f".relgraph-slurm-{digest_of(str(folder))}"
+    if not link.is_symlink():
+        link.symlink_to(folder)
+    return link

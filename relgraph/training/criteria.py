@@ -1,4 +1,8 @@
-"""The problems, by the names under which `common.scores` has their scores."""
+"""Each problem's loss and scores, and the evaluation of a model by them.
+
+Evaluation never uses mixed precision. It keeps a row of numbers, a tally, for each example, so
+that the scores do not depend on how the examples were split into batches and ranks.
+"""
 
 import math
 import warnings
@@ -33,44 +37,45 @@ from relgraph.training.ranks import ALONE, World
 
 Forward = Callable[[Tensor], Tensor]
 Objective = Callable[[Forward, Batch], Tensor]
-"""What a learner minimises."""
+"""The function that a learner minimises: it runs the model on a batch and returns the loss."""
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """The loss that a problem trains on, and the way its scores are computed."""
+
     scoring: Scoring
     normalization: Normalization
     can_replay: ClassVar[bool] = True
-    """Whether a CUDA graph can hold its `tally`."""
+    """This is false if a CUDA graph cannot capture `tally`."""
 
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
-        """The mean over a batch."""
+        """Return the mean loss of a batch."""
         raise NotImplementedError
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """A row for each example. The rows decide the scores, over any batches and ranks."""
+        """Return a row for each example, from which `scores` can be computed."""
         raise NotImplementedError
 
     def scores(self, rows: Tensor) -> dict[str, float]:
-        """Those of its `Scoring`, the loss, and the number of examples."""
+        """Return the problem's scores, the loss, and the number of examples."""
         raise NotImplementedError
 
     def per_example(self, rows: Tensor) -> dict[str, Tensor]:
-        """For each score that is a mean over the examples, their values."""
+        """Return each example's value of every score that is a mean over the examples."""
         return {}
 
     def per_class(self, rows: Tensor, classes: tuple[str, ...]) -> dict[str, dict[str, float]]:
-        """Scores of the classes, which a run's result keeps."""
+        """Return the scores of each class, which a run's result keeps."""
         return {}
 
     def objective(self, train: TrainConfig) -> Objective:
         return lambda forward, batch: self.loss(forward(batch.inputs).float(), batch.targets, train)
 
 
-def columns(*each: Tensor) -> Tensor:
-    """Tallies, and then a 1, which counts the examples."""
-    stacked = torch.column_stack([column.float() for column in each])
-    return torch.nn.functional.pad(stacked, (0, 1), value=1)
+def _rows(*columns: Tensor) -> Tensor:
+    """Join the columns, and add a column of ones, whose sum counts the examples."""
+    return F.pad(torch.column_stack([column.float() for column in columns]), (0, 1), value=1)
 
 
 class Classification(Criterion):
@@ -78,10 +83,10 @@ class Classification(Criterion):
         return F.cross_entropy(outputs, targets, label_smoothing=train.label_smoothing)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Whether top-1 misses, whether top-5 misses, and the loss."""
+        """A row says whether top-1 misses and whether top-5 misses, and gives the loss."""
         misses = outputs.topk(min(5, outputs.shape[1])).indices != targets[:, None]
         loss = F.cross_entropy(outputs, targets, reduction="none")
-        return columns(misses[:, 0], misses.all(dim=1), loss)
+        return _rows(misses[:, 0], misses.all(dim=1), loss)
 
     def scores(self, rows: Tensor) -> dict[str, float]:
         top1_misses, top5_misses, loss, count = rows.double().sum(dim=0).tolist()
@@ -98,18 +103,16 @@ class Regression(Criterion):
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
         misses = outputs - targets
-        return columns(misses.square().mean(dim=1), misses.abs().mean(dim=1))
+        return _rows(misses.square().mean(dim=1), misses.abs().mean(dim=1))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
-        (squares, sizes, _), unit = (
-            rows.double().mean(dim=0).tolist(),
-            self.normalization.target_std,
-        )
+        squares, sizes, _ = rows.double().mean(dim=0).tolist()
+        unit = self.normalization.target_std
         scores = {"rmse": unit * math.sqrt(squares), "mae": unit * sizes}
         return {**scores, LOSS: squares, self.scoring.examples: len(rows)}
 
     def per_example(self, rows: Tensor) -> dict[str, Tensor]:
-        """For the RMSE, to first order: enough for an interval."""
+        """The RMSE is no mean, so it is linearised, which is enough for a confidence interval."""
         rows = rows.double()
         unit, root = self.normalization.target_std, rows[:, 0].mean().sqrt().clamp(min=1e-30)
         linear = unit * (root + rows[:, 0] / root) / 2
@@ -122,10 +125,10 @@ class NextToken(Criterion):
         return F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), label_smoothing=smoothing)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """A window's mean loss, and its tokens."""
+        """A row holds a window's mean loss and its number of tokens."""
         losses = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
         means = losses.view(targets.shape).mean(dim=1)
-        return columns(means, means.new_full(means.shape, targets.shape[1]))
+        return _rows(means, means.new_full(means.shape, targets.shape[1]))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
         loss, tokens, windows = rows.double().sum(dim=0).tolist()
@@ -137,11 +140,11 @@ class NextToken(Criterion):
 
 class Segmentation(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
-        """Over all pixels, so that ranks and pieces of a batch add up, and none divides by 0."""
-        return _losses(outputs, targets, train.label_smoothing).mean()
+        """Average over unlabelled pixels too, so that ranks add up and none divides by zero."""
+        return _pixel_losses(outputs, targets, train.label_smoothing).mean()
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """For each class, the pixels that are right, that are of it, and that are taken for it."""
+        """A row counts each class's correct, true and predicted pixels, and sums the loss."""
         classes, predicted = outputs.shape[1], outputs.argmax(dim=1).flatten(1)
         truth = targets.flatten(1)
         is_labelled = truth != UNLABELLED
@@ -152,10 +155,10 @@ class Segmentation(Criterion):
 
         right = counts(truth, is_labelled & (truth == predicted))
         each = right, counts(truth, is_labelled), counts(predicted, is_labelled)
-        return columns(*each, _losses(outputs, targets, 0).flatten(1).sum(dim=1))
+        return _rows(*each, _pixel_losses(outputs, targets, 0).flatten(1).sum(dim=1))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
-        """The mean is over the classes that occur or are predicted."""
+        """The mean IoU is over the classes that occur or are predicted."""
         totals = rows.double().sum(dim=0)
         right, pixels, _ = totals[:-2].view(3, -1).sum(dim=1)
         return {
@@ -170,7 +173,7 @@ class Segmentation(Criterion):
         return {name: {"iou": iou.item()} for name, iou in ious if not iou.isnan()}
 
 
-def _losses(outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+def _pixel_losses(outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     return F.cross_entropy(
         outputs, targets, ignore_index=UNLABELLED, reduction="none", label_smoothing=smoothing
     )
@@ -183,10 +186,12 @@ def _ious(rows: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class UsersCriterion(Criterion):
+    """The loss and scores of a registered problem. A row holds the outputs and the target."""
+
     can_replay = False
-    _like: list[Tensor] = field(default_factory=list)
-    """No outputs and no targets, but their shapes and types."""
-    _tried: set[str] = field(default_factory=set)
+    _templates: list[Tensor] = field(default_factory=list)
+    """These empty tensors keep the shapes and types of the outputs and the targets."""
+    _checked: set[str] = field(default_factory=set)
 
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig | None = None) -> Tensor:
         loss: Tensor = self._call(LOSS, outputs, targets)
@@ -195,63 +200,57 @@ class UsersCriterion(Criterion):
         return loss.mean()
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        self._like[:] = (each[:0].cpu() for each in (outputs, targets))
+        self._templates[:] = (each[:0].cpu() for each in (outputs, targets))
         flat = (each.reshape(len(each), -1).cpu().double() for each in (outputs, targets))
         return torch.column_stack(list(flat))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
-        parts = rows.split([math.prod(like.shape[1:]) for like in self._like], dim=1)
+        parts = rows.split([math.prod(like.shape[1:]) for like in self._templates], dim=1)
         outputs, targets = (
             part.reshape(-1, *like.shape[1:]).to(like.dtype)
-            for part, like in zip(parts, self._like, strict=True)
+            for part, like in zip(parts, self._templates, strict=True)
         )
         if not outputs.isfinite().all():  # The run has diverged.
             return {**{s.name: math.nan for s in self.scoring.scores}, self.scoring.examples: 0}
-        scores = {
-            score.name: torch.as_tensor(self._call(score.name, outputs, targets))
-            .double()
-            .mean()
-            .item()
-            for score in self.scoring.scores
-        }
-        for name in (name for name, value in scores.items() if not math.isfinite(value)):
-            raise InputError(f"the problem's {name} is {scores[name]} for finite outputs")
-        return {
-            **scores,
-            LOSS: self.loss(outputs, targets).item(),
-            self.scoring.examples: len(rows),
-        }
+        scores = {}
+        for score in self.scoring.scores:
+            value = _mean(self._call(score.name, outputs, targets))
+            if not math.isfinite(value):
+                raise InputError(f"the problem's {score.name} is {value} for finite outputs")
+            scores[score.name] = value
+        loss = self.loss(outputs, targets).item()
+        return {**scores, LOSS: loss, self.scoring.examples: len(rows)}
 
     def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:
         function = self.scoring.functions[name]
-        if name not in self._tried and outputs.shape[1:] == (1,) and targets.dim() == 1:
-            self._tried.add(name)
+        subject = f"the problem's {name.removeprefix('test_')}"
+        if name not in self._checked and outputs.shape[1:] == (1,) and targets.dim() == 1:
+            self._checked.add(name)
             if _broadcasts(function, targets):
                 raise InputError(
-                    f"the problem's {name.removeprefix('test_')} holds every output against every "
-                    "target, as outputs (N, 1) and targets (N,) broadcast; use outputs[:, 0]"
+                    f"{subject} holds every output against every target, as outputs (N, 1) and "
+                    "targets (N,) broadcast; use outputs[:, 0]"
                 )
         try:
             return function(outputs, targets)
         except (IndexError, RuntimeError, TypeError, ValueError) as error:
             given = f"{tuple(outputs.shape)} and {targets.dtype} targets {tuple(targets.shape)}"
-            raise InputError(
-                f"the problem's {name.removeprefix('test_')} fails on outputs {given}: {error}"
-            ) from error
+            raise InputError(f"{subject} fails on outputs {given}: {error}") from error
+
+
+def _mean(values: Any) -> float:
+    return torch.as_tensor(values).double().mean().item()
 
 
 def _broadcasts(function: Callable[[Tensor, Tensor], Any], like: Tensor) -> bool:
-    """If so, the targets' order changes nothing, but their shape does."""
+    """Detect broadcasting: the targets' order then changes nothing, but their shape does."""
     outputs = torch.tensor([[-2], [-0.5], [0.75], [3]], device=like.device)
     targets = like.new_tensor([0, 0, 1, 1])
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        given, turned, aligned = (
-            torch.as_tensor(function(outputs, each)).double().mean().item()
-            for each in (targets, targets.flip(0), targets[:, None])
-        )
-        return math.isclose(given, turned, rel_tol=1e-5) and abs(given - aligned) > 1e-3 * abs(
-            given
-        )
+        given = _mean(function(outputs, targets))
+        ignores_order = math.isclose(given, _mean(function(outputs, targets.flip(0))), rel_tol=1e-5)
+        aligned = _mean(function(outputs, targets[:, None]))
+        return ignores_order and abs(given - aligned) > 1e-3 * abs(given)
     return False
 
 
@@ -285,7 +284,7 @@ def tallies(
     world: World = ALONE,
     graphs: CudaGraphs | None = None,
 ) -> Tensor:
-    """A row for each example of all ranks, in order."""
+    """Return a row for each example of all ranks, in the order of the data set."""
 
     def tally(inputs: Tensor, targets: Tensor) -> Tensor:
         return criterion.tally(model(inputs), targets)

@@ -1,4 +1,4 @@
-"""Records a function's kernels once, and then launches them all with one call."""
+"""CUDA graphs record a function's kernels once, and then launch them all with one call."""
 
 import gc
 import pickle
@@ -26,14 +26,14 @@ class _Recording(NamedTuple):
 
 
 class CudaGraphs:
-    """The graphs of one run. They share cuBLAS's workspace, so they end together."""
+    """This holds the graphs of one run. They share cuBLAS's workspace, so they end together."""
 
     def __init__(self) -> None:
         self._calls: Counter[Hashable] = Counter()
         self._recordings: dict[Hashable, _Recording] = {}
 
     def call(self, name: Hashable, function: Callable[..., Tensor], **tensors: Tensor) -> Tensor:
-        """`function(**tensors)`. Under one `name`, it must always do the same to the same state."""
+        """Return `function(**tensors)`. One `name` must always mean the same work and state."""
         key = name, *(tensor.shape for tensor in tensors.values())
         if key not in self._recordings:
             self._calls[key] += 1
@@ -54,7 +54,7 @@ class CudaGraphs:
 
 
 class Scalar:
-    """A number that changes between steps. A graph would freeze one that is not on the device."""
+    """A number that changes between steps is kept on the device, or a graph would freeze it."""
 
     def __init__(self, device: torch.device | None) -> None:
         self.value: Tensor | float = 0.0 if device is None else torch.zeros((), device=device)
@@ -71,14 +71,14 @@ def _record(function: Callable[..., Tensor], tensors: dict[str, Tensor]) -> _Rec
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     # Graphs that were captured on one stream share its workspace, and must not overlap.
     own = None if stream == torch.cuda.default_stream() else stream
-    with _no_collection(), torch.cuda.graph(graph, stream=own, capture_error_mode="thread_local"):
+    with _gc_paused(), torch.cuda.graph(graph, stream=own, capture_error_mode="thread_local"):
         output = function(**inputs)
     return _Recording(graph, list(inputs.values()), output)
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Freeing another graph would spoil the capture."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, since freeing another graph would spoil the capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -90,7 +90,7 @@ def _no_collection() -> Iterator[None]:
 
 @contextmanager
 def _refusing_host_work() -> Iterator[None]:
-    """A failed capture leaves CUDA unusable, and a draw on the host would be repeated for ever."""
+    """Refuse a sync, which would fail the capture, and a draw on the CPU, which it would freeze."""
     remedy = "so a CUDA graph cannot replay it; set TRAIN.CUDA_GRAPHS false"
     before, mode = _host_generators(), torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.

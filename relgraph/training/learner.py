@@ -1,4 +1,4 @@
-"""A model with all that changes it: optimiser, precision, gradient exchange and averaging."""
+"""A learner takes training steps: it owns the optimiser, mixed precision, DDP and the EMA."""
 
 import copy
 import logging
@@ -23,9 +23,11 @@ from relgraph.training.optimizers import make_optimizer, restore_optimizer
 from relgraph.training.ranks import ALONE, World
 from relgraph.training.runtime import reduced_precision, seed_torch
 
+log = logging.getLogger(__name__)
+
 
 class MovingAverage:
-    """A copy on the model's device that trails its weights and its norms' statistics."""
+    """This keeps an exponential moving average of a model's weights and norm statistics."""
 
     def __init__(self, model: nn.Module, decay: float, weight: Scalar) -> None:
         self.model = copy.deepcopy(model).requires_grad_(False)
@@ -33,7 +35,7 @@ class MovingAverage:
         self._averaged, self._followed = _floats(self.model), _floats(model)
 
     def count_update(self) -> None:
-        """The decay starts low, or a short run would average mostly its random start."""
+        """Set the next decay. It starts low, or a short run would average its random start."""
         self.updates += 1
         self._weight.set(1 - min(self.decay, (1 + self.updates) / (10 + self.updates)))
 
@@ -47,15 +49,14 @@ class MovingAverage:
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
-    """Tied weights once."""
+    """Return the floating-point parameters and buffers, with a tied weight listed once."""
     tensors = dict.fromkeys(model.state_dict(keep_vars=True).values())
     return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
 
-log = logging.getLogger(__name__)
-
-
 class Learner:
+    """This trains a model that is on its device already. `model` stays unwrapped, for saving."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -64,7 +65,6 @@ class Learner:
         world: World = ALONE,
         objective: Objective | None = None,
     ) -> None:
-        """`model` lies on its device already. It stays unwrapped, for evaluation and saving."""
         self.model, self.optim, self.train, self.world = model, optim, train, world
         self.objective = objective or CROSS_ENTROPY.objective(train)
         self.device = next(model.parameters()).device
@@ -73,8 +73,9 @@ class Learner:
             model.to(memory_format=torch.channels_last)
         can_replay = _can_replay(self.device, optim, world, is_asked=train.cuda_graphs)
         self.graphs = CudaGraphs() if train.cuda_graphs and can_replay else None
-        # With graphs or without, so that both give the same bits.
-        self._lr, weight = (Scalar(self.device if can_replay else None) for _ in range(2))
+        # The scalars go on the device even without graphs, so that both ways give the same bits.
+        scalar_device = self.device if can_replay else None
+        self._lr, weight = Scalar(scalar_device), Scalar(scalar_device)
         self.ema = MovingAverage(model, optim.ema_decay, weight) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
@@ -92,12 +93,14 @@ class Learner:
 
     @contextmanager
     def at_step(self, step: int, steps: int, seed: int) -> Iterator[None]:
-        """Encloses each step. One in which weights move is neither replayed nor compiled."""
-        if not (self._moving and (share := moving_share(step, steps))):
+        """Enclose a step. One in which SET or RigL moves weights is not replayed or compiled."""
+        share = moving_share(step, steps) if self._moving else 0
+        if not share:
             yield
             return
-        usual, copies = (self.graphs, self._forward), [self.ema.model] if self.ema else []
+        usual = self.graphs, self._forward
         self.graphs, self._forward = None, self._eager
+        copies = [self.ema.model] if self.ema else []
 
         def total(gradient: Tensor) -> Tensor:
             return self.world.sum(gradient.cpu()).to(self.device)
@@ -121,7 +124,7 @@ class Learner:
         return update(**raw.tensors)
 
     def _update(self, prepare: Callable[..., Batch], **tensors: Tensor) -> Tensor:
-        """All that a step does on the device. Under a graph, Python runs this only at first."""
+        """Do all of a step's work on the device. A CUDA graph replays it without Python."""
         loss = self._compute_gradients(prepare(**tensors))
         if self.optim.clip_grad_norm:
             self.scaler.unscale_(self.optimizer)
@@ -142,8 +145,9 @@ class Learner:
             return self.objective(self._forward, batch._replace(inputs=self.laid_out(batch.inputs)))
 
     def laid_out(self, inputs: Tensor) -> Tensor:
-        is_map = self.channels_last and inputs.dim() == 4
-        return inputs.to(memory_format=torch.channels_last) if is_map else inputs
+        if self.channels_last and inputs.dim() == 4:
+            return inputs.to(memory_format=torch.channels_last)
+        return inputs
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.precision) if self.precision else nullcontext()
@@ -161,9 +165,9 @@ class Learner:
         return sum(losses[1:], losses[0])
 
     def _settle_buckets(self, batch: Batch) -> None:
-        """DDP regroups its gradients after one pass, which changes how ranks' sums are rounded.
+        """Run a pass that is thrown away, so that the first step after resuming is like any other.
 
-        A pass that is thrown away makes the first step after resuming like any other.
+        DDP regroups its gradients after one pass, which changes how the ranks' sums are rounded.
         """
         before = [buffer.clone() for buffer in self.model.buffers()]
         self._compute_gradients(batch)
@@ -182,28 +186,26 @@ class Learner:
         return {"model": self.model.state_dict(), **averaged}
 
     def state_dict(self) -> dict[str, Any]:
-        """The optimiser's state goes by parameter name, without the settings of its kernels."""
-        state, named = self.optimizer.state, self.model.named_parameters()
-        groups = [
-            {n: v for n, v in g.items() if n != "params"} for g in self.optimizer.param_groups
-        ]
-        return {
-            **self.weights(),
-            # A user's optimiser may keep state there.
-            **({"groups": groups} if OPTIMIZERS[self.optim.optimizer].make else {}),
-            "optimizer": {name: state[p] for name, p in named if p in state},
-            "scaler": self.scaler.state_dict(),
-            "ema_updates": self.ema.updates if self.ema else 0,
-        }
+        """Return the state to resume from. The optimiser's part is keyed by parameter name."""
+        state = self.weights()
+        if OPTIMIZERS[self.optim.optimizer].make:  # A user's optimiser may keep state in groups.
+            state["groups"] = [
+                {key: value for key, value in group.items() if key != "params"}
+                for group in self.optimizer.param_groups
+            ]
+        kept, named = self.optimizer.state, self.model.named_parameters()
+        state["optimizer"] = {name: kept[p] for name, p in named if p in kept}
+        state["scaler"] = self.scaler.state_dict()
+        state["ema_updates"] = self.ema.updates if self.ema else 0
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.graphs:  # The optimiser's state moves.
+        if self.graphs:  # The optimiser's state gets new addresses.
             self.graphs.clear()
         self.model.load_state_dict(state["model"])
         restore_optimizer(self.optimizer, self.model, state["optimizer"])
-        for group, stored in zip(
-            self.optimizer.param_groups, state.get("groups", ()), strict=False
-        ):
+        stored_groups = state.get("groups", ())
+        for group, stored in zip(self.optimizer.param_groups, stored_groups, strict=False):
             group.update(stored)
         if state["scaler"]:  # Empty if the run began on hardware that needs none.
             self.scaler.load_state_dict(state["scaler"])
@@ -213,13 +215,17 @@ class Learner:
 
 
 def _can_replay(device: torch.device, optim: OptimConfig, world: World, is_asked: bool) -> bool:
-    obstacles = {
-        f"on {device.type}": device.type != "cuda",
-        "with several ranks": world.size > 1,
-        "with OPTIM.DAMPENING": optim.dampening and optim.optimizer == "sgd",
-        "with a registered optimiser": OPTIMIZERS[optim.optimizer].make,
-    }
-    obstacle = next((words for words, is_there in obstacles.items() if is_there), None)
-    if obstacle and is_asked:
+    """Return whether CUDA graphs can be used, and warn if they are asked for in vain."""
+    if device.type != "cuda":
+        obstacle = f"on {device.type}"
+    elif world.size > 1:
+        obstacle = "with several ranks"
+    elif optim.dampening and optim.optimizer == "sgd":
+        obstacle = "with OPTIM.DAMPENING"
+    elif OPTIMIZERS[optim.optimizer].make:
+        obstacle = "with a registered optimiser"
+    else:
+        return True
+    if is_asked:
         log.warning("TRAIN.CUDA_GRAPHS is ignored %s", obstacle)
-    return obstacle is None
+    return False

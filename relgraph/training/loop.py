@@ -1,4 +1,4 @@
-"""The one training loop. It knows nothing of files; sinks and a `save` function do."""
+"""This is the one training loop. It leaves all files to its sinks and its `save` function."""
 
 import itertools
 import math
@@ -21,20 +21,21 @@ from relgraph.training.optimizers import learning_rate
 from relgraph.training.ranks import ALONE, World
 from relgraph.training.runtime import Turns, run_to_end
 
+LOG_STEPS = 10
 Record = dict[str, Any]
-"""What one epoch leaves: its training figures, and scores if it was evaluated."""
+"""An epoch's record holds its training figures, and its scores if it was evaluated."""
 
 
 @dataclass
 class Progress:
-    """How far a run has come. With the learner's state, this is all that resuming needs."""
+    """This says how far a run has come. Resuming needs only this and the learner's state."""
 
     history: list[Record] = field(default_factory=list)
-    """A record for each finished epoch, from epoch 0, which is before training."""
+    """It has a record for each finished epoch, from epoch 0, which is before training."""
     losses: list[float] = field(default_factory=list)
-    """One for each step of the epoch under way."""
+    """It has the loss of each step of the epoch under way."""
     seconds: float = 0.0
-    """The time that those steps took."""
+    """This is the time that the epoch under way has taken so far."""
 
     @property
     def epochs_done(self) -> int:
@@ -45,10 +46,10 @@ class Progress:
 
 
 class Sink:
-    """Receives a run's progress. Subclasses override what concerns them."""
+    """A sink receives a run's progress. Subclasses override the events that concern them."""
 
     def on_start(self, progress: Progress) -> None:
-        """Called first, also on resuming: whatever lies beyond `progress` did not happen."""
+        """Begin, or resume. Anything recorded earlier that lies beyond `progress` is void."""
 
     def on_steps(self, progress: Progress) -> None:
         pass
@@ -76,7 +77,7 @@ class Periods:
 
 @dataclass
 class Loop:
-    """Every rank runs it in step with the others."""
+    """The loop trains, evaluates and saves one run. Every rank runs it in step with the others."""
 
     learner: Learner
     batches: TrainBatches
@@ -84,10 +85,10 @@ class Loop:
     optim: OptimConfig
     periods: Periods
     evaluate: Callable[[int], dict[str, float]]
-    """Scores the learner after so many epochs."""
+    """It is given the number of finished epochs, and returns the model's scores."""
     save: Callable[[Progress], None]
     wants_pause: Callable[[Progress], bool]
-    """Asked at every step boundary. One rank's wish is enough."""
+    """It is asked after every step, and all ranks pause if it is true on any."""
     sinks: Sequence[Sink]
     progress: Progress
     world: World
@@ -98,37 +99,30 @@ class Loop:
         return Length(self.optim, len(self.batches))
 
     def run(self) -> bool:
-        """Train to the last epoch, or save and pause. Returns whether the run is complete.
-
-        Raises `Diverged` if the loss stops being finite.
-        """
+        """Return True after the last epoch or False after a pause, or raise `Diverged`."""
         return run_to_end(self.turns())
 
     def turns(self) -> Turns[bool]:
+        """Do what `run` does, but yield before each wait for the device."""
         for sink in self.sinks:
             sink.on_start(self.progress)
         if not self.progress.history:
-            self._close_epoch({"epoch": 0, "train_seconds": 0.0, "train_loss": None, "lr": None})
+            self._close_epoch(0, None, None)
         while (epoch := self.progress.epochs_done) < self.length.epochs:
             if self._must_pause() or not (yield from self._train(epoch)):
                 self._save()
                 return False
-            self._close_epoch(
-                {
-                    "epoch": epoch + 1,
-                    "train_seconds": self.progress.seconds,
-                    "train_loss": statistics.fmean(self.progress.losses),
-                    "lr": self._rate(self.length.after(epoch)),
-                }
-            )
+            loss = statistics.fmean(self.progress.losses)
+            self._close_epoch(epoch + 1, loss, self._rate(self.length.after(epoch)))
             if self._is_due(epoch + 1, self.periods.save_epochs):
                 self._save()
         return True
 
     def _train(self, epoch: int) -> Turns[bool]:
-        """Take the epoch's remaining steps. Returns False if it paused."""
+        """Take the epoch's remaining steps, and return False if it paused before their end."""
         self.learner.model.train()
-        length, unread = self.length, list[Tensor]()
+        length = self.length
+        unread: list[Tensor] = []
         steps = range(self._steps_done(), length.after(epoch + 1))
         started = time.perf_counter() - self.progress.seconds
         for step, batch in zip(steps, self._batches_from(steps.start), strict=False):
@@ -154,12 +148,13 @@ class Loop:
             yield from self.batches.raw_epoch(self.seed, epoch, within if epoch == first else 0)
 
     def _rate(self, step: int) -> float:
-        epoch, within = divmod(step, steps := len(self.batches))
-        is_smooth = self.optim.lr_per_step or self.optim.max_steps > 0
-        return learning_rate(self.optim, epoch + is_smooth * within / steps, step)
+        epoch, within = divmod(step, len(self.batches))
+        if self.optim.lr_per_step or self.optim.max_steps:
+            return learning_rate(self.optim, epoch + within / len(self.batches), step)
+        return learning_rate(self.optim, float(epoch), step)
 
     def _read_losses(self, unread: list[Tensor]) -> None:
-        """The only point in an epoch at which the host waits for the device."""
+        """Fetch the losses. Nowhere else in an epoch does the host wait for the device."""
         losses = torch.stack(unread).cpu()
         # In float32, the order of three ranks' sum would depend on how many steps are read.
         for loss in (self.world.sum(losses.double()).to(losses) / self.world.size).tolist():
@@ -168,11 +163,13 @@ class Loop:
             self.progress.losses.append(loss)
         unread.clear()
 
-    def _close_epoch(self, record: Record) -> None:
+    def _close_epoch(self, epoch: int, loss: float | None, lr: float | None) -> None:
+        seconds = self.progress.seconds
+        record: Record = {"epoch": epoch, "train_seconds": seconds, "train_loss": loss, "lr": lr}
         if self.optim.max_steps:
             record["step"] = self._steps_done()
-        if self._is_due(record["epoch"], self.periods.eval_epochs):
-            scores = self.evaluate(record["epoch"])
+        if self._is_due(epoch, self.periods.eval_epochs):
+            scores = self.evaluate(epoch)
             if not all(map(math.isfinite, scores.values())):
                 raise Diverged(self._steps_done())
             record |= scores
@@ -198,12 +195,9 @@ class Loop:
 
 
 def evaluations(history: Sequence[Record]) -> list[Record]:
-    """The records that hold scores, as `metrics.jsonl` has them."""
+    """Return the records that hold scores, as `metrics.jsonl` has them."""
     scored = (record for record in history if LOSS in record or VAL_LOSS in record)
     return [{name: v for name, v in record.items() if name != "time"} for record in scored]
-
-
-LOG_STEPS = 10
 
 
 def unsaved_loop(
@@ -213,6 +207,7 @@ def unsaved_loop(
     evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
     sinks: Sequence[Sink] = (),
 ) -> Loop:
+    """Return a loop for a single process that never saves or pauses."""
     return Loop(
         learner=learner,
         batches=batches,

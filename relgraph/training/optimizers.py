@@ -1,4 +1,4 @@
-"""Optimisers, fused into one pass over the weights where the device has that."""
+"""Makes and restores optimisers, fused where the device allows, and schedules their rate."""
 
 import math
 from collections import defaultdict
@@ -8,16 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import OPTIMIZERS, OptimConfig
 from relgraph.nn.mup import fans_of
 
 
-def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimizer:
+def make_optimizer(model: nn.Module, optim: OptimConfig) -> Optimizer:
+    """Return an optimiser in which each group has an `lr_scale`, to multiply the rate by."""
     parameters = list(model.parameters())
     fused = parameters[0].device.type in ("cpu", "cuda") or None
-    by_scale, fans, kind = defaultdict(list), fans_of(model), OPTIMIZERS[optim.optimizer]
+    fans, kind = fans_of(model), OPTIMIZERS[optim.optimizer]
+    by_scale = defaultdict(list)
     for name, parameter in model.named_parameters():
         by_scale[fans[name].lr_scale(kind.like) if fans else 1].append(parameter)
     # The product of the rate and the decay stays as it is.
@@ -26,10 +29,9 @@ def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimize
         for scale, members in by_scale.items()
     ]
     if kind.make:
-        return _users(kind.make, groups, optim)
+        return _registered(kind.make, groups, optim)
     if optim.optimizer == "adamw":
-        betas = (optim.beta1, optim.beta2)
-        return torch.optim.AdamW(groups, betas=betas, fused=fused)
+        return torch.optim.AdamW(groups, betas=(optim.beta1, optim.beta2), fused=fused)
     # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step. Starting
     # from zero gives the same steps, unless they are dampened.
     optimizer = torch.optim.SGD(
@@ -45,14 +47,14 @@ def make_optimizer(model: nn.Module, optim: OptimConfig) -> torch.optim.Optimize
     return optimizer
 
 
-def _users(
+def _registered(
     make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
-) -> torch.optim.Optimizer:
-    """It may regroup the parameters. The schedule keeps the ratios of its groups' rates."""
-    optimizer = _made(make, groups, optim)
-    faster = _made(make, groups, replace(optim, base_lr=2 * optim.base_lr + 1e-6))
-    rates, others = ([float(g["lr"]) for g in each.param_groups] for each in (optimizer, faster))
-    if rates == others:
+) -> Optimizer:
+    """Make a user's optimiser. It may regroup the parameters, and its groups keep their ratios."""
+    optimizer = _call_factory(make, groups, optim)
+    faster = _call_factory(make, groups, replace(optim, base_lr=2 * optim.base_lr + 1e-6))
+    rates = [float(group["lr"]) for group in optimizer.param_groups]
+    if rates == [float(group["lr"]) for group in faster.param_groups]:
         raise InputError(
             f"the optimiser {optim.optimizer} ignores OPTIM.BASE_LR, so it could not be tuned; "
             "give it the groups as they come, or their `lr`"
@@ -62,9 +64,9 @@ def _users(
     return optimizer
 
 
-def _made(
+def _call_factory(
     make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
-) -> torch.optim.Optimizer:
+) -> Optimizer:
     given = [{**group, "params": list(group["params"])} for group in groups]
     for group in given:
         group["lr"] = optim.base_lr * group.pop("lr_scale")
@@ -72,33 +74,35 @@ def _made(
         optimizer = make(given, optim)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the optimiser {optim.optimizer} cannot be made: {error}") from error
-    if not isinstance(optimizer, torch.optim.Optimizer):
-        raise InputError(
-            f"{optim.optimizer} gives a {type(optimizer).__name__}, no torch optimiser"
-        )
+    if not isinstance(optimizer, Optimizer):
+        kind = type(optimizer).__name__
+        raise InputError(f"{optim.optimizer} gives a {kind}, no torch optimiser")
     return optimizer
 
 
 def restore_optimizer(
-    optimizer: torch.optim.Optimizer, model: nn.Module, state: dict[str, dict[str, Any]]
+    optimizer: Optimizer, model: nn.Module, state: dict[str, dict[str, Any]]
 ) -> None:
-    """`state` goes by parameter name. Fused kernels need it laid out as the parameter is."""
-
-    def laid_out(value: Any, parameter: Tensor) -> Any:
-        is_alike = isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape
-        return torch.empty_like(parameter).copy_(value) if is_alike else value
-
+    """Load a state whose keys are parameter names."""
     names = {parameter: name for name, parameter in model.named_parameters()}
-    by_index = optimizer.state_dict()["state"] | {
-        index: {key: laid_out(value, parameter) for key, value in state[name].items()}
-        for index, parameter in enumerate(p for g in optimizer.param_groups for p in g["params"])
-        if (name := names[parameter]) in state
-    }
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    saved = optimizer.state_dict()
+    for index, parameter in enumerate(parameters):
+        if names[parameter] in state:
+            values = state[names[parameter]].items()
+            saved["state"][index] = {key: _laid_out(value, parameter) for key, value in values}
+    optimizer.load_state_dict(saved)
+
+
+def _laid_out(value: Any, parameter: Tensor) -> Any:
+    """Give a tensor of state its parameter's strides, as fused kernels need."""
+    if isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape:
+        return torch.empty_like(parameter).copy_(value)
+    return value
 
 
 def learning_rate(optim: OptimConfig, epoch: float, step: int = 0) -> float:
-    """The rate after so many passes over the data, which took so many steps."""
+    """Return the learning rate after `epoch` passes over the data, which took `step` steps."""
     if optim.lr_policy == "cos":
         done, length = (step, optim.max_steps) if optim.max_steps else (epoch, optim.max_epoch)
         factor = (1 + math.cos(math.pi * done / length)) / 2

@@ -1,4 +1,4 @@
-"""The device that a run uses, and a record of it."""
+"""Picks a run's device, sets torch up for it, and lets several runs take turns on it."""
 
 import ctypes
 import os
@@ -17,9 +17,17 @@ from relgraph.nn.backends.cpu import on_every_thread
 from relgraph.nn.modes import allow_tf32, uses_tf32
 from relgraph.version import __version__
 
+T = TypeVar("T")
+Turns = Generator[None, None, T]
+"""Such a generator yields wherever its work would next wait for the device, and returns a `T`."""
+
+# From glibc's malloc.h, with the values that its own tuning arrives at.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65536}
+
 
 def pick_device(name: str) -> torch.device:
-    """`auto` takes CUDA, then MPS, then the CPU. A device that is named must exist."""
+    """Return the named device, which must exist. `auto` takes CUDA, then MPS, then the CPU."""
     counts = {
         "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
         "mps": int(torch.backends.mps.is_available()),
@@ -37,7 +45,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def reduced_precision(setting: str, device: torch.device) -> torch.dtype | None:
-    """The type that `TRAIN.MIXED_PRECISION` means on this device; None is full precision."""
+    """Return the type that `TRAIN.MIXED_PRECISION` means here, or None for full precision."""
     if setting != "true":
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setting)
     if device.type == "cpu":  # Emulated bf16 is far slower than fp32.
@@ -51,8 +59,8 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
-def default_generator(device: torch.device) -> torch.Generator:
-    """The one that modules such as dropout draw from, on CUDA or a CPU."""
+def _default_generator(device: torch.device) -> torch.Generator:
+    """Return the generator that modules such as dropout draw from, on CUDA or a CPU."""
     if device.type != "cuda":
         return torch.default_generator
     index = torch.cuda.current_device() if device.index is None else device.index
@@ -63,7 +71,7 @@ def seed_torch(seed: int, device: torch.device) -> None:
     if device.type == "mps":
         torch.mps.manual_seed(seed)
     else:
-        default_generator(device).manual_seed(seed)
+        _default_generator(device).manual_seed(seed)
 
 
 @contextmanager
@@ -75,22 +83,21 @@ def training_setup(device: torch.device, config: Config) -> Iterator[None]:
 
 @contextmanager
 def device_setup(device: torch.device) -> Iterator[None]:
-    """The part that all runs in a process can share."""
-    is_gpu = device.type in ("cuda", "mps")
+    """Apply the part of `training_setup` that all runs in a process can share."""
     with ExitStack() as undo:
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
-        kind = device.type if is_gpu else "cpu"
-        undo.enter_context(torch.random.fork_rng([device] if is_gpu else [], device_type=kind))
+        gpus = [] if device.type == "cpu" else [device]
+        undo.enter_context(torch.random.fork_rng(gpus, device_type=device.type))
         if device.type == "cpu":
-            undo.enter_context(flushed_denormals())
-            undo.enter_context(retained_memory())
+            undo.enter_context(_flushed_denormals())
+            undo.enter_context(_retained_memory())
         yield
 
 
 @contextmanager
 def torch_settings(config: Config) -> Iterator[None]:
-    """The keys that are global switches in torch."""
+    """Apply the config keys that are global switches in torch, and restore them afterwards."""
     cudnn, train = torch.backends.cudnn, config.train
     with ExitStack() as undo:
         undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
@@ -103,6 +110,37 @@ def torch_settings(config: Config) -> Iterator[None]:
             undo.callback(torch.use_deterministic_algorithms, False)
             torch.use_deterministic_algorithms(True)
         yield
+
+
+@contextmanager
+def _flushed_denormals() -> Iterator[None]:
+    """Flush denormal numbers, which many CPUs handle 100 times slower, to zero on every thread.
+
+    The momentum of a dead unit decays into such numbers.
+    """
+    was_on = not torch.tensor(1e-40, device="cpu").mul(1).item()
+    on_every_thread(lambda: torch.set_flush_denormal(True))
+    try:
+        yield
+    finally:
+        on_every_thread(lambda: torch.set_flush_denormal(was_on))
+
+
+@contextmanager
+def _retained_memory() -> Iterator[None]:
+    """Keep glibc from returning freed tensors to the system, which costs page faults each step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        for option, value in _USUAL.items():
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)
 
 
 def device_name(device: torch.device) -> str:
@@ -130,48 +168,6 @@ def versions() -> dict[str, str]:
     }
 
 
-# From glibc's malloc.h, with the values that its own tuning arrives at.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
-_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65536}
-
-
-@contextmanager
-def flushed_denormals() -> Iterator[None]:
-    """The momentum of a dead unit decays into numbers that many CPUs handle 100 times slower.
-
-    The setting belongs to a thread, and torch changes only the caller's.
-    """
-    was_on = not torch.tensor(1e-40, device="cpu").mul(1).item()
-    on_every_thread(lambda: torch.set_flush_denormal(True))
-    try:
-        yield
-    finally:
-        on_every_thread(lambda: torch.set_flush_denormal(was_on))
-
-
-@contextmanager
-def retained_memory() -> Iterator[None]:
-    """glibc returns large tensors to the system, and the next step faults every page in again."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_MAX, 0)
-    libc.mallopt(_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        for option, value in _USUAL.items():
-            libc.mallopt(option, value)
-        libc.malloc_trim(0)
-
-
-T = TypeVar("T")
-
-Turns = Generator[None, None, T]
-"""Work that yields wherever it would next wait for its device."""
-
-
 def run_to_end(turns: Turns[T]) -> T:
     while True:
         try:
@@ -182,11 +178,11 @@ def run_to_end(turns: Turns[T]) -> T:
 
 
 class Stream:
-    """A random state, and on CUDA a stream, for one run at a time."""
+    """This gives one of several interleaved runs its own random state and CUDA stream."""
 
     def __init__(self, device: torch.device) -> None:
         self._cuda = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._shared, self._own = default_generator(device), torch.Generator(device)
+        self._shared, self._own = _default_generator(device), torch.Generator(device)
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Sinks that keep a run's metrics and its best weights, or hand them to the user."""
+"""These sinks write a run's metrics, log and best weights, and call the user's callback."""
 
 import json
 import logging
@@ -26,9 +26,13 @@ from relgraph.training.loop import Progress, Record, Sink, evaluations
 
 log = logging.getLogger(__name__)
 
+MAX_SILENT_SECONDS = 30
+RECORD_SECONDS = 2
+"""Progress is written to its file at most this often, as each write waits for the disk."""
+
 
 class Evaluation(dict[str, Any]):
-    """What a callback is given. A copy, or a pickle, is a plain dict."""
+    """A callback is given this dict of scores, with `model`. A copy or a pickle is a plain dict."""
 
     def __init__(self, record: Record, model: Callable[[], nn.Module]) -> None:
         super().__init__(record)
@@ -46,25 +50,29 @@ Callback = Callable[[Evaluation], object]
 
 
 class MetricsFile(Sink):
-    """A JSON line for each evaluation."""
+    """This writes a JSON line for each evaluation."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def on_start(self, progress: Progress) -> None:
-        write_text(self.path, self._lines(progress.history))
+        write_text(self.path, _json_lines(progress.history))
 
     def on_epoch(self, progress: Progress) -> None:
         with self.path.open("a") as file:
-            file.write(self._lines(progress.history[-1:]))
+            file.write(_json_lines(progress.history[-1:]))
 
-    @staticmethod
-    def _lines(history: Sequence[Record]) -> str:
-        return "".join(json.dumps(record) + "\n" for record in evaluations(history))
+
+def _json_lines(history: Sequence[Record]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in evaluations(history))
 
 
 class TensorBoard(Sink):
-    """A train and an eval writer, whose steps are epochs unless the run counts in steps."""
+    """This writes `train` and `eval` events, by epoch unless the run counts in steps.
+
+    The `constants`, such as FLOPs, go beside every epoch's figures. TensorBoard's view of
+    hyperparameters averages the runs of one `name`.
+    """
 
     def __init__(
         self,
@@ -74,10 +82,6 @@ class TensorBoard(Sink):
         name: str,
         hparams: Mapping[str, Any],
     ) -> None:
-        """`constants`, such as FLOPs, go beside every epoch's figures.
-
-        The view of hyperparameters averages the runs of one `name`.
-        """
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from torch.utils.tensorboard import SummaryWriter
 
@@ -87,11 +91,11 @@ class TensorBoard(Sink):
             stale.unlink()
         with SummaryWriter(str(folder)) as writer:
             writer._get_file_writer().add_summary(hparams_pb(dict(hparams), name))
-        names = [score.on(validation=v) for v in (False, True) for score in scoring.scores]
+        scores = [score.on(validation=v) for v in (False, True) for score in scoring.scores]
+        eval_tags = {prefix + score: prefix + score for score in scores for prefix in ("", "ema_")}
         self.tags = {
             "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
-            "eval": {prefix + name: prefix + name for name in names for prefix in ("", "ema_")}
-            | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
+            "eval": eval_tags | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
         }
         self.writers = {name: SummaryWriter(str(folder / name)) for name in self.tags}
         self.constants = constants
@@ -117,11 +121,12 @@ class TensorBoard(Sink):
 
 
 def place_of(record: Record) -> int:
+    """Return a record's position on TensorBoard's x axis."""
     return int(record["step" if "step" in record else "epoch"])
 
 
 class BestWeights(Sink):
-    """Saves the weights of the evaluation with the best leading score."""
+    """This saves the weights of the evaluation with the best leading score."""
 
     def __init__(
         self, checkpoints: Checkpoints, learner: Learner, scoring: Scoring, validates: bool
@@ -146,7 +151,7 @@ class BestWeights(Sink):
 
 
 class CallbackSink(Sink):
-    """Hands each new evaluation to a function, which may ask for a pause."""
+    """This hands each new evaluation to a function, which may ask for a pause."""
 
     def __init__(self, callback: Callback | None, seed: int, model: nn.Module) -> None:
         self.callback, self.seed, self.model = callback, seed, model
@@ -159,15 +164,10 @@ class CallbackSink(Sink):
                 self.wants_pause = True
 
 
-MAX_SILENT_SECONDS = 30
-RECORD_SECONDS = 2
-"""The least time between two records of progress, as each waits for the disk."""
-
-
 class Console(Sink):
-    """Writes each line to the run's log, and unless `quiet` to standard output.
+    """This writes each line to the run's log and, unless `quiet`, to standard output.
 
-    For programs, the latest line of progress goes into a record.
+    It also keeps the latest line of progress in a file, which `relgraph status` reads.
     """
 
     def __init__(
@@ -205,10 +205,10 @@ class Console(Sink):
             self.bar.set_postfix_str(loss, refresh=False)
             self.bar.update(progress.steps_done(self.length) - self.bar.n)
         if time.monotonic() - self.last_spoken > MAX_SILENT_SECONDS:
-            step = f"  step {len(progress.losses)}/{self.length.period}"
-            step = "" if self.length.optim.max_steps else step
-            line = f"{self._place(progress)}{step}  {loss}"
-            self._report(progress, line, aloud=self.bar is None)
+            place = self._place(progress)
+            if not self.length.optim.max_steps:
+                place += f"  step {len(progress.losses)}/{self.length.period}"
+            self._report(progress, f"{place}  {loss}", aloud=self.bar is None)
 
     def on_epoch(self, progress: Progress) -> None:
         figures = _figures(progress.history[-1], self.scoring)
@@ -228,7 +228,8 @@ class Console(Sink):
 
     def _record(self) -> None:
         if latest := self.unrecorded:
-            self.unrecorded, self.last_recorded = None, time.monotonic()
+            self.unrecorded = None
+            self.last_recorded = time.monotonic()
             write_record(self.folder.progress, latest._asdict())
 
     def _place(self, progress: Progress) -> str:
@@ -250,7 +251,6 @@ def _figures(record: Record, scoring: Scoring) -> list[str]:
     elif VAL_LOSS in record:
         figures.append(scoring.lead.in_words(record, 5))
     if record["epoch"]:
-        figures.append(
-            "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s".format(**record)
-        )
+        training = "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s"
+        figures.append(training.format(**record))
     return figures

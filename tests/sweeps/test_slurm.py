@@ -13,8 +13,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 
 from relgraph import InputError
 from relgraph.config.tree import LaunchConfig
-from relgraph.sweeps import slurm as sbatch
-from relgraph.sweeps.slurm import packed
+from relgraph.sweeps.slurm import given_options, packed, submitit_parameters
 from relgraph.sweeps.work import SweepRun
 from tests import processes
 from tests.helpers import REPOSITORY, assert_same_weights, metrics_of
@@ -154,9 +153,9 @@ def test_a_percent_sign_in_the_folder_and_sbatch_entries_reach_slurm(slurm):
     ids=str,
 )
 def test_the_script_has_each_option_once(monkeypatch, keys, expected):
-    monkeypatch.setattr(sbatch, "ask", lambda *_: "small* (null)\nbig gpu:a100:4\n")
+    monkeypatch.setattr("relgraph.sweeps.slurm._slurm", lambda *_: "small* (null)\nbig gpu:a100:4")
     script = _make_sbatch_string(
-        "run", "logs", **sbatch.parameters(LaunchConfig(**keys), 1, "auto")
+        "run", "logs", **submitit_parameters(LaunchConfig(**keys), 1, "auto")
     )
     options = re.findall(r"#SBATCH --([\w-]+)=?(.*)", script)
     assert len(dict(options)) == len(options)
@@ -166,7 +165,7 @@ def test_the_script_has_each_option_once(monkeypatch, keys, expected):
 
 def test_an_option_that_would_lose_the_jobs_is_refused():
     with pytest.raises(InputError, match="job-name"):
-        sbatch.users_options(LaunchConfig(sbatch=("job-name=mine",)))
+        given_options(LaunchConfig(sbatch=("job-name=mine",)))
 
 
 def test_short_runs_are_packed_and_long_ones_are_not():
