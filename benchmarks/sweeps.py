@@ -13,8 +13,8 @@ from processes import measure
 
 from relgraph.config.catalog import read_catalog
 from relgraph.config.files import find_catalog
-from relgraph.runs.plans import SWEEPS
-from relgraph.runs.records import write_record
+from relgraph.runs.finding import SWEEPS
+from relgraph.runs.folder import write_json
 
 SHORT_RUN = ("--cfg", "digits/mlp", "OPTIM.MAX_EPOCH", "5")
 GRAPH_KEYS = ("RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.SEED_GRAPH")
@@ -50,7 +50,7 @@ def status(scratch, result, scale):
         "models": [[m, m, "graph"] for m in models],
     }
     (out_dir / SWEEPS).mkdir()
-    write_record(out_dir / SWEEPS / "plan-0.json", {"tasks": [task]})
+    write_json(out_dir / SWEEPS / "plan-0.json", {"tasks": [task]})
     return len(models) * len(SEEDS), *measure("relgraph", "status", out_dir)
 
 

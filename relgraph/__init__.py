@@ -41,8 +41,10 @@ if TYPE_CHECKING:
     from relgraph.registry import register_optimizer as register_optimizer
     from relgraph.registry import register_problem as register_problem
     from relgraph.registry import register_structure as register_structure
-    from relgraph.runs.records import Result as Result
-    from relgraph.sweeps.api import sweep as sweep
+    from relgraph.runs.finding import read_records as read_records
+    from relgraph.runs.record import Result as Result
+    from relgraph.runs.record import RunRecord as RunRecord
+    from relgraph.sweeps.running import sweep as sweep
     from relgraph.trainer import train as train
 
 

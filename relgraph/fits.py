@@ -4,22 +4,39 @@ from typing import Any
 
 from relgraph.common.arguments import public
 from relgraph.config.schema import Config
+from relgraph.config.variants import Variant
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
+from relgraph.fitting.registrations import holding_code
 from relgraph.graphs.graph import GraphLike, as_graph
 
 
 @public
 def fit(config: Config, graph: GraphLike | None = None) -> Fit:
-    """Scale the config's widths until its model meets the budget."""
-    fitter = make_fitter(config)
-    if graph is None:
-        return fitter.fit()
-    control = {
-        "RGRAPH.CONTROL": config.rgraph.control,
-        "RGRAPH.SEED_GRAPH": config.rgraph.seed_graph,
-    }
-    return fitter.fit_graph(as_graph(graph), None if config.rgraph.control == "none" else control)
+    """Scale the config's widths until its model meets the budget.
+
+    Args:
+        config: The model, its data and its budget.
+        graph: A graph that replaces the config's own. It may be relgraph's, networkx's, or an
+            adjacency matrix.
+
+    Returns:
+        The fitted widths and their costs, ready for `build_model` or `train`.
+
+    Example:
+        >>> fitted = relgraph.fit(relgraph.load_config("cifar10/mlp_best"))
+        >>> fitted.dim_list, fitted.target
+        ((1522,), 2364416)
+    """
+    variant = Variant()
+    if graph is not None:
+        overrides: dict[str, Any] = {}
+        if config.rgraph.control != "none":
+            overrides["RGRAPH.CONTROL"] = config.rgraph.control
+            overrides["RGRAPH.SEED_GRAPH"] = config.rgraph.seed_graph
+        variant = Variant(overrides=overrides, graph=as_graph(graph))
+    with holding_code(config):
+        return make_fitter(config).fit(variant)
 
 
 def make_fitter(config: Config) -> Fitter:

@@ -3,30 +3,27 @@
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.problems import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
 from relgraph.common.system import IMPORTING
 from relgraph.common.text import plain_name
-from relgraph.config.schema import OPTIMIZERS, OptimizerKind
+from relgraph.config.schema import OptimizerKind
 from relgraph.config.tree import KEYS
 from relgraph.datasets.arrays import array_source
-from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.registrations import REGISTERED, TABLES
 from relgraph.fitting.specs import layers_of
-from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES, GraphType
+from relgraph.graphs.generators import ALL_NUMBERS, GraphType
 from relgraph.graphs.graph import GraphLike
 from relgraph.models.cost import MEASURES, METRICS, Measure
-from relgraph.models.families import ATTENTION, FAMILIES, Family
+from relgraph.models.families import ATTENTION, Family
 from relgraph.models.nodes import Node
 from relgraph.models.spec import Factory, ModelSpec, Select
-from relgraph.models.structures import STRUCTURES, Structure, UsersStructure
+from relgraph.models.structures import Structure, UsersStructure
 
-T = TypeVar("T")
-
-_BUILT_IN = {id(table): set(table) for table in TABLES}
+_BUILT_IN = {(kind, name) for kind, table in TABLES.items() for name in table}
 _OF_A_RESULT = (
     *("status", "epoch", "step", "lr", "time", "loss", "task", "graph", "gap", "target", "metric"),
     *("method", "best", "notes", "problem", "scores", "examples", "images", "rows", "tokens"),
@@ -39,7 +36,7 @@ _OF_A_RESULT = (
 def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:
     """Add a `MODEL.TYPE`. `plan` describes the model with the parts in `relgraph.plan`."""
     _register(
-        FAMILIES,
+        "model",
         name,
         plan,
         Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem, is_users=True),
@@ -66,7 +63,7 @@ def register_model(
         steps = KEYS["RGRAPH.DIM_LIST"].convert(multiples)
     how = Factory(factory, select, keep_ends, operators or {}, steps)
     keys = "MODEL.LAYERS", "MODEL.DEPTH", ATTENTION
-    _register(FAMILIES, name, factory, Family(how, keys, is_users=True))
+    _register("model", name, factory, Family(how, keys, is_users=True))
     layers_of.cache_clear()
 
 
@@ -90,7 +87,7 @@ def register_structure(
     def make(value: float | None) -> Structure:
         return UsersStructure(cost, layer, multiple, value, gives_a_mask)
 
-    _register(STRUCTURES, name, cost, make)
+    _register("structure", name, cost, make)
 
 
 @public
@@ -103,13 +100,13 @@ def register_cost(
     """
     _check_word(name, "both", "train_flops", *METRICS)
     _check_is_free(name, [score.name for each in SCORINGS.values() for score in each.scores])
-    _register(MEASURES, name, cost, Measure(unit or name, noisy, cost))
+    _register("cost", name, cost, Measure(unit or name, noisy, cost))
 
 
 @public
 def register_generator(name: str, generate: Callable[[int, float, float, int], GraphLike]) -> None:
     """Add an `RGRAPH.MESSAGE_TYPE`. `generate` is given the nodes, sparsity, p and seed."""
-    _register(GRAPH_TYPES, name, generate, GraphType(generate, ALL_NUMBERS))
+    _register("generator", name, generate, GraphType(generate, ALL_NUMBERS))
 
 
 @public
@@ -139,7 +136,7 @@ def register_dataset(
     if version is not None and not (isinstance(version, str) and version.strip()):
         raise InputError(f'version must be a text such as "2024-05", not {version!r}')
     source = array_source(lambda request: read(request.root), problem, version)
-    _register(SOURCES, name, read, source)
+    _register("dataset", name, read, source)
 
 
 @public
@@ -164,7 +161,7 @@ def register_problem(
         found.append(Score(score, score, lower_is_better=entry[1] == "min", form=ANY_SIZE))
         functions[score] = entry[0]
     lead = found or [Score(LOSS, "loss", form=ANY_SIZE)]
-    _register(SCORINGS, name, loss, Scoring(tuple(lead), functions=functions))
+    _register("problem", name, loss, Scoring(tuple(lead), functions=functions))
 
 
 @public
@@ -176,20 +173,18 @@ def register_optimizer(name: str, make: Callable[[Any, Any], Any], *, like: str 
     """
     if like not in ("adamw", "sgd"):
         raise InputError(f"like must be adamw or sgd, not {like!r}")
-    _register(OPTIMIZERS, name, make, OptimizerKind(like, make))
+    _register("optimizer", name, make, OptimizerKind(like, make))
 
 
-def _register(table: dict[str, T], name: str, function: object, entry: T) -> None:
+def _register(kind: str, name: str, function: object, entry: object) -> None:
     """One's own name may be registered again, as a notebook's cell does when it is rerun."""
     _check_function(name, function)
-    for taken in table:
-        if plain_name(taken) == plain_name(name) and (
-            taken != name or name in _BUILT_IN[id(table)]
-        ):
+    for taken in TABLES[kind]:
+        if plain_name(taken) == plain_name(name) and (taken != name or (kind, name) in _BUILT_IN):
             raise InputError(f"the name {taken} is taken; register {name} under another")
-    table[name] = entry
+    TABLES[kind][name] = entry
     if not IMPORTING:  # Every process imports the plugins itself.
-        REGISTERED.add((id(table), name))
+        REGISTERED.add((kind, name))
 
 
 def _check_function(name: str, function: object) -> None:

@@ -14,11 +14,22 @@ from relgraph.config.graph2nn import LEGACY_KEYS
 from relgraph.config.tree import KEYS, SWEEP_KEYS
 
 # Users get these from functions, and never make them.
-RETURNED = ("Config", "Fit", "Match", "ModelSpec", "Result", "Results", "Slot", "TrainedModel")
+RETURNED = (
+    "Config",
+    "Fit",
+    "Match",
+    "ModelSpec",
+    "Result",
+    "Results",
+    "RunRecord",
+    "Slot",
+    "TrainedModel",
+)
 # The members that the docs show, of classes that also have members for relgraph's own use.
 DOCUMENTED = {
     "Fit": "acts config dense_flops dim_first dim_list flops gap graphs method params target",
     "ModelSpec": "classes depth image large layers stage_widths stem wire",
+    "RunRecord": "folder result score seed settings state task tuning variant",
     "Results": "comparisons curves error measures notes runs tasks trials",
 }
 

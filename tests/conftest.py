@@ -80,7 +80,7 @@ def _scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def registry():
     """What a test registers is gone afterwards."""
-    tables = [(table, dict(table)) for table in TABLES]
+    tables = [(table, dict(table)) for table in TABLES.values()]
     yield
     for table, before in tables:
         table.clear()

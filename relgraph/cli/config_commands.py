@@ -35,13 +35,16 @@ LISTS = {"nargs": "+", "action": "append"}
 def train(arguments: argparse.Namespace) -> int:
     """Fit a model to its budget, then train and evaluate it."""
     from relgraph.config.checks import check_batch_splits
+    from relgraph.datasets.items import scanning_once
     from relgraph.runs.folder import check_writable
 
     config = relgraph.load_config(arguments.cfg, arguments.overrides)
     check_batch_splits(config, max(1, config.num_gpus))
     check_writable(config.out_dir)
-    fitted = relgraph.fit(config)  # It may refuse, before `relgraph.train` imports torch.
-    return int(any(result.status == "diverged" for result in relgraph.train(fitted)))
+    with scanning_once():
+        fitted = relgraph.fit(config)  # It may refuse, before `relgraph.train` imports torch.
+        results = relgraph.train(fitted)
+    return int(any(result.status == "diverged" for result in results))
 
 
 @command(
@@ -52,6 +55,7 @@ def train(arguments: argparse.Namespace) -> int:
 )
 def fit(arguments: argparse.Namespace) -> None:
     """Show the widths at which a model meets its budget, without training it."""
+    from relgraph.config.variants import Variant
     from relgraph.fits import make_fitter
     from relgraph.fitting.describe import describe_fit, describe_layers
     from relgraph.fitting.fitted import fit_record
@@ -62,7 +66,7 @@ def fit(arguments: argparse.Namespace) -> None:
     if arguments.graphs:
         _fit_catalog(fitter, arguments)
         return
-    fitted = _audited(fitter.fit())
+    fitted = _audited(fitter.fit(Variant()))
     print(json.dumps(fit_record(fitted)) if arguments.json else describe_fit(fitted))
     if arguments.layers:
         print(f"\n{describe_layers(fitted)}")
@@ -80,8 +84,9 @@ def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
     """Print a line for each graph. One that cannot be fitted keeps its line, and stops no other."""
     from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
     from relgraph.config.files import find_catalog
+    from relgraph.config.variants import WIRED, Variant
     from relgraph.fitting.describe import gaps_in_words
-    from relgraph.fitting.fitted import fit_record, graph_name, in_words
+    from relgraph.fitting.fitted import fit_record, in_words
 
     entries = read_catalog(find_catalog(arguments.graphs), fitter.config.rgraph.message_type)
     warn_of_lost_overrides(entries, arguments.overrides)
@@ -89,7 +94,7 @@ def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
     failures = []
     for place, values, _ in entries:
         try:
-            fitted = _audited(fitter.fit(values))
+            fitted = _audited(fitter.fit(Variant(overrides=WIRED | values)))
         except InputError as error:
             failures.append(f"{place}: {error}")
             record: dict[str, object] = {"error": failures[-1]}
@@ -97,7 +102,7 @@ def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
         else:
             record = fit_record(fitted)
             costs = fitted.flops, fitted.params, fitted.dense_flops
-            rows.append((graph_name(fitted), list(fitted.dim_list), gaps_in_words(fitted), *costs))
+            rows.append((fitted.variant.name, list(fitted.dim_list), gaps_in_words(fitted), *costs))
         if arguments.json:
             print(json.dumps(record))
     if not arguments.json:
@@ -129,14 +134,14 @@ def sweep(arguments: argparse.Namespace) -> int:
     """Train graphs, structures, families, budgets and seeds; run it again to do what is missing."""
     from relgraph.sweeps.running import run_sweep
 
-    swept = run_sweep(
+    _, went_well = run_sweep(
         arguments.cfg,
         _sweep_overrides(arguments),
         dry_run=arguments.dry_run,
         retry=arguments.retry,
         detach=arguments.detach,
     )
-    return int(not swept.is_sound)
+    return int(not went_well)
 
 
 def _sweep_overrides(arguments: argparse.Namespace) -> list[str]:

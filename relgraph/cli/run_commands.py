@@ -27,10 +27,9 @@ ONE_RUN = (
 )
 def status(arguments: argparse.Namespace) -> None:
     """Show which runs of a sweep are done, running, failed or pending, and who leads."""
-    from relgraph.sweeps.run_status import folder_status
-    from relgraph.sweeps.summary import describe_status, summarize
+    from relgraph.sweeps.status import describe_status, folder_status
 
-    summary = summarize(folder_status(Path(arguments.dir).expanduser()))
+    summary = folder_status(Path(arguments.dir).expanduser())
     print(json.dumps(summary) if arguments.json else describe_status(summary))
 
 
@@ -187,10 +186,11 @@ def measure(arguments: argparse.Namespace) -> None:
     """Measure the latency and peak memory of finished runs' models, in turns, for the report."""
     from relgraph.fitting.fitted import in_words
     from relgraph.inference.cost_pass import measure_runs
-    from relgraph.runs.measured import read_costs
 
     rows = []
-    for model in measure_runs(Path(arguments.dir).expanduser(), arguments.overrides):
-        if costs := read_costs(model).get("costs"):
-            rows.append([model, *(in_words({name: cost}) for name, cost in costs.items())])
+    for folder in measure_runs(Path(arguments.dir).expanduser(), arguments.overrides):
+        if costs := folder.read_costs().get("costs"):
+            rows.append(
+                [folder.path.parent, *(in_words({name: cost}) for name, cost in costs.items())]
+            )
     print(aligned(rows))

@@ -66,12 +66,6 @@ class Problem(NamedTuple):
 IMAGE_CLASSIFICATION = Problem(CLASSIFICATION, "images")
 
 
-def form_in(record: Mapping[str, Any]) -> Problem:
-    values = record.get("form", {}).values()
-    fields: list[Any] = [tuple(v) if isinstance(v, list) else v for v in values]
-    return Problem(*fields) if fields else IMAGE_CLASSIFICATION
-
-
 LOSS, VAL_LOSS = "test_loss", "val_loss"
 """An evaluation has these beside its problem's scores, for the splits that its run has."""
 TIE_DECIMALS = 9
@@ -141,7 +135,6 @@ SCORINGS = {
         (Score("miou", "mIoU", "%", False), Score("pixel_acc", "pixel accuracy", "%", False))
     ),
 }
-IMAGE_SCORING = SCORINGS[CLASSIFICATION]
 
 
 def scoring_record(problem: Problem) -> dict[str, Any]:
@@ -151,6 +144,5 @@ def scoring_record(problem: Problem) -> dict[str, Any]:
 
 
 def scoring_in(record: Mapping[str, Any]) -> Scoring:
-    if "scores" not in record:
-        return IMAGE_SCORING
+    """Return the scores that `scoring_record` wrote down."""
     return Scoring(tuple(Score(**score) for score in record["scores"]), record["examples"])

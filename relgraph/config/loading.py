@@ -127,7 +127,8 @@ def _layer(settings: Iterable[Setting], folder: Path) -> Values:
     layer: Values = {}
     for typed_name, typed_value, place in settings:
         name = typed_name.strip().upper()
-        if name in _SECTIONS and typed_value in ("", None):
+        is_note = place and name.startswith("TUNED.")  # In a saved config; run.json has it too.
+        if is_note or (name in _SECTIONS and typed_value in ("", None)):
             continue
         with located(f"{place}: {typed_name}" if place else typed_name):
             value = _convert(name, typed_value, folder)

@@ -1,7 +1,7 @@
 """Every config key, with its type, default and meaning. `docs/config.md` is made from this.
 
-The key `OPTIM.BASE_LR` is the attribute `config.optim.base_lr`. Defaults are part of stored runs'
-identities (see `runs.identity`), so a released default never changes.
+The key `OPTIM.BASE_LR` is the attribute `config.optim.base_lr`. A key that can change a result also
+needs a line in `runs/frozen_defaults.yaml`, which keeps stored runs' identities as they are.
 """
 
 from collections import ChainMap
@@ -197,7 +197,7 @@ class MeasureConfig:
 
 @dataclass(frozen=True)
 class FittedConfig:
-    """Written into a run's config, so that it is fitted again from the same start."""
+    """Lets a run's `config.yaml` ask for the same fit again. Only the fitter reads these keys."""
 
     from_dim_list: tuple[int, ...] = settled_key(
         (), "The widths before fitting.", low=1, high=MAX_WIDTH
@@ -210,17 +210,6 @@ class FittedConfig:
         0, "FROM_DIM_FIRST applies while RGRAPH.DIM_FIRST equals this.", high=MAX_WIDTH
     )
     measured: str = settled_key("", "What a measured fit found, so that it is not measured again.")
-
-
-@dataclass(frozen=True)
-class TunedConfig:
-    """Written into a run's config by `relgraph sweep --tune`."""
-
-    trial: int = key(0, "The number of the trial that this run is.")
-    holdout: float = data_key(0.0, "A trial's share to validate on, if the data has none.", high=1)
-    procedure: str = key("", "How a final run's recipe was tuned.")
-    repeat: int = key(0, "In which repeat of that.")
-    seal: str = key("", "These keys apply while the settings have this digest.", scientific=False)
 
 
 @dataclass(frozen=True)
@@ -481,7 +470,6 @@ class Config:
     cudnn: CudnnConfig = CudnnConfig()
     prec_time: TimingConfig = TimingConfig()
     fitted: FittedConfig = FittedConfig()
-    tuned: TunedConfig = TunedConfig()
     distill: DistillConfig = DistillConfig()
     search: SearchConfig = SearchConfig()
     robustness: RobustnessConfig = RobustnessConfig()

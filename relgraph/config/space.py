@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
 from relgraph.config.files import as_list
 from relgraph.config.keys import Key, whole_numbers
-from relgraph.config.schema import Config, TunedConfig
+from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, flatten
 
 DIGITS = 3
@@ -103,11 +102,6 @@ def points(space: Space, config: Config, count: int, repeat: int) -> Iterator[tu
     for number in range(count):
         lap, place = divmod(number, len(distinct))
         yield dict(zip(space, distinct[place], strict=True)), lap
-
-
-def untuned(config: Config) -> Config:
-    """A tuned run's config keeps its values, but no claim that they were tuned."""
-    return replace(config, tuned=TunedConfig())
 
 
 def in_words(*points: Mapping[str, Any]) -> str:

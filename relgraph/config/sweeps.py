@@ -23,7 +23,7 @@ from relgraph.config.loading import (
 )
 from relgraph.config.precedence import GRAPH_KEYS, Values
 from relgraph.config.schema import Config
-from relgraph.config.space import Space, default_space, untuned
+from relgraph.config.space import Space, default_space
 from relgraph.config.tree import KEYS, SWEEP_KEYS, SweepAxes, SweepConfig, updated
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def load_sweep(
         )
         with located(label):
             try:
-                config = untuned(config_of(earlier, typed | override_layer(point)))
+                config = config_of(earlier, typed | override_layer(point))
             except UnknownModel as error:
                 skipped.append(f"{series}: {error}")
                 continue

@@ -1,23 +1,39 @@
 """Fits and results in words and tables, for a terminal or a log."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.common.text import aligned, counted
-from relgraph.fitting.fitted import Fit, gaps, graph_name, in_words, structure_of
+from relgraph.config.tree import flatten
+from relgraph.fitting.fitted import Fit, gaps, in_words, structure_of
 from relgraph.fitting.specs import layers_of
-from relgraph.graphs.graph import is_connected
+from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES
+from relgraph.graphs.graph import Graph, is_connected
 from relgraph.graphs.measures import clustering, path_length
 from relgraph.models.cost import MEASURES, count_cost
 
 
-def graph_measures(fit: Fit) -> dict[str, float | None]:
-    """Means over the fit's graphs. A dense model is the complete graph, which has 1 and 1."""
-    plain = None if fit.given.model.structure else 1.0
+def graph_facts(graphs: Sequence[Graph], config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the generator, its numbers and the mean measures of a model's graphs.
+
+    `config` is by dotted key. A dense model is the complete graph, and a structure has no graph.
+    """
+    if config.get("MODEL.STRUCTURE"):
+        return {"clustering": None, "path_length": None}
+    if not graphs:
+        return {"live_share": 1.0, "clustering": 1.0, "path_length": 1.0}
+    generator, nodes = config["RGRAPH.MESSAGE_TYPE"], graphs[0].nodes
+    heeded = GRAPH_TYPES[generator].keys if generator in GRAPH_TYPES else ALL_NUMBERS
+    numbers = {"sparsity": "SPARSITY", "p": "P", "graph_seed": "SEED_GRAPH"}
     return {
-        measure.__name__: statistics.fmean(map(measure, fit.graphs)) if fit.graphs else plain
-        for measure in (clustering, path_length)
+        "generator": generator,
+        "nodes": nodes,
+        **{name: config[f"RGRAPH.{key}"] for name, key in numbers.items() if key in heeded},
+        "live_share": statistics.fmean(graph.adjacency.mean() for graph in graphs) + 1 / nodes,
+        "clustering": statistics.fmean(map(clustering, graphs)),
+        "path_length": statistics.fmean(map(path_length, graphs)),
     }
 
 
@@ -60,10 +76,10 @@ def gaps_in_words(fit: Fit) -> str:
 def _in_words(fit: Fit) -> str:
     if not fit.graphs:
         return "none (dense)"
-    graph, measures = fit.graphs[0], graph_measures(fit)
+    graph, measures = fit.graphs[0], graph_facts(fit.graphs, flatten(fit.given))
     edges = f"{len(graph.edges):,} {'directed ' if graph.directed else ''}edges"
     return (
-        f"{graph_name(fit)}: {graph.nodes} nodes, {edges}, "
+        f"{fit.variant.name}: {graph.nodes} nodes, {edges}, "
         f"clustering {measures['clustering']:.3f}, path length {measures['path_length']:.3f}"
         + ("" if is_connected(graph.adjacency | graph.adjacency.T) else " (not connected)")
     )

@@ -11,6 +11,7 @@ from relgraph.common.text import counted
 from relgraph.config.length import Length
 from relgraph.config.schema import Config
 from relgraph.config.tree import updated
+from relgraph.config.variants import Variant
 from relgraph.fitting.registrations import Registrations
 from relgraph.fitting.specs import DataSpec, base_spec
 from relgraph.graphs.graph import Graph
@@ -48,6 +49,11 @@ def in_words(amounts: Mapping[str, int]) -> str:
     )
 
 
+def measured_batch(config: Config) -> int:
+    """Return the batch size at which latency and memory are measured."""
+    return config.measure.batch_size or config.train.batch_size // max(1, config.num_gpus)
+
+
 class Conditions(NamedTuple):
     """Only costs with the same ones are ever compared."""
 
@@ -57,6 +63,11 @@ class Conditions(NamedTuple):
     backend: str
     precision: str
     batch_size: int
+
+    def suit(self, config: Config) -> bool:
+        """Whether these have the batch, and any number of threads, that a config asks for."""
+        is_same_batch = self.batch_size == measured_batch(config)
+        return is_same_batch and config.measure.threads in (0, self.threads)
 
     def __str__(self) -> str:
         return (
@@ -110,7 +121,9 @@ class Fit:
     cost: Cost
     graphs: tuple[Graph, ...]
     """Empty for a dense model; one for each block under `KEEP_GRAPH: false`; otherwise one."""
-    method: str
+    variant: Variant
+    """The contender that was fitted, with its name and role."""
+    method: str = "none"
     """The search that gave the widths: `stepwise`, `tight`, `tilt`, `scale` or `none`."""
     graph_file: bytes = b""
     """As it was when the graph was read from it."""
@@ -188,18 +201,9 @@ def gaps(fit: Fit) -> dict[str, float]:
     return {metric: (fit.cost[metric] - amount) / amount for metric, amount in amounts}
 
 
-def graph_name(fit: Fit) -> str:
-    return fit.graphs[0].name if fit.graphs else fit.given.model.structure or "dense"
-
-
-def control_of(fit: Fit) -> str | None:
-    control = fit.given.rgraph.control
-    return control if fit.graphs and control != "none" else None
-
-
 def mask_seed(fit: Fit) -> int | None:
-    """The seed of the random masks that stand in for the graph's, if they do."""
-    return fit.given.rgraph.seed_graph if control_of(fit) == "mask" else None
+    """Return the seed of the random masks that stand in for the graph's in a `mask` control."""
+    return fit.given.rgraph.seed_graph if fit.variant.role == "mask" else None
 
 
 def structure_of(fit: Fit) -> Structure:
@@ -221,7 +225,7 @@ def train_flops(fit: Fit, steps_per_epoch: int, steps: int) -> int:
 def fit_record(fit: Fit) -> dict[str, Any]:
     """The fields that `fit --json` and a run's result share."""
     record = {
-        "graph": graph_name(fit),
+        "graph": fit.variant.name,
         "dim_list": list(fit.dim_list),
         "dim_first": fit.dim_first,
         **fit.cost,
@@ -237,8 +241,8 @@ def fit_record(fit: Fit) -> dict[str, Any]:
             "noise": fit.measurement.noise,
             **fit.measurement.conditions._asdict(),
         }
-    if control := control_of(fit):
-        record |= {"control": control, "control_of": graph_name(fit).removesuffix(f"-{control}")}
+    if fit.variant.control_of:
+        record |= {"control": fit.variant.role, "control_of": fit.variant.control_of}
     if len(fit.budget.amounts) > 1:
         record |= {"target_params": fit.budget.amounts["params"], "gap_params": gaps(fit)["params"]}
     return record

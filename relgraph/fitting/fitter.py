@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,8 +14,9 @@ from relgraph.config.loading import load_config
 from relgraph.config.precedence import GRAPH_KEYS, OF_ONE_FAMILY
 from relgraph.config.schema import Config
 from relgraph.config.tree import KEYS, updated
+from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE, UNWIRED, WIRED, Variant
 from relgraph.fitting.config_graphs import block_graphs, controlled
-from relgraph.fitting.fitted import Budget, Fit, Measurement, gaps, graph_name, in_words, metrics_of
+from relgraph.fitting.fitted import Budget, Fit, Measurement, gaps, in_words, metrics_of
 from relgraph.fitting.searches import Found, Widths
 from relgraph.fitting.specs import (
     DataSpec,
@@ -40,9 +41,6 @@ from relgraph.models.structures import DENSE, Structure, UsersStructure, named_s
 
 log = logging.getLogger(__name__)
 
-_WIRED = {"RGRAPH.ENABLED": True, "MODEL.STRUCTURE": ""}
-_DENSE = _WIRED | {"RGRAPH.ENABLED": False}
-
 
 class Fitter:
     """Fits one config's model to one budget, wired by any number of graphs in turn."""
@@ -66,30 +64,29 @@ class Fitter:
         self._baseline_of = baseline_of
         self.budget = self._budget()
 
-    def fit(self, graph_values: Mapping[str, Any] | None = None) -> Fit:
-        """`graph_values` replace the config's `RGRAPH` keys, as a catalogue's row does."""
-        config = self.config
-        if graph_values is not None:
-            config = updated(config, _WIRED | dict(graph_values))
-        graphs = block_graphs(config.rgraph, self.blocks) if config.rgraph.enabled else ()
-        is_read = graphs and config.rgraph.file and reads_file(config.rgraph.message_type)
-        content = Path(config.rgraph.file).read_bytes() if is_read else b""
-        fit = self._fit(config, graphs)
-        return replace(fit, graph_file=content) if content else fit
+    def fit(self, variant: Variant) -> Fit:
+        """Fit the model that the variant makes of the config."""
+        if variant.graph:
+            defaults = {name: KEYS[name].default for name in (*GRAPH_KEYS, "RGRAPH.NAME")}
+            as_object = defaults | WIRED | {"RGRAPH.MESSAGE_TYPE": "file"}
+            config = updated(self.config, as_object | dict(variant.overrides))
+            fit = self._fit(config, (variant.graph,), variant)
+            if not fit.variant.control_of:
+                return fit
+            # The run's own graph.json is the control's, which its config would control again.
+            return replace(fit, graph_file=json.dumps(graphs_record([variant.graph])).encode())
+        config = updated(self.config, variant.overrides)
+        rgraph = config.rgraph
+        fit = self._fit(
+            config, block_graphs(rgraph, self.blocks) if rgraph.enabled else (), variant
+        )
+        if fit.graphs and rgraph.file and reads_file(rgraph.message_type):
+            return replace(fit, graph_file=Path(rgraph.file).read_bytes())
+        return fit
 
     @cached_property
     def blocks(self) -> int:
         return block_count(replace(self.start, wired=True))
-
-    def fit_graph(self, graph: Graph, values: Mapping[str, Any] | None = None) -> Fit:
-        own_graph = _WIRED | {"RGRAPH.MESSAGE_TYPE": "file"}
-        defaults = {name: KEYS[name].default for name in (*GRAPH_KEYS, "RGRAPH.NAME")}
-        config = updated(self.config, {**defaults, **own_graph, **(values or {})})
-        fit = self._fit(config, (graph,))
-        if config.rgraph.control == "none":
-            return fit
-        # The run's own graph.json is the control's, which its config would control again.
-        return replace(fit, graph_file=json.dumps(graphs_record([graph])).encode())
 
     def _budget(self) -> Budget:
         match, metrics = self.config.match, metrics_of(self.config.match.metric)
@@ -109,16 +106,18 @@ class Fitter:
         """The baseline, or else the dense twin."""
         name = self.config.match.baseline if self.start.widths else ""
         if not name:
-            return _unfitted(updated(self.config, _DENSE), self.data, self.start)
+            return _unfitted(updated(self.config, UNWIRED), self.data, self.start)
         with located("MATCH.BASELINE"):
             if is_zoo(name.lower()):
-                published = _DENSE | {key: KEYS[key].default for key in OF_ONE_FAMILY}
+                published = UNWIRED | {key: KEYS[key].default for key in OF_ONE_FAMILY}
                 dense = load_config(updated(self.config, published), {"MODEL.TYPE": name})
                 return _unfitted(dense, self.data, starting_spec(dense, self.data))
             path = find_config(name).resolve()
             if path in self._baseline_of:
                 raise InputError(f"{path} is its own baseline; break the circle")
-            baseline = Fitter(load_config(path), self._measure, (*self._baseline_of, path)).fit()
+            baseline = Fitter(load_config(path), self._measure, (*self._baseline_of, path)).fit(
+                Variant()
+            )
         if baseline.data.image != self.data.image:
             sizes = ("x".join(map(str, data.image)) for data in (baseline.data, self.data))
             log.warning("MATCH.BASELINE is counted on %s inputs, and this model on %s", *sizes)
@@ -128,8 +127,9 @@ class Fitter:
     def _measured(self) -> Any:
         return self._measure(self.config, self._reference)
 
-    def _fit(self, config: Config, graphs: tuple[Graph, ...]) -> Fit:
+    def _fit(self, config: Config, graphs: tuple[Graph, ...], variant: Variant) -> Fit:
         control, match = config.rgraph.control if graphs else "none", config.match
+        variant = _named(variant, config, graphs)
         graphs = controlled(graphs, control, config.rgraph.seed_graph)
         structure = wired_by(graphs) if graphs else named_structure(config.model.structure)
         start, stages = replace(self.start, wired=structure is not DENSE), len(self.start.widths)
@@ -141,7 +141,7 @@ class Fitter:
 
         def at(widths: Widths) -> Fit:
             cost = count_cost(layers_of(model := resized(widths)), structure)
-            return Fit(config, self.data, start, model, self.budget, cost, graphs, "none")
+            return Fit(config, self.data, start, model, self.budget, cost, graphs, variant)
 
         search = WidthSearch(
             lambda widths: layers_of(resized(widths)),
@@ -166,9 +166,25 @@ class Fitter:
         return fit
 
 
+def _named(variant: Variant, config: Config, graphs: tuple[Graph, ...]) -> Variant:
+    """Fill in the name and role that a variant leaves to its graph or structure."""
+    control, control_of = config.rgraph.control, ""
+    if graphs and control != "none":
+        name, role, control_of = f"{graphs[0].name}-{control}", control, graphs[0].name
+    elif graphs:
+        name, role = graphs[0].name, GRAPH
+    elif config.model.structure:
+        name, role = config.model.structure, STRUCTURE
+    else:
+        name, role = "dense", BASELINE
+    given = variant.name or name, variant.role or role
+    return Variant(*given, variant.overrides, variant.graph, variant.control_of or control_of)
+
+
 def _unfitted(config: Config, data: DataSpec, start: ModelSpec) -> Fit:
     dense = replace(start, wired=False)
-    return Fit(config, data, dense, dense, Budget({}, ""), count_cost(layers_of(dense)), (), "none")
+    cost = count_cost(layers_of(dense))
+    return Fit(config, data, dense, dense, Budget({}, ""), cost, (), Variant("dense", BASELINE))
 
 
 def _with_measurement(fit: Fit, measurement: Measurement) -> Fit:
@@ -189,7 +205,7 @@ def judge(fit: Fit, met: bool, structure: Structure) -> None:
     if unsuited:
         raise InputError(unsuited)
     check_planned_cost(fit)
-    name = f"{graph_name(fit)} {fit.model.family}"
+    name = f"{fit.variant.name} {fit.model.family}"
     if not met:
         log.warning("%s %s; that is trained, as MATCH.NEAREST asks", name, _missed(fit))
     elif fit.method == "tight" and match.method == "stepwise":
@@ -220,7 +236,7 @@ def _unsuited(fit: Fit, structure: Structure) -> str:
         "a wider stem (RGRAPH.DIM_FIRST), wider stages or a larger budget, or fewer nodes "
         "(RGRAPH.GROUP_NUM)"
         if fit.graphs
-        else f"another stem (RGRAPH.DIM_FIRST), or another structure than {graph_name(fit)}"
+        else f"another stem (RGRAPH.DIM_FIRST), or another structure than {fit.variant.name}"
     )
     return f"at widths {list(fit.dim_list)}, {reason}; use {remedy}"
 

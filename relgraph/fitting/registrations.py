@@ -1,9 +1,14 @@
-"""Carries what a notebook has registered to the processes that train it."""
+"""Keeps track of the user's registered code: whether it has changed, and how it reaches workers."""
 
+import logging
 import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from relgraph.common.code_digest import code_digest
 from relgraph.common.errors import InputError
 from relgraph.common.problems import SCORINGS
 from relgraph.config.schema import OPTIMIZERS, Config
@@ -11,24 +16,97 @@ from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.specs import layers_of
 from relgraph.graphs.generators import GRAPH_TYPES
 from relgraph.models.cost import MEASURES
-from relgraph.models.families import FAMILIES
-from relgraph.models.structures import STRUCTURES
+from relgraph.models.families import FAMILIES, is_zoo
+from relgraph.models.structures import STRUCTURES, UsersStructure, named_structure
 
-TABLES: tuple[dict[str, Any], ...] = (
-    FAMILIES,
-    SOURCES,
-    GRAPH_TYPES,
-    STRUCTURES,
-    MEASURES,
-    SCORINGS,
-    OPTIMIZERS,
-)
-REGISTERED: set[tuple[int, str]] = set()
-"""By the `id` of a table, the names that were entered in it, other than by a plugin."""
+log = logging.getLogger(__name__)
+
+TABLES: dict[str, dict[str, Any]] = {
+    "model": FAMILIES,
+    "dataset": SOURCES,
+    "generator": GRAPH_TYPES,
+    "structure": STRUCTURES,
+    "cost": MEASURES,
+    "problem": SCORINGS,
+    "optimizer": OPTIMIZERS,
+}
+REGISTERED: set[tuple[str, str]] = set()
+"""The kind and name of all that was registered other than by a plugin, which workers import."""
+_held: list[dict[tuple[str, str], tuple[str, object]]] = []
+"""While `holding_code` is entered, the digest and the code of each kind and name."""
+_earlier_digests: dict[str, str] = {}
+"""For the digest that code had after relgraph ran it, the one that it had before."""
+
+
+def _names(config: Config) -> dict[str, str]:
+    """Return the name that a config takes from each table."""
+    problem = config.data.problem
+    if problem == "auto":
+        problem = SOURCES[config.train.dataset].problem
+    return {
+        "model": config.model.type,
+        "dataset": config.train.dataset,
+        "generator": config.rgraph.message_type,
+        "structure": config.model.structure.partition(":")[0],
+        "cost": config.match.metric,
+        "problem": problem,
+        "optimizer": config.optim.optimizer,
+    }
+
+
+def _users_code(config: Config) -> dict[tuple[str, str], object]:
+    """Return the user's code by kind and name. Data and graphs count by their content instead."""
+    names, code = _names(config), dict[str, object]()
+    family, optimizer = FAMILIES[names["model"]], OPTIMIZERS[names["optimizer"]]
+    if family.is_users and not is_zoo(names["model"]):
+        code["model"] = family.plan
+    if isinstance(structure := named_structure(config.model.structure), UsersStructure):
+        code["structure"] = structure.make
+    if (measure := MEASURES.get(names["cost"])) and measure.function:
+        code["cost"] = measure.function
+    if (scoring := SCORINGS.get(names["problem"])) and scoring.functions:
+        code["problem"] = (
+            dict(scoring.functions),
+            [score.lower_is_better for score in scoring.scores],
+        )
+    if optimizer.make:
+        code["optimizer"] = optimizer.make, optimizer.like
+    return {(kind, names[kind]): each for kind, each in code.items()}
+
+
+def _digest_now(key: tuple[str, str], code: object) -> tuple[str, InputError | None]:
+    try:
+        return code_digest(code), None
+    except InputError as error:
+        return " ".join(key), error
+
+
+@contextmanager
+def holding_code(config: Config) -> Iterator[dict[str, str]]:
+    """Yield digests of the config's registered code by kind, and keep them fixed meanwhile.
+
+    Code may change its own state as it runs, for example by filling a cache. That is no edit, so
+    the state in which relgraph leaves it keeps the digest from before.
+    """
+    _held.append(held := _held[0] if _held else {})
+    try:
+        own = _users_code(config)
+        for key in own.keys() - held.keys():
+            digest, error = _digest_now(key, own[key])
+            if error and digest not in _earlier_digests:
+                log.warning("no stored run can be reused for the %s: %s", digest, error)
+                digest = uuid.uuid4().hex[:12]
+            held[key] = _earlier_digests.get(digest, digest), own[key]
+        yield {kind: held[kind, name][0] for kind, name in own}
+    finally:
+        _held.pop()
+        if not _held:
+            found = ((*_digest_now(key, code), before) for key, (before, code) in held.items())
+            _earlier_digests.update({now: before for now, error, before in found if not error})
 
 
 class Registrations:
-    """Unpickling it registers them."""
+    """What a worker needs of a config's registered code. Unpickling it there registers that."""
 
     def __init__(self, pickled: bytes) -> None:
         self.pickled = pickled
@@ -38,32 +116,29 @@ class Registrations:
 
 
 def registrations(config: Config) -> Registrations | None:
-    """Those that a config uses. Functions and classes that no module holds go by value."""
-    names = [config.model.type, config.train.dataset, config.rgraph.message_type]
-    names += [config.model.structure.partition(":")[0], config.match.metric]
-    own_problem = config.data.problem == "auto" and SOURCES[config.train.dataset].problem
-    names += [own_problem or config.data.problem, config.optim.optimizer]
-    entries = [
-        table[name] if (id(table), name) in REGISTERED else None
-        for table, name in zip(TABLES, names, strict=True)
-    ]
-    if not any(entries):
+    """Pack up what a config uses. Functions and classes that no module holds go by value."""
+    with holding_code(config) as held:
+        own = _users_code(config)
+        digests = {_digest_now(key, code)[0]: held[key[0]] for key, code in own.items()}
+    entries = {key: TABLES[key[0]][key[1]] for key in REGISTERED & _names(config).items()}
+    if not (entries or digests):
         return None
     import cloudpickle
 
     try:
-        return Registrations(cloudpickle.dumps((names, entries)))
+        return Registrations(cloudpickle.dumps((entries, digests)))
     except (pickle.PicklingError, TypeError) as error:
-        own = " or ".join(name for name, entry in zip(names, entries, strict=True) if entry)
         raise InputError(
-            f"what is registered as {own} cannot be sent to a worker ({error}); "
-            "register it in a module that RELGRAPH_PLUGINS names"
+            f"what is registered as {' or '.join(name for _, name in entries)} cannot be sent to "
+            f"a worker ({error}); register it in a module that RELGRAPH_PLUGINS names"
         ) from None
 
 
 @cache
 def _registered(pickled: bytes) -> Registrations:
-    for table, name, entry in zip(TABLES, *pickle.loads(pickled), strict=True):
-        table.update({name: entry} if entry else {})
+    entries, digests = pickle.loads(pickled)
+    for (kind, name), entry in entries.items():
+        TABLES[kind][name] = entry
+    _earlier_digests.update(digests)
     layers_of.cache_clear()
     return Registrations(pickled)

@@ -138,10 +138,10 @@ def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> 
     )
 
 
-def data_spec(config: Config) -> DataSpec:
+def data_spec(config: Config, trial_share: float = 0.0) -> DataSpec:
     name, size = config.train.dataset, config.train.im_size
     check_data_keys(config)
-    shape = _data_shape(config)
+    shape = _data_shape(config, trial_share)
     if not shape.problem.has_labelled_images:
         check_inputs_stay(config, shape)
     classes = config.model.num_classes or shape.classes
@@ -161,7 +161,7 @@ def data_spec(config: Config) -> DataSpec:
     if augment != "none" and min(image.height, image.width) == 1:
         raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
     problem = _problem(config, shape.problem, image)
-    return DataSpec(name, image, classes, augment, problem, config.tuned.holdout)
+    return DataSpec(name, image, classes, augment, problem, trial_share)
 
 
 def _problem(config: Config, own: Problem, image: ImageShape) -> Problem:
@@ -185,7 +185,7 @@ def is_large(image: ImageShape) -> bool:
     return max(image.height, image.width) > MAX_SMALL_SIZE
 
 
-def _data_shape(config: Config) -> DataShape:
+def _data_shape(config: Config, trial_share: float) -> DataShape:
     source = SOURCES[config.train.dataset]
     if source.inspect is None:
         return source.shape
@@ -199,7 +199,7 @@ def _data_shape(config: Config) -> DataShape:
         # The config says it all, so a model can be counted without data.
         return DataShape(0, 0, 0, 0)
     try:
-        return source.inspect(data_request(config, config.tuned.holdout))
+        return source.inspect(data_request(config, trial_share))
     except DataNotFound as error:
         raise missing_data(config, error) from None
 

@@ -20,9 +20,7 @@ from relgraph.inference.measuring import (
     measuring,
 )
 from relgraph.models.cost import MEASURES
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.measured import COSTS_FILE
-from relgraph.runs.records import write_record
+from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.stored import finished_runs, open_run, overridden
 
 log = logging.getLogger(__name__)
@@ -31,8 +29,8 @@ GROUP = 8
 SECONDS_A_MODEL, BUILDS = 0.15, 4
 
 
-def measure_runs(path: Path, overrides: Sequence[str]) -> list[Path]:
-    """Returns the folders of their models."""
+def measure_runs(path: Path, overrides: Sequence[str]) -> list[RunFolder]:
+    """Measure the models of the finished runs below a path, and return one run of each."""
     if busy := next((f for f in RunFolder.all_below(path) if f.is_locked()), None):
         raise InputError(f"{busy.path} is training, which would disturb the times; wait for it")
     models = {}
@@ -42,14 +40,14 @@ def measure_runs(path: Path, overrides: Sequence[str]) -> list[Path]:
         except InputError as error:
             log.warning("%s is not measured: %s", folder.path.parent, error)
             continue
-        models[folder.path.parent] = replace(run.fit, given=overridden(run.fit.given, overrides))
+        models[folder] = replace(run.fit, given=overridden(run.fit.given, overrides))
     if not models:
         raise InputError("none of these runs can be opened")
     measure_models(models, next(iter(models.values())).given)
     return list(models)
 
 
-def measure_models(models: Mapping[Path, Fit], config: Config) -> None:
+def measure_models(models: Mapping[RunFolder, Fit], config: Config) -> None:
     """On the device, and with the batch and threads, of `config`.
 
     They take turns in groups. One model is in every group, and carries the scale between them.
@@ -68,10 +66,10 @@ def measure_models(models: Mapping[Path, Fit], config: Config) -> None:
             except (InputError, MemoryError, RuntimeError) as error:
                 if not (isinstance(error, InputError) or is_out_of_memory(error)):
                     raise
-                log.warning("%s and others are not measured: %s", paths[first], error)
+                log.warning("%s and others are not measured: %s", paths[first].path.parent, error)
                 continue
             for place, record in zip(places, records, strict=True):
-                write_record(paths[place] / COSTS_FILE, {"pass": name, **record})
+                write_json(paths[place].costs, {"pass": name, **record})
 
 
 def _measured(

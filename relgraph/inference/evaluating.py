@@ -45,9 +45,9 @@ def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
     if dataset.classes != run.classes:
         raise InputError(f"{dataset.origin} has other classes than the run")
     test = dataset.test
-    if config.tuned.trial:
+    if run.record.tuning.trial:
         log.warning("this is a trial; choose nothing by its test score")
-    if not run.had_images(dataset):
+    if not run.trained_on(dataset):
         noun = spec.problem.batch_noun
         log.warning("scoring %d %s in %s, not the run's own", len(test), noun, dataset.origin)
         if run.trained_on_bytes and test.inputs.dtype.kind == "f":
@@ -57,13 +57,13 @@ def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
 
 
 def own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
-    """Version 1 tested on `val/` under validation too, where there was a `test/` beside it."""
-    for validate in dict.fromkeys([config.train.validate, False]):
-        with suppress(InputError), muted():
-            offline = updated(config, {"DATA.DOWNLOAD": False, "TRAIN.VALIDATE": validate})
-            dataset = read_dataset(offline, spec, for_training=False)
-            if run.had_images(dataset) and dataset.classes == run.classes:
-                return dataset
+    """Return the data that the config names, split as for the run, if it is the run's own."""
+    had_validation_split = "validation" in run.record.settings
+    values = {"DATA.DOWNLOAD": False, "TRAIN.VALIDATE": had_validation_split}
+    with suppress(InputError), muted():
+        dataset = read_dataset(updated(config, values), spec, for_training=False)
+        if run.trained_on(dataset) and dataset.classes == run.classes:
+            return dataset
     return None
 
 

@@ -15,7 +15,8 @@ from filelock import FileLock
 
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
-from relgraph.fitting.fitted import Fit, Measurement, graph_name, mask_seed, measurement_in
+from relgraph.fitting.fitted import Fit, Measurement, mask_seed, measurement_in
+from relgraph.fitting.registrations import holding_code
 from relgraph.fitting.searches import Found, Widths
 from relgraph.fitting.specs import layers_of
 from relgraph.fitting.widths import WidthSearch
@@ -26,10 +27,10 @@ from relgraph.inference.measuring import (
     measuring,
 )
 from relgraph.models.cost import MEASURES
+from relgraph.runs import migrate
 from relgraph.runs.contents import model_contents
-from relgraph.runs.folder import check_writable
+from relgraph.runs.folder import check_writable, read_json, write_json
 from relgraph.runs.identity import digest_of
-from relgraph.runs.records import read_record, write_record
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +72,8 @@ class MeasuredCost:
             search and [search.steps, search.upper, match.tolerance, match.nearest],
         ]
         saved, fitted = measurement_in(self.config.fitted.measured), self.config.fitted
-        if saved and saved.fit == digest_of(
-            asked
-        ):  # A run's config trains the same model anywhere.
+        # A run's config trains the same model on any machine, unless it asks for another batch.
+        if saved and saved.conditions.suit(self.config) and saved.fit == digest_of(asked):
             widths = (*fitted.to_dim_list, fitted.to_dim_first)[: len(start)]
             return Found(widths, "scale" if search else "none", True), saved
         nominal = self.of_the_reference
@@ -117,7 +117,7 @@ class MeasuredCost:
             log.warning(
                 "the %s of %s %s hardly depends on its widths, so these are arbitrary; raise "
                 "MEASURE.BATCH_SIZE",
-                *(self.name, graph_name(fit := at(best)), fit.model.family),
+                *(self.name, at(best).variant.name, at(best).model.family),
             )
         met = not search or abs(value / budget - 1) <= self.tolerance
         return Found(best, "scale" if search else "none", met), value, noise
@@ -171,8 +171,8 @@ class MeasuredCost:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.parent / ".lock"), measuring(config) as self._device:
                 if not path.exists():
-                    write_record(path, measured())
-        return read_record(path, ("value",))
+                    write_json(path, measured())
+        return read_json(path, ("value",))
 
 
 def _is_flat(cost: Callable[[Widths], int], search: WidthSearch, widths: Widths) -> bool:
@@ -183,4 +183,6 @@ def _is_flat(cost: Callable[[Widths], int], search: WidthSearch, widths: Widths)
 
 def _described(fit: Fit) -> list[object]:
     wiring = [graph.digest for graph in fit.graphs], mask_seed(fit), fit.given.model.structure
-    return [repr(fit.model), *wiring, model_contents(fit)]
+    with holding_code(fit.given) as code:
+        contents = model_contents(fit) | {f"{kind}_code": code[kind] for kind in sorted(code)}
+    return [migrate.model_description(fit.model), *wiring, contents]

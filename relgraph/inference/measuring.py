@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
 from relgraph.fitting.build import build_model
-from relgraph.fitting.fitted import Conditions, Fit
+from relgraph.fitting.fitted import Conditions, Fit, measured_batch
 from relgraph.loaders.batches import Batch
 from relgraph.models.cost import MEASURES
 from relgraph.nn.calls import random_inputs, random_targets
@@ -59,7 +59,7 @@ def conditions_of(config: Config) -> Conditions:
         threads=config.measure.threads or torch.get_num_threads(),
         backend=config.rgraph.backend,
         precision="tf32" if is_tf32 else precision.removeprefix("torch."),
-        batch_size=config.measure.batch_size or train.batch_size // max(1, config.num_gpus),
+        batch_size=measured_batch(config),
     )
 
 

@@ -11,6 +11,7 @@ import torch
 from relgraph.common.errors import InputError
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.loading import load_config
+from relgraph.config.variants import Variant
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
 from relgraph.inference.measured_fits import MeasuredCost
@@ -56,7 +57,7 @@ def _dense_twin(fit: Fit) -> Fit:
     as_written = {"RGRAPH.DIM_LIST": fit.start.widths, "RGRAPH.DIM_FIRST": fit.start.stem}
     dense = {"RGRAPH.ENABLED": False, "MODEL.STRUCTURE": "", "TRAIN.AUTO_MATCH": False}
     dense |= {"MATCH.METRIC": "flops", "MATCH.TARGET": 0}
-    return Fitter(load_config(fit.config, as_written | dense), MeasuredCost).fit()
+    return Fitter(load_config(fit.config, as_written | dense), MeasuredCost).fit(Variant())
 
 
 def _milliseconds(action: Callable[[], object], device: torch.device) -> float:

@@ -22,6 +22,7 @@ from relgraph.datasets.text import encoded
 from relgraph.fitting.build import build_model
 from relgraph.loaders.augment import Normalize
 from relgraph.loaders.loader import view_of
+from relgraph.runs.record import State
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.checkpoints import Checkpoints
 
@@ -142,12 +143,11 @@ def load_run(path: str | Path, *, weights: str | Path = "last", ema: bool = Fals
 
 def load_model(run: StoredRun, weights: str | Path | None, ema: bool) -> TrainedModel:
     path = _checkpoint_path(run, str(weights or "last"))
-    state = Checkpoints(run.folder, run.identity).read(path)
+    state = Checkpoints(run.folder, run.record.settings, run.record.seed).read(path)
     if ema and "ema" not in state:
         raise InputError(f"{run.folder.path} kept no averaged weights; they need OPTIM.EMA_DECAY")
-    result = run.folder.finished()
-    if result is None or result.status != "finished":
-        status = result.status if result else "is unfinished"
+    if run.record.state is not State.FINISHED:
+        status = "diverged" if run.record.state is State.DIVERGED else "is unfinished"
         log.warning("%s %s; these are the weights of %s", run.folder.path, status, path.name)
     run.check_code(must_be_same=False)
     network = build_model(run.fit)

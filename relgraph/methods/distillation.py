@@ -1,69 +1,41 @@
 """Learning from a saved run."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError, located
-from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS, VAL_LOSS
-from relgraph.config.schema import Config
+from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Fit
 from relgraph.inference.trained import load_model
 from relgraph.loaders.augment import Normalize
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Data
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import digest_of
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.criteria import Forward, Objective
-from relgraph.training.job import OwnLoss
-
-
-def teacher_digest(config: Config) -> str:
-    """Stands for the teacher in a run's identity, wherever its folder lies. Empty without one."""
-    if not config.distill.teacher:
-        return ""
-    with located("DISTILL.TEACHER"):
-        if not Path(config.distill.teacher).exists():
-            raise InputError(f"there is no {config.distill.teacher}; train the teacher first")
-        folder = RunFolder.find(config.distill.teacher)
-        if not folder.result.exists():
-            raise InputError(f"{folder.path} is unfinished; finish training it first")
-        return _digest(RunFolder(folder.path.resolve()), folder.result.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=8)
-def _digest(folder: RunFolder, changed: int) -> str:
-    """The final loss tells apart two trainings with the same settings."""
-    result, manifest = folder.finished(), folder.read_manifest()
-    if result is None or result.status != "finished":
-        raise InputError(f"{folder.path} diverged, and has nothing to teach")
-    loss = result.record.get(LOSS, result.record.get(VAL_LOSS))
-    return digest_of([manifest["settings"], manifest["train_seed"], loss])
-
 
 log = logging.getLogger(__name__)
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def distillation(fit: Fit, dataset: Dataset) -> OwnLoss | None:
+def distillation(fit: Fit, dataset: Dataset) -> Callable[[Data], Objective] | None:
+    """Return what makes the student's objective, or None if the config has no teacher."""
     if not fit.given.distill.teacher:
         return None
-    digest, run = teacher_digest(fit.given), _open_teacher(fit, dataset)
+    run = _open_teacher(fit, dataset)
 
     def objective(data: Data) -> Objective:
         teacher = Teacher(run, data.normalization).to(data.train.device)
         own, smoothing = fit.given.distill, fit.given.train.label_smoothing
         return Distillation(teacher, own.temperature, own.weight, smoothing)
 
-    return OwnLoss(digest, objective)
+    return objective
 
 
 @dataclass(frozen=True)
@@ -96,7 +68,7 @@ def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
         are_pictures = run.trained_on_bytes and {theirs.channels, ours.channels} <= {1, 3}
         if theirs != ours and not are_pictures:
             raise InputError(f"it takes arrays of {tuple(theirs)}, and this run has {tuple(ours)}")
-    if not run.had_images(dataset):
+    if not run.trained_on(dataset):
         log.warning("the teacher had other images; make sure that none is held out here")
     return run
 

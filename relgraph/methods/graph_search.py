@@ -12,12 +12,11 @@ from torch.nn.utils import parametrize
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.common.problems import IMAGE_CLASSIFICATION, IMAGE_SCORING, LOSS
+from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.length import Length
 from relgraph.config.schema import Config
-from relgraph.config.space import untuned
 from relgraph.config.tree import updated
 from relgraph.datasets.dataset import Dataset
 from relgraph.fits import fit as fit_config
@@ -163,7 +162,7 @@ def _checked(config: Config) -> Config:
         raise InputError(f"a search learns one undirected graph, alone and anew; unset {name}")
     check_batch_splits(config, 1)
     plain = {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False, "TRAIN.CUDA_GRAPHS": False}
-    return updated(untuned(config), plain)
+    return updated(config, plain)
 
 
 def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
@@ -217,7 +216,9 @@ class _Printer(Sink):
         record, values = progress.history[-1], self.gates.matrix[self.gates.pairs]
         if record["epoch"] and LOSS in record:
             settled = values.topk(self.gates.edges).values.mean()
-            lead = IMAGE_SCORING.lead.show(record[IMAGE_SCORING.lead.name])
+            lead = IMAGE_CLASSIFICATION.scoring.lead.show(
+                record[IMAGE_CLASSIFICATION.scoring.lead.name]
+            )
             print(
                 f"epoch {record['epoch']}: loss {record['train_loss']:.4f}, error on the gates' "
                 f"images {lead}, the leading gates are {settled:.0%} open",

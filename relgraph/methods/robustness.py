@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from relgraph.common.errors import InputError, located, not_one_of
-from relgraph.common.problems import IMAGE_CLASSIFICATION, IMAGE_SCORING, LOSS
+from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS
 from relgraph.config.schema import Config, OptimConfig, RobustnessConfig, TrainConfig
 from relgraph.fitting.specs import disk_cache
 from relgraph.inference.evaluating import own_data
@@ -176,7 +176,7 @@ class _Scorer:
             return Loader(self.config, spec, self.device).held_out(split, run.normalization)
         key = replace(run.fit, given=self.config)
         dataset = self.cache.get("dataset", key, lambda: own_data(run, self.config, spec))
-        if not (dataset and run.had_images(dataset)):  # The cached one may be another run's.
+        if not (dataset and run.trained_on(dataset)):  # The cached one may be another run's.
             origin = read_dataset(self.config, spec, for_training=False).origin
             raise InputError(f"the images in {origin} are not those that the run had")
         loader = Loader(self.config, spec, CPU)
@@ -199,4 +199,4 @@ class _Scorer:
             scores = evaluate(adapted(model, method, images, self.own), batches)
         except Diverged:
             return None
-        return scores[IMAGE_SCORING.lead.name] if np.isfinite(scores[LOSS]) else None
+        return scores[IMAGE_CLASSIFICATION.scoring.lead.name] if np.isfinite(scores[LOSS]) else None

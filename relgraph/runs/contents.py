@@ -1,53 +1,64 @@
-"""What a run is made of beyond its keys and its sampled data: class names, all files, and code.
+"""Digests of the data, weights and code that a config only names.
 
-Version 1 left these out of a run's settings, and so out of its folder's name. Its runs stay where
-they are, and count as today's once their contents are known to be the same.
+They stand for these things in a run's identity, because a path or a name can stay the same while
+what lies behind it changes.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from relgraph.common.errors import InputError
-from relgraph.common.problems import BUILT_IN
-from relgraph.config.schema import OPTIMIZERS
+from relgraph.common.errors import InputError, located
+from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.datasets.dataset import Dataset
+from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.fitting.registrations import holding_code
 from relgraph.models.families import FAMILIES, plan_of
 from relgraph.models.spec import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec, digest_of, folder_name, task_name
-from relgraph.runs.records import read_record
+from relgraph.runs.folder import RunFolder, read_json
+from relgraph.runs.identity import WITHOUT_BATCH_NORM, RunSpec, Settings, Tuning, digest_of
 
-CONTENT_KEYS = (
-    "classes",
-    "all_files",
-    "model",
-    "fitted_model",
-    "structure",
-    "problem",
-    "optimizer",
-)
-"""`fitted_model` has a run's widths. The dense `model` and the `structure` are alike at all."""
 _FIXED_CLASSES = ("digits", "mnist", "fashion_mnist")
-
-Contents = dict[str, str]
-
-
-def data_contents(name: str, dataset: Dataset) -> Contents:
-    all_files = {"all_files": dataset.full_digest} if dataset.full_digest else {}
-    return _classes(name, dataset.classes) | all_files
+Fingerprint = Callable[[ModelSpec], str]
 
 
-def _classes(dataset: str, names: Sequence[str]) -> Contents:
-    return {} if dataset in _FIXED_CLASSES else {"classes": digest_of(names)}
+def data_contents(name: str, dataset: Dataset) -> Settings:
+    """Return the digests of a data set's values, shapes, types and names."""
+    found = {
+        "data": dataset.digest,
+        "validation": dataset.validation_digest,
+        "classes": classes_digest(name, dataset.classes),
+        "all_files": dataset.full_digest,
+    }
+    if has_own_layout(name):
+        found["data_layout"] = layout_digest(dataset.layout, dataset.encoding)
+    return {name: digest for name, digest in found.items() if digest}
 
 
-def code_digest(spec: ModelSpec) -> str:
+def classes_digest(dataset: str, classes: Sequence[str]) -> str:
+    return "" if dataset in _FIXED_CLASSES else digest_of(classes)
+
+
+def has_own_layout(dataset: str) -> bool:
+    """Whether the user decides the examples' shape. Image files state theirs in their bytes."""
+    source = SOURCES.get(dataset)
+    if source is None:  # A plugin registered it, and is not loaded.
+        return True
+    return bool(source.inspect) and not source.is_built_in and dataset not in ("folder", "imagenet")
+
+
+def layout_digest(layout: Mapping[str, Any], encoding: Mapping[str, Any] | None) -> str:
+    """Digest the shapes and types of an example, and a table's columns and categories."""
+    names = {key: v for key, v in (encoding or {}).items() if key not in ("decimal", "ranges")}
+    return digest_of([sorted(layout.items()), sorted(names.items())])
+
+
+def model_fingerprint(spec: ModelSpec) -> str:
+    """Digest what a user's model computes, which also covers the libraries that it calls."""
     plan = plan_of(spec)
     if isinstance(plan, Factory):
         from relgraph.runs.fingerprint import fingerprint
@@ -57,7 +68,7 @@ def code_digest(spec: ModelSpec) -> str:
 
 
 def _without_defaults(node: Any) -> Any:
-    """So that a later field of a node changes no digest."""
+    """Describe a plan without the fields at their defaults, so a new field changes no digest."""
     if dataclasses.is_dataclass(node):
         values = ((field, getattr(node, field.name)) for field in dataclasses.fields(node))
         given = {f.name: _without_defaults(value) for f, value in values if value != f.default}
@@ -65,68 +76,59 @@ def _without_defaults(node: Any) -> Any:
     return list(map(_without_defaults, node)) if isinstance(node, tuple | list) else str(node)
 
 
-def model_contents(fit: Fit, digest: Callable[[ModelSpec], str] = code_digest) -> Contents:
+def model_contents(fit: Fit, fingerprint: Fingerprint = model_fingerprint) -> Settings:
+    """Return digests of what a user's model and structure compute.
+
+    `fitted_model` depends on the fitted widths. The dense `model` and the `structure` do not.
+    """
     found = {}
     if FAMILIES[fit.model.family].is_users:
-        found = {
-            "model": digest(replace(fit.start, wired=False)),
-            "fitted_model": digest(fit.model),
-        }
+        found["model"] = fingerprint(replace(fit.start, wired=False))
+        found["fitted_model"] = fingerprint(fit.model)
     if isinstance(structure := structure_of(fit), UsersStructure):
         from relgraph.runs.fingerprint import structure_fingerprint
 
         usual, *layers = structure_fingerprint(structure, fit.model)
         found |= {"fitted_model": digest_of([found, layers]), "structure": usual}
-    if fit.data.problem.name not in BUILT_IN:
-        from relgraph.training.digests import problem_digest
-
-        found["problem"] = problem_digest(replace(fit.start, wired=False))
-    if OPTIMIZERS[optimizer := fit.given.optim.optimizer].make:
-        from relgraph.training.digests import optimizer_digest
-
-        found["optimizer"] = optimizer_digest(optimizer)
     return found
 
 
-def contents_in(settings: Mapping[str, Any]) -> Contents:
-    return {name: settings[name] for name in CONTENT_KEYS if name in settings}
+def _teacher_digest(reference: str) -> str:
+    """Digest a finished run, wherever it lies. Its loss tells two trainings of one run apart."""
+    with located("DISTILL.TEACHER"):
+        if not Path(reference).exists():
+            raise InputError(f"there is no {reference}; train the teacher first")
+        folder = RunFolder.find(reference)
+        if not folder.result.exists():
+            raise InputError(f"{folder.path} is unfinished; finish training it first")
+        manifest = read_json(folder.manifest, ("settings", "train_seed"))
+        result = read_json(folder.result, ("status",))
+        if result["status"] != "finished":
+            raise InputError(f"{folder.path} diverged, and has nothing to teach")
+    loss = result.get(LOSS, result.get(VAL_LOSS))
+    return digest_of([manifest["settings"], manifest["train_seed"], loss])
 
 
-def read_adoption(folder: RunFolder) -> dict[str, Any]:
-    """The `contents` that a run was found to have, and the digests of those `tried` in vain."""
-    if not folder.adoption.exists():
-        return {"contents": {}, "tried": []}
-    return read_record(folder.adoption, ("contents", "tried"))
+def specify_run(
+    fit: Fit,
+    data: Settings,
+    ranks: int,
+    tuning: Tuning,
+    fingerprint: Fingerprint = model_fingerprint,
+) -> RunSpec:
+    """Return the run of a config's first seed. `data` is what `data_contents` gave."""
+    config, source = fit.given, ""
+    with holding_code(config) as code:
+        contents = data | model_contents(fit, fingerprint)
+    # A cost's value is among the settings, so its code need not be.
+    contents |= {f"{kind}_code": digest for kind, digest in code.items() if kind != "cost"}
+    if ranks > 1 and fit.model.family not in WITHOUT_BATCH_NORM:
+        contents["ranks"] = ranks
+    if config.distill.teacher:
+        contents["DISTILL.TEACHER"] = _teacher_digest(config.distill.teacher)
+    if config.train.weights:
+        from relgraph.runs.weights import initial_weights
 
-
-def stored_contents(folder: RunFolder, manifest: Mapping[str, Any]) -> Contents:
-    """As far as they are known."""
-    settings = manifest["settings"]
-    known = contents_in(settings) or read_adoption(folder)["contents"]
-    return _classes(settings["TRAIN.DATASET"], manifest["data"]["classes"]) | contents_in(known)
-
-
-def placed(spec: RunSpec, seeds: Sequence[int]) -> list[RunSpec]:
-    """A spec for each seed. New seeds join a folder of version 1 if all in it are of their kind."""
-    is_alike: dict[str, bool] = {}
-    if spec.contents:
-        for folder in RunFolder.all_below(replace(spec, is_in_former_folder=True).path.parent, 1):
-            is_alike[folder.path.name] = True  # So that a damaged one is reported, not repeated.
-            with suppress(InputError):
-                stored = stored_contents(folder, folder.read_manifest())
-                is_alike[folder.path.name] = stored == spec.contents
-    may_join = bool(is_alike) and all(is_alike.values()) and not spec.path.parent.exists()
-    return [
-        replace(spec, seed=seed, is_in_former_folder=is_alike.get(f"seed{seed}", may_join))
-        for seed in seeds
-    ]
-
-
-def unadopted_runs(fit: Fit, data_digest: str) -> Iterator[RunFolder]:
-    """Version 1's runs of this family on this data, whose contents are not known yet."""
-    for folder in RunFolder.all_below(Path(fit.given.out_dir, folder_name(task_name(fit))), 2):
-        with suppress(InputError):
-            settings = folder.read_manifest()["settings"]
-            is_alike = (settings["MODEL.TYPE"], settings["data"]) == (fit.model.family, data_digest)
-            if is_alike and not (contents_in(settings) or read_adoption(folder)["contents"]):
-                yield folder
+        weights = initial_weights(fit)
+        contents["TRAIN.WEIGHTS"], source = weights.digest, weights.source_digest
+    return RunSpec(fit, config.rgraph.seed_train_start, contents, source, tuning)

@@ -1,43 +1,73 @@
-"""The folder of one run: one graph and one training seed."""
+"""The files of a run: where each one lies, how JSON files are stored, and how runs are found."""
 
-import glob
+import json
 import math
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from relgraph.common.errors import InputError
-from relgraph.common.files import replacing, write_text
-from relgraph.config.schema import TunedConfig
-from relgraph.config.tree import dump, updated
-from relgraph.fitting.fitted import Fit
-from relgraph.graphs.generators import reads_file
-from relgraph.graphs.graph import Graph, graphs_record
-from relgraph.runs.identity import DIGEST_LENGTH, RunSpec, differences
-from relgraph.runs.records import Result, read_record, read_result, write_record
-from relgraph.runs.walking import MANIFEST, walk
+from relgraph.common.files import check_file, write_text
 
+FORMAT_VERSION = 3
+MANIFEST = "run.json"
 RUN_DEPTH = 3
-"""How far a run lies below its `OUT_DIR`."""
-_CONFIG_HEADER = """\
-# The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
-# fits that to the same budget (MATCH.TARGET) from the same starting widths (FITTED).
-"""
+"""The number of folders between an `OUT_DIR` and the files of a run."""
+MAX_MEGABYTES = 256
+MAX_FOLDERS = 3_000_000
+
+
+class Damaged(InputError):
+    """A file that relgraph wrote cannot be read back."""
 
 
 class RunBusy(InputError):
-    pass
+    """Another process holds the run's folder."""
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write the format version and then each field on a line of its own."""
+    fields = {"format_version": FORMAT_VERSION, **content}.items()
+    lines = (f"  {json.dumps(name)}: {json.dumps(v, allow_nan=False)}" for name, v in fields)
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_json(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
+    """Read what `write_json` wrote, and check that it has the required fields."""
+    check_file(path, MAX_MEGABYTES)
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise Damaged(f"{path} is damaged: {error}") from None
+    checked = checked_format(content, path)
+    if missing := [name for name in required if name not in checked]:
+        raise Damaged(f"{path} is damaged: it has no {missing[0]}")
+    return checked
+
+
+def checked_format(content: Any, path: Path) -> dict[str, Any]:
+    """Return the content of a file, unless a newer relgraph or another program wrote it."""
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise Damaged(f"{path} was not written by relgraph: it has no format_version")
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {content['format_version']}, but this relgraph reads up "
+            f"to {FORMAT_VERSION}; upgrade relgraph"
+        )
+    return content
 
 
 def check_writable(out_dir: str) -> None:
-    """Refuse an `OUT_DIR` that could not be filled, and leave nothing behind."""
+    """Refuse an `OUT_DIR` that cannot be written to. The check leaves nothing behind."""
     path = Path(out_dir).absolute()
     try:
         existing = next(folder for folder in (path, *path.parents) if folder.exists())
@@ -49,87 +79,86 @@ def check_writable(out_dir: str) -> None:
         ) from None
 
 
+def walk(
+    root: Path, depth: float = math.inf, *, strict: bool = False
+) -> Iterator[tuple[Path, list[str]]]:
+    """Yield each folder below `root` with its files, following links but never yielding one twice.
+
+    Hidden folders are skipped, and so are unreadable ones unless `strict` is set. There may be
+    millions of runs, so a run's folder is not listed: it comes with its manifest alone.
+    """
+    seen: set[tuple[int, int]] = set()
+    waiting = [(root, 0)] if root.is_dir() else []
+    while waiting:
+        folder, level = waiting.pop()
+        try:
+            status = folder.stat()
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            if (folder / MANIFEST).exists():
+                yield folder, [MANIFEST]
+                continue
+            with os.scandir(folder) as entries:
+                listed = sorted((entry.name, entry.is_dir()) for entry in entries)
+        except OSError as error:
+            if strict:
+                raise InputError(f"cannot read {folder}: {error.strerror}") from None
+            continue
+        if len(seen) > MAX_FOLDERS:
+            raise InputError(f"{root} has over {MAX_FOLDERS:,} folders; name those with results")
+        yield folder, [name for name, is_folder in listed if not is_folder]
+        below = (name for name, is_folder in reversed(listed) if is_folder and name[0] != ".")
+        waiting += [(folder / name, level + 1) for name in below if level < depth]
+
+
+class RecordedProgress(NamedTuple):
+    """How far a run has come, and the last line that it printed about that."""
+
+    epochs: float = 0
+    line: str = "starting"
+
+
+class _File:
+    """Declares a path within a run's folder, which is built only when it is asked for."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.path / self.name
+
+
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, which trains one model with one seed."""
+
     path: Path
 
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
+    config = _File("config.yaml")
+    graphs = _File("graph.json")
+    manifest = _File(MANIFEST)
+    metrics = _File("metrics.jsonl")
+    progress = _File("progress.json")
+    result = _File("result.json")
+    failure = _File("failure.json")
+    pruned = _File("pruned.json")
+    training_sample = _File("training_sample.npy")
+    examples = _File("examples.npz")
+    log = _File("log.txt")
+    checkpoints = _File("checkpoints")
+    best_checkpoint = _File("checkpoints/best.pt")
+    tensorboard = _File("tensorboard")
+    robustness = _File("robustness")
 
     @property
-    def graphs(self) -> Path:
-        return self.path / "graph.json"
-
-    @property
-    def manifest(self) -> Path:
-        return self.path / MANIFEST
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def progress(self) -> Path:
-        return self.path / "progress.json"
-
-    @property
-    def result(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def failure(self) -> Path:
-        """A sweep leaves this where a run ended with an error."""
-        return self.path / "failure.json"
-
-    @property
-    def pruned(self) -> Path:
-        """A sweep leaves this where successive halving dropped a run."""
-        return self.path / "pruned.json"
-
-    @property
-    def adoption(self) -> Path:
-        """What a run of version 1 was found to be made of."""
-        return self.path / "adoption.json"
-
-    @property
-    def training_sample(self) -> Path:
-        return self.path / "training_sample.npy"
-
-    @property
-    def examples(self) -> Path:
-        """The last evaluation's scores for each test example."""
-        return self.path / "examples.npz"
+    def costs(self) -> Path:
+        """The model's measured latency and memory. Its seeds share this file."""
+        return self.path.parent / "costs.json"
 
     def tuning(self, repeat: int) -> Path:
-        """The trials that chose a final run's recipe. Its seeds share the file."""
+        """Return the file that lists the trials behind a final run. Its seeds share the file."""
         return self.path.parent / f"tuning-{repeat}.json"
-
-    @property
-    def is_trial(self) -> bool:
-        with suppress(InputError):
-            return "TUNED.TRIAL" in self.read_manifest()["settings"]
-        return False
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def best_checkpoint(self) -> Path:
-        return self.checkpoints / "best.pt"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def robustness(self) -> Path:
-        return self.path / "robustness"
 
     @classmethod
     def all_below(cls, path: Path, depth: float = math.inf) -> Iterator["RunFolder"]:
@@ -137,7 +166,7 @@ class RunFolder:
 
     @classmethod
     def find(cls, path: str | Path) -> "RunFolder":
-        """The run at this path, or the only one below it."""
+        """Return the run at this path, or the only one below it."""
         path = Path(path).expanduser()
         found = list(islice(cls.all_below(path, RUN_DEPTH), 2))
         if not found:
@@ -147,12 +176,12 @@ class RunFolder:
         return found[0]
 
     def step_checkpoints(self) -> list[Path]:
-        """Oldest first."""
+        """Return the checkpoints that a run can resume from, the oldest first."""
         return sorted(self.checkpoints.glob("step-*.pt"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder. The system frees the lock of a process that dies."""
+        """Keep other processes out. The system frees the lock of a process that dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
@@ -163,7 +192,7 @@ class RunFolder:
                 "is, this file system lacks flock: delete the folder's .lock"
             ) from None
         try:
-            for partial in self.path.rglob(".*.partial"):  # What a kill during a write left.
+            for partial in self.path.rglob(".*.partial"):  # A kill during a write leaves these.
                 partial.unlink()
             yield
         finally:
@@ -174,100 +203,40 @@ class RunFolder:
             if (self.path / ".lock").exists():
                 with FileLock(self.path / ".lock", timeout=0):
                     pass
-        except OSError as error:  # Others than Timeout mean a folder that is only to be read.
+        except OSError as error:  # Any error but a timeout means that the folder is read-only.
             return isinstance(error, Timeout)
         return False
 
-    def check_belongs_to(self, settings: dict[str, Any], seed: int) -> None:
-        """Refuse a folder that holds another run than this one."""
-        if not self.manifest.exists():
-            if self.result.exists() or self.checkpoints.exists():
-                raise InputError(f"{self.manifest} is missing; restore it, or move the folder away")
-            return
-        stored = self.read_manifest()
-        remedy = "it is left as it is; set another TASK or OUT_DIR"
-        different = differences(
-            {**stored["settings"], "the seed": stored["train_seed"]},
-            {**settings, "the seed": seed},
-        )
-        if different:
-            raise InputError(f"{self.path} holds another run ({different}); {remedy}")
-
-    def read_manifest(self) -> dict[str, Any]:
-        return read_record(self.manifest, ("settings", "train_seed", "data"))
-
-    def read_graphs(self) -> tuple[Graph, ...]:
-        return tuple(Graph.from_edges(**g) for g in read_record(self.graphs, ("graphs",))["graphs"])
-
-    def neighbour(self, run: RunSpec) -> str | None:
-        """Words for the latest run of this graph and seed that had other settings, if any."""
-        models = glob.escape(self.path.parent.name[:-DIGEST_LENGTH]) + "?" * DIGEST_LENGTH
-        others = self.path.parents[1].glob(f"{models}/{self.path.name}/{self.manifest.name}")
-        latest = max(set(others) - {self.manifest}, key=os.path.getmtime, default=None)
-        if latest is None:
-            return None
+    def read_evaluations(self) -> list[dict[str, Any]]:
+        """Return the whole lines of `metrics.jsonl`. A killed run may leave half of one."""
         try:
-            different = differences(
-                RunFolder(latest.parent).read_manifest()["settings"], run.settings
-            )
-        except InputError:
-            return None
-        return (
-            f"this is a new run; {latest.parent} stays as it is ({different}). "
-            "TRAIN.WEIGHTS can start a run from another's weights"
-        )
+            text = self.metrics.read_text() if self.metrics.exists() else ""
+            return [json.loads(line) for line in text.split("\n")[:-1]]
+        except ValueError as error:
+            raise InputError(f"{self.metrics} is damaged: {error}") from None
 
-    def finished(self) -> Result | None:
-        return read_result(self.result) if self.result.exists() else None
+    def read_progress(self) -> RecordedProgress:
+        """Return what `progress.json` says, or without that file the last evaluation's epoch."""
+        try:
+            if self.progress.exists():
+                progress = read_json(self.progress, RecordedProgress._fields)
+                return RecordedProgress(progress["epochs"], progress["line"])
+            epoch = self.read_evaluations()[-1]["epoch"]
+        except (InputError, IndexError):
+            return RecordedProgress()
+        return RecordedProgress(epoch, f"epoch {epoch}")
 
-    def describe(self, run: RunSpec, inputs: dict[str, Any]) -> None:
-        """Write the files that say what the run is."""
-        fit, seed = run.fit, run.seed
-        for outdated in (self.failure, self.pruned):
-            outdated.unlink(missing_ok=True)
-        paths = {
-            "DATA.ROOT": fit.given.data.root,
-            "TRAIN.WEIGHTS": fit.given.train.weights,
-            "DISTILL.TEACHER": fit.given.distill.teacher,
-            "ROBUSTNESS.ROOT": fit.given.robustness.root,
-        }
-        own_values = {
-            "RGRAPH.SEED_TRAIN_START": seed,
-            "RGRAPH.SEED_TRAIN_END": seed + 1,
-            "OUT_DIR": str(Path(fit.given.out_dir).absolute()),
-            **{name: str(Path(path).absolute()) for name, path in paths.items() if path},
-            "LOG_DEST": "stdout",
-            "LABEL": "",
-            "TUNED.SEAL": run.seal if fit.given.tuned != TunedConfig() else "",
-            "TRAIN.STOP_AFTER_EPOCHS": 0,
-            "TRAIN.STOP_AFTER_MINUTES": 0.0,
-        }
-        if fit.graphs and reads_file(fit.given.rgraph.message_type):
-            own_values["RGRAPH.FILE"] = self._keep_graph_file(fit)
-        write_text(self.config, _CONFIG_HEADER + dump(updated(fit.config, own_values)))
-        write_record(self.graphs, graphs_record(fit.graphs))
-        if run.is_in_former_folder:
-            write_record(self.adoption, {"contents": dict(run.contents), "tried": []})
-        write_record(self.manifest, {**run.identity, **inputs})
-        if fit.given.rgraph.save_graph:
-            self._export_graphs(fit)
+    def read_tuning(self, repeat: int) -> dict[str, Any]:
+        """Return what a sweep recorded of this run's trials, or nothing if that is lost."""
+        return _read_if_sound(self.tuning(repeat), ("trials", "scores", "warnings"))
 
-    def _keep_graph_file(self, fit: Fit) -> str:
-        """Copy it, as the original may change. Returns the copy's relative path."""
-        if not fit.graph_file:  # The graph was a Python object.
-            return self.graphs.name
-        copy = self.path / "input" / Path(fit.given.rgraph.file or self.graphs).name
-        copy.parent.mkdir(exist_ok=True)
-        with replacing(copy) as stream:
-            stream.write(fit.graph_file)
-        return copy.relative_to(self.path).as_posix()
+    def read_costs(self) -> dict[str, Any]:
+        """Return the model's measured costs, or nothing if it has not been measured."""
+        return _read_if_sound(self.costs, ("pass", "conditions", "costs", "noise"))
 
-    def _export_graphs(self, fit: Fit) -> None:
-        import networkx as nx
 
-        from relgraph.graphs.drawing import draw_graph
-
-        for block, graph in enumerate(fit.graphs, start=1):
-            stem = "graph" if len(fit.graphs) == 1 else f"graph-block{block}"
-            nx.write_graphml(graph.to_networkx(), self.path / f"{stem}.graphml")
-            draw_graph(graph).savefig(self.path / f"{stem}.png")
+def _read_if_sound(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return read_json(path, required)
+    except InputError:
+        return {}

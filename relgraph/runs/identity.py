@@ -1,39 +1,119 @@
-"""What makes two runs the same run: their scientific settings and their graphs."""
+"""What makes two runs the same run, and which runs belong to one task.
+
+A run's *settings* are a flat mapping of all that decides its result apart from the seed: config
+keys, costs, and digests of its data, weights and code. Runs store them, so no name may change.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import yaml
 
 from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.fitted import Fit, control_of, graph_name, mask_seed
+from relgraph.fitting.fitted import Fit, mask_seed, structure_of
 from relgraph.models.families import FAMILIES
 
+Settings = dict[str, Any]
+
 DIGEST_LENGTH = 12
-_ENDING = r"\.(npz|npy|bin|txt|csv|csv\.gz|tsv|xlsx|parquet)$"
+FROZEN_DEFAULTS: Settings = yaml.safe_load(
+    Path(__file__).with_name("frozen_defaults.yaml").read_text()
+)
+CONTENT_KEYS = (
+    *("data", "TRAIN.WEIGHTS", "DISTILL.TEACHER", "validation", "classes", "all_files"),
+    *("model", "fitted_model", "structure", "data_layout", "ranks"),
+    *("model_code", "structure_code", "problem_code", "optimizer_code"),
+)
+"""The settings that `runs.contents` finds, in the order in which they are digested."""
+_SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
+START_KEYS = (*_SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
+"""The keys that say how widths are searched for. Tasks that differ in them may share a run."""
+WITHOUT_BATCH_NORM = ("gpt", "transformer")
+"""The families whose results do not depend on how a batch is shared out among ranks."""
+_VARIANT_KEYS = {
+    *("graphs", "MODEL.STRUCTURE", "RGRAPH.CONTROL", "structure", "structure_code"),
+    *("structure_revision", "fitted_model", "flops", "params", "cost"),
+}
+_DATA_FILE_SUFFIX = r"\.(npz|npy|bin|txt|csv|csv\.gz|tsv|xlsx|parquet)$"
 
 
-def settings_of(fit: Fit) -> dict[str, Any]:
-    """The settings that decide a run's result, apart from its seed.
+class Tuning(NamedTuple):
+    """A run's part in tuning: it is a trial, a final run, or with the defaults neither."""
 
-    Keys at their defaults are left out, so that a new key leaves every stored run's identity as
-    it is. So are paths, workers, logging and the device.
+    trial: int = 0
+    procedure: Mapping[str, Any] = {}
+    """How a final run's recipe was chosen. Its entry `own` has the tuned keys' untuned values."""
+    repeat: int = 0
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Tuning":
+        procedure = json.loads(settings.get("TUNED.PROCEDURE", "{}"))
+        return cls(settings.get("TUNED.TRIAL", 0), procedure, settings.get("TUNED.REPEAT", 0))
+
+    def settings(self) -> Settings:
+        procedure = self.procedure and json.dumps(self.procedure)
+        all_ = {
+            "TUNED.TRIAL": self.trial,
+            "TUNED.PROCEDURE": procedure,
+            "TUNED.REPEAT": self.repeat,
+        }
+        return {name: value for name, value in all_.items() if value}
+
+
+UNTUNED = Tuning()
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A run that is wanted: one fitted model with one training seed."""
+
+    fit: Fit
+    seed: int
+    contents: Mapping[str, Any] = field(default_factory=dict)
+    """Digests of the data, weights and code that the config only names."""
+    weights_source: str = ""
+    """A digest of the whole file of initial weights, of which each model may take another part."""
+    tuning: Tuning = UNTUNED
+
+    @cached_property
+    def settings(self) -> Settings:
+        return _in_order(settings_of(self.fit) | self.tuning.settings() | dict(self.contents))
+
+    @cached_property
+    def digest(self) -> str:
+        return model_digest(self.settings)
+
+    @property
+    def task(self) -> str:
+        config = self.fit.given
+        return config.task or default_task(self.fit.data.name, config.data.root, config.model.type)
+
+    @property
+    def start(self) -> Settings:
+        return start_settings(flatten(self.fit.config), self.task, self.weights_source)
+
+
+def settings_of(fit: Fit) -> Settings:
+    """Return the settings that follow from the config and its fit.
+
+    Keys at their frozen defaults are left out, so a new key renames no stored run.
     """
-    values = flatten(fit.config)
-    model_keys = FAMILIES[fit.model.family].keys
-    settings = {
-        name: value
-        for name, value in values.items()
-        if KEYS[name].rules.scientific
-        and (name.startswith(model_keys) or not KEYS[name].rules.settled)
-        and value != KEYS[name].default
-    }
+    family = FAMILIES[fit.model.family]
+    settings = {}
+    for name, value in flatten(fit.config).items():
+        rules = KEYS[name].rules
+        counts = rules.scientific and (name.startswith(family.keys) or not rules.settled)
+        if counts and (list(value) if isinstance(value, tuple) else value) != FROZEN_DEFAULTS[name]:
+            settings[name] = value
     settings |= {
         "TRAIN.DATASET": fit.data.name,
         "TRAIN.IM_SIZE": [fit.data.image.height, fit.data.image.width],
@@ -41,7 +121,7 @@ def settings_of(fit: Fit) -> dict[str, Any]:
         "DATA.AUGMENT": fit.data.augment,
         "MODEL.TYPE": fit.model.family,
         "MODEL.FORM": "large" if fit.model.large else "small",
-        "MODEL.BLOCK": fit.model.block if "MODEL.BLOCK" in model_keys else None,
+        "MODEL.BLOCK": fit.model.block if "MODEL.BLOCK" in family.keys else None,
         "MODEL.NUM_CLASSES": fit.model.classes,
         "RGRAPH.DIM_LIST": fit.dim_list,
         "RGRAPH.DIM_FIRST": fit.dim_first,
@@ -52,123 +132,117 @@ def settings_of(fit: Fit) -> dict[str, Any]:
     }
     if fit.data.problem != IMAGE_CLASSIFICATION:
         settings["DATA.PROBLEM"] = fit.data.problem.name
+    if fit.data.trial_share:
+        settings["TUNED.HOLDOUT"] = fit.data.trial_share
     if (metric := next(iter(fit.budget.amounts))) not in ("flops", "params"):
         settings["cost"] = fit.cost[metric]
     if fit.measurement:
         settings["measured_on"] = str(fit.measurement.conditions)
-    if control := control_of(fit):
-        settings["RGRAPH.CONTROL"] = [control, mask_seed(fit)]
-    as_stored: dict[str, Any] = json.loads(json.dumps(settings, sort_keys=True))
+    if fit.variant.control_of:
+        settings["RGRAPH.CONTROL"] = [fit.variant.role, mask_seed(fit)]
+    revisions = {
+        "family_revision": family.revision,
+        "structure_revision": structure_of(fit).revision,
+        "split_revision": SOURCES[fit.data.name].revision,
+    }
+    settings |= {name: revision for name, revision in revisions.items() if revision > 1}
+    as_stored: Settings = json.loads(json.dumps(settings, sort_keys=True))
     return as_stored
 
 
-def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
-    """Names the keys on which two runs' settings differ, with both values."""
-
-    def value(settings: dict[str, Any], name: str) -> Any:
-        return settings.get(name, KEYS[name].default if name in KEYS else None)
-
-    return "; ".join(
-        f"{name} is {value(stored, name)} there and {value(wanted, name)} here"
-        for name in sorted(stored | wanted)
-        if stored.get(name) != wanted.get(name)
-    )
-
-
-def task_name(fit: Fit) -> str:
-    return fit.given.task or unnamed_task(fit.data.name, fit.given.data.root, fit.model.family)
-
-
-def unnamed_task(dataset: str, root: str, family: str) -> str:
-    source = SOURCES.get(dataset)
-    is_own_data = source and source.inspect and root and not source.is_built_in
-    data = re.sub(_ENDING, "", Path(root).resolve().name) if is_own_data else dataset
-    return f"{data}-{family}"
-
-
-@dataclass(frozen=True)
-class RunSpec:
-    """One fitted model with one training seed.
-
-    The digests stand for data, initial weights and teacher: a path says nothing of what it holds.
-    """
-
-    fit: Fit
-    seed: int
-    data_digest: str
-    weights_digest: str = ""
-    teacher_digest: str = ""
-    contents: Mapping[str, str] = field(default_factory=dict)
-    """More digests, as `runs.contents` gives them."""
-    is_in_former_folder: bool = False
-    """Whether it lies where version 1 put it, whose settings lack the `contents`."""
-    validation_digest: str = ""
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        digests = {
-            "TRAIN.WEIGHTS": self.weights_digest,
-            "DISTILL.TEACHER": self.teacher_digest,
-            "validation": self.validation_digest,
-        }
-        inputs = {name: digest for name, digest in digests.items() if digest}
-        contents = {} if self.is_in_former_folder else dict(self.contents)
-        return settings_of(self.fit) | {"data": self.data_digest} | inputs | contents
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return {"settings": self.settings, "train_seed": self.seed}
-
-    @property
-    def digest(self) -> str:
-        return model_digest(self.settings)
-
-    @property
-    def seal(self) -> str:
-        return digest_of(self.settings)
-
-    @cached_property
-    def path(self) -> Path:
-        """`OUT_DIR/task/graph-digest/seed1`. The digest alone finds a graph that was renamed."""
-        task = Path(self.fit.given.out_dir, folder_name(task_name(self.fit)))
-        trial = f"-trial{number}" if (number := self.fit.given.tuned.trial) else ""
-        model = task / f"{folder_name(graph_name(self.fit))}{trial}-{self.digest}"
-        if task.is_dir() and not model.exists():
-            names = _names_by_digest(task.absolute(), task.stat().st_mtime_ns)
-            model = task / names.get(self.digest, model.name)
-        return model / f"seed{self.seed}"
-
-
-def procedure_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """How a final run was tuned. Its `own` is the untuned recipe. Empty for any other run."""
-    return dict(json.loads(settings.get("TUNED.PROCEDURE", "{}")))
-
-
-def tuned_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    own = procedure_of(settings).get("own", ())
-    return {name: settings.get(name, KEYS[name].default) for name in own}
-
-
-def before_tuning(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The procedure stands for what it chose, in any repeat."""
-    chosen = {*tuned_values(settings), "TUNED.REPEAT"}
-    return {name: value for name, value in settings.items() if name not in chosen}
-
-
-def model_digest(settings: Mapping[str, Any]) -> str:
-    """All seeds share it. A tuned model's is known before its trials have run."""
-    return digest_of(before_tuning(settings))
+def _in_order(settings: Mapping[str, Any]) -> Settings:
+    names = sorted(settings.keys() - CONTENT_KEYS) + [n for n in CONTENT_KEYS if n in settings]
+    return {name: settings[name] for name in names}
 
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-@lru_cache(maxsize=16)
-def _names_by_digest(task: Path, changed: int) -> dict[str, str]:
-    """Cached until the folder changes, or planning a large sweep would list it for every model."""
-    return {folder.name.rpartition("-")[2]: folder.name for folder in task.iterdir()}
+def model_digest(settings: Mapping[str, Any]) -> str:
+    """Return the digest that a model's seeds share. It is known before any trial has run."""
+    return digest_of(_in_order(_before_tuning(settings)))
+
+
+def tuned_values(settings: Mapping[str, Any]) -> Settings:
+    """Return the values that tuning chose for a final run, by key."""
+    tuned = Tuning.of(settings).procedure.get("own", ())
+    return {name: settings.get(name, FROZEN_DEFAULTS[name]) for name in tuned}
+
+
+def _before_tuning(settings: Mapping[str, Any]) -> Settings:
+    """Leave out what tuning chose, so that the procedure stands for it in every repeat."""
+    chosen = {*tuned_values(settings), "TUNED.REPEAT"}
+    return {name: value for name, value in settings.items() if name not in chosen}
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """Name the settings in which two runs differ, with both values."""
+    return "; ".join(
+        f"{name} is {stored.get(name, FROZEN_DEFAULTS.get(name))} there "
+        f"and {wanted.get(name, FROZEN_DEFAULTS.get(name))} here"
+        for name in sorted({*stored, *wanted})
+        if stored.get(name) != wanted.get(name)
+    )
+
+
+def default_task(dataset: str, root: str, family: str) -> str:
+    """Return the name of a task that has no `TASK`, such as `digits-mlpnet`."""
+    source = SOURCES.get(dataset)
+    if source and source.inspect and root and not source.is_built_in:
+        dataset = re.sub(_DATA_FILE_SUFFIX, "", Path(root).resolve().name)
+    return f"{dataset}-{family}"
 
 
 def folder_name(name: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", name)[:60].strip("._") or "_"
+
+
+def start_settings(config: Mapping[str, Any], task: str, weights_source: str) -> Settings:
+    """Return what a task asks of all its models before they are fitted.
+
+    These are no part of a run's identity, as the fitted model stands for them. `config` is the
+    fitted config by dotted key.
+    """
+    start = {
+        "TASK": folder_name(task),
+        "TRAIN.WEIGHTS": weights_source,
+        "RGRAPH.DIM_LIST": list(config["FITTED.FROM_DIM_LIST"]),
+        "RGRAPH.DIM_FIRST": config["FITTED.FROM_DIM_FIRST"],
+        **{name: config[name] for name in _SEARCH_KEYS},
+    }
+    if not config["TRAIN.AUTO_MATCH"]:
+        start["TRAIN.AUTO_MATCH"] = False
+    return start
+
+
+def task_settings(settings: Mapping[str, Any], start: Mapping[str, Any]) -> Settings:
+    """Return what all runs of a task share: data, family, recipe and budget."""
+    shared = _before_tuning(settings)
+    if procedure := Tuning.of(settings).procedure:
+        own = procedure["own"]
+        shared["TUNE.KEYS"] = list(own)
+        shared |= {name: value for name, value in own.items() if value != FROZEN_DEFAULTS[name]}
+        shared |= {"TUNE.TRIALS": procedure["trials"], "TUNED.PROCEDURE": digest_of(procedure)}
+    return {name: value for name, value in shared.items() if name not in _VARIANT_KEYS} | dict(
+        start
+    )
+
+
+def task_digest(shared: Mapping[str, Any]) -> str:
+    return digest_of(sorted(shared.items()))
+
+
+def distinct_names(
+    tasks: Mapping[str, tuple[str, Settings]], spell: Callable[[str, Any], str] = "{}={}".format
+) -> dict[str, str]:
+    """Extend each task's label by the settings in which the tasks with that label differ."""
+    by_label = defaultdict(list)
+    for label, settings in tasks.values():
+        by_label[label].append(settings)
+
+    def name(label: str, own: Settings) -> str:
+        differing = [n for n in own if any(other.get(n) != own[n] for other in by_label[label])]
+        return " ".join([label, *(spell(n, own[n]) for n in differing)])
+
+    return {key: name(*task) for key, task in tasks.items()}

@@ -8,14 +8,11 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.tables import column_name
-from relgraph.runs.folder import RunFolder
+from relgraph.runs import migrate
+from relgraph.runs.folder import RunFolder, read_json, write_json
 from relgraph.runs.identity import differences
-from relgraph.runs.records import read_record, write_record
 
 log = logging.getLogger(__name__)
-
-_SAMPLED_DIGEST_LENGTH = 12
-"""Version 1's. That of all the images is longer."""
 
 
 @dataclass
@@ -37,9 +34,7 @@ class Robustness:
         if not path.exists():
             return cls(path, protocol, {})
         stored = cls.read(path)
-        root = "ROBUSTNESS.ROOT"
-        is_sampled = len(stored.protocol[root]) == _SAMPLED_DIGEST_LENGTH
-        if is_sampled and protocol[root] and stored.protocol | {root: protocol[root]} == protocol:
+        if migrate.is_of_sampled_images(stored.protocol, protocol):
             log.warning("%s knew its images by a sample, so they are scored again", path)
             path.replace(path.with_suffix(".sampled"))
             return cls(path, protocol, {})
@@ -52,7 +47,7 @@ class Robustness:
 
     @classmethod
     def read(cls, path: Path) -> "Robustness":
-        record = read_record(path, ("protocol", "errors"))
+        record = read_json(path, ("protocol", "errors"))
         return cls(path, record["protocol"], record["errors"])
 
     @classmethod
@@ -65,7 +60,7 @@ class Robustness:
     def add(self, corruption: str, severity: int, error: float | None) -> None:
         self.errors.setdefault(corruption, {})[str(severity)] = error
         self.path.parent.mkdir(exist_ok=True)
-        write_record(self.path, {"protocol": self.protocol, "errors": self.errors})
+        write_json(self.path, {"protocol": self.protocol, "errors": self.errors})
 
     @property
     def mean_column(self) -> str:

@@ -1,105 +1,91 @@
-"""What a sweep will train."""
+"""`Sweep`: the variants, tasks, trials and seeds that are wanted, and the folder of each run."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from relgraph.common.errors import InputError
-from relgraph.common.problems import Scoring
 from relgraph.config.schema import Config
 from relgraph.config.space import Point, Space
-from relgraph.fitting.fitted import Fit, graph_name
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec, digest_of
-from relgraph.runs.plans import planned_runs, planned_tasks
+from relgraph.config.variants import Variant
+from relgraph.fitting.fitted import Fit
+from relgraph.runs.finding import SWEEPS, ModelFolder, TaskFolder, planned_records
+from relgraph.runs.folder import RunFolder, write_json
+from relgraph.runs.identity import RunSpec, Settings, digest_of, task_digest
+from relgraph.runs.record import RunRecord
 
 
 class DataSummary(NamedTuple):
-    """What is worth keeping of a data set that was read only to be checked."""
+    """What planning keeps of a data set once it has read and checked it."""
 
-    digest: str
-    training_images: int
-    contents: dict[str, str]
-    validation_digest: str = ""
+    contents: Settings
+    training_examples: int
 
 
 class Model(NamedTuple):
-    """A fitted model, and the folder that holds its seeds."""
+    """A fitted variant, and the folder of its seeds."""
 
     spec: RunSpec
-    """Of its first seed. Under tuning, with the config's own recipe."""
-    path: Path
-    role: str
-    """`baseline`, `graph`, `structure`, or the kind of control."""
+    """The run of its first seed. Under tuning, it still has the config's own recipe."""
+    folder: ModelFolder
     parent: Path
-    """For a control, the path of the graph that it controls; otherwise its own."""
-    elsewhere: Mapping[int, Path] = MappingProxyType({})
-    """The seeds that lie in another folder."""
+    """For a control, the folder of the graph that it controls; otherwise its own."""
 
     @property
     def fit(self) -> Fit:
         return self.spec.fit
 
     @property
-    def name(self) -> str:
-        return graph_name(self.fit)
-
-    @property
-    def scoring(self) -> Scoring:
-        return self.fit.data.problem.scoring
+    def variant(self) -> Variant:
+        return self.fit.variant
 
     @property
     def wiring(self) -> tuple[str, ...]:
-        """The same at every budget."""
-        return (
-            self.role,
-            self.fit.given.model.structure,
-            *(graph.digest for graph in self.fit.graphs),
-        )
-
-    def folder(self, seed: int) -> RunFolder:
-        return RunFolder(self.elsewhere.get(seed) or self.path / f"seed{seed}")
+        """What tells the model from the others of its task, and is the same at every budget."""
+        graphs = (graph.digest for graph in self.fit.graphs)
+        return self.variant.role, self.fit.given.model.structure, *graphs
 
 
 @dataclass
 class TaskPlan:
+    """The models that share data, family, recipe and budget."""
+
     label: str
     config: Config
     repeats: list[tuple[int, ...]]
-    """The seeds of each repeat. Without tuning there is one."""
+    """The seeds of each repeat of the tuning. Without tuning there is one repeat."""
     data: DataSummary | None
-    """None in a dry run without the data."""
+    """The data, as the trials read it under tuning. A dry run may have to do without it."""
     series: str
     """The label without the budget."""
     space: Space
-    settings: dict[str, Any] = field(default_factory=dict)
-    """What its runs share: the data, the model before fitting, the recipe and the budget."""
+    settings: Settings = field(default_factory=dict)
     models: list[Model] = field(default_factory=list)
-    replaces: list[str] = field(default_factory=list)
-    """The runs that it takes over from a plan of version 1."""
 
     @cached_property
     def key(self) -> str:
-        return digest_of(self.settings)
+        return task_digest(self.settings)
 
     @cached_property
     def seeds(self) -> tuple[int, ...]:
         return tuple(seed for seeds in self.repeats for seed in seeds)
 
+    def folders(self, model: Model) -> list[RunFolder]:
+        return [model.folder.run(seed) for seed in self.seeds]
+
 
 class Trial(NamedTuple):
-    number: int
+    """One recipe that tuning tries."""
+
     values: Point
     spec: RunSpec
+    folder: RunFolder
 
     @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.spec.path)
+    def number(self) -> int:
+        return self.spec.tuning.trial
 
 
 class Study(NamedTuple):
@@ -109,32 +95,30 @@ class Study(NamedTuple):
     model: Model
     repeat: int
     trials: list[Trial]
-    heirs: list[tuple[TaskPlan, Model]]
-    """Those whose final runs take the best recipe: the model, and others under `TUNE.SCOPE`."""
+    recipients: list[tuple[TaskPlan, Model]]
+    """The models whose final runs take the best recipe: its own, and others by `TUNE.SCOPE`."""
 
 
 @dataclass
-class Plan:
+class Sweep:
+    """All that a sweep will train. Its only other state is in the run folders."""
+
     out_dir: Path
     tasks: list[TaskPlan] = field(default_factory=list)
     studies: list[Study] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     duplicates: int = 0
+    _task_folders: dict[Path, TaskFolder] = field(default_factory=dict)
 
-    def name(self, path: Path) -> str:
-        return path.relative_to(self.out_dir).as_posix()
+    def task_folder(self, run: RunSpec) -> TaskFolder:
+        path = TaskFolder.path_of(run)
+        if path not in self._task_folders:
+            self._task_folders[path] = TaskFolder(path)
+        return self._task_folders[path]
 
     def label(self, task: TaskPlan, model: Model) -> str:
-        """By what tells it from the other models."""
-        return f"{task.label} {model.name}" if len(self.tasks) > 1 else model.name
-
-    @cached_property
-    def former_runs(self) -> set[str]:
-        """Those that plans of version 1 list here."""
-        with suppress(InputError):
-            tasks = (task for task in planned_tasks(self.out_dir) if "replaces" not in task)
-            return {run.path for task in tasks for run in planned_runs(task)}
-        return set()
+        """Return what tells a model from the others of the sweep."""
+        return f"{task.label} {model.variant.name}" if len(self.tasks) > 1 else model.variant.name
 
     @property
     def trial_folders(self) -> set[RunFolder]:
@@ -145,31 +129,48 @@ class Plan:
         seeds: dict[Path, set[int]] = defaultdict(set)
         for task in self.tasks:
             for model in task.models:
-                seeds[model.path].update(task.seeds)
+                seeds[model.folder.path].update(task.seeds)
         return sum(map(len, seeds.values())) + len(self.trial_folders)
 
+    def save(self) -> None:
+        """Store the plan, by which `status` and the report know the runs that have not started.
 
-def listing(plan: Plan) -> list[dict[str, Any]]:
-    """What `relgraph status` needs in order to know the runs that have no folder yet."""
-    return [
-        {
-            "label": task.label,
-            "key": task.key,
-            "settings": task.settings,
-            "seeds": task.seeds,
-            "models": [[plan.name(m.path), m.name, m.role] for m in task.models],
-            "elsewhere": {
-                plan.name(model.path / path.name): plan.name(path)
-                for model in task.models
-                for path in model.elsewhere.values()
-            },
-            "replaces": task.replaces,
-            "trials": [
-                [plan.name(trial.folder.path), study.model.name]
-                for study in plan.studies
-                if study.task is task
-                for trial in study.trials
-            ],
-        }
-        for task in plan.tasks
-    ]
+        Each different plan gets a file of its own, so that sweeps can share a folder.
+        """
+        tasks = self._listing
+        path = self.out_dir / SWEEPS / f"plan-{digest_of(tasks)}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"tasks": tasks, "skipped": self.skipped})
+
+    def records(self) -> list[RunRecord]:
+        """Read the records of this sweep's runs, whatever else its folder holds."""
+        return planned_records(self.out_dir.resolve(), self._listing)
+
+    @cached_property
+    def _listing(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "label": task.label,
+                "name": task.models[0].spec.task,
+                "settings": task.settings,
+                "models": list(self._listed_models(task)),
+            }
+            for task in self.tasks
+        ]
+
+    def _listed_models(self, task: TaskPlan) -> Iterator[dict[str, Any]]:
+        def entry(spec: RunSpec, folder: Path, seeds: list[int]) -> dict[str, Any]:
+            return {
+                "folder": folder.relative_to(self.out_dir).as_posix(),
+                "variant": spec.fit.variant.record(),
+                "trial": spec.tuning.trial,
+                "seeds": seeds,
+            }
+
+        for model in task.models:
+            seeds_by_folder = defaultdict(list)
+            for seed in task.seeds:
+                seeds_by_folder[model.folder.elsewhere.get(seed, model.folder.path)].append(seed)
+            yield from (entry(model.spec, *each) for each in seeds_by_folder.items())
+        for trial in (t for study in self.studies if study.task is task for t in study.trials):
+            yield entry(trial.spec, trial.folder.path.parent, [trial.spec.seed])

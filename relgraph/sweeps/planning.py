@@ -9,32 +9,25 @@ from functools import cache
 from pathlib import Path
 
 from relgraph.common.errors import InputError
-from relgraph.config.catalog import MAX_RUNS, Entry
+from relgraph.config.catalog import MAX_RUNS
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import CONTROLS, Config
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.tree import SweepAxes, SweepConfig, data_settings, flatten, updated
+from relgraph.config.tree import SweepAxes, SweepConfig, data_settings, updated
+from relgraph.config.variants import UNWIRED, Variant
 from relgraph.fits import make_fitter
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
-from relgraph.fitting.registrations import registrations
+from relgraph.fitting.registrations import Registrations, holding_code, registrations
 from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import portions, read_dataset
-from relgraph.methods.distillation import teacher_digest
 from relgraph.models.structures import structure_name
-from relgraph.runs.contents import (
-    code_digest,
-    data_contents,
-    model_contents,
-    placed,
-    unadopted_runs,
-)
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec
-from relgraph.runs.records import Damaged
-from relgraph.runs.tasks import task_settings
-from relgraph.sweeps.plan import DataSummary, Model, Plan, TaskPlan
-from relgraph.sweeps.trials import final_values, plan_studies, repeated
+from relgraph.runs.contents import data_contents, model_fingerprint, specify_run
+from relgraph.runs.finding import ModelFolder, check_belongs_to
+from relgraph.runs.folder import Damaged
+from relgraph.runs.identity import RunSpec, Settings, Tuning, task_settings
+from relgraph.sweeps.plan import DataSummary, Model, Sweep, TaskPlan
+from relgraph.sweeps.tuning import plan_studies, procedure_of, repeated
 
 log = logging.getLogger(__name__)
 
@@ -44,66 +37,66 @@ def seeds_of(task: TaskConfig, axes: SweepAxes) -> Sequence[int]:
     return tuple(dict.fromkeys(axes.seeds)) or range(rgraph.seed_train_start, rgraph.seed_train_end)
 
 
-def runs_of_a_model(task: TaskConfig, sweep: SweepConfig) -> int:
-    seeds, tune = len(seeds_of(task, sweep.sweep)), sweep.tune
+def runs_of_a_model(task: TaskConfig, config: SweepConfig) -> int:
+    seeds, tune = len(seeds_of(task, config.sweep)), config.tune
     return (seeds + tune.trials) * tune.repeats if tune.trials else seeds
 
 
-def make_plan(
+def plan_sweep(
     tasks: list[TaskConfig],
-    sweep: SweepConfig,
-    catalogs: list[list[Entry] | None],
+    config: SweepConfig,
+    catalogs: list[list[Variant] | None],
     *,
     dry_run: bool,
     skipped: Sequence[str] = (),
-) -> Plan:
-    """`catalogs` has the graphs of each task, or None where the config's own serves."""
+) -> Sweep:
+    """Plan the tasks. `catalogs` has the graphs of each, or None where its config's own serves."""
     if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
         raise InputError(f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all")
-    plan, seen, axes = Plan(Path(out_dirs[0]), skipped=list(skipped)), set[object](), sweep.sweep
-    summaries: dict[object, DataSummary | None] = {}
-    merged: dict[object, TaskPlan] = {}
+    sweep, axes = Sweep(Path(out_dirs[0]), skipped=list(skipped)), config.sweep
+    planner, merged = _Planner(sweep, config, dry_run), dict[object, TaskPlan]()
     for task, catalog in zip(tasks, catalogs, strict=True):
-        models = 1 + (1 if catalog is None else len(catalog)) * (1 + len(axes.controls))
-        models += len(axes.structures)
-        if len(tasks) * models * runs_of_a_model(task, sweep) > MAX_RUNS:
+        graphs = 1 if catalog is None else len(catalog)
+        models = 1 + graphs * (1 + len(axes.controls)) + len(axes.structures)
+        if len(tasks) * models * runs_of_a_model(task, config) > MAX_RUNS:
             raise InputError(f"this sweep has over {MAX_RUNS:,} runs, which is the limit; split it")
-        repeats = repeated(seeds_of(task, axes), sweep.tune)
+        repeats = repeated(seeds_of(task, axes), config.tune)
         try:
-            check_batch_splits(task.config, max(1, task.config.num_gpus))
-            fitter = make_fitter(task.config)
-            as_read = {"TUNED.HOLDOUT": sweep.tune.holdout} if task.space else {}
-            data = _data(
-                updated(task.config, as_read),
-                replace(fitter.data, trial_share=as_read.get("TUNED.HOLDOUT", 0)),
-                summaries,
-                dry_run,
-            )
-            if task.space:
-                # So that `auto` is not tried beside what it stands for.
-                config = updated(task.config, {"DATA.AUGMENT": fitter.data.augment})
-                values = final_values(task._replace(config=config), sweep, data)
-                fitter.config = updated(config, values)
-            planned = TaskPlan(task.label, fitter.config, repeats, data, task.series, task.space)
-            _add_models(plan, planned, fitter, _variants(task, catalog, axes), seen)
+            with holding_code(task.config):
+                planned = planner.task(task, repeats, _variants(task.config, catalog, axes))
         except InputError as error:
-            plan.skipped.append(f"{task.label}: {error}")
+            sweep.skipped.append(f"{task.label}: {error}")
             continue
-        # A grid over a graph's keys gives several configs of one task.
-        first = merged.setdefault((planned.key, planned.seeds), planned) if planned.models else None
-        if first and first is not planned:
-            first.models += planned.models
-            first.replaces += planned.replaces
-    plan.tasks, plan.skipped = list(merged.values()), _each_once(plan.skipped)
-    if sweep.tune.trials:
-        plan_studies(plan, sweep.tune)
-    if not plan.tasks:
-        raise InputError(f"nothing of this sweep can be fitted; {plan.skipped[0]}")
-    return plan
+        if planned.models:
+            # A grid over a graph's keys gives several configs of one task.
+            first = merged.setdefault((planned.key, planned.seeds), planned)
+            if first is not planned:
+                first.models += planned.models
+    sweep.tasks, sweep.skipped = list(merged.values()), _each_once(sweep.skipped)
+    if config.tune.trials:
+        plan_studies(sweep, config.tune)
+    if not sweep.tasks:
+        raise InputError(f"nothing of this sweep can be fitted; {sweep.skipped[0]}")
+    return sweep
+
+
+def _variants(config: Config, catalog: list[Variant] | None, axes: SweepAxes) -> Iterator[Variant]:
+    """Yield the dense baseline, each graph followed by its controls, and the structures."""
+    yield Variant(overrides=UNWIRED, origin="the dense baseline")
+    if catalog is None:
+        catalog = [Variant(origin="its graph")] if config.rgraph.enabled else []
+    for graph in catalog:
+        yield graph
+        for control in dict.fromkeys(axes.controls):
+            overrides = {**graph.overrides, "RGRAPH.CONTROL": control}
+            origin = f"{graph.origin}, control {control}"
+            yield replace(graph, role=control, overrides=overrides, origin=origin)
+    for name in axes.structures or filter(None, [config.model.structure]):
+        yield Variant(overrides=UNWIRED | {"MODEL.STRUCTURE": name}, origin=name)
 
 
 def _each_once(skipped: list[str]) -> list[str]:
-    """A model that fails alike at every budget is named once."""
+    """Name a model once if it fails for the same reason at every budget."""
     labels = defaultdict(list)
     for label, _, reason in (each.partition(": ") for each in skipped):
         labels[re.sub(r" MATCH\.TARGET=\S+", "", label), reason].append(label)
@@ -112,114 +105,105 @@ def _each_once(skipped: list[str]) -> list[str]:
     ]
 
 
-def _data(
-    config: Config, spec: DataSpec, known: dict[object, DataSummary | None], dry_run: bool
-) -> DataSummary | None:
-    if (key := (spec, data_settings(config))) not in known:
-        try:
-            offline = updated(config, {"DATA.DOWNLOAD": False})
-            dataset = read_dataset(offline if dry_run else config, spec)
-            images, contents = (
-                len(portions(config, spec, dataset)[0]),
-                data_contents(spec.name, dataset),
+class _Planner:
+    """Plans one task after another, reading each data set and tracing each model only once."""
+
+    def __init__(self, sweep: Sweep, config: SweepConfig, dry_run: bool) -> None:
+        self.sweep, self.config, self.dry_run = sweep, config, dry_run
+        self._fingerprint = cache(model_fingerprint)
+        self._summaries: dict[object, DataSummary | None] = {}
+        self._registrations: dict[object, Registrations | None] = {}
+        self._seen: set[object] = set()
+
+    def task(
+        self, task: TaskConfig, repeats: list[tuple[int, ...]], variants: Iterator[Variant]
+    ) -> TaskPlan:
+        check_batch_splits(task.config, max(1, task.config.num_gpus))
+        fitter, tuning = make_fitter(task.config), Tuning()
+        share = self.config.tune.holdout if task.space else 0.0
+        data = final_data = self._data(task.config, replace(fitter.data, trial_share=share))
+        if task.space:
+            # Otherwise `auto` might be tried beside the augmentation that it stands for.
+            fitter.config = updated(task.config, {"DATA.AUGMENT": fitter.data.augment})
+            validation = data.contents.get("validation", "") if data else ""
+            tuning = Tuning(
+                procedure=procedure_of(fitter.config, task.space, self.config, validation)
             )
-            known[key] = DataSummary(dataset.digest, images, contents, dataset.validation_digest)
-        except InputError as error:
-            if not dry_run:
-                raise
-            log.warning("the real sweep needs its data: %s", error)
-            known[key] = None
-    return known[key]
-
-
-def _variants(
-    task: TaskConfig, catalog: list[Entry] | None, axes: SweepAxes
-) -> Iterator[tuple[str, Entry]]:
-    """The role and the entry of each model. A graph comes before its controls."""
-    yield "baseline", Entry("the dense baseline", {"RGRAPH.ENABLED": False})
-    own = [Entry("its graph", {})] if task.config.rgraph.enabled else []
-    for entry in own if catalog is None else catalog:
-        yield "graph", entry
-        for control in dict.fromkeys(axes.controls):
-            values = entry.values | {"RGRAPH.CONTROL": control}
-            yield control, Entry(f"{entry.place}, control {control}", values, entry.graph)
-    for name in axes.structures or filter(None, [task.config.model.structure]):
-        yield "structure", Entry(name, {"RGRAPH.ENABLED": False, "MODEL.STRUCTURE": name})
-
-
-def _add_models(
-    plan: Plan,
-    task: TaskPlan,
-    fitter: Fitter,
-    variants: Iterator[tuple[str, Entry]],
-    seen: set[object],
-) -> None:
-    parent, teacher, code = None, teacher_digest(task.config), cache(code_digest)
-    data, needs = task.data or DataSummary("", 0, {}), {}
-    validation = data.validation_digest if task.config.train.validate else ""
-    for role, (place, values, graph) in variants:
-        is_control = role in CONTROLS
-        if is_control and parent is None:
-            continue
-        parent = parent if is_control else None
-        try:
-            if role == "structure":
-                values = values | {"MODEL.STRUCTURE": structure_name(place)}
-            fit = fitter.fit_graph(graph, values) if graph else fitter.fit(values)
-            if (kind := (fit.given.rgraph.message_type, fit.given.model.structure)) not in needs:
-                needs[kind] = registrations(fit.given)
-            fit = replace(fit, registrations=needs[kind]) if needs[kind] else fit
-            taken, source = _weights_digests(fit)
-            contents = data.contents | model_contents(fit, code)
-            digests = data.digest, taken, teacher
-            spec = RunSpec(fit, task.seeds[0], *digests, contents, validation_digest=validation)
-            if not task.settings:
-                name = spec.path.parts[-3]
-                task.settings = task_settings(spec.settings, flatten(fit.config), name, source)
-                _adopt(spec)
-            if (fingerprint := (task.key, task.seeds, spec.digest)) in seen:
-                plan.duplicates += 1
+            if validation:
+                fitter.config = updated(fitter.config, {"TEST.SPLIT": "test"})
+                final_data = self._data(fitter.config, fitter.data)
+        planned = TaskPlan(task.label, fitter.config, repeats, data, task.series, task.space)
+        contents = final_data.contents if final_data else {"data": ""}
+        self._registrations.clear()
+        parent = None
+        for variant in variants:
+            if variant.role not in CONTROLS:
+                parent = None
+            elif parent is None:  # Its graph was skipped.
                 continue
-            seen.add(fingerprint)
-            path, elsewhere = (spec.path.parent, {}) if task.space else _folders(plan, task, spec)
-        except InputError as error:
-            plan.skipped.append(f"{task.label}: {place}: {error}")
-            continue
-        parent = parent or path
-        task.models.append(Model(spec, path, role, parent, elsewhere))
+            if model := self._model(planned, fitter, variant, contents, tuning):
+                parent = parent or model.folder.path
+                planned.models.append(model._replace(parent=parent))
+        return planned
 
+    def _data(self, config: Config, spec: DataSpec) -> DataSummary | None:
+        key = spec, data_settings(config)
+        if key not in self._summaries:
+            offline = updated(config, {"DATA.DOWNLOAD": False})
+            try:
+                dataset = read_dataset(offline if self.dry_run else config, spec)
+                used, _ = portions(config, spec, dataset)
+                self._summaries[key] = DataSummary(data_contents(spec.name, dataset), len(used))
+            except InputError as error:
+                if not self.dry_run:
+                    raise
+                log.warning("the real sweep needs its data: %s", error)
+                self._summaries[key] = None
+        return self._summaries[key]
 
-def _adopt(spec: RunSpec) -> None:
-    fit = spec.fit
-    if spec.contents.keys() - {"classes"} and any(unadopted_runs(fit, spec.data_digest)):
-        from relgraph.training.adoption import adopt_runs
-
-        adopt_runs(fit, read_dataset(fit.given, fit.data))
-
-
-def _folders(plan: Plan, task: TaskPlan, spec: RunSpec) -> tuple[Path, dict[int, Path]]:
-    """The model's folder, and the seeds that lie in another."""
-    former = replace(spec, is_in_former_folder=True) if spec.contents else spec
-    if not (former.path.parent.exists() or spec.path.parent.exists() or plan.former_runs):
-        return spec.path.parent, {}
-    runs = placed(spec, task.seeds)
-    for run in runs:
+    def _model(
+        self, task: TaskPlan, fitter: Fitter, variant: Variant, data: Settings, tuning: Tuning
+    ) -> Model | None:
+        """Fit a variant. Return None if it cannot be fitted, or another variant is the same."""
         try:
-            RunFolder(run.path).check_belongs_to(run.settings, run.seed)
-        except Damaged as error:  # The other seeds go on.
-            plan.skipped.append(f"{task.label}: {error}; move its folder away to train it again")
-        before = former.path.with_name(run.path.name)
-        if plan.name(before) in plan.former_runs and (before == run.path or not before.exists()):
-            task.replaces.append(plan.name(before))
-    path = runs[-1].path.parent
-    return path, {run.seed: run.path for run in runs if run.path.parent != path}
+            fit, ranks = self._fit(fitter, variant), max(1, task.config.num_gpus)
+            spec = specify_run(fit, data, ranks, tuning, self._fingerprint)
+            task.settings = task.settings or task_settings(spec.settings, spec.start)
+            if (key := (task.key, task.seeds, spec.digest)) in self._seen:
+                self.sweep.duplicates += 1
+                return None
+            self._seen.add(key)
+            folder = self._folder(task, spec)
+        except InputError as error:
+            self.sweep.skipped.append(f"{task.label}: {variant.origin}: {error}")
+            return None
+        return Model(spec, folder, folder.path)
 
+    def _fit(self, fitter: Fitter, variant: Variant) -> Fit:
+        """Fit a variant, and attach what a worker must register in order to train it."""
+        if typed := variant.overrides.get("MODEL.STRUCTURE"):
+            checked = {**variant.overrides, "MODEL.STRUCTURE": structure_name(typed)}
+            variant = replace(variant, overrides=checked)
+        with holding_code(updated(fitter.config, variant.overrides)):
+            fit = fitter.fit(variant)
+        kind = fit.given.rgraph.message_type, fit.given.model.structure
+        if kind not in self._registrations:
+            self._registrations[kind] = registrations(fit.given)
+        return replace(fit, registrations=self._registrations[kind])
 
-def _weights_digests(fit: Fit) -> tuple[str, str]:
-    """Of the initial weights that the model takes, and of all in their file."""
-    if not fit.given.train.weights:
-        return "", ""
-    from relgraph.training.job import initial_weights_of
+    def _folder(self, task: TaskPlan, spec: RunSpec) -> ModelFolder:
+        """Find the model's folder, and check the runs that are there already."""
+        task_folder = self.sweep.task_folder(spec)
+        if task_folder.incomplete_runs(spec):
+            from relgraph.trainer import adopt
 
-    weights = initial_weights_of(fit)
-    return (weights.digest, weights.source_digest) if weights else ("", "")
+            adopt(task_folder, spec)
+        folder = task_folder.model(spec)
+        # A tuned model's runs are checked once its trials have chosen their recipe.
+        for seed in task.seeds if folder.path.exists() and not task.space else ():
+            try:
+                check_belongs_to(folder.run(seed), replace(spec, seed=seed))
+            except Damaged as error:  # The other seeds go on.
+                remedy = "move its folder away to train it again"
+                self.sweep.skipped.append(f"{task.label}: {error}; {remedy}")
+        return folder

@@ -1,25 +1,128 @@
-"""One display for a whole sweep: a bar on a terminal or in a notebook, else plain lines."""
+"""Tells the user what a sweep will train, how long that will take, and how far it has come."""
 
+import statistics
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Self
 
 from tqdm import tqdm
 
 from relgraph.common.problems import scoring_in
+from relgraph.common.text import aligned, counted
+from relgraph.config.length import Length, epochs_of
+from relgraph.fitting.describe import gaps_in_words
+from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.states import State, latest_progress, state_of
-from relgraph.sweeps.estimates import duration
+from relgraph.runs.record import State, state_of
+from relgraph.sweeps.plan import Sweep, TaskPlan
 from relgraph.sweeps.work import SweepRun
 
+# These describe one CPU core, and serve until a task has finished runs to go by.
+ASSUMED_FLOPS_PER_SECOND = 20e9
+ASSUMED_STEP_SECONDS = 0.003
+MEASURED_RUNS = 20
+RECORD_BYTES, BYTES_PER_EPOCH = 50_000, 1000
 LOOK_SECONDS = 15
 MAX_SILENT_SECONDS = 300
-MAX_LISTED = 8
+MAX_LISTED_RUNS, MAX_LISTED_MODELS = 8, 60
+
+
+class Timing:
+    """Estimates the training time of a task's runs, corrected by any that have finished."""
+
+    def __init__(self, task: TaskPlan) -> None:
+        self.examples = task.data.training_examples if task.data else 0
+        self.factor = 1.0
+        files = ((m, file) for m in task.models for file in m.folder.path.glob("*/result.json"))
+        states = ((model, *state_of(RunFolder(file.parent))) for model, file in files)
+        finished = ((model, result) for model, state, result in states if state is State.FINISHED)
+        ratios = [
+            result["total_train_seconds"] / self.seconds(model.fit, result["epoch"])
+            for model, result in islice(finished, MEASURED_RUNS if task.data else 0)
+        ]
+        self.factor, self.is_measured = statistics.median(ratios or [1]), bool(ratios)
+
+    def seconds(self, fit: Fit, epochs: int | None = None) -> float:
+        """Estimate the time of a whole run, or of its first epochs."""
+        flops = min(fit.dense_flops, 2 * fit.flops)  # The cheaper of the mask and the kernel.
+        batch = fit.given.train.batch_size
+        step_flops = 3 * flops * fit.model.tokens * batch
+        step_seconds = step_flops / ASSUMED_FLOPS_PER_SECOND + ASSUMED_STEP_SECONDS
+        length = Length(fit.given.optim, self.examples // batch)
+        return self.factor * step_seconds * (length.after(epochs) if epochs else length.steps)
+
+
+def _run_bytes(fit: Fit) -> int:
+    """Estimate the size of the last checkpoint, the best weights and the records together."""
+    optim = fit.given.optim
+    copies = 2 * (1 + bool(optim.ema_decay)) + (1 if optim.optimizer == "sgd" else 2)
+    return 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * epochs_of(optim)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def describe_cost(sweep: Sweep) -> str:
+    """Say what the missing runs will take in time and on disk, if halving drops none."""
+    timings = {id(task): Timing(task) for task in sweep.tasks}
+    runs = [(t, m.fit, folder) for t in sweep.tasks for m in t.models for folder in t.folders(m)]
+    runs += [(s.task, trial.spec.fit, trial.folder) for s in sweep.studies for trial in s.trials]
+    due = {folder: (timings[id(t)], fit) for t, fit, folder in runs if not folder.result.exists()}
+    seconds = sum(timing.seconds(fit) for timing, fit in due.values())
+    megabytes = sum(_run_bytes(fit) for _, fit in due.values()) / 1e6
+    if any(task.data is None for task in sweep.tasks):
+        needed = "unknown without the data"
+    elif all(timing.is_measured for timing in timings.values()):
+        needed = f"{duration(seconds)} of one worker (going by the finished runs)"
+    else:
+        needed = f"{duration(seconds)} of one worker (a rough guess for one CPU core)"
+    return f"{len(due):,} to train\nestimated time: {needed}\nestimated disk: {megabytes:,.0f} MB"
+
+
+def describe_task(task: TaskPlan) -> str:
+    """Give the table of a task's fitted models that a dry run prints."""
+    fits = [model.fit for model in task.models]
+    rows: list[Sequence[object]] = [("graph", "widths", "stem", "gap", "FLOPs", "params")]
+    for fit in fits[:MAX_LISTED_MODELS]:
+        widths = list(fit.dim_list), fit.dim_first
+        rows.append((fit.variant.name, *widths, gaps_in_words(fit), fit.flops, fit.params))
+    seeds = ", ".join(map(str, task.seeds))
+    lines = [f"{task.label} (budget {fits[0].target:,}; seeds {seeds})", aligned(rows, left=2)]
+    if len(fits) > MAX_LISTED_MODELS:
+        lines.append(f"... and {len(fits) - MAX_LISTED_MODELS:,} more")
+    if measurements := [fit.measurement for fit in fits if fit.measurement]:
+        noise = max(each.noise for each in measurements)
+        margin = f" to ± {noise:.1%}" if noise else ""
+        lines.append(f"measured{margin} for {measurements[0].conditions}")
+    lines += [f"tuning {name} in {values}" for name, values in task.space.items()]
+    return "\n".join(lines) + "\n"
+
+
+def describe_sweep(sweep: Sweep) -> str:
+    """Say what is skipped, and count the runs, models and tasks."""
+    runs, tasks = counted(sweep.run_count, "run"), counted(len(sweep.tasks), "task")
+    models = counted(sum(len(task.models) for task in sweep.tasks), "model")
+    counts = [f"{runs} of {models} in {tasks}"]
+    if sweep.studies:
+        counts.append(f"{len(sweep.trial_folders):,} of them are trials")
+    if sweep.skipped:
+        counts.append(f"{len(sweep.skipped):,} skipped")
+    if sweep.duplicates:
+        counts.append(f"{counted(sweep.duplicates, 'duplicate')} run once")
+    return "\n".join([*(f"skipped {reason}" for reason in sweep.skipped), "; ".join(counts)])
 
 
 class Display:
-    """The time left weighs each run by its estimate, and counts the epochs of unfinished ones."""
+    """Shows a round's progress: a bar on a terminal or in a notebook, and plain lines elsewhere.
+
+    The time left weighs each run by its estimate, and counts the epochs of unfinished runs.
+    """
 
     def __init__(self, works: Sequence[SweepRun]) -> None:
         self.count, self.ended = len(works), 0
@@ -54,8 +157,8 @@ class Display:
             self.under_way = {work.folder: seconds for work, seconds in moved}
             self.bar.set_postfix_str(self._time_left(), refresh=False)
             if self.bar.disable and now - self.last_spoken >= MAX_SILENT_SECONDS:
-                for work, _ in moved[:MAX_LISTED]:
-                    self._report(work, latest_progress(work.folder).line)
+                for work, _ in moved[:MAX_LISTED_RUNS]:
+                    self._report(work, work.folder.read_progress().line)
         self.bar.update(0)
 
     def run_ended(self, work: SweepRun) -> None:
@@ -68,9 +171,10 @@ class Display:
         if "error" in record:
             self._report(work, f"{state.in_status}: {record['error']}")
         elif self.bar.disable:
-            lead = scoring_in(record).lead
-            words = lead.in_words(record) if state is State.FINISHED else "paused"
-            self._report(work, words)
+            is_finished = state is State.FINISHED
+            self._report(
+                work, scoring_in(record).lead.in_words(record) if is_finished else "paused"
+            )
 
     def say(self, text: str) -> None:
         tqdm.write(text)
@@ -78,11 +182,11 @@ class Display:
         self.last_spoken = time.monotonic()
 
     def _report(self, work: SweepRun, text: str) -> None:
-        name = work.label + ("" if work.fit.given.tuned.trial else f" seed {work.seed}")
+        name = work.label + ("" if work.tuning.trial else f" seed {work.seed}")
         self.say(f"[{self.ended}/{self.count}, {self._time_left()}] {name}: {text}")
 
     def _seconds(self, work: SweepRun, share: float) -> float:
-        """The estimate for the way from where this command found the run to that share of it."""
+        """Estimate the time from where this command found the run to that share of it."""
         return work.seconds * max(0, share - self.begun[work.folder])
 
     def _time_left(self) -> str:

@@ -1,96 +1,195 @@
-"""A sweep from start to end: plan it, run what is missing, and say how it stands."""
+"""A sweep from start to end: it is planned, its missing runs are trained, and it is summed up."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from relgraph.common.errors import InputError
-from relgraph.common.text import counted
-from relgraph.config.catalog import MAX_RUNS, Entry, read_catalog, warn_of_lost_overrides
+from relgraph.common.arguments import public
+from relgraph.common.errors import InputError, located
+from relgraph.common.text import counted, each_once
+from relgraph.config.catalog import MAX_RUNS, read_catalog, warn_of_lost_overrides
 from relgraph.config.files import find_catalog
 from relgraph.config.length import epochs_of
-from relgraph.config.loading import ConfigSource
+from relgraph.config.loading import ConfigSource, override_words
 from relgraph.config.sweeps import TaskConfig, load_sweep
-from relgraph.config.tree import LaunchConfig, SweepConfig
-from relgraph.runs.folder import check_writable
-from relgraph.runs.identity import digest_of
-from relgraph.runs.measured import is_one_pass
-from relgraph.runs.plans import SWEEPS
-from relgraph.runs.records import write_record
-from relgraph.runs.states import State, state_of
-from relgraph.sweeps.describing import announce, describe_models
-from relgraph.sweeps.estimates import describe_cost
+from relgraph.config.tree import SweepConfig
+from relgraph.config.variants import WIRED, Variant
+from relgraph.datasets.items import scanning_once
+from relgraph.fitting.fitted import Conditions, Fit
+from relgraph.fitting.registrations import holding_code
+from relgraph.graphs.graph import Graph, GraphLike, as_graph
+from relgraph.runs.finding import SWEEPS
+from relgraph.runs.folder import RunFolder, check_writable
+from relgraph.runs.record import State
 from relgraph.sweeps.local import LocalPool, local_slots
-from relgraph.sweeps.plan import Plan, listing
-from relgraph.sweeps.planning import make_plan, runs_of_a_model
-from relgraph.sweeps.progress import Display
+from relgraph.sweeps.plan import Sweep
+from relgraph.sweeps.planning import plan_sweep, runs_of_a_model
+from relgraph.sweeps.progress import Display, describe_cost, describe_sweep, describe_task
 from relgraph.sweeps.rounds import Rounds
-from relgraph.sweeps.run_status import listed_runs
 from relgraph.sweeps.slurm import SlurmCluster
-from relgraph.sweeps.summary import describe_status, summarize
+from relgraph.sweeps.status import describe_status, summarize
+
+if TYPE_CHECKING:
+    from relgraph.report.results import Results
+
+Graphs = str | os.PathLike[str] | Sequence[GraphLike] | Mapping[str, GraphLike]
 
 
-class Swept(NamedTuple):
-    plan: Plan
-    is_sound: bool
-    """Whether no run failed, and none but trials diverged."""
+@public
+def sweep(
+    cfg: ConfigSource | Sequence[ConfigSource],
+    overrides: Mapping[str, Any] | Sequence[Any] = (),
+    *,
+    graphs: Graphs | None = None,
+    structures: Sequence[str] = (),
+    budgets: Sequence[int | str] = (),
+    seeds: Sequence[int] = (),
+    tune: int = 0,
+    controls: Sequence[str] = (),
+    halving: Sequence[int] = (),
+    executor: str = "",
+    dry_run: bool = False,
+    retry: bool = False,
+    detach: bool = False,
+) -> "Results":
+    """Train what `relgraph sweep` trains. What this process has registered reaches the workers.
+
+    Args:
+        cfg: Whatever `load_config` takes, or a list of such configs.
+        overrides: Values for all configs, by dotted key.
+        graphs: A catalogue, a list of graphs, or a mapping of names to graphs.
+        structures: Structures to train beside the dense baseline, such as `"low_rank:0.25"`.
+        budgets: The budgets to fit every model to, such as `"1M"`.
+        seeds: The training seeds.
+        tune: The number of tuning trials that every model gets.
+        controls: Controls to add for each graph: `mask`, `shuffle` or `unfitted`.
+        halving: The epochs after which the worse graphs or trials are dropped.
+        executor: `local` or `slurm`.
+        dry_run: Whether to print the plan and train nothing.
+        retry: Whether to train diverged runs again.
+        detach: Whether to leave the jobs in Slurm's queue rather than wait for them.
+
+    Returns:
+        The results of this sweep's runs, for the functions of `relgraph.analysis`.
+
+    Example:
+        >>> results = relgraph.sweep("digits/mlp", seeds=[1, 2], dry_run=True)  # doctest: +ELLIPSIS
+        digits/mlp (budget ...
+        >>> len(results.runs)
+        4
+    """
+    from relgraph.report.results import results_of
+    from relgraph.report.sources.merge import merge
+    from relgraph.report.sources.run_folders import records_part
+
+    is_catalog = isinstance(graphs, str | os.PathLike)
+    options = {
+        "SWEEP.GRAPHS": os.fspath(graphs) if isinstance(graphs, str | os.PathLike) else "",
+        "SWEEP.STRUCTURES": _listed(structures),
+        "SWEEP.BUDGETS": _listed(budgets),
+        "SWEEP.SEEDS": _listed(seeds),
+        "SWEEP.CONTROLS": _listed(controls),
+        "SWEEP.HALVING_EPOCHS": _listed(halving),
+        "TUNE.TRIALS": tune,
+        "LAUNCH.EXECUTOR": executor,
+    }
+    words = override_words(overrides) + override_words({n: v for n, v in options.items() if v})
+    sources = list(cfg) if isinstance(cfg, Sequence) and not isinstance(cfg, str) else [cfg]
+    if not sources:
+        raise InputError("a sweep needs at least one config")
+    variants = None if graphs is None or is_catalog else _graph_variants(graphs)
+    with each_once():
+        swept, _ = run_sweep(sources, words, variants, dry_run=dry_run, retry=retry, detach=detach)
+        return results_of(merge([records_part(swept.records(), swept.skipped)]))
+
+
+def _listed(values: Any) -> list[Any]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]
+
+
+def _graph_variants(graphs: Any) -> list[Variant]:
+    several = list(graphs) if isinstance(graphs, Sequence | Iterator) else [graphs]
+    named = graphs if isinstance(graphs, Mapping) else dict(enumerate(several, start=1))
+    if not named:
+        raise InputError("graphs is empty; for the dense models alone, set RGRAPH.ENABLED false")
+    variants = []
+    for key, given in named.items():
+        with located(f"graph {key}"):
+            if isinstance(given, str | os.PathLike):
+                raise InputError("give a catalogue by itself, and a file through read_graph")
+            graph = as_graph(given)
+        own = f"graph{key}" if graph.name == "graph" else graph.name
+        name = str(key) if isinstance(graphs, Mapping) else own
+        variants.append(Variant(graph=Graph(graph.adjacency, name), origin=f"graph {key}"))
+    return variants
 
 
 def run_sweep(
     sources: Sequence[ConfigSource],
     overrides: list[Any],
-    graphs: list[Entry] | None = None,
+    graphs: list[Variant] | None = None,
     *,
     dry_run: bool,
     retry: bool,
     detach: bool,
-) -> Swept:
-    """`graphs` stand in for a catalogue."""
+) -> tuple[Sweep, bool]:
+    """Run a sweep, in which `graphs` replace any catalogue. Also return whether all went well."""
     config, tasks, skipped = load_sweep(sources, overrides)
     _check(config, tasks, detach)
     catalogs = _catalogs(config, tasks, overrides, graphs)
+    out_dir, cluster = tasks[0].config.out_dir, None
+    if not dry_run:
+        check_writable(out_dir)
+        if config.launch.executor == "slurm":
+            cluster = SlurmCluster(config.launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
+    with holding_code(tasks[0].config), scanning_once():
+        swept = plan_sweep(tasks, config, catalogs, dry_run=dry_run, skipped=skipped)
     if dry_run:
-        plan = make_plan(tasks, config, catalogs, dry_run=True, skipped=skipped)
-        print(describe_models(plan))
-        announce(plan)
-        print(describe_cost(plan))
-        return Swept(plan, True)
-
-    check_writable(tasks[0].config.out_dir)
-    cluster = _cluster(config.launch, tasks[0].config.out_dir, detach)
-    plan = make_plan(tasks, config, catalogs, dry_run=False, skipped=skipped)
+        print(*map(describe_task, swept.tasks), describe_sweep(swept), sep="\n")
+        print(describe_cost(swept))
+        return swept, True
     executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
-    announce(plan)
-    planned, rounds = _record(plan), Rounds(plan, config.sweep)
+    print(describe_sweep(swept), flush=True)
+    swept.save()
+    rounds = Rounds(swept, config.sweep)
     if retry:
-        _reopen_diverged(plan)
+        for folder in {run.folder for run in swept.records() if run.state is State.DIVERGED}:
+            folder.result.replace(folder.path / "diverged.json")
     with executor:
         for works in rounds:
             with Display(works) as display:
-                if len(works) < plan.run_count:
-                    kind = "trial" if works[0].fit.given.tuned.trial else "final run"
-                    due = counted(len(works), kind) if plan.studies else f"{len(works):,} left"
+                if len(works) < swept.run_count:
+                    kind = "trial" if works[0].tuning.trial else "final run"
+                    due = counted(len(works), kind) if swept.studies else f"{len(works):,} left"
                     display.say(f"{due} to train, {display.resumed:,} of them begun")
                 executor.run(works, display)
             if detach:
                 print("when they have ended, the same command submits whatever is left")
                 break
-    summary = summarize(listed_runs(plan.out_dir, planned))
+    summary = summarize(swept.records(), swept.out_dir)
     print("", describe_status(summary), *rounds.conflicts, sep="\n")
     if config.sweep.measure and not cluster:
-        _measure(plan)
-    return Swept(plan, not (summary["problems"] or rounds.conflicts))
+        _measure(swept)
+    return swept, not (summary["problems"] or rounds.conflicts)
 
 
-def _measure(plan: Plan) -> None:
-    """Unless one pass has measured them all already. The first task's batch serves for all."""
-    models = {model.path: model.fit for task in plan.tasks for model in task.models}
-    done = {path: fit for path, fit in models.items() if any(path.glob("seed*/result.json"))}
-    if not is_one_pass(done):
+def _measure(swept: Sweep) -> None:
+    """Measure the trained models, unless one pass has measured them all with the wanted batch."""
+    config, models = swept.tasks[0].config, dict[Path, tuple[RunFolder, Fit]]()
+    for task in swept.tasks:
+        for model in task.models:
+            ended = (folder for folder in task.folders(model) if folder.result.exists())
+            models |= {folder.costs: (folder, model.fit) for folder in ended}
+    stored = [folder.read_costs() for folder, _ in models.values()]
+    is_one_pass = len({costs.get("pass") for costs in stored}) <= 1 and all(stored)
+    if not (is_one_pass and all(Conditions(**c["conditions"]).suit(config) for c in stored)):
         from relgraph.inference.cost_pass import measure_models
 
-        measure_models(done, plan.tasks[0].config)
+        measure_models(dict(models.values()), config)
 
 
 def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
@@ -112,40 +211,17 @@ def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
 
 
 def _catalogs(
-    config: SweepConfig, tasks: list[TaskConfig], overrides: list[Any], given: list[Entry] | None
-) -> list[list[Entry] | None]:
+    config: SweepConfig, tasks: list[TaskConfig], overrides: list[Any], given: list[Variant] | None
+) -> list[list[Variant] | None]:
     axes = config.sweep
     if given is not None or not axes.graphs:
         return [given for _ in tasks]
     runs_a_row = sum(runs_of_a_model(task, config) for task in tasks) * (1 + len(axes.controls))
 
     @cache
-    def entries(generator: str) -> list[Entry]:
+    def entries(generator: str) -> list[Variant]:
         found = read_catalog(find_catalog(axes.graphs), generator, MAX_RUNS // runs_a_row)
         warn_of_lost_overrides(found, overrides)
-        return found
+        return [Variant(overrides=WIRED | e.values, origin=e.place) for e in found]
 
     return [entries(task.config.rgraph.message_type) for task in tasks]
-
-
-def _cluster(launch: LaunchConfig, out_dir: str, detach: bool) -> SlurmCluster | None:
-    if launch.executor != "slurm":
-        return None
-    return SlurmCluster(launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
-
-
-def _record(plan: Plan) -> list[dict[str, Any]]:
-    """Each different plan gets a file of its own, so that sweeps can share a folder."""
-    tasks = listing(plan)
-    name = f"plan-{digest_of(tasks)}.json"
-    path = plan.out_dir / SWEEPS / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_record(path, {"tasks": tasks, "skipped": plan.skipped})
-    return tasks
-
-
-def _reopen_diverged(plan: Plan) -> None:
-    finals = (m.folder(seed) for task in plan.tasks for m in task.models for seed in task.seeds)
-    for folder in (*finals, *plan.trial_folders):
-        if state_of(folder)[0] is State.DIVERGED:
-            folder.result.replace(folder.path / "diverged.json")

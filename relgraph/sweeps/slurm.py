@@ -17,8 +17,8 @@ from typing import Any
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed
 from relgraph.common.system import StopSignals
 from relgraph.config.tree import LaunchConfig
+from relgraph.runs.folder import read_json, write_json
 from relgraph.runs.identity import digest_of
-from relgraph.runs.records import read_record, write_record
 from relgraph.sweeps.local import MAX_GPU_THREADS
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.work import SweepRun, mark_failed
@@ -75,7 +75,7 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
     def _last_tasks(self) -> dict[str, str]:
         """Return the id of the task in which each run was last submitted."""
         files = sorted(self.folder.glob("job-*.json"), key=lambda file: file.stat().st_mtime_ns)
-        records = (read_record(file, ("tasks",))["tasks"] for file in files)
+        records = (read_json(file, ("tasks",))["tasks"] for file in files)
         return {run: job for tasks in records for job in tasks for run in tasks[job]}
 
     def _log(self, job: str) -> Path:
@@ -110,7 +110,7 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
                     raise InputError(f"Slurm refused the job: {reason}") from None
                 tasks = {job.job_id: pack for job, pack in zip(jobs, array, strict=True)}
                 runs = {job: list(map(_key, pack)) for job, pack in tasks.items()}
-                write_record(self.folder / f"job-{jobs[0].job_id}.json", {"tasks": runs})
+                write_json(self.folder / f"job-{jobs[0].job_id}.json", {"tasks": runs})
                 yield from tasks.items()
 
     def _wait(

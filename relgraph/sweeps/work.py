@@ -7,27 +7,33 @@ from typing import NamedTuple
 from relgraph.common.errors import InputError
 from relgraph.config.length import epochs_of
 from relgraph.fitting.fitted import Fit
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.records import write_record
-from relgraph.runs.states import evaluations_in, latest_progress
+from relgraph.runs.folder import RunFolder, write_json
+from relgraph.runs.identity import Tuning
 
 
 class Outcome(enum.Enum):
+    """How a worker's attempt at a run ended."""
+
     ENDED = "its folder says how"
     BUSY = "another process holds its folder"
     CROWDED = "it ran out of memory beside other runs"
 
 
 class SweepRun(NamedTuple):
+    """All that a worker needs in order to train one run."""
+
     fit: Fit
     seed: int
     folder: RunFolder
     until_epoch: int | None
-    """Where successive halving pauses it."""
+    """The epoch at which successive halving pauses it."""
     seconds: float
-    """An estimate."""
+    """An estimate of its training time."""
     label: str = ""
     """What tells its model from the others of the sweep."""
+    digest: str = ""
+    """The digest of its settings when it was planned."""
+    tuning: Tuning = Tuning()
     alone: bool = False
     """Whether it must have its worker to itself."""
 
@@ -38,18 +44,18 @@ class SweepRun(NamedTuple):
 
     def share_done(self) -> float:
         epochs = self.until_epoch or epochs_of(self.fit.given.optim)
-        return min(1, latest_progress(self.folder).epochs / epochs)
+        return min(1, self.folder.read_progress().epochs / epochs)
 
 
 def last_epoch(folder: RunFolder) -> int:
-    """Resuming writes a damaged file of metrics anew."""
+    """Return the last evaluated epoch. A damaged file gives 0, as resuming writes it anew."""
     with suppress(InputError):
-        return max((record["epoch"] for record in evaluations_in(folder)), default=0)
+        return max((record["epoch"] for record in folder.read_evaluations()), default=0)
     return 0
 
 
 def mark_failed(folder: RunFolder, error: str, details: str = "") -> None:
-    """The first error stays: those of other ranks only follow from it."""
+    """Record why a run failed. The first error stays, as other ranks' errors follow from it."""
     folder.path.mkdir(parents=True, exist_ok=True)
     if not folder.failure.exists():
-        write_record(folder.failure, {"error": error, "details": details})
+        write_json(folder.failure, {"error": error, "details": details})

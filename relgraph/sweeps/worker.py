@@ -20,15 +20,16 @@ from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
-from relgraph.trainer import train_fit, train_in_turns
+from relgraph.trainer import PlannedRun, train_fit, train_in_turns
 from relgraph.training.runtime import Stream, Turns, device_setup, pick_device, torch_settings
 from relgraph.training.sinks import Callback
 
 
 class Worker:
-    """Loads the runs' data once. An error stops only its run, and is left in that folder.
+    """Trains runs, loading their data only once.
 
-    But after `DeviceFailed`, the process is of no more use.
+    An error stops only its own run, and is left in that run's folder. After `DeviceFailed`, though,
+    the process is of no more use.
     """
 
     def __init__(self, threads: int, streams: int = 1) -> None:
@@ -39,7 +40,7 @@ class Worker:
 
     def do(self, work: SweepRun) -> Outcome:
         try:
-            train_fit(_as_one_run(work), _pause_of(work), self.cache, work.folder)
+            train_fit(_as_one_run(work), _pause_of(work), self.cache, _planned(work))
         except Exception as error:
             return _outcome_of(error, work, is_alone=True)
         return Outcome.ENDED
@@ -58,7 +59,7 @@ class Worker:
 
             def begin(work: SweepRun) -> None:
                 stream = next(stream for stream in self._streams if stream not in under_way)
-                given = _as_one_run(work), _pause_of(work), self.cache, work.folder
+                given = _as_one_run(work), _pause_of(work), self.cache, _planned(work)
                 under_way[stream] = work, train_in_turns(*given, lambda: bool(signals.received))
 
             begin(first)
@@ -82,7 +83,7 @@ def _take_turn(work: SweepRun, turns: Turns[object], stream: Stream) -> Outcome 
 
 
 def _outcome_of(error: Exception, work: SweepRun, is_alone: bool) -> Outcome:
-    """In company, a run is not blamed for its device."""
+    """Record a run's error. After a device error among several runs, each is retried alone."""
     if isinstance(error, RunBusy):
         return Outcome.BUSY
     if is_out_of_memory(error) and not is_alone:
@@ -94,6 +95,10 @@ def _outcome_of(error: Exception, work: SweepRun, is_alone: bool) -> Outcome:
     if is_device_error(error):
         raise DeviceFailed(summary) from error
     return Outcome.ENDED
+
+
+def _planned(work: SweepRun) -> PlannedRun:
+    return PlannedRun(work.folder, work.digest, work.tuning)
 
 
 def _pause_of(work: SweepRun) -> Callback:

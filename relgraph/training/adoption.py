@@ -1,69 +1,92 @@
-"""Finds out whether a run that recorded no digest of its code had today's."""
+"""Finds out whether a stored run whose record is incomplete had today's code and data.
+
+The run is repeated in part. If that gives the figures which it recorded, it is adopted: from then
+on it counts as a run of today's settings. Otherwise it stays as it is, and a new run trains.
+"""
 
 import logging
 import math
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import LOSS
-from relgraph.datasets.dataset import Dataset
-from relgraph.fitting.build import build_model
-from relgraph.fitting.fitted import Fit
-from relgraph.loaders.loader import Loader
-from relgraph.models.families import FAMILIES
-from relgraph.runs.contents import (
-    code_digest,
-    data_contents,
-    model_contents,
-    read_adoption,
-    unadopted_runs,
-)
-from relgraph.runs.identity import digest_of
-from relgraph.runs.records import write_record
+from relgraph.common.text import muted
+from relgraph.config.schema import Config
+from relgraph.config.tree import flatten, updated
+from relgraph.loaders.loader import DataCache
+from relgraph.runs import migrate
+from relgraph.runs.finding import TaskFolder
+from relgraph.runs.identity import RunSpec
 from relgraph.runs.stored import StoredRun, open_run
-from relgraph.training.checkpoints import Checkpoints
-from relgraph.training.criteria import evaluate
-from relgraph.training.runtime import pick_device
+from relgraph.training.job import Job, Method
+from relgraph.training.loop import Diverged
+from relgraph.training.ranks import ALONE
+from relgraph.training.run import Run
+from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
 
-CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 2e-3
+TOLERANCE = 1e-4
+"""Machines round differently. A larger difference means other code, or at least a doubt."""
+_OF_THIS_MACHINE = ("DATA.ROOT", "DEVICE", "OUT_DIR")
 
 
-def adopt_runs(fit: Fit, dataset: Dataset) -> None:
-    """All of its task, so that new runs are pooled with them. Each is tried once for one code."""
-    is_users, code = FAMILIES[fit.model.family].is_users, cache(code_digest)
-    for folder in unadopted_runs(fit, dataset.digest) if is_users or dataset.full_digest else ():
+def adopt_runs(task: TaskFolder, wanted: RunSpec, method: Method) -> None:
+    """Try all incomplete runs of the wanted run's task, so that new runs are pooled with them."""
+    cache = DataCache()
+    for folder in task.take_incomplete(wanted):
         try:
-            run = open_run(folder.path)
-            contents = data_contents(fit.data.name, dataset) | model_contents(run.fit, code)
+            _try(open_run(folder.path), wanted.fit.given, cache, method)
         except InputError as error:
             log.warning("%s is not pooled with new runs: %s", folder.path, error)
-            continue
-        tried = read_adoption(folder)["tried"]
-        if run.classes != dataset.classes or digest_of(contents) in tried:
-            continue
-        if is_users and not _gives_its_loss(run, fit, dataset):
-            log.warning("%s had other code, and is not pooled with new runs", folder.path)
-            contents, tried = {}, [*tried, digest_of(contents)]
-        write_record(folder.adoption, {"contents": contents, "tried": tried})
+    task.scan()
 
 
-def _gives_its_loss(run: StoredRun, fit: Fit, dataset: Dataset) -> bool:
-    """Only the best checkpoint of an unfinished run is sure to have been evaluated."""
-    folder, model, device = run.folder, build_model(run.fit), pick_device(fit.given.device)
-    try:
-        result = folder.finished()
-        record = result.record if result and result.status == "finished" else None
-        path = folder.step_checkpoints()[-1] if record else folder.best_checkpoint
-        state = Checkpoints(folder, run.identity).read(path)
-        model.load_state_dict(state["model"])
-    except (InputError, IndexError, RuntimeError):
+def _try(stored: StoredRun, today: Config, cache: DataCache, method: Method) -> None:
+    record, folder = stored.record, stored.folder
+    config = updated(stored.fit.given, {name: flatten(today)[name] for name in _OF_THIS_MACHINE})
+    device = pick_device(config.device)
+    with muted():
+        job = Job(replace(stored.fit, given=config), ALONE, device, cache, method, record.tuning)
+    settings = job.spec.settings
+    changed = {n for n in settings | record.settings if settings.get(n) != record.settings.get(n)}
+    if not changed <= record.unrecorded or migrate.was_rejected(folder, settings):
+        return
+    # Only training shows an optimiser, or a layer that acts at random.
+    epochs = int(any(name.endswith("_code") for name in changed))
+    with training_setup(device, config):
+        is_same = _gives_its_figures(job.make_run(job.spec, folder), epochs)
+    if is_same:
+        migrate.adopt(folder, settings)
+    else:
+        log.warning("%s gives other figures today, and is not pooled with new runs", folder.path)
+        migrate.reject(folder, settings)
+
+
+def _gives_its_figures(run: Run, epochs: int) -> bool:
+    """Compare the run's first epochs, its optimiser's options and its last evaluation."""
+    saved = run.recorder.folder.step_checkpoints()
+    if not saved:
         return False
-    batches = Loader(fit.given, run.fit.data, device).held_out(dataset.test, run.normalization)
-    devices = {device.type, result.record["hardware"]["device"] if result else device.type}
-    return math.isclose(
-        evaluate(model.to(device), batches)[LOSS],
-        (record or state["record"])[LOSS],
-        rel_tol=CPU_TOLERANCE if devices == {"cpu"} else GPU_TOLERANCE,
-    )
+    state = run.recorder.checkpoints.read(saved[-1])
+    history, groups = state["progress"]["history"], run.learner.state_dict().get("groups", [])
+    try:
+        pairs = list(zip(run.rehearse(epochs), history, strict=False))
+        run.learner.load_state_dict(state)
+    except (Diverged, RuntimeError, ValueError):
+        return False
+    if not state["progress"]["losses"]:  # It was saved at the end of an epoch.
+        pairs.append((run.evaluate(history[-1]["epoch"]), history[-1]))
+    options = zip(map(_options, groups), map(_options, state.get("groups", [])), strict=False)
+    is_long_enough = len(history) > epochs
+    return is_long_enough and all(a == b for a, b in options) and all(_agree(*p) for p in pairs)
+
+
+def _options(group: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if name != "lr"}
+
+
+def _agree(found: Mapping[str, Any], recorded: Mapping[str, Any]) -> bool:
+    names = (found.keys() & recorded.keys()) - {"time", "train_seconds"}
+    return all(math.isclose(found[n] or 0, recorded[n] or 0, rel_tol=TOLERANCE) for n in names)

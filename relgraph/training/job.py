@@ -1,22 +1,19 @@
-"""The runs of one fitted model, one seed after another."""
+"""Trains the seeds of one fitted model, one after another."""
 
-import logging
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import torch
 
 from relgraph.common.errors import InputError, memory_used_by
+from relgraph.common.problems import Score, scoring_in
 from relgraph.common.system import StopSignals
-from relgraph.config.schema import TunedConfig
-from relgraph.config.space import untuned
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.build import audit, build_model
+from relgraph.fitting.build import audit
 from relgraph.fitting.describe import describe_fit
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.fitter import check_planned_cost
@@ -24,42 +21,23 @@ from relgraph.fitting.specs import forget_users_layers, layers_of
 from relgraph.loaders.loader import Data, DataCache, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import count_cost
-from relgraph.runs.contents import data_contents, model_contents, placed
+from relgraph.runs.contents import data_contents, specify_run
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec
-from relgraph.runs.outcomes import describe_results
-from relgraph.runs.records import Result
-from relgraph.training.adoption import adopt_runs
-from relgraph.training.checkpoints import InitialWeights, read_initial_weights
+from relgraph.runs.identity import RunSpec, Tuning
+from relgraph.runs.record import Result, read_result
+from relgraph.runs.weights import initial_weights
 from relgraph.training.criteria import Objective
 from relgraph.training.ranks import World
 from relgraph.training.run import Run
 from relgraph.training.runtime import Turns, run_to_end, training_setup
 from relgraph.training.sinks import Callback
 
-log = logging.getLogger(__name__)
-
-
-class OwnLoss(NamedTuple):
-    """A method's objective, in place of the problem's."""
-
-    digest: str
-    """Stands for what it learns from, in the run's identity."""
-    objective: Callable[[Data], Objective]
-
-
-Method = Callable[[Fit, Dataset], OwnLoss | None]
-
-
-def initial_weights_of(fit: Fit) -> InitialWeights | None:
-    train = fit.given.train
-    if not train.weights:
-        return None
-    return read_initial_weights(train.weights, build_model(fit), partial=train.partial_weights)
+Method = Callable[[Fit, Dataset], Callable[[Data], Objective] | None]
+"""Given a fit and its data, it may return what makes an objective to replace the problem's loss."""
 
 
 class Job:
-    """What the seeds share. Making it checks all input, before anything is written."""
+    """What the seeds of a model share. Making it checks all input, and writes nothing."""
 
     def __init__(
         self,
@@ -68,107 +46,114 @@ class Job:
         device: torch.device,
         cache: DataCache,
         method: Method,
-        planned: RunFolder | None = None,
+        tuning: Tuning,
     ) -> None:
-        """`planned` is where a sweep expects its one run."""
-        self.world, self.device, self.cache = world, device, cache
-        self._prepare(fit, method, planned)
-        tuned = fit.given.tuned
-        if not planned and tuned != TunedConfig() and tuned.seal != self.runs[0].seal:
-            log.warning("this is not the run that was tuned, so it counts as an untuned one")
-            self._prepare(replace(fit, given=untuned(fit.given)), method, planned)
-        for run in self.runs:
-            world.on_main(partial(RunFolder(run.path).check_belongs_to, run.settings, run.seed))
-
-    def _prepare(self, fit: Fit, method: Method, planned: RunFolder | None) -> None:
-        self.fit, world, cache = fit, self.world, self.cache
-        self.config = config = fit.config
+        self.fit, self.world, self.device, self.cache = fit, world, device, cache
+        self.config = config = fit.given
         self.deadline = time.monotonic() + 60 * (config.train.stop_after_minutes or float("inf"))
         if world.size > 1 and SOURCES[fit.data.name].torchvision_name:
             world.on_main(lambda: read_dataset(config, fit.data).origin)  # Only one may download.
         self.dataset = cache.get("dataset", fit, lambda: read_dataset(config, fit.data))
-        self.weights = world.on_main(lambda: initial_weights_of(fit))
-        seeds = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
-        self.own_loss = method(fit, self.dataset)
-        digests = [part.digest if part else "" for part in (self.weights, self.own_loss)]
-        spec = RunSpec(fit, seeds[0], self.dataset.digest, digests[0], digests[1])
-        spec = replace(spec, validation_digest=self.dataset.validation_digest)
-        self.runs = world.on_main(lambda: self._placed(spec, seeds, planned))
+        self.spec = world.on_main(partial(self._specify, tuning))
+        self.weights = world.on_main(lambda: initial_weights(fit)) if config.train.weights else None
+        self.make_objective = method(fit, self.dataset)
 
-    def _placed(self, spec: RunSpec, seeds: range, planned: RunFolder | None) -> list[RunSpec]:
+    def _specify(self, tuning: Tuning) -> RunSpec:
         fit = self.fit
         forget_users_layers(fit.model.family)
-        structure = structure_of(fit)
-        if not count_cost(layers_of(fit.model), structure).items() <= fit.cost.items():
+        if not count_cost(layers_of(fit.model), structure_of(fit)).items() <= fit.cost.items():
             raise InputError(f"the code of {fit.model.family} changed after the fit; fit it again")
         check_planned_cost(fit)
-        contents = data_contents(fit.data.name, self.dataset) | model_contents(fit)
-        spec = replace(spec, contents=contents)
-        if not planned:
-            adopt_runs(fit, self.dataset)
-            return placed(spec, seeds)
-        for run in (spec, *placed(spec, seeds)):
-            if run.digest == planned.path.parent.name.rpartition("-")[2]:
-                return [run]
-        raise InputError(
-            "its data, model code, teacher or initial weights changed after the sweep was "
-            "planned; the same command plans it anew"
-        )
+        return specify_run(fit, data_contents(fit.data.name, self.dataset), self.world.size, tuning)
 
-    def _data(self, run: RunSpec) -> Data:
+    def _data(self, folder: RunFolder) -> Data:
         loader = Loader(self.config, self.fit.data, self.device, self.world.shard)
-        with memory_used_by(run.path):
+        with memory_used_by(folder.path):
             return self.cache.get("batches", self.fit, lambda: loader.data(self.dataset))
 
-    def train(self, callback: Callback | None) -> list[Result]:
+    def make_run(self, spec: RunSpec, folder: RunFolder) -> Run:
+        data = self._data(folder)
+        objective = self.make_objective(data) if self.make_objective else None
+        return Run(spec, folder, self.dataset, data, self.weights, objective, self.world)
+
+    def train(self, runs: Mapping[RunFolder, RunSpec], callback: Callback | None) -> list[Result]:
+        """Train each run that has not finished, until the config's time is up."""
         self._say(describe_fit(self.fit))
         if self.config.online_flops and self.world.is_main:
             self._say(audit(self.fit))
         results = []
-        for run in self.runs:
-            results.append(self._finished(run) or self._train(run, callback))
+        for folder, spec in runs.items():
+            results.append(self._finished(folder) or self._train(spec, folder, callback))
             if self.world.any(time.monotonic() > self.deadline):
                 break
-        waiting = len(self.runs) - len(results)
-        self._say(
-            f"\n{describe_results(results)}" + (f"\n{waiting} seed(s) not begun" if waiting else "")
-        )
-        self._say(f"runs are in {results[0].folder.parent}")
+        self._say(f"\n{describe_results(results)}")
+        if waiting := len(runs) - len(results):
+            self._say(f"{waiting} seed(s) not begun")
+        places = dict.fromkeys(str(result.folder.parent) for result in results)
+        self._say(f"runs are in {' and '.join(places)}")
         return results
 
-    def _finished(self, run: RunSpec) -> Result | None:
-        result = self.world.on_main(RunFolder(run.path).finished)
+    def _finished(self, folder: RunFolder) -> Result | None:
+        result = self.world.on_main(lambda: read_result(folder))
         if result:
-            ranks = result.record["hardware"]["ranks"]
-            other = f", on {ranks} rank(s)" if ranks != self.world.size else ""
-            self._say(f"\nseed {run.seed} has {result.status} already{other}: {result.folder}")
+            self._say(f"\nseed {result.train_seed} has {result.status} already: {result.folder}")
         return result
 
-    def _train(self, run: RunSpec, callback: Callback | None) -> Result:
-        self._data(run)  # While a signal still ends the job at once.
+    def _train(self, spec: RunSpec, folder: RunFolder, callback: Callback | None) -> Result:
+        self._data(folder)  # While it loads, a signal still ends the job at once.
         with StopSignals() as signals, training_setup(self.device, self.config):
-            result = run_to_end(self.turns(run, callback, lambda: bool(signals.received)))
+            result = run_to_end(self.turns(spec, folder, callback, lambda: bool(signals.received)))
             # A signal to any one rank ends the job on all.
             numbers = self.world.gather(torch.tensor([signals.received or 0]))
             signals.received = signals.received or int(numbers.max())
         return result
 
     def turns(
-        self, run: RunSpec, callback: Callback | None, must_stop: Callable[[], bool]
+        self,
+        spec: RunSpec,
+        folder: RunFolder,
+        callback: Callback | None,
+        must_stop: Callable[[], bool],
     ) -> Turns[Result]:
-        """The caller sets torch up, and minds the signals."""
-        data = self._data(run)
-        with ExitStack() as stack, memory_used_by(run.path):
-            self.world.on_main(lambda: stack.enter_context(RunFolder(run.path).locked()))
+        """Train one run, yielding between steps. The caller sets torch up and handles signals."""
+        self._data(folder)
+        with ExitStack() as stack, memory_used_by(folder.path):
+            self.world.on_main(lambda: stack.enter_context(folder.locked()))
             # Another process may have finished it while this one loaded the data.
-            if result := self._finished(run):
+            if result := self._finished(folder):
                 return result
-            objective = self.own_loss.objective(data) if self.own_loss else None
-            training = Run(run, self.dataset, data, self.weights, objective, self.world).train(
-                callback, lambda: must_stop() or time.monotonic() > self.deadline
-            )
+            run = self.make_run(spec, folder)
+            training = run.train(callback, lambda: must_stop() or time.monotonic() > self.deadline)
             return (yield from training)
 
     def _say(self, text: str) -> None:
         if self.world.is_main and self.config.log_dest == "stdout":
             print(text, flush=True)
+
+
+def describe_results(results: Sequence[Result]) -> str:
+    """Give the mean and deviation over the finished seeds, and a line for each other seed."""
+    finished = [result.record for result in results if result.status == "finished"]
+    lines = [
+        f"seed {result.train_seed} {result.status} and is not counted"
+        for result in results
+        if result.status != "finished"
+    ]
+
+    def spread(score: Score, name: str) -> str:
+        values = [record[name] for record in finished]
+        std = f" +/- {statistics.stdev(values):{score.form}}" if len(values) > 1 else ""
+        return f"{statistics.fmean(values):{score.form}}{std}{score.unit}"
+
+    if finished:
+        seeds = f"{len(finished)} seeds" if len(finished) > 1 else "1 seed, so no deviation"
+        scoring = scoring_in(finished[0])
+        if (lead := scoring.lead).name in finished[0]:
+            scores = ", ".join(f"{s.label} {spread(s, s.name)}" for s in scoring.scores)
+            lines.append(f"{scores} ({seeds})")
+        others = {
+            f"ema_{lead.name}": "with averaged weights",
+            lead.on(validation=True): f"on the validation {scoring.examples}",
+        }
+        lines += [f"{what}: {spread(lead, n)}" for n, what in others.items() if n in finished[0]]
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""All that a run reads from its folder and writes to it. Only the main rank calls on this."""
+"""All that a run reads from its folder and writes to it. Only the main rank uses this."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -11,9 +11,11 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.common.problems import scoring_record
 from relgraph.config.length import Length
+from relgraph.config.space import in_words
+from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.describe import describe_fit, graph_measures
+from relgraph.fitting.describe import describe_fit, graph_facts
 from relgraph.fitting.fitted import Fit, fit_record, train_flops
 from relgraph.fitting.specs import layers_of
 from relgraph.loaders.loader import Data
@@ -21,11 +23,12 @@ from relgraph.nn.backends import BACKENDS, shortfall
 from relgraph.nn.backends.base import Workload
 from relgraph.nn.modes import tf32_operators
 from relgraph.nn.wired import WiredLayer
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.hyperparameters import hyperparameters
-from relgraph.runs.identity import RunSpec, task_name, tuned_values
-from relgraph.runs.records import Result, as_result, read_result, write_record
-from relgraph.training.checkpoints import Checkpoints, InitialWeights
+from relgraph.runs.finding import note_on_similar_run
+from relgraph.runs.folder import RunFolder, read_json, write_json
+from relgraph.runs.identity import RunSpec, tuned_values
+from relgraph.runs.record import Result, write_description
+from relgraph.runs.weights import InitialWeights
+from relgraph.training.checkpoints import Checkpoints
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Sink
 from relgraph.training.pictures import Pictures
@@ -34,9 +37,12 @@ from relgraph.training.sinks import BestWeights, Console, MetricsFile, TensorBoa
 
 
 class Recorder:
+    """Writes a run's description, checkpoints and result, and tells the user how it goes."""
+
     def __init__(
         self,
         spec: RunSpec,
+        folder: RunFolder,
         dataset: Dataset,
         data: Data,
         weights: InitialWeights | None,
@@ -45,9 +51,9 @@ class Recorder:
     ) -> None:
         self.spec, self.dataset, self.data = spec, dataset, data
         self.weights, self.learner = weights, learner
-        self.config = config = spec.fit.config
-        self.folder = RunFolder(spec.path)
-        self.checkpoints = Checkpoints(self.folder, spec.identity)
+        self.config = config = spec.fit.given
+        self.folder = folder
+        self.checkpoints = Checkpoints(folder, spec.settings, spec.seed)
         self.scoring, self.length = (
             spec.fit.data.problem.scoring,
             Length(config.optim, len(data.train)),
@@ -81,8 +87,7 @@ class Recorder:
             **scoring_record(self.spec.fit.data.problem),
             "notes": self.data.notes,
         }
-        source = self.weights.source_digest if self.weights else ""
-        self.folder.describe(self.spec, {"data": data_record, "initial_weights": source})
+        write_description(self.spec, self.folder, data_record)
         if SOURCES[self.spec.fit.data.name].inspect:  # A public set can be found again.
             with replacing(self.folder.training_sample) as file:
                 np.save(file, self.dataset.training_sample)
@@ -97,8 +102,8 @@ class Recorder:
         elif self.weights:
             skipped = "".join(f"\n  skipped {layer}" for layer in self.weights.skipped)
             self.console.say(f"starting from the weights in {self.weights.path}{skipped}")
-        elif not self.console.quiet and (neighbour := self.folder.neighbour(self.spec)):
-            self.console.say(neighbour)
+        elif not self.console.quiet and (note := note_on_similar_run(self.folder, self.spec)):
+            self.console.say(note)
         return state
 
     def _introduction(self) -> str:
@@ -133,7 +138,7 @@ class Recorder:
             self.console.say(f"note: {self.notes[-1]}")
 
     def _environment(self) -> dict[str, Any]:
-        """What can change a result's rounding, or its batch-norm groups, but not its identity."""
+        """Return what can change a result's rounding but is no part of its identity."""
         kernels = {
             "channels_last": self.learner.channels_last,
             "compile": self.config.train.compile,
@@ -148,11 +153,11 @@ class Recorder:
 
     def sinks(self) -> list[Sink]:
         # A tuned run that has no validation data chooses nothing on its test data.
-        chooses = self.data.validation or not self.config.tuned.procedure
+        chooses = self.data.validation or not self.spec.tuning.procedure
         sinks = [MetricsFile(self.folder.metrics), *([self.best] if chooses else []), self.console]
         if self.config.tensorboard:
             costs = {"flops": self.spec.fit.flops, "params": self.spec.fit.params}
-            named = hyperparameters(self.spec)
+            named = _hyperparameters(self.spec)
             board = TensorBoard(self.folder.tensorboard, self.scoring, costs, *named)
             sinks += [Pictures(board, self.spec, self.data, self.learner.model), board]
         return sinks
@@ -169,8 +174,9 @@ class Recorder:
     def conclude(
         self, outcome: dict[str, Any], progress: Progress, examples: dict[str, torch.Tensor]
     ) -> Result:
-        fit, best, tuned = self.spec.fit, self.best.record, self.config.tuned
+        fit, best, tuned = self.spec.fit, self.best.record, self.spec.tuning
         values, steps = tuned_values(self.spec.settings), len(self.data.train)
+        graph = graph_facts(fit.graphs, flatten(self.config))
         if examples:
             arrays: dict[str, Any] = {name: values.numpy() for name, values in examples.items()}
             with replacing(self.folder.examples) as file:
@@ -180,10 +186,10 @@ class Recorder:
             **scoring_record(fit.data.problem),
             **({"trial": tuned.trial} if tuned.trial else {}),
             **({"tuned": values, "repeat": tuned.repeat} if values else {}),
-            "task": task_name(fit),
+            "task": self.spec.task,
             "train_seed": self.spec.seed,
             **fit_record(fit),
-            **graph_measures(fit),
+            **{name: graph[name] for name in ("clustering", "path_length")},
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
             "train_flops": train_flops(fit, steps, progress.steps_done(self.length)),
             "best": best and {"chosen_by": self.best.measure, **best},
@@ -195,19 +201,19 @@ class Recorder:
         }
         if outcome["status"] == "paused":
             self.console.say(f"saved {self._position(progress)}; the same command goes on")
-            return as_result(self.folder.path, record)
+            return Result.of(self.folder, record)
         if outcome["status"] == "diverged":
             self.console.say(
                 f"diverged at step {outcome['diverged_step']}; try a lower OPTIM.BASE_LR, "
                 "OPTIM.WARMUP_EPOCHS or OPTIM.CLIP_GRAD_NORM"
             )
-        write_record(self.folder.result, record)
+        write_json(self.folder.result, record)
         self.checkpoints.keep_latest(1)
-        return read_result(self.folder.result)
+        return Result.of(self.folder, read_json(self.folder.result, ()))
 
 
 def _numerics(learner: Learner) -> dict[str, Any]:
-    """What is really used, which need not be what the keys ask for."""
+    """Return the precision and modes that are really used, whatever the keys ask for."""
     tf32 = tf32_operators(learner.model, learner.device)
     precision = str(learner.precision or ("tf32" if tf32 else "float32"))
     return {
@@ -219,7 +225,7 @@ def _numerics(learner: Learner) -> dict[str, Any]:
 
 
 def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
-    """The back end on which each wired layer trains."""
+    """Return the back end on which each wired layer trains."""
     batch, chosen = learner.train.batch_size // ranks // learner.train.accumulate, {}
     device, dtype = learner.device.type, learner.precision or torch.float32
     modules = dict(learner.model.named_modules())
@@ -229,3 +235,14 @@ def _backends(learner: Learner, fit: Fit, ranks: int) -> dict[str, str]:
             variant = BACKENDS[backend].variant()
             chosen[layer.name] = f"{backend} ({variant})" if variant else backend
     return chosen
+
+
+def _hyperparameters(run: RunSpec) -> tuple[str, dict[str, Any]]:
+    """Return the name and columns of a model's row in TensorBoard. Its seeds share the name."""
+    fit, optim = run.fit, run.fit.given.optim
+    recipe = {"OPTIM.BASE_LR": optim.base_lr, "OPTIM.WEIGHT_DECAY": optim.weight_decay}
+    name = fit.given.label or f"{run.task} {fit.variant.name} {in_words(recipe)}"
+    keys = {key: value for key, value in run.settings.items() if key in KEYS}
+    columns = {"graph": fit.variant.name, "budget": fit.target, **recipe, **keys}
+    plain = {n: v if isinstance(v, int | float) else str(v) for n, v in columns.items()}
+    return f"{name} #{run.digest[:4]}", plain

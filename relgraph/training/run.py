@@ -1,4 +1,4 @@
-"""Assembles the engine for one run."""
+"""One run: it builds the model, resumes it, and hands the loop its evaluation and its sinks."""
 
 import logging
 import math
@@ -15,9 +15,10 @@ from relgraph.loaders.batches import EvalBatches
 from relgraph.loaders.loader import Data
 from relgraph.models.structures import MOVE_PERIOD, moving_share
 from relgraph.nn.structured import moving_layers
+from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
-from relgraph.runs.records import Result
-from relgraph.training.checkpoints import InitialWeights
+from relgraph.runs.record import Result
+from relgraph.runs.weights import InitialWeights
 from relgraph.training.criteria import Objective, criterion_of, tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Periods, Progress, Sink, evaluations
@@ -35,6 +36,7 @@ class Run:
     def __init__(
         self,
         spec: RunSpec,
+        folder: RunFolder,
         dataset: Dataset,
         data: Data,
         weights: InitialWeights | None,
@@ -42,7 +44,7 @@ class Run:
         world: World,
     ) -> None:
         self.spec, self.data, self.world = spec, data, world
-        self.config = config = spec.fit.config
+        self.config = config = spec.fit.given
         model = build_model(spec.fit, spec.seed)
         if weights:
             model.load_state_dict(weights.state, strict=False)
@@ -52,12 +54,12 @@ class Run:
         )
         objective = objective or self.criterion.objective(config.train)
         self.learner = Learner(model.to(device), config.optim, config.train, world, objective)
-        self.recorder = Recorder(spec, dataset, data, weights, self.learner, world.size)
+        self.recorder = Recorder(spec, folder, dataset, data, weights, self.learner, world.size)
         steps = self.recorder.length.steps
         if moving_layers(model) and not moving_share(MOVE_PERIOD, steps):
             log.warning("in only %d steps, %s moves no weight", steps, config.model.structure)
         self._tallies: dict[str, Tensor] = {}
-        """Of the latest test, by the prefix of its scores."""
+        """The latest test's row for each example, by the prefix of the model's scores."""
 
     def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
         progress, train = self._resume(), self.config.train
@@ -81,6 +83,13 @@ class Run:
             outcome |= {"per_class": per_class} if per_class else {}
         return self.world.on_main(lambda: self.recorder.conclude(outcome, progress, examples))
 
+    def rehearse(self, epochs: int) -> list[dict[str, Any]]:
+        """Train the first epochs without touching the folder, and return their figures."""
+        loop = self._loop(Progress(), [], lambda progress: progress.epochs_done >= epochs)
+        loop.save = lambda progress: None
+        loop.run()
+        return loop.progress.history
+
     def _resume(self) -> Progress:
         state = self.world.on_main(self.recorder.begin)
         if state is None:
@@ -103,7 +112,7 @@ class Run:
                 save_epochs=train.checkpoint_period,
                 save_seconds=60 * train.checkpoint_minutes,
             ),
-            evaluate=self._evaluate,
+            evaluate=self.evaluate,
             save=lambda progress: self.world.on_main(lambda: self.recorder.save(progress)),
             wants_pause=wants_pause,
             sinks=sinks,
@@ -126,16 +135,17 @@ class Run:
         return {"status": status, **evaluations(loop.progress.history)[-1]}
 
     def _models(self) -> dict[str, nn.Module]:
-        """By the prefix of their scores."""
+        """Return the model and any average of it, by the prefix of their scores."""
         ema = self.learner.ema
         return {"": self.learner.model} | ({"ema_": ema.model} if ema else {})
 
-    def _evaluate(self, epoch: int) -> dict[str, float]:
+    def evaluate(self, epoch: int) -> dict[str, float]:
+        """Score the model, and any average of its weights, after so many epochs."""
         each = (self._scores(model, epoch, prefix) for prefix, model in self._models().items())
         return {name: value for scores in each for name, value in scores.items()}
 
     def _examples(self) -> dict[str, Tensor]:
-        """A run that was killed after its last checkpoint has no evaluation at hand."""
+        """Return each test example's scores. A run that resumed at its end is scored again."""
         found: dict[str, Tensor] = {}
         if test := self.data.test:
             for prefix, model in self._models().items():
@@ -146,7 +156,7 @@ class Run:
         return found
 
     def _scores(self, model: nn.Module, epoch: int, prefix: str) -> dict[str, float]:
-        """Each model gets norm statistics of its own first."""
+        """Give the model its own norm statistics, and score it on each held-out split."""
         bn = self.config.bn
         if bn.use_precise_stats:
             sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
@@ -166,6 +176,6 @@ class Run:
         return record
 
     def _scored(self, model: nn.Module, split: EvalBatches) -> tuple[Tensor, dict[str, float]]:
-        """One rank scores, so that all agree on what a user's function gives."""
+        """Score a split on the main rank, so that all agree on what a user's function gives."""
         rows = tallies(model, split, self.criterion, self.world, self.learner.graphs)
         return rows, self.world.on_main(lambda: self.criterion.scores(rows))

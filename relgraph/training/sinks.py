@@ -17,10 +17,8 @@ from tqdm import tqdm
 from relgraph.common.files import write_text
 from relgraph.common.problems import LOSS, VAL_LOSS, Scoring
 from relgraph.config.length import Length
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.records import write_record
-from relgraph.runs.states import RecordedProgress
-from relgraph.training.checkpoints import Checkpoints, DamagedCheckpoint
+from relgraph.runs.folder import Damaged, RecordedProgress, RunFolder, write_json
+from relgraph.training.checkpoints import Checkpoints
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Progress, Record, Sink, evaluations
 
@@ -140,7 +138,7 @@ class BestWeights(Sink):
         if progress.history and path.exists():
             try:
                 self.record = self.checkpoints.read(path)["record"]
-            except DamagedCheckpoint as error:
+            except Damaged as error:
                 log.warning("%s; the best is now chosen among the remaining epochs", error)
 
     def on_epoch(self, progress: Progress) -> None:
@@ -230,7 +228,7 @@ class Console(Sink):
         if latest := self.unrecorded:
             self.unrecorded = None
             self.last_recorded = time.monotonic()
-            write_record(self.folder.progress, latest._asdict())
+            write_json(self.folder.progress, latest._asdict())
 
     def _place(self, progress: Progress) -> str:
         unit, now, last = "epoch", progress.epochs_done + bool(progress.losses), self.length.epochs

@@ -13,7 +13,7 @@ from sklearn.metrics import recall_score
 
 from relgraph import InputError, load_config, load_run, train
 from relgraph.datasets.sources import read_digits
-from relgraph.runs.records import FORMAT_VERSION
+from relgraph.runs.folder import FORMAT_VERSION
 from tests.helpers import REPOSITORY, metrics_of
 from tests.processes import finish, result_of, start
 
@@ -69,16 +69,16 @@ def test_eval_refuses_what_it_cannot_do(cli, run):
 
 def test_a_loaded_model_brings_its_preprocessing_and_classes(run):
     model = load_run(run.folder)
-    pictures = [Image.fromarray(image[0]) for image in DIGITS.images]
+    pictures = [Image.fromarray(image[0]) for image in DIGITS.inputs]
     images = torch.stack([model.preprocess(picture) for picture in pictures])
     guesses = [model.classes[label] for label in model(images).argmax(1)]
     assert 100 * np.mean(guesses != DIGITS.labels.astype(str)) == pytest.approx(run.top1_err)
-    assert torch.equal(model.preprocess(DIGITS.images[0]), images[0])
+    assert torch.equal(model.preprocess(DIGITS.inputs[0]), images[0])
 
 
 def test_predict_labels_files_and_folders_of_any_size(cli, run, write):
     for digit in (0, 4, 6):
-        picture = Image.fromarray(DIGITS.images[DIGITS.labels == digit][0, 0]).convert("RGB")
+        picture = Image.fromarray(DIGITS.inputs[DIGITS.labels == digit][0, 0]).convert("RGB")
         picture.resize((64, 64), Image.Resampling.NEAREST).save(write(f"new/{digit}.png", b""))
     lines = cli("predict", run.folder, "new", "new/0.png", "--json", "--top", 2).json_lines()
     assert [(line["class"], len(line["probabilities"])) for line in lines] == [
@@ -100,11 +100,11 @@ def test_an_exported_model_gives_the_same_logits_without_relgraph(cli, run):
     assert cli("export", run.folder, "--ema", "--out", "m.pt2").status == 0
     described = json.loads(Path("m.pt2.json").read_text())
     assert os.fsencode(Path(torch.__file__).parent) not in Path("m.pt2").read_bytes()
-    pixels = torch.tensor(DIGITS.images[:5])
+    pixels = torch.tensor(DIGITS.inputs[:5])
     torch.save((pixels - described["mean"][0]) / described["std"][0], "images.pt")
     finish(start("-c", WITHOUT_RELGRAPH))
     model = load_run(run.folder, ema=True)
-    expected = model(torch.stack([model.preprocess(image) for image in DIGITS.images[:5]]))
+    expected = model(torch.stack([model.preprocess(image) for image in DIGITS.inputs[:5]]))
     torch.testing.assert_close(torch.load("logits.pt"), expected)
 
 

@@ -228,10 +228,3 @@ def test_what_is_no_data_set(given, cause):
 def test_what_is_no_score(scores, cause):
     with pytest.raises(InputError, match=cause):
         relgraph.register_problem("mine", len, scores)
-
-
-def test_names_that_a_program_registered_before_relgraph_had_them_stay_free():
-    relgraph.register_dataset("table", lambda root: {"x": np.eye(8), "y": np.arange(8) % 2})
-    relgraph.register_model("gpt", lambda widths: nn.Sequential(nn.Flatten(), nn.Linear(8, 2)))
-    keys = {"TRAIN.DATASET": "table", "MODEL.TYPE": "gpt", "RGRAPH.ENABLED": False}
-    assert relgraph.fit(tiny_config(keys | {"DATA.AUGMENT": "none"})).flops == 16

@@ -52,7 +52,7 @@ def effects(config):
     held_out = [*(data.test or []), *(data.validation or [])]
     tensors = [*batch, *map(torch.cat, zip(*held_out, strict=True))]
     return Effects(
-        RunSpec(fit, seed, dataset.digest).identity,
+        (RunSpec(fit, seed, {"data": dataset.digest}).settings, seed),
         (fit.data, data_settings(config)),
         [outputs, *model.state_dict().values()],
         [tensor.numpy().tobytes() for tensor in tensors],

@@ -173,7 +173,7 @@ def test_one_damaged_run_stops_no_other(cli, file):
     (damaged := next(Path().rglob(f"dense-*/seed1/{file}"))).write_text("" if "s" in file else "{")
     outcome = cli(*sweep_words("--seeds", 1, 2))
     assert len(list(Path().rglob("seed2/result.json"))) == 2
-    assert outcome.status == (file == "result.json")
+    assert outcome.status == (file != "metrics.jsonl")
     assert (str(damaged) in outcome.out) == (file != "metrics.jsonl")
 
 

@@ -1,6 +1,7 @@
 """What a sweep will run, and what `status` makes of its folders. Nothing here trains."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,17 @@ import pytest
 import torch
 
 from relgraph import build_model, load_config
+from relgraph.common.problems import IMAGE_CLASSIFICATION, scoring_record
 from relgraph.config.catalog import read_catalog
 from relgraph.config.files import find_catalog, shipped_configs
 from relgraph.config.sweeps import load_sweep
 from relgraph.config.tree import LaunchConfig
+from relgraph.config.variants import WIRED, Variant
 from relgraph.fitting.build import measure_cost
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.records import write_record
+from relgraph.runs.folder import write_json
+from relgraph.runs.record import write_description
 from relgraph.sweeps.local import local_slots
-from relgraph.sweeps.plan import listing
-from relgraph.sweeps.planning import make_plan
+from relgraph.sweeps.planning import plan_sweep
 from tests.helpers import fit
 
 HEADER = "nodes,sparsity,p,graph_seed\n"
@@ -26,7 +28,8 @@ HEADER = "nodes,sparsity,p,graph_seed\n"
 def plan_of(*sources, overrides=""):
     config, tasks, _ = load_sweep(sources, overrides.split())
     catalog = read_catalog(find_catalog(config.sweep.graphs)) if config.sweep.graphs else None
-    return make_plan(tasks, config, [catalog] * len(tasks), dry_run=True)
+    catalog = catalog and [Variant(overrides=WIRED | e.values) for e in catalog]
+    return plan_sweep(tasks, config, [catalog] * len(tasks), dry_run=True)
 
 
 def test_three_families_land_on_three_budgets_dense_and_wired():
@@ -75,12 +78,12 @@ def test_a_grid_varies_recipes_as_tasks_and_graph_keys_within_them():
         f"digits/mlp RGRAPH.DIM_LIST=[{w}]" for w in (64, 96)
     ]
     for task in plan.tasks:
-        assert [model.role for model in task.models] == ["baseline", "graph", "graph"]
+        assert [model.variant.role for model in task.models] == ["baseline", "graph", "graph"]
 
 
 def test_every_task_has_its_baseline_even_if_two_share_it():
     plan = plan_of("digits/mlp", overrides="SWEEP.GRID.RGRAPH.UPPER true,false")
-    assert [task.models[0].role for task in plan.tasks] == ["baseline"] * 2
+    assert [task.models[0].variant.role for task in plan.tasks] == ["baseline"] * 2
     assert plan.run_count == 3
 
 
@@ -187,20 +190,25 @@ def test_the_pool_is_sized_from_cores_or_gpus(monkeypatch, gpus, launch, overrid
 
 def test_status_counts_every_state_and_ranks_by_the_mean(cli):
     plan = plan_of("digits/mlp", overrides="SWEEP.SEEDS 1,2,3,4")
-    Path("runs/sweeps").mkdir(parents=True)
-    write_record(Path("runs/sweeps/plan-0.json"), {"tasks": listing(plan)})
-    dense, wired = ([model.folder(seed) for seed in (1, 2, 3, 4)] for model in plan.tasks[0].models)
+    plan.save()
+    dense, wired = plan.tasks[0].models
 
-    def leave(folder, file, **record):
+    def leave(model, seed, file, **record):
+        folder = model.folder.run(seed)
         folder.path.mkdir(parents=True)
-        write_record(folder.path / file, {"train_seed": 1, "top5_err": 0, **record})
+        scores = scoring_record(IMAGE_CLASSIFICATION)
+        data = scores | {"classes": [], "form": IMAGE_CLASSIFICATION._asdict()}
+        write_description(replace(model.spec, seed=seed), folder, data)
+        write_json(
+            folder.path / file, {"train_seed": seed, "epoch": 1, "gap": 0, **scores, **record}
+        )
 
-    for folder, error in ((dense[0], 3), (dense[1], 5), (wired[0], 3.5)):
-        leave(folder, "result.json", status="finished", top1_err=error)
-    leave(wired[1], "result.json", status="diverged", top1_err=None, diverged_step=7)
-    leave(wired[2], "failure.json", error="out of memory")
-    leave(wired[3], "pruned.json")
-    with RunFolder(dense[2].path).locked():
+    for model, seed, error in ((dense, 1, 3), (dense, 2, 5), (wired, 1, 3.5)):
+        leave(model, seed, "result.json", status="finished", top1_err=error)
+    leave(wired, 2, "result.json", status="diverged", top1_err=None, diverged_step=7)
+    leave(wired, 3, "failure.json", error="out of memory")
+    leave(wired, 4, "pruned.json")
+    with dense.folder.run(3).locked():
         summary = json.loads(cli("status", "runs", "--json").out)
     counts = [summary[s] for s in ("done", "running", "pending", "pruned", "failed", "diverged")]
     assert counts == [3, 1, 1, 1, 1, 1]
@@ -220,9 +228,8 @@ def test_status_counts_every_state_and_ranks_by_the_mean(cli):
 def test_status_covers_every_out_dir_below_a_folder(cli, path, runs):
     for out_dir, seeds in (("runs", "1"), ("runs/more", "1,2")):
         plan = plan_of("digits/mlp", overrides=f"SWEEP.SEEDS {seeds} OUT_DIR {out_dir}")
-        Path(out_dir, "sweeps").mkdir(parents=True)
-        write_record(Path(out_dir, "sweeps/plan-0.json"), {"tasks": listing(plan)})
-        begun = plan.tasks[0].models[0].folder(1)
+        plan.save()
+        begun = plan.tasks[0].models[0].folder.run(1)
         begun.path.mkdir(parents=True)
         begun.manifest.touch()
     assert cli("status", path, "--json").json_lines()[0]["runs"] == runs

@@ -6,9 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from relgraph import fit, train
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.records import write_record
-from relgraph.runs.states import latest_progress
+from relgraph.runs.folder import RunFolder, write_json
 from relgraph.sweeps import progress
 from relgraph.sweeps.work import SweepRun
 from relgraph.training import sinks
@@ -21,15 +19,15 @@ def test_progress_is_recorded_between_evaluations(cli, monkeypatch):
     seen = []
 
     def watched(path, record):
-        write_record(path, record)
-        seen.append(latest_progress(RunFolder(path.parent)).epochs)
+        write_json(path, record)
+        seen.append(RunFolder(path.parent).read_progress().epochs)
 
-    monkeypatch.setattr(sinks, "write_record", watched)
+    monkeypatch.setattr(sinks, "write_json", watched)
     pausing = {"OPTIM.MAX_EPOCH": 10, "TRAIN.EVAL_PERIOD": 10, "TRAIN.STOP_AFTER_EPOCHS": 2}
     folder = RunFolder(train(tiny_config(pausing | {"LOG_PERIOD": 1}))[0].folder)
     assert sorted(set(seen) - {0}) == pytest.approx([step / 5 for step in range(1, 11)])
     folder.log.unlink()
-    assert latest_progress(folder).epochs == 2
+    assert folder.read_progress().epochs == 2
     assert "paused: runs" in cli("status", "runs").out
     with folder.locked():
         assert "seed1: epoch  2/10  train loss" in cli("status", "runs").out
@@ -42,7 +40,7 @@ def test_the_time_left_counts_only_the_epochs_that_this_command_trains(capsys, m
     folders = RunFolder(Path("resumed")), RunFolder(Path("waiting"))
 
     def reach(epoch):
-        write_record(folders[0].progress, {"epochs": epoch, "line": f"epoch {epoch}"})
+        write_json(folders[0].progress, {"epochs": epoch, "line": f"epoch {epoch}"})
 
     folders[0].path.mkdir()
     reach(50)

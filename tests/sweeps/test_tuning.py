@@ -122,15 +122,12 @@ def test_trials_see_no_test_data_and_finals_take_the_best(tuned):
 
 def test_a_final_run_is_the_plain_run_of_its_recipe_and_no_other_passes_for_it(tuned, cli):
     folder, final = next(iter(records(tuned).items()))
-    assert train(load_config(folder))[0].folder == folder
     assert cli("eval", folder, "--json").json_lines()[0]["top1_err"] == final["top1_err"]
-    (plain,) = train(load_config(folder, ["OUT_DIR", "plain", "TUNED.PROCEDURE", ""]))
+    (plain,) = train(load_config(folder, ["OUT_DIR", "plain"]))
     assert (plain.record["test_loss"], "tuned" in plain.record) == (
         pytest.approx(final["test_loss"], rel=1e-3),
         False,
     )
-    for edit in (f"{LR} 0.123", "RGRAPH.ENABLED true RGRAPH.P 0.9", "OPTIM.MAX_EPOCH 1"):
-        assert "tuned" not in train(load_config(folder, f"OUT_DIR edited {edit}"))[0].record
 
 
 def test_more_trials_reuse_the_earlier_ones_and_are_another_task(tuned, sweep):
@@ -273,7 +270,7 @@ def test_finals_wait_for_a_trial_that_failed(sweep, monkeypatch):
     train = Run.train
     with monkeypatch.context() as patch:
         patch.setattr(
-            Run, "train", lambda r, *a: 1 / 0 if r.config.tuned.trial == 2 else train(r, *a)
+            Run, "train", lambda r, *a: 1 / 0 if r.spec.tuning.trial == 2 else train(r, *a)
         )
         assert (sweep("--tune", 2).status, records()) == (1, {})
     assert (sweep("--tune", 2).status, len(records())) == (0, 2)

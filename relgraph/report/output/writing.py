@@ -25,7 +25,7 @@ from relgraph.report.output.markup import Table, as_latex, as_markdown
 from relgraph.report.rankings import task_summary
 from relgraph.report.results import Results, comparisons_of, tasks_of
 from relgraph.report.sources.finding import CURVES_FILE, RESULTS_FILE, TRIALS_FILE
-from relgraph.runs.records import FORMAT_VERSION, read_record
+from relgraph.runs.folder import FORMAT_VERSION, read_json
 from relgraph.version import __version__
 
 REPORT_FILE, SUMMARY_FILE = "report.html", "summary.json"
@@ -63,7 +63,7 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
 
 def _earlier_files(out: Path) -> set[str]:
     try:
-        listed = read_record(out / SUMMARY_FILE, ("files",))["files"]
+        listed = read_json(out / SUMMARY_FILE, ("files",))["files"]
     except InputError:
         return set()
     return {name for name in map(str, listed) if re.fullmatch(_OWN_FILE, name)} - {SUMMARY_FILE}

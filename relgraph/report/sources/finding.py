@@ -12,10 +12,9 @@ from relgraph.report.sources.final_results import read_arrays, results_file
 from relgraph.report.sources.part import Part
 from relgraph.report.sources.run_folders import read_folders
 from relgraph.report.sources.table import read_frame, read_report, read_table
-from relgraph.runs.folder import RUN_DEPTH
-from relgraph.runs.plans import SWEEPS
-from relgraph.runs.records import Result
-from relgraph.runs.walking import MANIFEST, walk
+from relgraph.runs.finding import SWEEPS
+from relgraph.runs.folder import MANIFEST, RUN_DEPTH, walk
+from relgraph.runs.record import Result
 
 RESULTS_FILE, CURVES_FILE, TRIALS_FILE = "results.csv", "curves.csv.gz", "trials.csv"
 
@@ -41,7 +40,7 @@ def read_sources(sources: Sequence[Source]) -> list[Part]:
     if search.arrays:
         batches.append(read_arrays(list(search.arrays)))
     if search.runs or search.out_dirs:
-        batches.insert(0, read_folders(list(search.runs), list(search.out_dirs), search.roots))
+        batches.insert(0, read_folders(search.roots))
     return batches
 
 

@@ -9,7 +9,7 @@ from relgraph.report import columns
 from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, STUDY, key_columns, type_of
 from relgraph.report.scores import error_columns, is_percent, leads_of, score_columns
 from relgraph.report.sources.part import Part
-from relgraph.runs.tasks import told_apart
+from relgraph.runs.identity import distinct_names
 
 _SAME_ERROR = 1e-3
 # Tables round differently, and a spreadsheet rounds what it shows.
@@ -108,9 +108,9 @@ def _task_names(runs: pd.DataFrame) -> pd.Series:
         key: (task["task"], {n: v for n, v in task.dropna().items() if v != ""})
         for key, task in tasks.iterrows()
     }
-    names = told_apart(known)
+    names = distinct_names(known)
     return keys.map(
-        told_apart({k: (name, {"task_key": k.split()[0]}) for k, name in names.items()})
+        distinct_names({k: (name, {"task_key": k.split()[0]}) for k, name in names.items()})
     )
 
 

@@ -1,254 +1,307 @@
-"""Reads run folders, and the plans that say which runs a sweep still lacks."""
+"""Turns the records of runs into rows of the results table, and names their tasks and models."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from relgraph.common.errors import InputError
-from relgraph.config.schema import CONTROLS
-from relgraph.config.tree import KEYS
-from relgraph.report.columns import BASELINE
-from relgraph.report.scores import score_names, scores_in
-from relgraph.report.sources.naming import graph_names, task_columns, varied_keys
+from relgraph.common.problems import IMAGE_CLASSIFICATION
+from relgraph.config.variants import BASELINE
+from relgraph.datasets.sources import OF_TABLES, OF_TEXT
+from relgraph.fitting.fitted import Conditions
+from relgraph.graphs.graph import Graph
+from relgraph.report.columns import COSTS, USERS_COST, budget_in_words, key_columns
+from relgraph.report.scores import of_the_best_trial, on_validation, score_names, scores_in
 from relgraph.report.sources.part import Part
-from relgraph.report.sources.stored_model import UNVERIFIED, StoredModel
-from relgraph.report.sources.tuned_runs import tuning_columns
-from relgraph.runs.contents import CONTENT_KEYS, stored_contents
-from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import digest_of, model_digest
-from relgraph.runs.plans import planned_runs, planned_tasks, skipped_in
+from relgraph.runs.finding import find_records
+from relgraph.runs.identity import (
+    FROZEN_DEFAULTS,
+    START_KEYS,
+    Settings,
+    digest_of,
+    distinct_names,
+    task_digest,
+    tuned_values,
+)
+from relgraph.runs.record import RunRecord, State
 from relgraph.runs.robustness_errors import Robustness
-from relgraph.runs.states import State, evaluations_in, state_of
-from relgraph.runs.tasks import SEARCH_KEYS, Settings
 
+Row = dict[str, Any]
 MAX_SKIPPED = 50
-_INPUTS = (*CONTENT_KEYS, "TRAIN.WEIGHTS")
-_FITTING_KEYS = (*SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
+_DATA_KEYS = (
+    *("data", "all_files", "data_layout", "split_revision", "classes", "problem", "problem_code"),
+    *("TRAIN.IM_SIZE", "DATA.CHANNELS", "DATA.PROBLEM", *OF_TEXT, *OF_TABLES),
+)
+_RECIPE_SECTIONS = ("OPTIM.", "TRAIN.", "BN.", "DATA.", "DISTILL.", "TUNE.", "MODEL.PARAM")
+_LAST_RESORTS = (
+    *("TUNE.KEYS", "TUNED.PROCEDURE", "validation", "measured_on", "model", "model_code"),
+    *("optimizer", "optimizer_code", "MODEL.BASE_DIM_LIST", "MODEL.BASE_DIM_FIRST"),
+)
+"""These mostly follow from other settings, and are named only where nothing else differs."""
 
 
-def read_folders(folders: list[Path], out_dirs: list[Path], within: list[Path]) -> Part:
-    """Of what was planned in the `out_dirs`, only the runs `within` the given paths count."""
-    reader = _Reader()
-    for out_dir in out_dirs:
-        reader.add_plans(out_dir, within)
-    for folder in folders:
-        reader.add_unplanned(folder)
-    return reader.batch()
+def read_folders(paths: Sequence[Path]) -> Part:
+    """Read the runs below these paths, and those that sweeps have planned to put there."""
+    found = find_records(paths)
+    part = records_part(found.records, found.skipped)
+    part.notes += [f"{error[0].upper()}{error[1:]}." for error in found.errors.values()]
+    return part
 
 
-def read_listing(out_dir: Path, tasks: list[dict[str, Any]], skipped: list[str]) -> Part:
-    """The runs of one sweep, whatever else its folder holds."""
-    reader = _Reader()
-    reader.add_listing(out_dir, tasks, skipped, [out_dir])
-    return reader.batch()
+def records_part(records: Sequence[RunRecord], skipped: Sequence[str]) -> Part:
+    """Make a row of each run but the tuning trials, which count through their final runs."""
+    notes = _notes(records, skipped)
+    tasks: dict[str, list[RunRecord]] = defaultdict(list)
+    for record in records:
+        if not record.tuning.trial:
+            tasks[task_digest(record.task_settings)].append(record)
+    settings = {key: runs[0].task_settings for key, runs in tasks.items()}
+    _share_baselines(tasks, settings)
+    of_tasks = _task_columns({key: (runs[0].task, settings[key]) for key, runs in tasks.items()})
+    runs = [(key, record) for key, own in tasks.items() for record in own]
+    rows, curves, trials, graphs = [], [], {}, dict[str, tuple[Graph, ...]]()
+    for number, ((key, record), name) in enumerate(zip(runs, _model_names(runs), strict=True)):
+        row = of_tasks[key] | _planned_columns(record, name)
+        if record.settings:
+            try:
+                if name not in graphs:
+                    graphs[name] = record.read_graphs()
+                row |= _recorded_columns(record, notes)
+            except InputError as error:
+                notes.append(f"A run cannot be read, and is not counted: {error}.")
+                row["status"] = State.FAILED.in_report
+        curves += [{"run": number} | evaluation for evaluation in row.pop("curve", ())]
+        if own := row.pop("trials", ()):
+            trials[key, name, record.tuning.repeat] = [{"run": number} | trial for trial in own]
+        rows.append(row)
+    _add_robustness(rows, notes)
+    all_trials = pd.DataFrame(trial for own in trials.values() for trial in own)
+    notes = list(dict.fromkeys(notes))
+    return Part(pd.DataFrame(rows), pd.DataFrame(curves), graphs, notes, trials=all_trials)
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self.tasks: dict[str, Settings] = {}
-        self.members: dict[str, dict[Path, None]] = defaultdict(dict)
-        """A baseline's folder can serve several tasks."""
-        self.runs: dict[Path, dict[str, Any]] = {}
-        self.curves: dict[Path, list[dict[str, float]]] = {}
-        self.models: dict[object, StoredModel] = {}
-        self.trial_folders: set[Path] = set()
-        self.notes: list[str] = []
-        self.data_notes: dict[str, None] = {}
-
-    def add_plans(self, out_dir: Path, within: list[Path]) -> None:
-        try:
-            tasks, skipped = planned_tasks(out_dir), skipped_in(out_dir)
-        except InputError as error:
-            self.notes.append(
-                f"Runs that have not started are unknown, as a plan is lost: {error}."
+def _notes(records: Sequence[RunRecord], skipped: Sequence[str]) -> list[str]:
+    notes = [f"Skipped {reason}." for reason in skipped[:MAX_SKIPPED]]
+    if len(skipped) > MAX_SKIPPED:
+        notes.append(f"{len(skipped) - MAX_SKIPPED:,} more were skipped; see the plans.")
+    trials = {record.folder: record for record in records if record.tuning.trial}.values()
+    ended = (State.FINISHED, State.DIVERGED, State.PRUNED)
+    if due := sum(trial.state not in ended for trial in trials):
+        notes.append(f"{due:,} of {len(trials):,} trials have not ended.")
+    if not all(trial.label for trial in trials):
+        notes.append("Trials have no test scores, and count only through final runs.")
+    has_code = any(name.endswith("_code") for record in records for name in record.settings)
+    for record in records:
+        notes += [f"Of the data: {note}." for note in record.data.get("notes", ())]
+        if record.state is State.FAILED and record.folder.result.exists():
+            notes.append(f"A run cannot be read, and is not counted: {record.result['error']}.")
+        if has_code and any(name.endswith("_code") for name in record.unrecorded):
+            notes.append(
+                f"Some runs of {record.task} do not say which code they had, and were not found "
+                "to have that of later runs; they are a task of their own."
             )
-        else:
-            is_whole = any(out_dir.is_relative_to(root) for root in within)
-            self.add_listing(out_dir, tasks, skipped if is_whole else [], within)
+    return notes
 
-    def add_listing(
-        self, out_dir: Path, tasks: list[dict[str, Any]], skipped: list[str], within: list[Path]
-    ) -> None:
-        self.notes += [f"Skipped {reason}." for reason in skipped[:MAX_SKIPPED]]
-        if len(skipped) > MAX_SKIPPED:
-            self.notes.append(f"{len(skipped) - MAX_SKIPPED:,} more were skipped; see the plans.")
-        trials = {out_dir / path for task in tasks for path, _ in task.get("trials", ())}
-        self.trial_folders |= trials
-        folders = map(RunFolder, trials)
-        if due := sum(not (folder.result.exists() or folder.pruned.exists()) for folder in folders):
-            self.notes.append(f"{due:,} of {len(trials):,} trials have not ended.")
-        for task in tasks:
-            paths = []
-            for name, graph, role, seed in planned_runs(task):
-                path = out_dir / name
-                if any(path.is_relative_to(root) for root in within):
-                    planned = {"graph": graph, "role": role, "train_seed": seed}
-                    planned["digest"] = path.parent.name.rpartition("-")[2]
-                    self.runs[path] = planned | (self.runs.get(path) or self._read(path))
-                    paths.append(path)
-            self._join_planned(task["settings"], paths)
 
-    def _join_planned(self, settings: Settings, paths: list[Path]) -> None:
-        """What a run was made of counts, whatever the plan says. The unstarted follow the first."""
-        models = {path: self.runs[path]["model"] for path in paths if "model" in self.runs[path]}
-        for path in paths:
-            model = models.get(path) or next(iter(models.values()), None)
-            made_of = model.task_settings if model else settings
-            self._join(settings | {n: made_of[n] for n in _INPUTS if n in made_of}, path)
+def _share_baselines(tasks: dict[str, list[RunRecord]], settings: dict[str, Settings]) -> None:
+    """Give a task without a baseline that of the one task which only searches widths otherwise."""
+    alike = defaultdict(list)
+    for key, own in settings.items():
+        alike[task_digest({n: v for n, v in own.items() if n not in START_KEYS})].append(key)
+    for keys in alike.values():
+        dense = {key: [run for run in tasks[key] if run.variant.role == BASELINE] for key in keys}
+        donors, lacking = [k for k in keys if dense[k]], [k for k in keys if not dense[k]]
+        if len(donors) == 1 and lacking:
+            for key in lacking:
+                tasks[key] += dense[donors[0]]
+            if tasks[donors[0]] == dense[donors[0]]:
+                del tasks[donors[0]]
 
-    def add_unplanned(self, path: Path) -> None:
-        if path in self.runs or path in self.trial_folders:
-            return
-        if RunFolder(path).is_trial:
-            self.notes.append("Trials have no test scores, and count only through final runs.")
-        elif "model" in (run := self._read(path)):
-            self.runs[path] = run
-            self._join(run["model"].task_settings, path)
 
-    def _join(self, settings: Settings, path: Path) -> None:
-        key = digest_of(sorted(settings.items()))
-        self.tasks[key] = settings
-        self.members[key][path] = None
+def _planned_columns(record: RunRecord, name: str) -> Row:
+    variant = record.variant
+    # A control's name may have gained a digest, and then its graph's has gained the same.
+    control_of = name.replace(variant.name, variant.control_of) if variant.control_of else ""
+    return {
+        "graph": name,
+        "role": variant.role,
+        "control_of": control_of,
+        "train_seed": record.seed,
+        "status": record.state.in_report,
+        "place": record.place,
+        "folder": "" if record.state is State.NOT_STARTED else record.place,
+    }
 
-    def _read(self, path: Path) -> dict[str, Any]:
-        folder = RunFolder(path)
-        state, record = state_of(folder)
-        place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-        run = {"status": state.in_report, "folder": place, "place": place}
-        if not (folder.manifest.exists() or folder.result.exists()):
-            return run | ({"folder": ""} if state is State.NOT_STARTED else {})
-        if state is State.FAILED and folder.result.exists():
-            self.notes.append(f"A run cannot be read, and is not counted: {record['error']}.")
-        try:
-            return run | self._recorded(folder, record)
-        except InputError as error:
-            self.notes.append(f"A run cannot be read, and is not counted: {error}.")
-            return run | {"status": "failed"}
 
-    def _recorded(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
-        manifest = folder.read_manifest()
-        settings = {n: v for n, v in manifest["settings"].items() if n not in CONTENT_KEYS}
-        settings |= stored_contents(folder, manifest)
-        digest, weights = model_digest(settings), manifest.get("initial_weights")
-        if (key := (folder.path.parent, digest, weights, "task" in result)) not in self.models:
-            self.models[key] = StoredModel.read(folder, settings, weights, result)
-        self.data_notes.update(dict.fromkeys(manifest["data"].get("notes", ())))
-        model = self.models[key]
-        try:
-            evaluations = evaluations_in(folder)
-        except InputError as error:
-            evaluations = []
-            self.notes.append(f"A learning curve is left out: {error}.")
-        names, examples = score_names(data := manifest["data"]), data.get("examples", "images")
-        lead = {"ranked_by": next(iter(names.values()))} if "scores" in data else {}
-        names |= {"epoch": "epoch", "step": "step"}
-        self.curves[folder.path] = [scores_in(evaluation, names) for evaluation in evaluations]
-        machine = "{device_name}, {precision}, {ranks} rank(s)"
-        return {
-            "model": model,
-            "digest": digest,
-            "graph": model.name,
-            "role": model.role,
-            "train_seed": manifest["train_seed"],
-            **model.columns,
-            **scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
-            **lead,
-            **tuning_columns(folder, settings, names),
-            **{name: result[name] for name in ("acts", "train_flops") if name in result},
-            "robustness": self._robustness(folder),
-            "test_images": result.get(f"test_{examples}"),
-            "train_seconds": result.get("total_train_seconds"),
-            "machine": machine.format(**result["hardware"]) if "hardware" in result else "",
-        }
+def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
+    settings, result, names = record.settings, record.result, score_names(record.data)
+    lead = next(iter(names.values()))
+    names |= {"epoch": "epoch", "step": "step"}
+    evaluations, studies = [], []
+    try:
+        evaluations = record.folder.read_evaluations()
+        studies = Robustness.all_in(record.folder)
+    except InputError as error:
+        notes.append(f"A learning curve or a robustness study is left out: {error}.")
+    metric, budget = next(iter(settings["budget"].items()))
+    cost = settings.get("cost") or settings[metric]
+    row = {
+        **record.graph,
+        **scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
+        **{name: result[name] for name in ("acts", "train_flops") if name in result},
+        "first_width": next(iter(settings["RGRAPH.DIM_LIST"]), None),
+        "widths": str(settings["RGRAPH.DIM_LIST"]),
+        "flops": settings["flops"],
+        "params": settings["params"],
+        "cost": cost,
+        "gap": (cost - budget) / budget,
+        "test_images": result.get(f"test_{record.scoring.examples}"),
+        "train_seconds": result.get("total_train_seconds"),
+        "curve": [scores_in(evaluation, names) for evaluation in evaluations],
+        "robustness": studies,
+    }
+    if record.problem != IMAGE_CLASSIFICATION:
+        row["ranked_by"] = lead
+    if "hardware" in result:
+        row["machine"] = "{device_name}, {precision}, {ranks} rank(s)".format(**result["hardware"])
+    if measured := record.folder.read_costs():
+        row |= {n if n in COSTS else USERS_COST + n: v for n, v in measured["costs"].items()}
+        row["latency_noise"] = measured["noise"]["latency"]
+        row["measured_on"] = str(Conditions(**measured["conditions"]))
+        row["measured_in"] = measured["pass"]
+    if record.tuning.procedure:
+        row |= _tuning_columns(record, names, lead)
+    return row
 
-    def _robustness(self, folder: RunFolder) -> list[Robustness]:
-        try:
-            return Robustness.all_in(folder)
-        except InputError as error:
-            self.notes.append(f"A run's errors on corrupted images are left out: {error}.")
-            return []
 
-    def _add_robustness(self, rows: list[dict[str, Any]]) -> None:
-        """A column means one thing: studies of one name count only with its commonest settings."""
-        by_column = defaultdict(list)
-        for row in rows:
-            for study in row.pop("robustness", ()):
-                by_column[row["dataset"], study.mean_column].append((row, study))
-        for (_, column), studies in by_column.items():
-            ((usual, count),) = Counter(digest_of(s.protocol) for _, s in studies).most_common(1)
-            for row, study in studies:
-                row |= study.columns() if digest_of(study.protocol) == usual else {}
-            if others := len(studies) - count:
-                self.notes.append(f"{column} is left out for {others} run(s) with other settings.")
-
-    def _adopt_baselines(self) -> None:
-        """How widths are searched for does not bear on a dense model that is at the budget."""
-        alike = defaultdict(list)
-        for key, settings in self.tasks.items():
-            core = sorted(item for item in settings.items() if item[0] not in _FITTING_KEYS)
-            alike[digest_of(core)].append(key)
-        for keys in alike.values():
-            dense = {
-                key: {p: None for p in self.members[key] if self.runs[p]["role"] == BASELINE}
-                for key in keys
-            }
-            donors, lacking = [k for k in keys if dense[k]], [k for k in keys if not dense[k]]
-            if len(donors) == 1 and lacking:
-                for key in lacking:
-                    self.members[key] |= dense[donors[0]]
-                if self.members[donors[0]] == dense[donors[0]]:
-                    del self.members[donors[0]], self.tasks[donors[0]]
-
-    def _note_inputs(self) -> None:
-        self.notes += [f"Of the data: {note}." for note in self.data_notes]
-        known = {task["MODEL.TYPE"] for task in self.tasks.values() if "model" in task}
-        for task in self.tasks.values():
-            if task["MODEL.TYPE"] in known and "model" not in task:
-                self.notes.append(
-                    f"Some runs of {task['MODEL.TYPE']} do not say which code they had, and were "
-                    "not found to have that of later runs; they are a task of their own."
-                )
-            if task["TRAIN.WEIGHTS"].endswith(UNVERIFIED):
-                self.notes.append(
-                    f"Some runs started from parts of {task['TRAIN.WEIGHTS']}, which is gone or "
-                    "has changed; it is not known that all had the same weights."
-                )
-
-    def batch(self) -> Part:
-        self._note_inputs()
-        self._adopt_baselines()
-        given_names = {m.task_settings["TASK"]: m.task_name for m in self.models.values()}
-        tasks = task_columns(self.tasks, given_names)
-        varied = varied_keys(self.tasks.values())
-        values = {
-            key: {name: task.get(name, KEYS[name].default) for name in varied}
-            for key, task in self.tasks.items()
-        }
-        rows: list[tuple[Path, dict[str, Any]]] = [
-            (path, values[key] | self.runs[path] | tasks[key] | {"task_key": key})
-            for key, paths in self.members.items()
-            for path in paths
+def _tuning_columns(record: RunRecord, names: dict[str, str], lead: str) -> Row:
+    """Describe the tuning behind a final run, with the rows of its own model's `trials`."""
+    _, procedure, repeat = record.tuning
+    row = tuned_values(record.settings)
+    row |= {"tune_trials": procedure["trials"], "tune_scope": procedure["scope"]}
+    row["tune_repeat"] = repeat
+    if not (study := record.folder.read_tuning(repeat)):
+        file = record.folder.tuning(repeat).name
+        return row | {"tune_notes": f"{file} is lost; the sweep's command writes it again"}
+    if None not in (spent := [trial.get("train_flops") for trial in study["trials"]]):
+        row["tune_flops"] = sum(spent)
+    if scores := scores_in(study["scores"], names):
+        row |= zip(of_the_best_trial(lead), map(scores.get, on_validation(lead)), strict=True)
+    if not study["tuned_on"]:
+        row["tune_scope"] = procedure["scope"].replace("smallest", "model")
+        row["trials"] = [
+            {"trial": trial["trial"], "status": trial["status"]}
+            | {"chosen": trial["trial"] == study["chosen"], **trial["values"]}
+            | scores_in(trial, names)
+            for trial in study["trials"]
         ]
-        self._add_robustness([row for _, row in rows])
-        graphs = {}
-        for (_, row), name in zip(rows, graph_names([row for _, row in rows]), strict=True):
-            row["graph"] = name
-            if row["role"] in CONTROLS:
-                row["control_of"] = "".join(name.rsplit(f"-{row['role']}", 1))
-            if model := row.pop("model", None):
-                graphs[name] = model.graphs
-        curves = pd.DataFrame(
-            {"run": number} | evaluation
-            for number, (path, _) in enumerate(rows)
-            for evaluation in self.curves.get(path, ())
-        )
-        studies = {
-            (row["task"], row["graph"], row["tune_repeat"]): (number, row.pop("trials"))
-            for number, (_, row) in enumerate(rows)
-            if "trials" in row
+    return row | {"tune_notes": "; ".join(study["warnings"])}
+
+
+def _add_robustness(rows: list[Row], notes: list[str]) -> None:
+    """Add the errors of each robustness study that has the commonest settings for its name."""
+    by_column = defaultdict(list)
+    for row in rows:
+        for study in row.pop("robustness", ()):
+            by_column[row["dataset"], study.mean_column].append((row, study))
+    for (_, column), studies in by_column.items():
+        ((usual, count),) = Counter(digest_of(s.protocol) for _, s in studies).most_common(1)
+        for row, study in studies:
+            if digest_of(study.protocol) == usual:
+                row |= study.columns()
+        if others := len(studies) - count:
+            notes.append(f"{column} is left out for {others} run(s) with other settings.")
+
+
+def _task_columns(tasks: dict[str, tuple[str, Settings]]) -> dict[str, Row]:
+    """Return the columns that a task's runs share. A `family` is a task without its budget."""
+    settings = {key: own for key, (_, own) in tasks.items()}
+    datasets = distinct_names(
+        {
+            key: (own["TRAIN.DATASET"], {name: own[name] for name in _DATA_KEYS if name in own})
+            for key, own in settings.items()
         }
-        trials = pd.DataFrame({"run": run} | t for run, each in studies.values() for t in each)
-        runs = pd.DataFrame(row for _, row in rows)
-        return Part(runs, curves, graphs, list(dict.fromkeys(self.notes)), trials=trials)
+    )
+    on_dataset: dict[str, dict[str, tuple[str, Settings]]] = defaultdict(dict)
+    for key, own in settings.items():
+        without_budget = {n: v for n, v in own.items() if n not in ("budget", "TASK")}
+        on_dataset[datasets[key]][key] = own["MODEL.TYPE"], without_budget
+    families = {key: name for own in on_dataset.values() for key, name in _named(own).items()}
+    names = _named(tasks, _spell)
+    if len(set(names.values())) < len(names):  # Two budgets round alike.
+        names = _named(tasks)
+    varied = _varied_keys(settings.values())
+    return {
+        key: {
+            **{name: own.get(name, FROZEN_DEFAULTS.get(name)) for name in varied},
+            "task": names[key],
+            "task_key": key,
+            "dataset": datasets[key],
+            "family": families[key],
+            "metric": "both" if len(own["budget"]) > 1 else next(iter(own["budget"])),
+            "budget": next(iter(own["budget"].values())),
+            "budget_on": own.get("measured_on", ""),
+            "recipe": _recipe(own),
+        }
+        for key, own in settings.items()
+    }
+
+
+def _recipe(task: Settings) -> str:
+    left_out = (*_DATA_KEYS, "TRAIN.DATASET", *task.get("TUNE.KEYS", ()))
+    return "; ".join(
+        f"{name}={value}"
+        for name, value in sorted(task.items())
+        if name.startswith(_RECIPE_SECTIONS) and name not in left_out and value != ""
+    )
+
+
+def _varied_keys(tasks: Iterable[Settings]) -> list[str]:
+    """Return the config keys in which some tasks of one family differ, as a grid's do."""
+    first: dict[str, Settings] = {}
+    varied = set()
+    for task in tasks:
+        other = first.setdefault(task["MODEL.TYPE"], task)
+        varied |= {name for name in task | other if task.get(name) != other.get(name)}
+    return key_columns(sorted(varied))
+
+
+def _named(
+    tasks: dict[str, tuple[str, Settings]], spell: Callable[[str, Any], str] = "{}={}".format
+) -> dict[str, str]:
+    def part(settings: Settings, is_last: bool) -> Settings:
+        return {name: v for name, v in settings.items() if (name in _LAST_RESORTS) == is_last}
+
+    names = distinct_names({key: (name, part(s, False)) for key, (name, s) in tasks.items()}, spell)
+    return distinct_names({key: (names[key], part(s, True)) for key, (_, s) in tasks.items()})
+
+
+def _spell(name: str, value: Any) -> str:
+    if name == "budget":
+        return " ".join(budget_in_words(amount, metric) for metric, amount in value.items())
+    return f"{name}={value}"
+
+
+def _model_names(runs: list[tuple[str, RunRecord]]) -> list[str]:
+    """Give a wiring one name in all tasks, and add a digest to a name that two models have."""
+    first_names: dict[object, str] = {}
+    wirings, by_folder = defaultdict(set), {}
+    for _, run in runs:
+        if run.settings:
+            code = run.settings.get("structure", "") + run.settings.get("structure_code", "")
+            wiring = digest_of(run.settings["graphs"] or run.variant.name + code)
+            name = first_names.setdefault((wiring, run.variant.role), run.variant.name)
+            wirings[name].add(wiring)
+            by_folder[run.folder.path.parent] = name, wiring, run.digest
+    named, digests = [], defaultdict(set)
+    for task, run in runs:
+        model = run.folder.path.parent
+        name, wiring, digest = by_folder.get(model, (run.variant.name, "", digest_of(str(model))))
+        if wiring and len(wirings[name]) > 1:
+            name = f"{name} #{wiring[:6]}"
+        digests[task, name].add(digest)
+        named.append((task, name, digest))
+    return [f"{n} #{digest[:6]}" if len(digests[t, n]) > 1 else n for t, n, digest in named]
