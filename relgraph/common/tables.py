@@ -38,7 +38,7 @@ FORMULA_START = r"'*[=+\-@\t\r]"
 MAX_TITLE_ROWS, MAX_CELLS, MAX_UNPACKED_MEGABYTES = 40, 100_000_000, 32
 
 IsComment = Callable[[list[str], list[str]], bool]
-"""Says, given the cells of a row that starts with # or % and the header's, if it is a comment."""
+"""A test of whether a row that starts with # or % is a comment, given it and the header."""
 
 
 class Row(NamedTuple):
@@ -260,22 +260,15 @@ def read_body(
             return cells != header.cells
         return list(map(column_name, cells)) != names
 
-    def blank_unless_data(line: re.Match[str]) -> str:
-        return (
-            line[0] if any(is_data(row.cells) for row in split_rows(line[0], delimiter)) else "\n"
-        )
-
     rows = (r for r in split_rows(text, delimiter) if r.line > header.line and is_data(r.cells))
     first = list(islice(rows, 1))
     table = None
     if first:
-        heading = r"(?:[^\w\n]|_)+".join(re.findall(r"[^\W_]+", " ".join(names))[:3]) or "$"
-        suspect = re.compile(rf"(?im)\n[^\w\n#%]*+(?:[#%]|$|{heading}).*")
         body = text.split("\n", first[0].line - 1)[-1]
         with suppress(InputError, pd.errors.ParserError):
-            body = suspect.sub(blank_unless_data, body)
+            body = _blank_other_lines(body, delimiter, names, is_data)
             table = _parse_lines(body, delimiter, width, first[0].line, options)
-    if table is None:  # Some row is too long, or takes several lines.
+    if table is None:  # A row is too long or takes several lines, which pandas cannot place.
         cells = {}
         for row in chain(first, rows):
             if len(row.cells) > width:
@@ -286,6 +279,19 @@ def read_body(
             cells[row.line] = row.cells + [""] * (width - len(row.cells))
         table = pd.DataFrame(cells.values(), list(cells), range(width), dtype=object)
     return table.set_axis(header.cells, axis=1).rename_axis("line")
+
+
+def _blank_other_lines(
+    body: str, delimiter: str, names: list[str], is_data: Callable[[list[str]], bool]
+) -> str:
+    """Empty the lines that hold no data. Only those that look like none are split to check."""
+
+    def checked(line: re.Match[str]) -> str:
+        has_data = any(is_data(row.cells) for row in split_rows(line[0], delimiter))
+        return line[0] if has_data else "\n"
+
+    header_start = r"(?:[^\w\n]|_)+".join(re.findall(r"[^\W_]+", " ".join(names))[:3]) or "$"
+    return re.sub(rf"(?im)\n[^\w\n#%]*+(?:[#%]|$|{header_start}).*", checked, body)
 
 
 def _parse_lines(
@@ -307,7 +313,7 @@ def _parse_lines(
         keep_default_na=False,
         low_memory=False,
         **exact,
-        **options or {"dtype": object},
+        **(options or {"dtype": object}),
     )[1:]
     line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
     lines = first_line + np.flatnonzero(np.diff(line_ends) > 1)
@@ -388,7 +394,10 @@ def _read_plain_numbers(
     if _has_telling_zeros(text, delimiter):
         return None, asked
     table = read_body(
-        *(text, delimiter, header, _is_lone_remark),
+        text,
+        delimiter,
+        header,
+        _is_lone_remark,
         dtype=dict.fromkeys(np.flatnonzero(style.are_text(header.cells)).tolist(), object) or None,
         na_values=[*EMPTY, *map(str.upper, EMPTY), "NaN"],
         decimal=_MARKS[mark][0],

@@ -206,9 +206,8 @@ class Encoding(NamedTuple):
             codes, unseen = _encode(frame, name, known)
             if len(unseen):
                 log.warning(
-                    "%d row(s) have a %s that training never saw, such as %r; it counts as none of "
-                    "the known ones",
-                    *(len(unseen), name, unseen.iloc[0]),
+                    f"{len(unseen)} row(s) have a {name} that training never saw, such as "
+                    f"{unseen.iloc[0]!r}; it counts as none of the known ones"
                 )
             parts.append(codes[:, None] == np.arange(len(known)))
         return np.column_stack([np.asarray(part, np.float32) for part in parts])
