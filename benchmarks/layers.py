@@ -15,8 +15,7 @@ import torch
 import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose
-from relgraph.nn.backends.base import Workload
-from relgraph.nn.layout import Window
+from relgraph.nn.backends.base import Window, Workload
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.training.runtime import training_setup
 

@@ -1,6 +1,6 @@
 """These are the parts from which a model family is written; see `relgraph.register_family`."""
 
-from relgraph.models.nodes import (
+from relgraph.models.plans import (
     Activation,
     AveragePool,
     Conv,
@@ -9,6 +9,7 @@ from relgraph.models.nodes import (
     Gate,
     Linear,
     MaxPool,
+    ModelSpec,
     Node,
     Norm,
     Residual,
@@ -18,7 +19,6 @@ from relgraph.models.nodes import (
     pooled_head,
     stages,
 )
-from relgraph.models.spec import ModelSpec
 
 __all__ = [
     "Activation",

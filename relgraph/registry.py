@@ -19,8 +19,7 @@ from relgraph.graphs.generators import ALL_NUMBERS, GraphType
 from relgraph.graphs.graph import GraphLike
 from relgraph.models.cost import MEASURES, METRICS, Measure
 from relgraph.models.families import ATTENTION, Family
-from relgraph.models.nodes import Node
-from relgraph.models.spec import Factory, ModelSpec, Select
+from relgraph.models.plans import Factory, ModelSpec, Node, Select
 from relgraph.models.structures import Structure, UsersStructure
 
 _BUILT_IN = {(kind, name) for kind, table in TABLES.items() for name in table}

@@ -17,9 +17,8 @@ from relgraph.datasets.sources import SOURCES
 from relgraph.graphs.files import LAYOUTS
 from relgraph.graphs.generators import GRAPH_TYPES
 from relgraph.graphs.graph import MAX_NODES
-from relgraph.models.built_in import BRANCHES
 from relgraph.models.cost import BUDGET_METRICS
-from relgraph.models.families import FAMILIES, arguments_text, family_name
+from relgraph.models.families import BRANCHES, FAMILIES, arguments_text, family_name
 from relgraph.models.structures import structure_name
 
 

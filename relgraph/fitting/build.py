@@ -12,7 +12,7 @@ from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.specs import base_spec, layers_of
 from relgraph.models.cost import METRICS, Cost, per_token
 from relgraph.models.families import plan_of
-from relgraph.models.spec import Factory
+from relgraph.models.plans import Factory
 from relgraph.models.structures import DENSE
 from relgraph.nn.build import build
 from relgraph.nn.calls import Example, blank_inputs, evaluating, random_inputs

@@ -16,7 +16,7 @@ from relgraph.fitting.registrations import Registrations
 from relgraph.fitting.specs import DataSpec, base_spec
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import MEASURES, METRICS, Cost
-from relgraph.models.spec import ModelSpec
+from relgraph.models.plans import ModelSpec
 from relgraph.models.structures import (
     MOVE_PERIOD,
     Sparse,

@@ -17,7 +17,7 @@ from relgraph.config.tree import KEYS, updated
 from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE, UNWIRED, WIRED, Variant
 from relgraph.fitting.config_graphs import block_graphs, controlled
 from relgraph.fitting.fitted import Budget, Fit, Measurement, gaps, in_words, metrics_of
-from relgraph.fitting.searches import Found, Widths
+from relgraph.fitting.searches import LARGE_ROUNDS, SMALL_ROUNDS, Found, Widths, WidthSearch
 from relgraph.fitting.specs import (
     DataSpec,
     base_spec,
@@ -31,12 +31,11 @@ from relgraph.fitting.specs import (
     warn_of_idle_keys,
     width_multiples,
 )
-from relgraph.fitting.widths import LARGE_ROUNDS, SMALL_ROUNDS, WidthSearch
 from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
 from relgraph.models.cost import MEASURES, count_cost, misfit
 from relgraph.models.families import is_zoo, plan_of
-from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import DENSE, Structure, UsersStructure, named_structure, wired_by
 
 log = logging.getLogger(__name__)
@@ -152,7 +151,7 @@ class Fitter:
             config.rgraph.upper,
             has_stem,
             LARGE_ROUNDS if start.large else SMALL_ROUNDS,
-            is_dear=not start.stem,
+            is_slow_to_count=not start.stem,
         )
         is_fitted = config.train.auto_match and control != "unfitted" and start.widths
         if match.metric in MEASURES and (is_fitted or search.allows(first)):

@@ -14,17 +14,15 @@ from relgraph.config.schema import MatchConfig
 from relgraph.config.tree import KEYS
 from relgraph.fitting.build import check_cost
 from relgraph.fitting.fitted import in_words, metrics_of
-from relgraph.fitting.searches import Widths
-from relgraph.fitting.widths import WidthSearch
+from relgraph.fitting.searches import Widths, WidthSearch
 from relgraph.graphs.graph import GraphLike
 from relgraph.models.cost import MEASURES, count_cost, misfit
-from relgraph.models.spec import Factory, Select
+from relgraph.models.plans import Factory, Select
 from relgraph.models.structures import DENSE, Layer
-from relgraph.nn.attention import open_attention
+from relgraph.nn.build import call_factory, initialize_lazy, trace_layers, with_structure
 from relgraph.nn.calls import example_for
 from relgraph.nn.counting import Operators
-from relgraph.nn.factories import call_factory, initialize_lazy, trace_layers, with_structure
-from relgraph.nn.rewiring import fresh_seed, structure_for
+from relgraph.nn.rewiring import fresh_seed, open_attention, structure_for
 from relgraph.nn.structured import Position
 
 

@@ -23,8 +23,7 @@ from relgraph.datasets.images import DEFAULT_FOLDER, DiskCache
 from relgraph.datasets.sources import OF_TABLES, OF_TEXT, SOURCES
 from relgraph.models.cost import list_layers
 from relgraph.models.families import ATTENTION, FAMILIES, ZOO, is_zoo, plan_of
-from relgraph.models.nodes import ImageShape
-from relgraph.models.spec import EfficientNetSpec, Factory, ModelSpec
+from relgraph.models.plans import EfficientNetSpec, Factory, ImageShape, ModelSpec
 from relgraph.models.structures import Layer
 
 _FAMILIES = {NEXT_TOKEN: "gpt", SEGMENTATION: "unet"}
@@ -238,9 +237,9 @@ def model_spec(config: Config, data: DataSpec) -> ModelSpec:
 
 def _of_the_zoo(spec: ModelSpec) -> ModelSpec:
     """Its widths are the published ones, unless others are given."""
-    from relgraph.nn.zoo import own_widths
+    from relgraph.nn.zoo import published_widths
 
-    own, _ = own_widths(replace(spec, widths=(), wired=False))
+    own, _ = published_widths(replace(spec, widths=(), wired=False))
     if spec.widths and len(spec.widths) != len(own):
         takes = f"{len(own)}, such as its own {list(own)}" if own else "none that can be scaled"
         raise InputError(
@@ -285,7 +284,7 @@ def warn_of_idle_keys(config: Config) -> None:
 def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
     """Cached, because fitting many graphs counts the same widths again and again."""
     if isinstance(plan := plan_of(spec), Factory):
-        from relgraph.nn.factories import spec_layers
+        from relgraph.nn.build import spec_layers
 
         return spec_layers(plan, spec)
     return tuple(list_layers(plan, spec.image))
@@ -309,9 +308,9 @@ def width_multiples(spec: ModelSpec) -> tuple[int, ...]:
         return (1,) * (stages + 1)
     multiples = plan.multiples
     if is_zoo(spec.family):
-        from relgraph.nn.zoo import own_widths
+        from relgraph.nn.zoo import published_widths
 
-        _, multiples = own_widths(replace(spec, widths=(), wired=False))
+        _, multiples = published_widths(replace(spec, widths=(), wired=False))
     if len(multiples) not in (0, stages):
         raise InputError(f"RGRAPH.DIM_LIST needs {len(multiples)} widths for this model")
     return *(multiples or [1] * stages), plan.stem_multiple

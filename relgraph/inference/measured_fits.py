@@ -17,9 +17,8 @@ from relgraph.common.errors import InputError
 from relgraph.config.schema import Config
 from relgraph.fitting.fitted import Fit, Measurement, mask_seed, measurement_in
 from relgraph.fitting.registrations import holding_code
-from relgraph.fitting.searches import Found, Widths
+from relgraph.fitting.searches import Found, Widths, WidthSearch
 from relgraph.fitting.specs import layers_of
-from relgraph.fitting.widths import WidthSearch
 from relgraph.inference.measuring import (
     Subject,
     conditions_of,

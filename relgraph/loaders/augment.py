@@ -13,7 +13,7 @@ from torch import Tensor
 
 from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION, Problem
 from relgraph.datasets.dataset import Normalization
-from relgraph.models.nodes import ImageShape
+from relgraph.models.plans import ImageShape
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from relgraph.common.system import exit_with_parent
 from relgraph.datasets.images import as_array, as_seen, open_image
-from relgraph.models.nodes import ImageShape
+from relgraph.models.plans import ImageShape
 
 T = TypeVar("T")
 Rows = Iterable[NDArray[np.int64]]

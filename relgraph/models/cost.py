@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, assert_never
 
 from relgraph.common.errors import InputError
-from relgraph.models import nodes
-from relgraph.models.nodes import ImageShape, Node
+from relgraph.models import plans
+from relgraph.models.plans import ImageShape, Node
 from relgraph.models.structures import DENSE, Layer, Structure
 
 Cost = Mapping[str, int]
@@ -82,47 +82,47 @@ def list_layers(node: Node, image: ImageShape) -> list[Layer]:
 def _follow(node: Node, shape: ImageShape, name: str, layers: list[Layer]) -> ImageShape:
     """Add the layers of `node` to the list, and return the shape of its output."""
     match node:
-        case nodes.Chain(steps):
+        case plans.Chain(steps):
             for step_name, step in steps:
                 shape = _follow(step, shape, _child(name, step_name), layers)
             return shape
-        case nodes.Conv():
+        case plans.Conv():
             _check_channels(name, node.inputs, shape)
             shape = _slide(shape, node.outputs, node.kernel, node.stride, node.kernel // 2)
             layers.append(_conv_layer(name, node, shape))
             return shape
-        case nodes.Linear(inputs, outputs, block, bias):
+        case plans.Linear(inputs, outputs, block, bias):
             _check_channels(name, inputs, shape)
             size, biases = inputs * outputs, outputs * bias
             layers.append(Layer(name, "linear", inputs, outputs, block, size, other_params=biases))
             return ImageShape(outputs, 1, 1)
-        case nodes.Norm(channels):
+        case plans.Norm(channels):
             _check_channels(name, channels, shape)
             layers.append(Layer(name, "norm", channels, channels, other_params=2 * channels))
             return shape
-        case nodes.Activation() | nodes.Dropout():
+        case plans.Activation() | plans.Dropout():
             return shape
-        case nodes.Residual(branch, shortcut):
+        case plans.Residual(branch, shortcut):
             output = _follow(branch, shape, _child(name, "branch"), layers)
             if shortcut is not None:
                 shape = _follow(shortcut, shape, _child(name, "shortcut"), layers)
             if output != shape:
                 raise InputError(f"{name} adds a branch of {output} to a shortcut of {shape}")
             return output
-        case nodes.Gate(branch):
+        case plans.Gate(branch):
             _follow(branch, shape, _child(name, "branch"), layers)
             return shape
-        case nodes.MaxPool(kernel, stride, padding):
+        case plans.MaxPool(kernel, stride, padding):
             return _slide(shape, shape.channels, kernel, stride, padding)
-        case nodes.AveragePool():
+        case plans.AveragePool():
             return ImageShape(shape.channels, 1, 1)
-        case nodes.Flatten():
+        case plans.Flatten():
             return ImageShape(math.prod(shape), 1, 1)
         case _:
             assert_never(node)
 
 
-def _conv_layer(name: str, conv: nodes.Conv, output: ImageShape) -> Layer:
+def _conv_layer(name: str, conv: plans.Conv, output: ImageShape) -> Layer:
     return Layer(
         name,
         f"{'depthwise' if conv.depthwise else 'conv'} {conv.kernel}x{conv.kernel}",

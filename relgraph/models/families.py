@@ -5,15 +5,240 @@ The names `timm:NAME` and `torchvision:NAME` all belong to one family, the zoo, 
 """
 
 import ast
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
-from relgraph.models.built_in import cnn, efficientnet, mlp, mobilenet, resnet, vgg
-from relgraph.models.nodes import Node
-from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.plans import (
+    RELU,
+    Activation,
+    AveragePool,
+    Conv,
+    Dropout,
+    EfficientNetSpec,
+    Factory,
+    Flatten,
+    Gate,
+    Linear,
+    MaxPool,
+    ModelSpec,
+    Node,
+    Residual,
+    Slot,
+    chain,
+    normed,
+    pooled_head,
+    stages,
+)
+
+STEM_POOL = MaxPool(kernel=3, stride=2, padding=1)
+
+
+def mlp(spec: ModelSpec) -> Node:
+    (width,) = spec.stage_widths(1)
+
+    def layer(slot: Slot) -> Node:
+        return normed(Linear(slot.inputs, slot.outputs, spec.wire(slot.position)))
+
+    return chain(
+        flatten=Flatten(),
+        stem=normed(Linear(math.prod(spec.image), spec.stem)),
+        **stages(spec.stem, [width], [spec.layers], [1], layer),
+        head=chain(classifier=Linear(width, spec.classes, bias=True)),
+    )
+
+
+def cnn(spec: ModelSpec) -> Node:
+    widths = spec.stage_widths(3)
+    if spec.layers % 3:
+        raise InputError(
+            f"MODEL.LAYERS is {spec.layers}, but a cnn has three equal stages; use 3, 6, 9, ..."
+        )
+
+    def layer(slot: Slot) -> Node:
+        return normed(Conv(slot.inputs, slot.outputs, 3, slot.stride, spec.wire(slot.position)))
+
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2 if spec.large else 1)),
+        pool=STEM_POOL if spec.large or spec.pool_stem else None,
+        **stages(spec.stem, widths, [spec.layers // 3] * 3, [2, 2, 2], layer),
+        head=pooled_head(widths[-1], spec.classes),
+    )
+
+
+def vgg(spec: ModelSpec) -> Node:
+    widths = spec.stage_widths(4)
+    short_side = min(spec.image.height, spec.image.width)
+
+    def layer(slot: Slot) -> Node:
+        conv = normed(Conv(slot.inputs, slot.outputs, 3, 1, spec.wire(slot.position)))
+        # Tiny images are down to one pixel before the last pools.
+        pools = slot.stride == 2 and short_side >= 2**slot.stage
+        return chain(pool=MaxPool(kernel=2, stride=2) if pools else None, conv=conv)
+
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, 3)),
+        **stages(spec.stem, [*widths, widths[-1]], [1, 2, 2, 2, 2], [1, 2, 2, 2, 2], layer),
+        head=pooled_head(widths[-1], spec.classes),
+    )
+
+
+def mobilenet(spec: ModelSpec) -> Node:
+    # As in graph2nn, no layer has the first width; the search only steps the others by it.
+    _, *widths = spec.stage_widths(6)
+
+    def pair(slot: Slot) -> Node:
+        return chain(
+            depthwise=normed(Conv(slot.inputs, slot.inputs, 3, slot.stride, depthwise=True)),
+            pointwise=normed(Conv(slot.inputs, slot.outputs, 1, 1, spec.wire(slot.position))),
+        )
+
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2)),
+        **stages(spec.stem, widths, [1, 2, 2, 6, 2], [1, 2, 2, 2, 2], pair),
+        head=pooled_head(widths[-1], spec.classes),
+    )
+
+
+LARGE_STAGE_DEPTHS = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+}
+
+
+def resnet(spec: ModelSpec) -> Node:
+    """Return a ResNet (He et al., 2016) in its ImageNet (large) or CIFAR (small) form."""
+    depths = _stage_depths(spec)
+    widths = spec.stage_widths(len(depths))
+    kernel, stride = (7, 2) if spec.large else (3, 1)
+
+    def block(slot: Slot) -> Node:
+        wire = spec.wire(slot.position)
+        branch = BRANCHES[spec.block](slot, wire)
+        shortcut = _shortcut(slot, None if spec.block == "bottleneck" else wire)
+        return chain(sum=Residual(branch, shortcut), act=RELU)
+
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, kernel, stride)),
+        pool=STEM_POOL if spec.large else None,
+        **stages(spec.stem, widths, depths, (1, 2, 2, 2)[: len(depths)], block),
+        head=pooled_head(widths[-1], spec.classes),
+    )
+
+
+def _stage_depths(spec: ModelSpec) -> tuple[int, ...]:
+    if spec.large:
+        if spec.depth in LARGE_STAGE_DEPTHS:
+            return LARGE_STAGE_DEPTHS[spec.depth]
+        form, other, depths = "large", "small", ", ".join(map(str, LARGE_STAGE_DEPTHS))
+    else:
+        if spec.depth >= 8 and (spec.depth - 2) % 6 == 0:
+            return ((spec.depth - 2) // 6,) * 3
+        form, other, depths = "small", "large", "8, 14, 20, 26, ..."
+    raise InputError(
+        f"MODEL.DEPTH is {spec.depth}, but a {form} resnet has a depth of {depths}; "
+        f"use one of those, or set MODEL.FORM to {other}"
+    )
+
+
+def _shortcut(slot: Slot, wire: int | None) -> Node | None:
+    if slot.inputs == slot.outputs and slot.stride == 1:
+        return None
+    return normed(Conv(slot.inputs, slot.outputs, 1, slot.stride, wire), None)
+
+
+def _basic(slot: Slot, wire: int | None) -> Node:
+    return chain(
+        a=normed(Conv(slot.inputs, slot.outputs, 3, slot.stride, wire)),
+        b=normed(Conv(slot.outputs, slot.outputs, 3, 1, wire), None, ends_branch=True),
+    )
+
+
+def _separable(slot: Slot, wire: int | None) -> Node:
+    return chain(
+        a_depthwise=Conv(slot.inputs, slot.inputs, 3, slot.stride, depthwise=True),
+        a=normed(Conv(slot.inputs, slot.outputs, 1, 1, wire)),
+        b_depthwise=Conv(slot.outputs, slot.outputs, 3, depthwise=True),
+        b=normed(Conv(slot.outputs, slot.outputs, 1, 1, wire), None, ends_branch=True),
+    )
+
+
+def _bottleneck(slot: Slot, wire: int | None) -> Node:
+    inner = max(1, round(slot.outputs / 4))
+    return chain(
+        a=normed(Conv(slot.inputs, inner, 1, 1, wire)),
+        b=normed(Conv(inner, inner, 3, slot.stride, wire)),
+        c=normed(Conv(inner, slot.outputs, 1, 1, wire), None, ends_branch=True),
+    )
+
+
+BRANCHES = {"basic": _basic, "separable": _separable, "bottleneck": _bottleneck}
+
+
+def efficientnet(spec: ModelSpec) -> Node:
+    """Return an EfficientNet (Tan and Le, 2019)."""
+    net = spec.efficient_net
+    _check_stages(net)
+    widths = spec.stage_widths(len(net.depths))
+    activation = Activation(net.act_fun)
+
+    def block(slot: Slot) -> Node:
+        wire, ratio = spec.wire(slot.position), net.exp_ratios[slot.stage]
+        is_fixed = spec.wired and net.expansion == "fixed" and ratio != 1
+        inner = ratio * (net.widths[slot.stage] if is_fixed else slot.inputs)
+        kernel = net.kernels[slot.stage]
+        has_skip = slot.stride == 1 and slot.inputs == slot.outputs
+        has_se = net.se_enabled and net.se_ratio
+        squeezed = max(1, int(slot.inputs * net.se_ratio))
+        branch = chain(
+            expand=normed(Conv(slot.inputs, inner, 1, 1, wire), activation) if ratio != 1 else None,
+            depthwise=normed(Conv(inner, inner, kernel, slot.stride, depthwise=True), activation),
+            se=_squeeze_excite(inner, squeezed, activation) if has_se else None,
+            project=normed(Conv(inner, slot.outputs, 1, 1, wire), None, ends_branch=has_skip),
+        )
+        return Residual(branch, drop=net.dc_ratio) if has_skip else branch
+
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2), activation),
+        **stages(spec.stem, widths, net.depths, net.strides, block),
+        head=chain(
+            widen=normed(Conv(widths[-1], net.head_w, 1), activation),
+            pool=AveragePool(),
+            flatten=Flatten(),
+            dropout=Dropout(net.dropout_ratio) if net.dropout_ratio else None,
+            classifier=Linear(net.head_w, spec.classes, bias=True),
+        ),
+    )
+
+
+def _squeeze_excite(channels: int, squeezed: int, activation: Activation) -> Node:
+    return Gate(
+        chain(
+            pool=AveragePool(),
+            squeeze=Conv(channels, squeezed, 1, bias=True),
+            act=activation,
+            excite=Conv(squeezed, channels, 1, bias=True),
+            sigmoid=Activation("sigmoid"),
+        )
+    )
+
+
+def _check_stages(net: EfficientNetSpec) -> None:
+    for name in ("widths", "exp_ratios", "kernels", "strides"):
+        if len(getattr(net, name)) != len(net.depths):
+            raise InputError(
+                f"EFFICIENT_NET.{name.upper()} has {len(getattr(net, name))} entries, but "
+                f"EFFICIENT_NET.DEPTHS has {len(net.depths)}; give each one for every stage"
+            )
+    if not all(kernel % 2 for kernel in net.kernels):
+        raise InputError(f"EFFICIENT_NET.KERNELS must be odd, unlike {list(net.kernels)}")
+
 
 TRANSFORMER_HEADS = 4
 ATTENTION = "MODEL.WIRE_ATTENTION"

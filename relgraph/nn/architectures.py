@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
 from relgraph.models.families import TRANSFORMER_HEADS
-from relgraph.models.spec import ModelSpec
+from relgraph.models.plans import ModelSpec
 
 MIN_PATCHES_PER_SIDE = 4
 GPT_INITIAL_STD = 0.02

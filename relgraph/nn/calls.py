@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
 from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION
-from relgraph.models.spec import ModelSpec
-from relgraph.nn.factored import BlockConv
+from relgraph.models.plans import ModelSpec
+from relgraph.nn.structured import BlockConv
 from relgraph.nn.wired import WiredLayer
 
 

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.nn.calls import Example, evaluating, example_for, storage_of
-from relgraph.nn.factored import Factored
+from relgraph.nn.structured import Factored
 from relgraph.nn.wired import WiredLayer
 
 Shapes = list[list[int] | None]

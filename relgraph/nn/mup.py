@@ -14,11 +14,10 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from relgraph.common.errors import InputError
-from relgraph.models.spec import ModelSpec
-from relgraph.nn.attention import Attention
+from relgraph.models.plans import ModelSpec
 from relgraph.nn.calls import Example, blank_inputs, evaluating
-from relgraph.nn.factored import Factored, gain_of, rms
-from relgraph.nn.rewiring import is_gpt2_linear, owner_counts
+from relgraph.nn.rewiring import Attention, is_gpt2_linear, owner_counts
+from relgraph.nn.structured import Factored, gain_of, rms
 from relgraph.nn.wired import WiredLayer
 
 _LAYERS = (nn.Linear, _ConvNd, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)

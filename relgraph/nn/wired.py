@@ -13,9 +13,16 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Wiring
 from relgraph.models.structures import Growth
 from relgraph.nn.backends import BACKENDS, choose
-from relgraph.nn.backends.base import Shape, Workload, product_type
-from relgraph.nn.backends.stock import GROUP_MULTIPLE
-from relgraph.nn.layout import Blocks, Padding, Window, scattered
+from relgraph.nn.backends.base import (
+    GROUP_MULTIPLE,
+    Blocks,
+    Padding,
+    Shape,
+    Window,
+    Workload,
+    product_type,
+    scattered,
+)
 from relgraph.nn.modes import is_traced, run_while_compiling
 
 log = logging.getLogger(__name__)

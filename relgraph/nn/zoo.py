@@ -16,7 +16,7 @@ from torch import nn
 
 from relgraph.common.errors import InputError, nearest
 from relgraph.models.families import SIZE_HINT, keyword_arguments
-from relgraph.models.spec import ModelSpec
+from relgraph.models.plans import ModelSpec
 
 Arguments = dict[str, Any]
 
@@ -134,7 +134,7 @@ class _ArgumentsRead(Exception):
 
 
 @cache
-def own_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def published_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the published widths and what each must be a multiple of, if they can be scaled."""
     widths: list[int] = []
     multiples: list[int] = []

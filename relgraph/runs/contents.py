@@ -17,7 +17,7 @@ from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.registrations import holding_code
 from relgraph.models.families import FAMILIES, plan_of
-from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
 from relgraph.runs.folder import RunFolder, read_json
 from relgraph.runs.identity import WITHOUT_BATCH_NORM, RunSpec, Settings, Tuning, digest_of

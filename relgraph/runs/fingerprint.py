@@ -24,11 +24,11 @@ from torch.utils._pytree import tree_leaves
 from relgraph.common.errors import InputError
 from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.fitting.specs import layers_of
-from relgraph.models.spec import Factory, ModelSpec
+from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
+from relgraph.nn.build import dense_model
 from relgraph.nn.calls import random_inputs, stock_operators, storage_of
 from relgraph.nn.counting import operator_name
-from relgraph.nn.factories import dense_model
 from relgraph.nn.structured import dense_layer, users_layer
 
 REFERENCE_WIDTH = 192

@@ -22,7 +22,7 @@ from relgraph.config.schema import CONTROLS
 from relgraph.fitting.describe import graph_facts
 from relgraph.graphs.graph import Graph
 from relgraph.models.families import FAMILIES, is_zoo
-from relgraph.models.spec import ModelSpec
+from relgraph.models.plans import ModelSpec
 from relgraph.runs.contents import classes_digest, has_own_layout, layout_digest
 from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_json, write_json
 from relgraph.runs.identity import (

@@ -21,7 +21,7 @@ from relgraph.fitting.specs import (
     starting_spec,
 )
 from relgraph.models.cost import count_cost
-from relgraph.models.nodes import ImageShape
+from relgraph.models.plans import ImageShape
 from relgraph.runs.contents import model_contents
 from relgraph.runs.finding import find_records
 from relgraph.runs.folder import RunFolder

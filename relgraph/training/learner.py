@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from relgraph.config.schema import OPTIMIZERS, OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch, RawBatch
 from relgraph.models.structures import moving_share
-from relgraph.nn.structured import moving, moving_layers
+from relgraph.nn.structured import moving_layers, regrowth_step
 from relgraph.nn.wired import allows_channels_last
 from relgraph.training.criteria import CROSS_ENTROPY, Forward, Objective
 from relgraph.training.cuda_graphs import CudaGraphs, Scalar
@@ -105,7 +105,7 @@ class Learner:
         def total(gradient: Tensor) -> Tensor:
             return self.world.sum(gradient.cpu()).to(self.device)
 
-        with moving(self._moving, self.optimizer.state, step, share, seed, total, copies):
+        with regrowth_step(self._moving, self.optimizer.state, step, share, seed, total, copies):
             yield
         self.graphs, self._forward = usual
 

@@ -19,7 +19,7 @@ from relgraph.fitting.describe import describe_fit, graph_facts
 from relgraph.fitting.fitted import Fit, fit_record, train_flops
 from relgraph.fitting.specs import layers_of
 from relgraph.loaders.loader import Data
-from relgraph.nn.backends import BACKENDS, shortfall
+from relgraph.nn.backends import BACKENDS, fallback_note
 from relgraph.nn.backends.base import Workload
 from relgraph.nn.modes import tf32_operators
 from relgraph.nn.wired import WiredLayer
@@ -94,7 +94,7 @@ class Recorder:
         self.console.say(describe_fit(self.spec.fit), aloud=False)
         self.console.say(self._introduction())
         if self.backends and (
-            note := shortfall(self.config.rgraph.backend, self.hardware["device"])
+            note := fallback_note(self.config.rgraph.backend, self.hardware["device"])
         ):
             self.console.say(f"note: {note}")
         if state:

@@ -9,7 +9,7 @@ from relgraph.datasets.sources import CIFAR_NORMALIZATION
 from relgraph.loaders.augment import Augmentation, Normalize
 from relgraph.loaders.batches import EvalBatches, TrainBatches
 from relgraph.loaders.pixels import IMAGENET_ZOOM, Resident, View, central_crop
-from relgraph.models.nodes import ImageShape
+from relgraph.models.plans import ImageShape
 
 CPU = torch.device("cpu")
 UNCHANGED = Normalize(Normalization((0.0,), (1.0,)))

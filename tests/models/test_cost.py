@@ -15,8 +15,7 @@ from relgraph.fitting.specs import block_count, layers_of
 from relgraph.graphs.graph import Graph
 from relgraph.models.cost import count_cost
 from relgraph.models.families import FAMILIES
-from relgraph.models.nodes import ImageShape
-from relgraph.models.spec import EfficientNetSpec, ModelSpec
+from relgraph.models.plans import EfficientNetSpec, ImageShape, ModelSpec
 from relgraph.models.structures import wired_by
 from relgraph.nn.build import build
 from tests.helpers import fit, graphs

@@ -18,7 +18,7 @@ import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn import backends
 from relgraph.nn.backends import triton_kernels
-from relgraph.nn.layout import Window
+from relgraph.nn.backends.base import Window
 from relgraph.nn.modes import allow_tf32
 from relgraph.nn.wired import WiredConv, WiredLinear
 

@@ -11,9 +11,8 @@ from torch.autograd.functional import hessian, jacobian
 import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose, cpu
-from relgraph.nn.backends.base import Workload
+from relgraph.nn.backends.base import Blocks, Window, Workload
 from relgraph.nn.backends.cpu import FastMaxPool2d
-from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
 
@@ -262,7 +261,7 @@ def test_the_kernel_refuses_arrays_that_do_not_fit(change, complaint):
 def test_the_rule(monkeypatch, asked, width, density, device, is_built, chosen):
     monkeypatch.setattr(cpu, "INSTRUCTION_SETS", [("avx2", 8)] * is_built)
     monkeypatch.setattr("relgraph.nn.backends.triton._runs_on", lambda device: device == "cuda")
-    monkeypatch.setattr("relgraph.nn.backends.stock.dense_speedup", lambda dtype: 1)
+    monkeypatch.setattr("relgraph.nn.backends.base.dense_speedup", lambda dtype: 1)
     layer = WiredLinear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
     assert choose(asked, layer.shape, Workload(128, 1, device, torch.float32)) == chosen
 

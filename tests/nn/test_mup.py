@@ -12,8 +12,8 @@ import relgraph
 from relgraph import InputError, build_model, load_config, load_run, train
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
-from relgraph.nn.factored import Factored
 from relgraph.nn.mup import fans_of
+from relgraph.nn.structured import Factored
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.criteria import criterion_of
 from relgraph.training.learner import Learner

@@ -16,7 +16,7 @@ import relgraph
 from relgraph import InputError, build_model, count, load_config, match, wire
 from relgraph.models.cost import count_cost
 from relgraph.models.structures import moving_share, named_structure
-from relgraph.nn.attention import Attention
+from relgraph.nn.rewiring import Attention
 from relgraph.nn.structured import Position, sizes_of, structured
 from tests.helpers import fit
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import triton
+from relgraph.nn.backends.base import Blocks, Window
 from relgraph.nn.backends.triton import tile_starts, tiles_of
-from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
 from tests.nn.test_backends import WIRING, windows

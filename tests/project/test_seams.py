@@ -19,11 +19,10 @@ from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models import structures
 from relgraph.models.cost import BUDGET_METRICS, METRICS, count_cost, list_layers
-from relgraph.models.nodes import Conv, ImageShape, Linear
+from relgraph.models.plans import Conv, ImageShape, Linear
 from relgraph.models.structures import DENSE, wired_by
 from relgraph.nn.backends import BACKENDS
-from relgraph.nn.backends.base import Workload
-from relgraph.nn.layout import Window
+from relgraph.nn.backends.base import Window, Workload
 from relgraph.nn.structured import Position, structured
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.plan import Flatten, chain
@@ -72,8 +71,8 @@ def test_the_config_offers_every_back_end():
 @pytest.mark.parametrize("is_conv", [False, True])
 def test_a_back_end_gives_the_three_products_of_the_dense_matrix(name, is_conv):
     backend, wiring = BACKENDS[name], Wiring(GRAPH)
-    if obstacle := backend.obstacle("cpu"):
-        pytest.skip(obstacle)
+    if reason := backend.why_unavailable("cpu"):
+        pytest.skip(reason)
     torch.manual_seed(0)
     window = Window((3, 3), (2, 2), (1, 1))
     layer = WiredConv(11, 19, window, wiring) if is_conv else WiredLinear(11, 19, wiring)

@@ -5,9 +5,8 @@ The back ends' estimates of time are fitted to single layers, as `benchmarks/lay
 
 import torch
 
-from relgraph.nn.backends.base import Backend, Shape, Workload
+from relgraph.nn.backends.base import Backend, Gather, Masked, Shape, Workload
 from relgraph.nn.backends.cpu import CpuKernel
-from relgraph.nn.backends.stock import Gather, Masked
 from relgraph.nn.backends.triton import Triton
 
 BACKENDS: dict[str, Backend] = {
@@ -26,17 +25,19 @@ def choose(asked: str, shape: Shape, work: Workload) -> str:
     if asked == "triton" and work.dtype == torch.float64:
         return "masked"
     if asked != "auto":
-        return BACKENDS[asked].fallback if BACKENDS[asked].obstacle(work.device) else asked
+        return BACKENDS[asked].fallback if BACKENDS[asked].why_unavailable(work.device) else asked
     if shape.connections < shape.inputs * shape.outputs:
         for name, backend in BACKENDS.items():
-            if not backend.obstacle(work.device) and (time := backend.relative_time(shape, work)):
+            if not backend.why_unavailable(work.device) and (
+                time := backend.relative_time(shape, work)
+            ):
                 return name if time < MARGIN else "masked"
     return "masked"
 
 
-def shortfall(asked: str, device: str) -> str | None:
+def fallback_note(asked: str, device: str) -> str | None:
     """Return a note for the log if the wanted back end cannot run on this device."""
     backend = BACKENDS.get("kernel" if (asked, device) == ("auto", "cpu") else asked)
-    if backend and (obstacle := backend.obstacle(device)):
-        return f"{obstacle}; {backend.fallback} stands in for it"
+    if backend and (reason := backend.why_unavailable(device)):
+        return f"{reason}; {backend.fallback} stands in for it"
     return None

@@ -3,14 +3,101 @@
 This module has the interface, and `differentiable`, which makes a torch operator of a kernel.
 """
 
+import platform
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from relgraph.nn.layout import Blocks, Padding, Window
+from relgraph.common.system import has_amx, has_bf16
+from relgraph.graphs.graph import Wiring, channel_owners
 from relgraph.nn.modes import is_batched
+
+Pair = tuple[int, int]
+
+
+class Window(NamedTuple):
+    """A window says how a convolution slides, down and across. The default is a linear layer."""
+
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+
+    def numbers(self) -> list[int]:
+        return [number for pair in self for number in pair]
+
+    def output_size(self, height: int, width: int) -> Pair:
+        down, across = (
+            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, padding, dilation in zip((height, width), *self, strict=True)
+        )
+        return down, across
+
+
+class Blocks(NamedTuple):
+    """Each node owns a range of inputs and of outputs, and each edge is a dense block of weights.
+
+    The tensors are small, and stay on the CPU.
+    """
+
+    input_starts: Tensor  # Each node's first channel, and then the number of channels.
+    output_starts: Tensor
+    edges: Tensor  # Sorted (target, source) pairs, with every self-loop.
+
+    @classmethod
+    def of(cls, wiring: Wiring, inputs: int, outputs: int) -> "Blocks":
+        nodes = wiring.graph.nodes
+        starts = (
+            np.searchsorted(channel_owners(width, nodes), np.arange(nodes + 1))
+            for width in (inputs, outputs)
+        )
+        return cls(*map(torch.from_numpy, (*starts, wiring.edges)))
+
+    @property
+    def nodes(self) -> int:
+        return len(self.input_starts) - 1
+
+    def reads(self, inputs: int) -> Tensor:
+        """Return a nodes × inputs matrix that is true for the channels that a node reads."""
+        links = torch.zeros(self.nodes, self.nodes, dtype=torch.bool, device="cpu")
+        links[self.edges[:, 0], self.edges[:, 1]] = True
+        return links.repeat_interleave(self.input_starts.diff(), dim=1, output_size=inputs)
+
+    def mask(self, inputs: int, outputs: int) -> Tensor:
+        """Return an outputs × inputs matrix that is true for the live connections."""
+        rows = self.output_starts.diff()
+        return self.reads(inputs).repeat_interleave(rows, dim=0, output_size=outputs)
+
+
+class Padding(NamedTuple):
+    """Padded nodes have as many rows (outputs) and columns (inputs) as the largest one needs."""
+
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, blocks: Blocks, multiple: int) -> "Padding":
+        targets, sources = blocks.edges.T
+        reads = torch.bincount(targets, blocks.input_starts.diff()[sources])
+        largest = (int(sizes.max()) for sizes in (blocks.output_starts.diff(), reads))
+        return cls(*(-(-size // multiple) * multiple for size in largest))
+
+
+def places_of(mask: Tensor, count: int) -> Tensor:
+    """Return the flat indices of the `count` true entries. Unlike `nonzero`, this can be traced."""
+    return torch.nonzero_static(mask.flatten(), size=count).flatten()
+
+
+def scattered(live: Tensor, places: Tensor, *shape: int) -> Tensor:
+    """Return a matrix of this shape, with the rows of `live` at flat `places` and else zeros."""
+    unit = live.shape[1:]
+    dense = live.new_zeros(shape[0] * shape[1], *unit).index_copy_(0, places, live)
+    return dense.view(*shape, *unit)
 
 
 class Shape(NamedTuple):
@@ -52,7 +139,7 @@ class Backend:
     fallback = "masked"
     """This back end is used instead wherever the present one cannot run."""
 
-    def obstacle(self, device: str) -> str | None:
+    def why_unavailable(self, device: str) -> str | None:
         """Return the reason why it cannot run on this kind of device, or None if it can."""
         return None
 
@@ -156,3 +243,78 @@ def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
         return result
 
     return product
+
+
+GROUP_MULTIPLE = 8
+"""Grouped convolutions have fast kernels only for multiples of this number of channels."""
+
+
+class Masked(Backend):
+    def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
+        return (places_of(blocks.mask(shape.inputs, shape.outputs), shape.connections),)
+
+    def linear(self, layer: Operands, features: Tensor) -> Tensor:
+        return F.linear(features, layer.weight, layer.bias)
+
+    def conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
+        return F.conv2d(maps, layer.weight, layer.bias, *window[1:])
+
+
+def time_on_cpu(shape: Shape, work: Workload) -> float:
+    """Estimate the time of `masked` for a forward and backward pass, in dense multiply-adds."""
+    dense, columns = shape.inputs * shape.outputs * shape.taps, work.batch * work.pixels
+    products = dense * columns / dense_speedup(work.dtype)
+    return products + 70 * dense + 40 * (shape.inputs + shape.outputs) * columns
+
+
+@cache
+def dense_speedup(dtype: torch.dtype) -> float:
+    """Estimate, from peak rates, what torch gains by matrix units that our kernel does not use."""
+    if platform.system() == "Darwin" or (dtype == torch.bfloat16 and has_amx()):
+        return 8
+    return 2.5 if dtype == torch.bfloat16 and has_bf16() else 1
+
+
+class Indices(NamedTuple):
+    sources: Tensor  # The input channel in each column of each node.
+    weights: Tensor  # The place of each live connection among nodes × rows × columns.
+    results: Tensor  # The place of each output among nodes × rows.
+
+
+class Gather(Backend):
+    def relative_time(self, shape: Shape, work: Workload) -> float | None:
+        if work.device != "cpu":
+            return None
+        sources, columns = shape.nodes * shape.padding.columns, work.batch * work.pixels
+        padded = sources * shape.padding.rows * shape.taps
+        products = padded * (columns / dense_speedup(work.dtype) + 180)
+        time = products + 70 * (sources + shape.inputs + shape.outputs) * columns + 7e6
+        return time / time_on_cpu(shape, work)
+
+    def indices(self, blocks: Blocks, shape: Shape) -> Indices:
+        (rows, columns), inputs = shape.padding, shape.inputs
+        reads = F.pad(blocks.reads(inputs), (0, max(0, columns - inputs)))
+        sources = reads.byte().argsort(dim=1, descending=True, stable=True)[:, :columns]
+        is_row = torch.arange(rows, device="cpu") < blocks.output_starts.diff()[:, None]
+        is_weight = is_row[:, :, None] & reads.gather(1, sources)[:, None, :]
+        weights, results = places_of(is_weight, shape.connections), places_of(is_row, shape.outputs)
+        return Indices(sources.flatten() % inputs, weights, results)
+
+    def _linear(self, layer: Operands, rows: Tensor) -> Tensor:
+        indices, weights = _padded(layer)
+        nodes, padding = layer.shape.nodes, layer.shape.padding
+        # With channels first, each index moves a whole row.
+        sources = rows.T.contiguous().index_select(0, indices.sources)
+        products = weights.view(nodes, *padding) @ sources.view(nodes, padding.columns, len(rows))
+        return products.flatten(0, 1).index_select(0, indices.results).T.contiguous()
+
+    def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
+        indices, weights = _padded(layer)
+        sources = maps.index_select(1, indices.sources)
+        products = F.conv2d(sources, weights, None, *window[1:], layer.shape.nodes)
+        return products.index_select(1, indices.results)
+
+
+def _padded(layer: Operands) -> tuple[Indices, Tensor]:
+    indices, (rows, columns) = Indices(*layer.indices("gather")), layer.shape.padding
+    return indices, scattered(layer.live, indices.weights, layer.shape.nodes * rows, columns)

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from relgraph.nn.backends.base import (
     OUTPUTS,
     Backend,
+    Blocks,
     Operands,
     Shape,
+    Window,
     Workload,
     allocate,
     differentiable,
+    time_on_cpu,
 )
-from relgraph.nn.backends.stock import time_on_cpu
-from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.modes import is_traced
 
 try:
@@ -65,7 +66,7 @@ def on_every_thread(action: Callable[[], object]) -> None:
 class CpuKernel(Backend):
     fallback = "gather"
 
-    def obstacle(self, device: str) -> str | None:
+    def why_unavailable(self, device: str) -> str | None:
         if device != "cpu":
             return "the kernel runs on CPUs only"
         remedy = "install a C compiler, and then relgraph again"

@@ -19,13 +19,14 @@ from relgraph.nn.backends.base import (
     OUTPUTS,
     WEIGHTS,
     Backend,
+    Blocks,
     Operands,
     Shape,
+    Window,
     allocate,
     differentiable,
     product_type,
 )
-from relgraph.nn.layout import Blocks, Window
 from relgraph.nn.modes import has_tf32, is_batched, run_while_compiling, uses_tf32
 
 IS_INSTALLED = importlib.util.find_spec("triton") is not None
@@ -112,7 +113,7 @@ def _launch(wanted: int, dtype: torch.dtype, columns: int) -> Launch:
 
 
 class Triton(Backend):
-    def obstacle(self, device: str) -> str | None:
+    def why_unavailable(self, device: str) -> str | None:
         return None if _runs_on(device) else "Triton needs its package, and a GPU from Ampere on"
 
     def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
