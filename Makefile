@@ -42,7 +42,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
-	$(BIN)/python -m relgraph.config.reference > docs/config.md
+	$(BIN)/python scripts/config_reference.py > docs/config.md
 
 notebooks: $(INSTALLED)
 	$(BIN)/python scripts/run_notebooks.py

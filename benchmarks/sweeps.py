@@ -12,7 +12,7 @@ from pathlib import Path
 from processes import measure
 
 from relgraph.config.catalog import read_catalog
-from relgraph.config.files import find_catalog
+from relgraph.config.loading import find_catalog
 from relgraph.runs.finding import SWEEPS
 from relgraph.runs.folder import write_json
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from relgraph.config.schema import Config as Config
     from relgraph.fits import fit as fit
     from relgraph.fitting.build import build_model as build_model
-    from relgraph.fitting.config_graphs import make_graph as make_graph
     from relgraph.fitting.fitted import Fit as Fit
+    from relgraph.fitting.fitter import make_graph as make_graph
     from relgraph.fitting.match import Match as Match
     from relgraph.fitting.match import match as match
     from relgraph.graphs.drawing import draw_graph as draw_graph

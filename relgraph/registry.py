@@ -10,8 +10,7 @@ from relgraph.common.errors import InputError, located
 from relgraph.common.problems import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
 from relgraph.common.system import IMPORTING
 from relgraph.common.text import plain_name
-from relgraph.config.schema import OptimizerKind
-from relgraph.config.tree import KEYS
+from relgraph.config.schema import KEYS, OptimizerKind
 from relgraph.datasets.arrays import array_source
 from relgraph.fitting.registrations import REGISTERED, TABLES
 from relgraph.fitting.specs import layers_of

@@ -57,8 +57,7 @@ def fit(arguments: argparse.Namespace) -> None:
     """Show the widths at which a model meets its budget, without training it."""
     from relgraph.config.variants import Variant
     from relgraph.fits import make_fitter
-    from relgraph.fitting.describe import describe_fit, describe_layers
-    from relgraph.fitting.fitted import fit_record
+    from relgraph.fitting.fitted import describe_fit, describe_layers, fit_record
 
     if arguments.layers and (arguments.graphs or arguments.json):
         raise InputError("--layers is a table for one graph; leave out --graphs and --json")
@@ -83,10 +82,9 @@ def _audited(fitted: "relgraph.Fit") -> "relgraph.Fit":
 def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
     """Print a line for each graph. One that cannot be fitted keeps its line, and stops no other."""
     from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
-    from relgraph.config.files import find_catalog
+    from relgraph.config.loading import find_catalog
     from relgraph.config.variants import WIRED, Variant
-    from relgraph.fitting.describe import gaps_in_words
-    from relgraph.fitting.fitted import fit_record, in_words
+    from relgraph.fitting.fitted import fit_record, gaps_in_words, in_words
 
     entries = read_catalog(find_catalog(arguments.graphs), fitter.config.rgraph.message_type)
     warn_of_lost_overrides(entries, arguments.overrides)
@@ -177,7 +175,7 @@ def _sweep_overrides(arguments: argparse.Namespace) -> list[str]:
 
 def _starts_override(word: str) -> bool:
     """Tell a key, which is in capitals or has a section, from a number or a plain word."""
-    from relgraph.config.tree import KEYS
+    from relgraph.config.schema import KEYS
 
     return bool(re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$", word)) or word.upper() in KEYS
 
@@ -233,7 +231,7 @@ def time(arguments: argparse.Namespace) -> None:
 @command()
 def configs(arguments: argparse.Namespace) -> None:
     """List the shipped configs and catalogues, whose names --cfg and --graphs accept."""
-    from relgraph.config.files import shipped_catalogs, shipped_configs
+    from relgraph.config.loading import shipped_catalogs, shipped_configs
 
     rows = []
     for name, path in (shipped_configs() | shipped_catalogs()).items():
@@ -310,7 +308,7 @@ def _accept_graph(parser: argparse.ArgumentParser) -> None:
 
 
 def _given_graph(arguments: argparse.Namespace) -> "relgraph.Graph":
-    from relgraph.config.tree import KEYS
+    from relgraph.config.schema import KEYS
 
     words = list(arguments.overrides)
     if not (words or arguments.cfg):

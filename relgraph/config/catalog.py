@@ -11,8 +11,8 @@ import numpy as np
 from relgraph.common.errors import InputError, located, nearest
 from relgraph.common.files import check_file
 from relgraph.common.tables import column_name, read_cells, with_decimal_point
-from relgraph.config.files import from_words
-from relgraph.config.tree import KEYS
+from relgraph.config.loading import from_words
+from relgraph.config.schema import KEYS
 from relgraph.graphs.generators import GRAPH_TYPES, reads_file
 from relgraph.graphs.graph import Graph
 

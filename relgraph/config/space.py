@@ -1,23 +1,17 @@
 """The values that tuning may give to each key, and the points that it tries."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator
-from relgraph.config.files import as_list
-from relgraph.config.keys import Key, whole_numbers
-from relgraph.config.schema import Config
-from relgraph.config.tree import KEYS, flatten
+from relgraph.config.schema import Config, flatten
 
 DIGITS = 3
 EDGE = 0.1
 """The share of a range that counts as each of its edges."""
 _DRAWS_A_TRIAL = 64
-_RECIPE = ("OPTIM.", "TRAIN.", "BN.", "DISTILL.", "DATA.AUGMENT")
-_OF_THE_DATA = ("TRAIN.DATASET", "TRAIN.IM_SIZE", "TRAIN.PORTION", "TRAIN.VALIDATE")
 
 
 class Range(NamedTuple):
@@ -56,27 +50,6 @@ Point = dict[str, Any]
 
 def _round(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
-
-
-def read_range(key: Key, typed: Any) -> Range:
-    is_recipe = key.name in KEYS and key.name.startswith(_RECIPE) and key.name not in _OF_THE_DATA
-    if not is_recipe or key.rules.settled or not key.rules.scientific:
-        raise InputError(
-            "only keys of the recipe can be tuned. For one of the model, use SWEEP.GRID with "
-            "TRAIN.VALIDATE, and `analyze --tune`"
-        )
-    match = re.fullmatch(r"\s*(log|linear)\s*\((.*)\)\s*", str(typed), re.IGNORECASE)
-    items = whole_numbers(re.findall(r"[^,\s]+", match[2]) if match else as_list(typed))
-    if not items or (not match and "(" in str(items[0])):
-        raise InputError("expected log(low, high), linear(low, high) or a list")
-    values = tuple(dict.fromkeys(map(key.convert, items)))
-    if not match:
-        return Range("list", values)
-    if key.type not in (int, float) or len(values) != 2 or values[0] > values[1]:
-        raise InputError(f"{match[1]}(low, high) takes two rising numbers")
-    if match[1].lower() == "log" and values[0] <= 0:
-        raise InputError("log(low, high) cannot begin at 0; use linear, or a list")
-    return Range(match[1].lower(), values)
 
 
 def default_space(config: Config) -> Space:

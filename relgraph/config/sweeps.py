@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError, located
 from relgraph.config.catalog import COLUMNS
-from relgraph.config.files import find_config, short_name
+from relgraph.config.checks import GRAPH_KEYS, Values
 from relgraph.config.loading import (
     GRID,
     SPACE,
@@ -18,13 +18,13 @@ from relgraph.config.loading import (
     UnknownModel,
     config_of,
     file_layers,
+    find_config,
     override_layer,
+    short_name,
     source_layers,
 )
-from relgraph.config.precedence import GRAPH_KEYS, Values
-from relgraph.config.schema import Config
+from relgraph.config.schema import KEYS, SWEEP_KEYS, Config, SweepAxes, SweepConfig, updated
 from relgraph.config.space import Space, default_space
-from relgraph.config.tree import KEYS, SWEEP_KEYS, SweepAxes, SweepConfig, updated
 
 log = logging.getLogger(__name__)
 

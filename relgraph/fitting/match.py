@@ -10,8 +10,7 @@ from torch import nn
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
-from relgraph.config.schema import MatchConfig
-from relgraph.config.tree import KEYS
+from relgraph.config.schema import KEYS, MatchConfig
 from relgraph.fitting.build import check_cost
 from relgraph.fitting.fitted import in_words, metrics_of
 from relgraph.fitting.searches import Widths, WidthSearch

@@ -15,8 +15,7 @@ from relgraph.common.problems import (
     SEGMENTATION,
     Problem,
 )
-from relgraph.config.schema import Config
-from relgraph.config.tree import KEYS, flatten
+from relgraph.config.schema import KEYS, Config, flatten
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.folders import has_splits
 from relgraph.datasets.images import DEFAULT_FOLDER, DiskCache

@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.common.text import muted
-from relgraph.config.schema import Config
-from relgraph.config.tree import updated
+from relgraph.config.schema import Config, updated
 from relgraph.datasets.dataset import (
     MAX_COMPARED,
     SAMPLED_IMAGES,

@@ -15,8 +15,7 @@ from relgraph.common.files import MEGABYTE
 from relgraph.common.problems import REGRESSION
 from relgraph.common.system import usable_cores
 from relgraph.common.text import noted
-from relgraph.config.schema import Config
-from relgraph.config.tree import data_settings
+from relgraph.config.schema import Config, data_settings
 from relgraph.datasets.dataset import Dataset, Normalization, Split, evenly_spaced
 from relgraph.datasets.images import open_image
 from relgraph.datasets.items import SAMPLED_EXAMPLES, Items

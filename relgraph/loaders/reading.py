@@ -13,8 +13,7 @@ import numpy as np
 from relgraph.common.errors import InputError
 from relgraph.common.text import noted
 from relgraph.config.checks import NO_VALIDATION
-from relgraph.config.schema import Config
-from relgraph.config.tree import updated
+from relgraph.config.schema import Config, updated
 from relgraph.datasets.dataset import (
     MAX_COMPARED,
     DataNotFound,

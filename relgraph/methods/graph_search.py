@@ -15,9 +15,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
-from relgraph.config.length import Length
-from relgraph.config.schema import Config
-from relgraph.config.tree import updated
+from relgraph.config.schema import Config, Length, updated
 from relgraph.datasets.dataset import Dataset
 from relgraph.fits import fit as fit_config
 from relgraph.fitting.fitted import Fit

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from relgraph.config.tree import KEYS
+from relgraph.config.schema import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.report.scores import is_error, is_score, score_label
 

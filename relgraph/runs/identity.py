@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from relgraph.common.problems import IMAGE_CLASSIFICATION
-from relgraph.config.tree import KEYS, flatten
+from relgraph.config.schema import KEYS, flatten
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit, mask_seed, structure_of
 from relgraph.models.families import FAMILIES

@@ -19,7 +19,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
 from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem, scoring_record
 from relgraph.config.schema import CONTROLS
-from relgraph.fitting.describe import graph_facts
+from relgraph.fitting.fitted import graph_facts
 from relgraph.graphs.graph import Graph
 from relgraph.models.families import FAMILIES, is_zoo
 from relgraph.models.plans import ModelSpec

@@ -14,10 +14,9 @@ from typing import Any
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
 from relgraph.common.problems import Problem, Scoring, scoring_in
-from relgraph.config.tree import dump, flatten, updated
+from relgraph.config.schema import dump, flatten, updated
 from relgraph.config.variants import Variant
-from relgraph.fitting.describe import graph_facts
-from relgraph.fitting.fitted import Fit
+from relgraph.fitting.fitted import Fit, graph_facts
 from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
 from relgraph.runs import migrate

@@ -9,8 +9,7 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.config.loading import config_of, file_layers, load_config
-from relgraph.config.schema import Config
-from relgraph.config.tree import KEYS, flatten
+from relgraph.config.schema import KEYS, Config, flatten
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Budget, Fit, measurement_in, structure_of
 from relgraph.fitting.specs import (

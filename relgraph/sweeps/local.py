@@ -20,8 +20,7 @@ from relgraph.common.system import (
     without_main,
 )
 from relgraph.common.text import LOGGER, said_so_far
-from relgraph.config.schema import Config
-from relgraph.config.tree import LaunchConfig
+from relgraph.config.schema import Config, LaunchConfig
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.progress import Display
 from relgraph.sweeps.work import Outcome, SweepRun, mark_failed

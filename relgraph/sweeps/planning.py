@@ -11,9 +11,8 @@ from pathlib import Path
 from relgraph.common.errors import InputError
 from relgraph.config.catalog import MAX_RUNS
 from relgraph.config.checks import check_batch_splits
-from relgraph.config.schema import CONTROLS, Config
+from relgraph.config.schema import CONTROLS, Config, SweepAxes, SweepConfig, data_settings, updated
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.tree import SweepAxes, SweepConfig, data_settings, updated
 from relgraph.config.variants import UNWIRED, Variant
 from relgraph.fits import make_fitter
 from relgraph.fitting.fitted import Fit

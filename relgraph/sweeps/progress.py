@@ -11,9 +11,8 @@ from tqdm import tqdm
 
 from relgraph.common.problems import scoring_in
 from relgraph.common.text import aligned, counted
-from relgraph.config.length import Length, epochs_of
-from relgraph.fitting.describe import gaps_in_words
-from relgraph.fitting.fitted import Fit
+from relgraph.config.schema import Length, epochs_of
+from relgraph.fitting.fitted import Fit, gaps_in_words
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.record import State, state_of
 from relgraph.sweeps.plan import Sweep, TaskPlan

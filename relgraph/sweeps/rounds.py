@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from relgraph.common.errors import InputError
 from relgraph.common.problems import Scoring
+from relgraph.config.schema import SweepAxes
 from relgraph.config.space import in_words
-from relgraph.config.tree import SweepAxes
 from relgraph.config.variants import GRAPH
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import RunSpec

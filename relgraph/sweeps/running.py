@@ -10,11 +10,9 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.text import counted, each_once
 from relgraph.config.catalog import MAX_RUNS, read_catalog, warn_of_lost_overrides
-from relgraph.config.files import find_catalog
-from relgraph.config.length import epochs_of
-from relgraph.config.loading import ConfigSource, override_words
+from relgraph.config.loading import ConfigSource, find_catalog, override_words
+from relgraph.config.schema import SweepConfig, epochs_of
 from relgraph.config.sweeps import TaskConfig, load_sweep
-from relgraph.config.tree import SweepConfig
 from relgraph.config.variants import WIRED, Variant
 from relgraph.datasets.items import scanning_once
 from relgraph.fitting.fitted import Conditions, Fit

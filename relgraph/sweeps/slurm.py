@@ -16,7 +16,7 @@ from typing import Any
 
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed
 from relgraph.common.system import StopSignals
-from relgraph.config.tree import LaunchConfig
+from relgraph.config.schema import LaunchConfig
 from relgraph.runs.folder import read_json, write_json
 from relgraph.runs.identity import digest_of
 from relgraph.sweeps.local import MAX_GPU_THREADS

@@ -9,10 +9,17 @@ from typing import Any
 from relgraph.common.errors import InputError, located
 from relgraph.common.problems import VAL_LOSS, Scoring
 from relgraph.config.checks import check_batch_splits, check_config
-from relgraph.config.length import Length
-from relgraph.config.schema import MAX_SEED, OPTIMIZERS, Config
+from relgraph.config.schema import (
+    MAX_SEED,
+    OPTIMIZERS,
+    Config,
+    Length,
+    SweepConfig,
+    TuneConfig,
+    flatten,
+    updated,
+)
 from relgraph.config.space import Point, Space, in_words, points
-from relgraph.config.tree import SweepConfig, TuneConfig, flatten, updated
 from relgraph.config.variants import BASELINE
 from relgraph.fitting.fitted import train_flops
 from relgraph.fitting.specs import check_recipe, data_spec

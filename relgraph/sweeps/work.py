@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from relgraph.common.errors import InputError
-from relgraph.config.length import epochs_of
+from relgraph.config.schema import epochs_of
 from relgraph.fitting.fitted import Fit
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import Tuning

@@ -15,7 +15,7 @@ from relgraph.common.errors import (
     is_out_of_memory,
 )
 from relgraph.common.system import StopSignals, import_plugins
-from relgraph.config.tree import updated
+from relgraph.config.schema import updated
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy

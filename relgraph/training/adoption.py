@@ -12,8 +12,7 @@ from typing import Any
 
 from relgraph.common.errors import InputError
 from relgraph.common.text import muted
-from relgraph.config.schema import Config
-from relgraph.config.tree import flatten, updated
+from relgraph.config.schema import Config, flatten, updated
 from relgraph.loaders.loader import DataCache
 from relgraph.runs import migrate
 from relgraph.runs.finding import TaskFolder

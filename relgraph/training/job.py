@@ -14,8 +14,7 @@ from relgraph.common.system import StopSignals
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.build import audit
-from relgraph.fitting.describe import describe_fit
-from relgraph.fitting.fitted import Fit, structure_of
+from relgraph.fitting.fitted import Fit, describe_fit, structure_of
 from relgraph.fitting.fitter import check_planned_cost
 from relgraph.fitting.specs import forget_users_layers, layers_of
 from relgraph.loaders.loader import Data, DataCache, Loader

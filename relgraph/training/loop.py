@@ -13,8 +13,7 @@ from torch import Tensor
 
 from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
-from relgraph.config.length import Length, epochs_of
-from relgraph.config.schema import OptimConfig
+from relgraph.config.schema import Length, OptimConfig, epochs_of
 from relgraph.loaders.batches import RawBatch, TrainBatches
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import learning_rate

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
 from relgraph.common.problems import SEGMENTATION, UNLABELLED
-from relgraph.config.length import epochs_of
+from relgraph.config.schema import epochs_of
 from relgraph.graphs.graph import Graph
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Data

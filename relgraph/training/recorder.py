@@ -10,13 +10,11 @@ import torch
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.common.problems import scoring_record
-from relgraph.config.length import Length
+from relgraph.config.schema import KEYS, Length, flatten
 from relgraph.config.space import in_words
-from relgraph.config.tree import KEYS, flatten
 from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
-from relgraph.fitting.describe import describe_fit, graph_facts
-from relgraph.fitting.fitted import Fit, fit_record, train_flops
+from relgraph.fitting.fitted import Fit, describe_fit, fit_record, graph_facts, train_flops
 from relgraph.fitting.specs import layers_of
 from relgraph.loaders.loader import Data
 from relgraph.nn.backends import BACKENDS, fallback_note

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from relgraph.common.files import write_text
 from relgraph.common.problems import LOSS, VAL_LOSS, Scoring
-from relgraph.config.length import Length
+from relgraph.config.schema import Length
 from relgraph.runs.folder import Damaged, RecordedProgress, RunFolder, write_json
 from relgraph.training.checkpoints import Checkpoints
 from relgraph.training.learner import Learner

@@ -7,9 +7,9 @@ import pytest
 from yacs.config import CfgNode
 
 from relgraph import InputError, load_config
-from relgraph.config.files import shipped_configs
-from relgraph.config.reference import reference
-from relgraph.config.tree import dump
+from relgraph.config.loading import shipped_configs
+from relgraph.config.schema import dump
+from scripts.config_reference import reference
 from tests.helpers import REPOSITORY, fit
 
 CLEAN = "# Größe\nMODEL:\n  TYPE: cnn\nOPTIM:\n  BASE_LR: 0.05\nRGRAPH:\n  DIM_LIST: [8, 16, 32]\n"

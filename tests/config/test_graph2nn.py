@@ -5,8 +5,8 @@ import yaml
 
 from relgraph import InputError, load_config, make_graph
 from relgraph.config import graph2nn
-from relgraph.config.files import from_yaml
-from relgraph.config.tree import KEYS
+from relgraph.config.loading import from_yaml
+from relgraph.config.schema import KEYS
 from relgraph.runs.identity import settings_of
 from tests.helpers import REPOSITORY, fit, tiny_words
 

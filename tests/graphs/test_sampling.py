@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from relgraph import InputError, draw_graph, ws_flex
-from relgraph.config.files import shipped_catalogs
+from relgraph.config.loading import shipped_catalogs
 from relgraph.graphs.graph import Wiring
 from relgraph.graphs.sampling import sample_graphs
 

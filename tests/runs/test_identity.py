@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import relgraph
-from relgraph.config.tree import KEYS, data_settings, flatten, updated
+from relgraph.config.schema import KEYS, data_settings, flatten, updated
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.nn.calls import random_inputs

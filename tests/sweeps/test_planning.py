@@ -11,9 +11,9 @@ import torch
 from relgraph import build_model, load_config
 from relgraph.common.problems import IMAGE_CLASSIFICATION, scoring_record
 from relgraph.config.catalog import read_catalog
-from relgraph.config.files import find_catalog, shipped_configs
+from relgraph.config.loading import find_catalog, shipped_configs
+from relgraph.config.schema import LaunchConfig
 from relgraph.config.sweeps import load_sweep
-from relgraph.config.tree import LaunchConfig
 from relgraph.config.variants import WIRED, Variant
 from relgraph.fitting.build import measure_cost
 from relgraph.runs.folder import write_json

@@ -12,7 +12,7 @@ import pytest
 from submitit.slurm.slurm import _make_sbatch_string
 
 from relgraph import InputError
-from relgraph.config.tree import LaunchConfig
+from relgraph.config.schema import LaunchConfig
 from relgraph.sweeps.slurm import given_options, packed, submitit_parameters
 from relgraph.sweeps.work import SweepRun
 from tests import processes

@@ -23,7 +23,7 @@ from relgraph.common.tables import (
     table_text,
     with_decimal_point,
 )
-from relgraph.config.tree import KEYS
+from relgraph.config.schema import KEYS
 from relgraph.report.columns import COLUMNS, PREFIXES, key_columns, type_of
 from relgraph.report.scores import USERS_LOSS, USERS_SCORE, is_percent, is_score
 

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from relgraph.config.keys import Key
-from relgraph.config.tree import KEYS, SWEEP_KEYS
+from relgraph.config.schema import KEYS, SWEEP_KEYS
 
 _INTRODUCTION = """\
 # Config reference
