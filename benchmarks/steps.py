@@ -23,8 +23,7 @@ import torch
 
 import relgraph
 from relgraph.datasets.dataset import Normalization
-from relgraph.loaders.augment import Augmentation, Normalize
-from relgraph.loaders.batches import Batch, TrainBatches
+from relgraph.loaders.batches import Augmentation, Batch, Normalize, TrainBatches
 from relgraph.loaders.pixels import Resident
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.learner import Learner

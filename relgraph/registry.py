@@ -11,7 +11,7 @@ from relgraph.common.problems import ANY_SIZE, LOSS, SCORINGS, Score, Scoring
 from relgraph.common.system import IMPORTING
 from relgraph.common.text import plain_name
 from relgraph.config.schema import KEYS, OptimizerKind
-from relgraph.datasets.arrays import array_source
+from relgraph.datasets.examples import array_source
 from relgraph.fitting.registrations import REGISTERED, TABLES
 from relgraph.fitting.specs import layers_of
 from relgraph.graphs.generators import ALL_NUMBERS, GraphType

@@ -12,7 +12,7 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config
-from relgraph.datasets.items import scanning_once
+from relgraph.datasets.examples import scanning_once
 from relgraph.fits import fit as fit_config
 from relgraph.fitting.build import build_model
 from relgraph.fitting.fitted import Fit

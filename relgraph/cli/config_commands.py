@@ -35,7 +35,7 @@ LISTS = {"nargs": "+", "action": "append"}
 def train(arguments: argparse.Namespace) -> int:
     """Fit a model to its budget, then train and evaluate it."""
     from relgraph.config.checks import check_batch_splits
-    from relgraph.datasets.items import scanning_once
+    from relgraph.datasets.examples import scanning_once
     from relgraph.runs.folder import check_writable
 
     config = relgraph.load_config(arguments.cfg, arguments.overrides)

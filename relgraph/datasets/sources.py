@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from relgraph.common.errors import InputError
 from relgraph.common.problems import NEXT_TOKEN, REGRESSION, SEGMENTATION
 from relgraph.common.seeding import keyed_generator
-from relgraph.datasets.arrays import array_source, read_npz
 from relgraph.datasets.dataset import (
     DataNotFound,
     Dataset,
@@ -25,6 +24,7 @@ from relgraph.datasets.dataset import (
     Split,
     with_array_digests,
 )
+from relgraph.datasets.examples import array_source, read_npz
 from relgraph.datasets.folders import (
     has_splits,
     inspect_class_folders,

@@ -20,7 +20,7 @@ from relgraph.datasets.images import as_array, as_seen, open_image
 from relgraph.datasets.tables import Encoding
 from relgraph.datasets.text import encoded
 from relgraph.fitting.build import build_model
-from relgraph.loaders.augment import Normalize
+from relgraph.loaders.batches import Normalize
 from relgraph.loaders.loader import view_of
 from relgraph.runs.record import State
 from relgraph.runs.stored import StoredRun, open_run

@@ -4,19 +4,175 @@ Their `source` is either a `Pixels`, which supplies images that have one label e
 which is asked for the inputs and targets of each batch.
 """
 
+import logging
+import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from relgraph.common.problems import UNLABELLED
+from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION, UNLABELLED, Problem
 from relgraph.common.seeding import keyed_generator
-from relgraph.datasets.dataset import Pair, Split
-from relgraph.loaders.augment import Augmentation, Mixing, Normalize
+from relgraph.datasets.dataset import Normalization, Pair, Split
+from relgraph.models.plans import ImageShape
+
+log = logging.getLogger(__name__)
+
+PAD_SHARE = 1 / 8
+LIGHTING_STD = 0.1
+# The principal components of ImageNet's colours (Krizhevsky et al., 2012), one in each column.
+_EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
+_EIGENVECTORS = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
+)
+
+
+def channel_statistics(images: NDArray[Any]) -> Normalization:
+    """Measure each channel, in pieces so that no float copy of all images is made."""
+    pieces = np.array_split(images, 1 + images.size // 2**22)
+    count, axes = images.size // images.shape[1], (0, 2, 3)
+    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
+    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
+    std = np.sqrt(np.sum(squares, axis=0) / count)
+    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
+        log.warning(
+            "the training images are almost blank; 16-bit files are scaled from their full "
+            "range, and transparent pixels become white"
+        )
+    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
+
+
+def column_statistics(values: NDArray[Any]) -> tuple[float, float]:
+    """Return the mean and deviation by which a table's column is normalised."""
+    if np.isin(values, (0, 1)).all():  # Scaling would make a rare category a huge input.
+        return 0.0, 1.0
+    with warnings.catch_warnings(action="ignore"):  # It may be all empty in a part of the rows.
+        mean, std = np.nanmean(values, dtype=np.float64), np.nanstd(values, dtype=np.float64)
+    return float(np.nan_to_num(mean)), float(np.nan_to_num(std)) or 1.0
+
+
+class Normalize(torch.nn.Module):
+    """A module that turns stored inputs into a model's. It never changes the tensor it is given."""
+
+    def __init__(
+        self, normalization: Normalization, problem: Problem = IMAGE_CLASSIFICATION
+    ) -> None:
+        super().__init__()
+        self.problem, self.normalization = problem, normalization
+        shape = [len(normalization.mean)] + ([1, 1] if problem.examples == "images" else [])
+        self.mean = torch.nn.Buffer(torch.tensor(normalization.mean).view(shape))
+        self.std = torch.nn.Buffer(torch.tensor(normalization.std).view(shape))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.normalization.mean:
+            return inputs
+        inputs = inputs.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+        # An empty cell of a table gets its column's mean.
+        return inputs.nan_to_num(0) if self.problem.examples == "rows" else inputs
+
+    def targets(self, targets: Tensor) -> Tensor:
+        """Return stored targets as the loss takes them. A regression's are standardised."""
+        if self.problem.name != REGRESSION:
+            return targets if targets.is_floating_point() else targets.long()
+        scale = self.normalization
+        return ((targets.float() - scale.target_mean) / scale.target_std).view(len(targets), -1)
+
+
+class Augmentation(NamedTuple):
+    """The random changes that are made to each training image."""
+
+    flip: bool = False
+    pad: int = 0
+    lighting: bool = False
+    resized_crop: bool = False
+    """Whether the source of the pixels crops each image, before the batch is stacked."""
+
+    @classmethod
+    def named(cls, name: str, image: ImageShape) -> "Augmentation":
+        pad = max(1, int(min(image.height, image.width) * PAD_SHARE))
+        return {
+            "none": cls(),
+            "crop": cls(pad=pad),
+            "flip_crop": cls(flip=True, pad=pad),
+            "imagenet": cls(flip=True, lighting=image.channels == 3, resized_crop=True),
+        }[name]
+
+    def draw(self, rng: np.random.Generator, *size: int) -> dict[str, NDArray[np.generic]]:
+        """Return the random choices for `size` images, named as the arguments of `apply` are."""
+        draws: dict[str, NDArray[np.generic]] = {}
+        if self.flip:
+            draws["flips"] = rng.random(size) < 0.5
+        if self.pad:
+            draws["corners"] = rng.integers(2 * self.pad + 1, size=(*size, 2))
+        if self.lighting:
+            strengths = rng.normal(0, LIGHTING_STD, (*size, 3)) * _EIGENVALUES
+            draws["tints"] = (255 * strengths @ _EIGENVECTORS.T).astype(np.float32)
+        return draws
+
+    def apply(
+        self,
+        pixels: Tensor,
+        normalize: torch.nn.Module,
+        flips: Tensor | None = None,
+        corners: Tensor | None = None,
+        tints: Tensor | None = None,
+    ) -> Tensor:
+        if flips is not None:
+            chosen = torch.arange(len(flips), device=flips.device) + len(flips) * flips
+            pixels = torch.cat([pixels, pixels.flip(-1)]).index_select(0, chosen)
+        images: Tensor = normalize(pixels if tints is None else pixels + tints[:, :, None, None])
+        return images if corners is None else _cropped(images, self.pad, corners)
+
+
+def _cropped(images: Tensor, pad: int, corners: Tensor) -> Tensor:
+    """Pad the images and crop each at its corner, by copying whole rows of pixels."""
+    padded, (height, width) = F.pad(images, [pad] * 4), images.shape[2:]
+    row_starts = torch.arange(0, padded.numel(), padded.shape[3], device=images.device)
+    offsets = corners[:, 1].add(corners[:, 0], alpha=padded.shape[3])
+    starts = (row_starts.view(padded.shape[:3])[..., :height] + offsets[:, None, None]).flatten()
+    runs = padded.flatten().unfold(0, width, 1)
+    # On a CPU, indexing moves single numbers. Elsewhere, `index_select` may copy all runs first.
+    return (runs.index_select(0, starts) if runs.is_cpu else runs[starts]).view(images.shape)
+
+
+class Mixing(NamedTuple):
+    """Mixup and CutMix, which both blend a box of each image with its neighbour in the batch."""
+
+    mixup_alpha: float
+    cutmix_alpha: float
+    classes: int
+    size: tuple[int, int]
+
+    def draw(self, rng: np.random.Generator) -> list[float]:
+        """Return the box's top, bottom, left and right, and the neighbour's share of it and all."""
+        height, width = self.size
+        if self.cutmix_alpha and (not self.mixup_alpha or rng.random() < 0.5):
+            side_share = math.sqrt(rng.beta(self.cutmix_alpha, self.cutmix_alpha))
+            (top, bottom), (left, right) = (_span(side, side_share, rng) for side in self.size)
+            return [top, bottom, left, right, 1, (bottom - top) * (right - left) / (height * width)]
+        share = rng.beta(self.mixup_alpha, self.mixup_alpha)
+        return [0, height, 0, width, share, share]
+
+    def apply(self, images: Tensor, labels: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
+        top, bottom, left, right, share_in_box, share = drawn
+        rows, columns = (torch.arange(side, device=images.device) for side in self.size)
+        box = ((top <= rows) & (rows < bottom))[:, None] & (left <= columns) & (columns < right)
+        one_hot = (labels[:, None] == torch.arange(self.classes, device=labels.device)).float()
+        mixed = images.lerp(images.roll(1, dims=0), box * share_in_box)
+        return mixed, one_hot.lerp(one_hot.roll(1, dims=0), share)
+
+
+def _span(side: int, share: float, rng: np.random.Generator) -> tuple[int, int]:
+    """Return this share of a side about a random centre, cut off at the image's edges."""
+    centre, reach = rng.uniform(0, side), share * side / 2
+    return max(0, round(centre - reach)), min(side, round(centre + reach))
+
 
 EVERYTHING = slice(None)
 Tensors = dict[str, Tensor]

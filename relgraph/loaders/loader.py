@@ -17,21 +17,22 @@ from relgraph.common.system import usable_cores
 from relgraph.common.text import noted
 from relgraph.config.schema import Config, data_settings
 from relgraph.datasets.dataset import Dataset, Normalization, Split, evenly_spaced
+from relgraph.datasets.examples import SAMPLED_EXAMPLES, Items
 from relgraph.datasets.images import open_image
-from relgraph.datasets.items import SAMPLED_EXAMPLES, Items
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.specs import DataSpec, disk_cache
-from relgraph.loaders.augment import (
+from relgraph.loaders.batches import (
+    EVERYTHING,
     Augmentation,
+    EvalBatches,
     Mixing,
     Normalize,
+    TrainBatches,
     channel_statistics,
     column_statistics,
 )
-from relgraph.loaders.batches import EVERYTHING, EvalBatches, TrainBatches
-from relgraph.loaders.dali import DaliPixels
-from relgraph.loaders.pixels import Pixels, Resident, Streamed, View, Workers
+from relgraph.loaders.pixels import DaliPixels, Pixels, Resident, Streamed, View, Workers
 from relgraph.loaders.reading import portions
 
 T = TypeVar("T")

@@ -13,8 +13,7 @@ from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Fit
 from relgraph.inference.trained import load_model
-from relgraph.loaders.augment import Normalize
-from relgraph.loaders.batches import Batch
+from relgraph.loaders.batches import Batch, Normalize
 from relgraph.loaders.loader import Data
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.criteria import Forward, Objective

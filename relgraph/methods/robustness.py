@@ -20,8 +20,7 @@ from relgraph.config.schema import Config, OptimConfig, RobustnessConfig, TrainC
 from relgraph.fitting.specs import disk_cache
 from relgraph.inference.evaluating import own_data
 from relgraph.inference.trained import load_model
-from relgraph.loaders.augment import Augmentation, Normalize
-from relgraph.loaders.batches import Batch, EvalBatches, TrainBatches
+from relgraph.loaders.batches import Augmentation, Batch, EvalBatches, Normalize, TrainBatches
 from relgraph.loaders.loader import DataCache, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.methods.corruptions import (

@@ -14,7 +14,7 @@ from relgraph.config.loading import ConfigSource, find_catalog, override_words
 from relgraph.config.schema import SweepConfig, epochs_of
 from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.config.variants import WIRED, Variant
-from relgraph.datasets.items import scanning_once
+from relgraph.datasets.examples import scanning_once
 from relgraph.fitting.fitted import Conditions, Fit
 from relgraph.fitting.registrations import holding_code
 from relgraph.graphs.graph import Graph, GraphLike, as_graph

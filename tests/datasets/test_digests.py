@@ -9,7 +9,7 @@ from PIL import Image
 
 import relgraph
 from relgraph import InputError
-from relgraph.datasets import folders, items
+from relgraph.datasets import examples, folders
 from relgraph.fitting.specs import data_spec
 from relgraph.loaders.reading import read_dataset
 from tests.helpers import tiny_config
@@ -36,8 +36,8 @@ class Counted(list):
 @pytest.fixture
 def splits(monkeypatch):
     """Of each split, the sample has every third example."""
-    monkeypatch.setattr(items, "SAMPLED_EXAMPLES", 10)
-    monkeypatch.setattr(items, "SAMPLED_IMAGES", 10)
+    monkeypatch.setattr(examples, "SAMPLED_EXAMPLES", 10)
+    monkeypatch.setattr(examples, "SAMPLED_IMAGES", 10)
     splits = {"train": Counted(0), "val": Counted(100), "test": Counted(200)}
     relgraph.register_dataset("mine", lambda root: splits)
     return splits
@@ -63,13 +63,13 @@ def test_a_row_of_arrays_outside_the_sample_counts(splits):
 
 
 def test_one_command_reads_everything_once_and_the_next_reads_it_again(splits):
-    with items.scanning_once():
+    with examples.scanning_once():
         first = read()
-        with items.scanning_once():
+        with examples.scanning_once():
             assert read().full_digest == first.full_digest
     assert splits["train"].reads[1] == 1
     splits["train"][1] = np.array([7, 7]), 0
-    with items.scanning_once():
+    with examples.scanning_once():
         assert read().full_digest != first.full_digest
 
 

@@ -6,8 +6,7 @@ from torchvision import transforms
 
 from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.sources import CIFAR_NORMALIZATION
-from relgraph.loaders.augment import Augmentation, Normalize
-from relgraph.loaders.batches import EvalBatches, TrainBatches
+from relgraph.loaders.batches import Augmentation, EvalBatches, Normalize, TrainBatches
 from relgraph.loaders.pixels import IMAGENET_ZOOM, Resident, View, central_crop
 from relgraph.models.plans import ImageShape
 

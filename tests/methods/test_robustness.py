@@ -12,8 +12,7 @@ from relgraph import analysis
 from relgraph.config.schema import RobustnessConfig
 from relgraph.datasets.sources import read_digits
 from relgraph.fitting.specs import data_request
-from relgraph.loaders.augment import Augmentation, Normalize
-from relgraph.loaders.batches import Batch, TrainBatches
+from relgraph.loaders.batches import Augmentation, Batch, Normalize, TrainBatches
 from relgraph.loaders.pixels import Resident
 from relgraph.methods.corruptions import Corrupted
 from relgraph.methods.robustness import adapted, entropy

@@ -11,8 +11,7 @@ from torch import nn
 
 from relgraph import InputError, load_config, load_run, train
 from relgraph.config.schema import OptimConfig, TrainConfig
-from relgraph.loaders.augment import Mixing
-from relgraph.loaders.batches import Batch
+from relgraph.loaders.batches import Batch, Mixing
 from relgraph.training.learner import Learner
 from tests.helpers import last_checkpoint, metrics_of, tiny_config
 
