@@ -16,7 +16,7 @@ from relgraph.datasets.dataset import Dataset
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.registrations import holding_code
-from relgraph.models.families import FAMILIES, plan_of
+from relgraph.models.families import FAMILIES, is_zoo, plan_of
 from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
 from relgraph.runs.folder import RunFolder, read_json
@@ -63,6 +63,8 @@ def model_fingerprint(spec: ModelSpec) -> str:
     if isinstance(plan, Factory):
         from relgraph.runs.fingerprint import fingerprint
 
+        if not is_zoo(spec.family):
+            fingerprint(plan, spec)  # The first pass may fill a cache, which later ones only read.
         return fingerprint(plan, spec)
     return digest_of(_without_defaults(plan))
 
