@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 
 from relgraph.cli.main import main
-from relgraph.sweeps.work import Outcome
+from relgraph.sweeps.plan import Outcome
 from relgraph.sweeps.worker import Worker
 from tests.helpers import tiny_words
 from tests.processes import start

@@ -11,7 +11,7 @@ from relgraph.common.problems import LOSS, NEXT_TOKEN, SEGMENTATION, Score
 from relgraph.common.text import aligned
 
 if TYPE_CHECKING:
-    from relgraph.runs.robustness_errors import Robustness
+    from relgraph.runs.record import Robustness
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 ONE_RUN = (

@@ -27,9 +27,8 @@ from relgraph.inference.measuring import (
 )
 from relgraph.models.cost import MEASURES
 from relgraph.runs import migrate
-from relgraph.runs.contents import model_contents
 from relgraph.runs.folder import check_writable, read_json, write_json
-from relgraph.runs.identity import digest_of
+from relgraph.runs.identity import digest_of, model_contents
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ from relgraph.methods.corruptions import (
     read_corrupted,
 )
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.robustness_errors import Robustness
+from relgraph.runs.record import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.criteria import Forward, evaluate, update_norm_statistics
 from relgraph.training.learner import Learner

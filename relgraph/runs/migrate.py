@@ -23,13 +23,15 @@ from relgraph.fitting.fitted import graph_facts
 from relgraph.graphs.graph import Graph
 from relgraph.models.families import FAMILIES, is_zoo
 from relgraph.models.plans import ModelSpec
-from relgraph.runs.contents import classes_digest, has_own_layout, layout_digest
 from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_json, write_json
 from relgraph.runs.identity import (
     WITHOUT_BATCH_NORM,
     Settings,
+    classes_digest,
     default_task,
     digest_of,
+    has_own_layout,
+    layout_digest,
     start_settings,
 )
 

@@ -5,6 +5,8 @@ name of its folder or from its log.
 """
 
 import enum
+import logging
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +16,7 @@ from typing import Any
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing, write_text
 from relgraph.common.problems import Problem, Scoring, scoring_in
+from relgraph.common.tables import column_name
 from relgraph.config.schema import dump, flatten, updated
 from relgraph.config.variants import Variant
 from relgraph.fitting.fitted import Fit, graph_facts
@@ -21,7 +24,15 @@ from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
 from relgraph.runs import migrate
 from relgraph.runs.folder import Damaged, RunFolder, read_json, write_json
-from relgraph.runs.identity import UNTUNED, RunSpec, Settings, Tuning, model_digest, task_settings
+from relgraph.runs.identity import (
+    UNTUNED,
+    RunSpec,
+    Settings,
+    Tuning,
+    differences,
+    model_digest,
+    task_settings,
+)
 
 _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
@@ -272,3 +283,79 @@ def _export_graphs(fit: Fit, folder: RunFolder) -> None:
         stem = "graph" if len(fit.graphs) == 1 else f"graph-block{block}"
         nx.write_graphml(graph.to_networkx(), folder.path / f"{stem}.graphml")
         draw_graph(graph).savefig(folder.path / f"{stem}.png")
+
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Robustness:
+    """One study with one way to adapt. It is saved after each score, so it can be continued."""
+
+    path: Path
+    protocol: dict[str, Any]
+    """All that decides the errors, besides the run."""
+    errors: dict[str, dict[str, float | None]]
+    """Top-1, by corruption and severity. None where the adaptation diverged."""
+
+    @classmethod
+    def open(cls, folder: RunFolder, name: str, protocol: dict[str, Any]) -> "Robustness":
+        adapt = protocol["ROBUSTNESS.ADAPT"]
+        path = folder.robustness / (
+            column_name(name) + (f"_{adapt}" if adapt != "none" else "") + ".json"
+        )
+        if not path.exists():
+            return cls(path, protocol, {})
+        stored = cls.read(path)
+        if migrate.is_of_sampled_images(stored.protocol, protocol):
+            log.warning("%s knew its images by a sample, so they are scored again", path)
+            path.replace(path.with_suffix(".sampled"))
+            return cls(path, protocol, {})
+        if different := differences(stored.protocol, protocol):
+            raise InputError(
+                f"{path} holds another study ({different}); set another ROBUSTNESS.NAME, or "
+                "delete that file"
+            )
+        return stored
+
+    @classmethod
+    def read(cls, path: Path) -> "Robustness":
+        record = read_json(path, ("protocol", "errors"))
+        return cls(path, record["protocol"], record["errors"])
+
+    @classmethod
+    def all_in(cls, folder: RunFolder) -> list["Robustness"]:
+        return [cls.read(path) for path in sorted(folder.robustness.glob("[!.]*.json"))]
+
+    def has(self, corruption: str, severity: int) -> bool:
+        return str(severity) in self.errors.get(corruption, {})
+
+    def add(self, corruption: str, severity: int, error: float | None) -> None:
+        self.errors.setdefault(corruption, {})[str(severity)] = error
+        self.path.parent.mkdir(exist_ok=True)
+        write_json(self.path, {"protocol": self.protocol, "errors": self.errors})
+
+    @property
+    def mean_column(self) -> str:
+        return f"{self.path.stem}_err"
+
+    def columns(self) -> dict[str, float | None]:
+        """The mean, each corruption's mean, and each error. A mean needs all of its parts."""
+        means: dict[str, float | None] = {}
+        cells: dict[str, float | None] = {}
+        for corruption in self.protocol["ROBUSTNESS.CORRUPTIONS"]:
+            stem, errors = (
+                f"{self.path.stem}_{column_name(corruption)}",
+                self.errors.get(corruption, {}),
+            )
+            own = {
+                f"{stem}_{s}_err": errors.get(str(s))
+                for s in self.protocol["ROBUSTNESS.SEVERITIES"]
+            }
+            means[f"{stem}_err"], cells = _mean(own), cells | own
+        return {self.mean_column: _mean(means), **means, **cells}
+
+
+def _mean(errors: dict[str, float | None]) -> float | None:
+    known = [error for error in errors.values() if error is not None]
+    return statistics.fmean(known) if len(known) == len(errors) else None

@@ -21,10 +21,9 @@ from relgraph.fitting.specs import (
 )
 from relgraph.models.cost import count_cost
 from relgraph.models.plans import ImageShape
-from relgraph.runs.contents import model_contents
 from relgraph.runs.finding import find_records
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import FROZEN_DEFAULTS, differences, settings_of
+from relgraph.runs.identity import FROZEN_DEFAULTS, differences, model_contents, settings_of
 from relgraph.runs.record import RunRecord, State
 
 log = logging.getLogger(__name__)

@@ -22,8 +22,8 @@ from relgraph.common.system import (
 from relgraph.common.text import LOGGER, said_so_far
 from relgraph.config.schema import Config, LaunchConfig
 from relgraph.runs.folder import RunFolder
+from relgraph.sweeps.plan import Outcome, SweepRun, mark_failed
 from relgraph.sweeps.progress import Display
-from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
 
 MAX_GPU_THREADS = 8
 POLL_SECONDS = 0.2

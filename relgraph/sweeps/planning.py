@@ -21,10 +21,17 @@ from relgraph.fitting.registrations import Registrations, holding_code, registra
 from relgraph.fitting.specs import DataSpec
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.models.structures import structure_name
-from relgraph.runs.contents import data_contents, model_fingerprint, specify_run
 from relgraph.runs.finding import ModelFolder, check_belongs_to
 from relgraph.runs.folder import Damaged
-from relgraph.runs.identity import RunSpec, Settings, Tuning, task_settings
+from relgraph.runs.identity import (
+    RunSpec,
+    Settings,
+    Tuning,
+    data_contents,
+    model_fingerprint,
+    specify_run,
+    task_settings,
+)
 from relgraph.sweeps.plan import DataSummary, Model, Sweep, TaskPlan
 from relgraph.sweeps.tuning import plan_studies, procedure_of, repeated
 

@@ -15,8 +15,7 @@ from relgraph.config.schema import Length, epochs_of
 from relgraph.fitting.fitted import Fit, gaps_in_words
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.record import State, state_of
-from relgraph.sweeps.plan import Sweep, TaskPlan
-from relgraph.sweeps.work import SweepRun
+from relgraph.sweeps.plan import Sweep, SweepRun, TaskPlan
 
 # These describe one CPU core, and serve until a task has finished runs to go by.
 ASSUMED_FLOPS_PER_SECOND = 20e9

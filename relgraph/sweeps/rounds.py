@@ -14,10 +14,9 @@ from relgraph.config.variants import GRAPH
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.record import State, state_of
-from relgraph.sweeps.plan import Model, Study, Sweep, TaskPlan, Trial
+from relgraph.sweeps.plan import Model, Study, Sweep, SweepRun, TaskPlan, Trial
 from relgraph.sweeps.progress import Timing
 from relgraph.sweeps.tuning import final_runs
-from relgraph.sweeps.work import SweepRun
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from relgraph.config.schema import LaunchConfig
 from relgraph.runs.folder import read_json, write_json
 from relgraph.runs.identity import digest_of
 from relgraph.sweeps.local import MAX_GPU_THREADS
+from relgraph.sweeps.plan import SweepRun, mark_failed
 from relgraph.sweeps.progress import Display
-from relgraph.sweeps.work import SweepRun, mark_failed
 
 log = logging.getLogger(__name__)
 

@@ -27,8 +27,7 @@ from relgraph.runs.finding import check_belongs_to
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import RunSpec, Tuning
 from relgraph.runs.record import State, state_of
-from relgraph.sweeps.plan import Model, Study, Sweep, TaskPlan, Trial
-from relgraph.sweeps.work import last_epoch, mark_failed
+from relgraph.sweeps.plan import Model, Study, Sweep, TaskPlan, Trial, last_epoch, mark_failed
 
 log = logging.getLogger(__name__)
 

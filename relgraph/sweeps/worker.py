@@ -19,7 +19,7 @@ from relgraph.config.schema import updated
 from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy
-from relgraph.sweeps.work import Outcome, SweepRun, mark_failed
+from relgraph.sweeps.plan import Outcome, SweepRun, mark_failed
 from relgraph.trainer import PlannedRun, train_fit, train_in_turns
 from relgraph.training.runtime import Stream, Turns, device_setup, pick_device, torch_settings
 from relgraph.training.sinks import Callback

@@ -20,9 +20,8 @@ from relgraph.fitting.specs import forget_users_layers, layers_of
 from relgraph.loaders.loader import Data, DataCache, Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import count_cost
-from relgraph.runs.contents import data_contents, specify_run
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.identity import RunSpec, Tuning
+from relgraph.runs.identity import RunSpec, Tuning, data_contents, specify_run
 from relgraph.runs.record import Result, read_result
 from relgraph.runs.weights import initial_weights
 from relgraph.training.criteria import Objective

@@ -15,7 +15,7 @@ import relgraph
 from relgraph import analysis, load_config, load_run, plan, train
 from relgraph.datasets import folders
 from relgraph.models.families import FAMILIES
-from relgraph.runs.contents import model_contents
+from relgraph.runs.identity import model_contents
 from relgraph.sweeps import running
 from tests.helpers import REPOSITORY, tiny_config
 from tests.sweeping import InProcess, sweep_words

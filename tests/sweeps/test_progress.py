@@ -8,7 +8,7 @@ import pytest
 from relgraph import fit, train
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.sweeps import progress
-from relgraph.sweeps.work import SweepRun
+from relgraph.sweeps.plan import SweepRun
 from relgraph.training import sinks
 from tests.helpers import tiny_config
 

@@ -13,8 +13,8 @@ from submitit.slurm.slurm import _make_sbatch_string
 
 from relgraph import InputError
 from relgraph.config.schema import LaunchConfig
+from relgraph.sweeps.plan import SweepRun
 from relgraph.sweeps.slurm import given_options, packed, submitit_parameters
-from relgraph.sweeps.work import SweepRun
 from tests import processes
 from tests.helpers import REPOSITORY, assert_same_weights, metrics_of
 from tests.processes import finish, only_run, result_of, wait_for

@@ -26,8 +26,7 @@ from relgraph.runs.identity import (
     task_digest,
     tuned_values,
 )
-from relgraph.runs.record import RunRecord, State
-from relgraph.runs.robustness_errors import Robustness
+from relgraph.runs.record import Robustness, RunRecord, State
 
 Row = dict[str, Any]
 MAX_SKIPPED = 50
