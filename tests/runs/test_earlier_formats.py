@@ -31,10 +31,10 @@ def train(*overrides, config="study.yaml"):
         ("v2_own_problem", "< 10", "< 50"),
         ("v2_own_optimizer", "amsgrad=True", "amsgrad=False"),
         ("v2_own_optimizer", "amsgrad=True", "amsgrad=True, eps=2e-8"),
-        (  # A layer that is dropped at random, though not in the few calls of a fingerprint.
+        (  # A layer that is dropped in training, but not in a fingerprint's batch of two.
             "v2_own_model",
-            "        return x * self",
-            "        if self.training and len(x) > 2:\n            return x\n        return x * self",
+            "return x * self",
+            "return x if self.training and len(x) > 2 else x * self",
         ),
     ],
 )

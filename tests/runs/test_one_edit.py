@@ -1,4 +1,4 @@
-"""Any one edit of data, of a user's code or of a deciding key gives a new run; no edit gives none."""
+"""Any one edit of data, a user's code or a deciding key gives a new run; no edit gives none."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,8 @@ class Block(nn.Linear):
 
 def model(widths):
     (w,) = widths
-    return nn.Sequential(nn.Flatten(), nn.LazyLinear(w), Block(w, w), nn.Linear(w, w), nn.Linear(w, 1))
+    hidden = nn.LazyLinear(w), Block(w, w), nn.Linear(w, w)
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(w, 1))
 
 def within(limit):
     return lambda outputs, targets: ((outputs[:, 0] - targets).abs() < limit).float().mean()
