@@ -57,13 +57,35 @@ def result_of(folder):
     return json.loads((folder / "result.json").read_text())
 
 
-def forking():
-    """A server that has torch imported forks each process, which saves seconds on every one."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["tests.sweeping", "torch._dynamo", "torch.utils.tensorboard", "sklearn.datasets"]
-    )
-    return context
+class Forked(multiprocessing.context.ForkServerProcess):
+    """A server that has torch imported forks this process, which saves seconds on each."""
+
+    def start(self):
+        slow_imports = ["tests.sweeping", "torch._dynamo", "torch.utils.tensorboard"]
+        multiprocessing.set_forkserver_preload(slow_imports)
+        self.environment = dict(os.environ)
+        super().start()
+
+    def run(self):
+        os.environ.clear()
+        os.environ.update(self.environment)
+        super().run()
+
+
+def fork(target, *arguments):
+    process = Forked(target=target, args=arguments)
+    process.start()
+    return process
+
+
+def exit_status(process):
+    process.join(TIMEOUT)
+    return process.exitcode
+
+
+def fork_instead_of_spawning(monkeypatch):
+    """The ranks and workers that relgraph spawns from this process are forked instead."""
+    monkeypatch.setattr(multiprocessing.context.SpawnContext, "Process", Forked)
 
 
 def signal_at(kind, count, number=signal.SIGKILL):

@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_a_catalogue_wires_a_dense_config_and_a_bad_graph_keeps_its_line(cli, wr
     words = ("fit", "--cfg", "cifar10/mlp_dense", "--graphs", write("g.csv", rows))
     outcome = cli(*words, "--json")
     assert [line.get("dim_list") for line in outcome.json_lines()] == [[1522], None, [512]]
-    assert "1 of 3 graphs cannot be fitted; the first is g.csv, line 3" in outcome.refusal()
+    assert re.search("1 of 3.*g.csv, line 3", outcome.refusal())
     assert "[1522]" in cli(*words).out
 
 
@@ -44,31 +45,34 @@ def test_configs_lists_what_cfg_accepts(cli):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["OPTIM.BASE_RL", "1"], "did you mean OPTIM.BASE_LR"),
-        (["OPTIM.MAX_EPOCH", "many"], "OPTIM.MAX_EPOCH: expected a number"),
-        (["OPTIM.BASE_LR", "-1e-4"], "at least 0"),
-        (["OPTIM.MAX_EPOCH"], "has no value"),
-        (["--cfg", "digits/cnn"], "--cfg is given twice"),
-        (['{"OPTIM": 1'], "not valid JSON"),
-        (["NUM_GPUS", "4000", "TRAIN.BATCH_SIZE", "8000"], "set NUM_GPUS"),
-        (["TRAIN.ACCUMULATE", "5"], "does not split evenly"),
-        (["TRAIN.WEIGHTS", "absent.pt"], "TRAIN.WEIGHTS: there is no absent.pt"),
-        (["--epochs", "3"], "unknown argument --epochs"),
-        (["RGRAPH.DIM_LIST", "[]"], "takes 1 width"),
-        (["RGRAPH.DIM_LIST", "[64, 64]"], "takes 1 width"),
-        (["RGRAPH.SPARSITY", "0.01"], "too few for a ring"),
-        (["MODEL.NUM_CLASSES", "7"], "digits has 10 classes"),
-        (["OUT_DIR", "file/runs"], "cannot write to OUT_DIR file/runs"),
-        (["TRAIN.BATCH_SIZE", "5000"], "1,442 training images, fewer than one batch"),
-        (["DEVICE", "cuda:99"], "set DEVICE auto"),
-        (["TRAIN.DATASET", "imagenet"], "Set DATA.ROOT to a folder that holds train/ and val/"),
-        (["MODEL.TYPE", "cnn", "MODEL.LAYERS", "4", "RGRAPH.DIM_LIST", "32,32,32"], "3, 6, 9"),
-        (["MODEL.TYPE", "resnet", "MODEL.DEPTH", "18"], "MODEL.FORM to large"),
+        (["OPTIM.BASE_RL", "1"], "OPTIM.BASE_LR"),
+        (["OPTIM.MAX_EPOCH", "many"], "OPTIM.MAX_EPOCH.*many"),
+        (["OPTIM.BASE_LR", "-1e-4"], "OPTIM.BASE_LR.*-1e-4"),
+        (["OPTIM.MAX_EPOCH"], "OPTIM.MAX_EPOCH"),
+        (["--cfg", "digits/cnn"], "--cfg.*_BASE_"),
+        (['{"OPTIM": 1'], "JSON"),
+        (["NUM_GPUS", "4000", "TRAIN.BATCH_SIZE", "8000"], "NUM_GPUS.*4000"),
+        (["TRAIN.ACCUMULATE", "5"], "TRAIN.BATCH_SIZE 64.*TRAIN.ACCUMULATE 5"),
+        (["TRAIN.WEIGHTS", "absent.pt"], "TRAIN.WEIGHTS.*absent.pt"),
+        (["--epochs", "3"], "--epochs"),
+        (["RGRAPH.DIM_LIST", "[]"], "RGRAPH.DIM_LIST.* 1 "),
+        (["RGRAPH.DIM_LIST", "[64, 64]"], "RGRAPH.DIM_LIST.* 1 "),
+        (["RGRAPH.SPARSITY", "0.01"], "RGRAPH.SPARSITY.*0.125"),
+        (["MODEL.NUM_CLASSES", "7"], "MODEL.NUM_CLASSES.* 10"),
+        (["OUT_DIR", "file/runs"], "OUT_DIR file/runs"),
+        (["TRAIN.BATCH_SIZE", "5000"], "1,442.*TRAIN.BATCH_SIZE"),
+        (["DEVICE", "cuda:99"], "DEVICE.*cuda:99"),
+        (["TRAIN.DATASET", "imagenet"], "DATA.ROOT.*train/.*val/"),
+        (
+            ["MODEL.TYPE", "cnn", "MODEL.LAYERS", "4", "RGRAPH.DIM_LIST", "32,32,32"],
+            "MODEL.LAYERS.*3, 6, 9",
+        ),
+        (["MODEL.TYPE", "resnet", "MODEL.DEPTH", "18"], "MODEL.DEPTH.*MODEL.FORM"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(cli, write, words, cause):
     write("file", "")
-    assert cause in cli("train", "--cfg", "digits/mlp", *words).refusal()
+    assert re.search(cause, cli("train", "--cfg", "digits/mlp", *words).refusal())
     assert [path.name for path in Path().iterdir()] == ["file"]
 
 

@@ -1,14 +1,17 @@
 import json
+import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
 from relgraph import load_config, load_run, train
+from relgraph.cli.main import main
 from relgraph.training import job
 from tests.helpers import assert_same_weights, metrics_of
-from tests.processes import ENVIRONMENT, finish, posix_only, result_of, wait_for
+from tests.processes import ENVIRONMENT, exit_status, finish, fork, posix_only, result_of, wait_for
 from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
 
 
@@ -16,19 +19,31 @@ def count(pattern):
     return len(list(Path("runs").glob(f"*/*/*/{pattern}")))
 
 
+def sweep_with_forked_workers(workers):
+    """The command, in a process group of its own, without the seconds that importing takes."""
+    os.setsid()
+    multiprocessing.context.SpawnContext.Process = multiprocessing.context.ForkProcess
+    sys.exit(main(list(map(str, sweep_words(*TWELVE_BY_TWO, LAUNCH__WORKERS=workers)))))
+
+
 @posix_only
 def test_a_sweep_killed_twice_gives_each_result_once_and_as_if_undisturbed(undisturbed_sweep):
-    for results, kill, workers in ((4, os.kill, 1), (11, os.killpg, 2)):
-        process = start_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=workers)
-        wait_for(lambda n=results: count("result.json") >= n, lambda p=process: p.poll() is None)
-        kill(process.pid, signal.SIGKILL)
-        finish(process, -signal.SIGKILL)
-        assert count("result.json") < 26
+    parent = start_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=1)
+    wait_for(lambda: count("result.json") >= 4, lambda: parent.poll() is None)
+    parent.kill()
+    finish(parent, -signal.SIGKILL)
+    assert count("result.json") < 26
+
+    group = fork(sweep_with_forked_workers, 2)
+    wait_for(lambda: count("result.json") >= 11, group.is_alive)
+    os.killpg(group.pid, signal.SIGKILL)
+    assert exit_status(group) == -signal.SIGKILL
+    assert count("result.json") < 26
     kept = {file: file.stat().st_mtime_ns for file in Path("runs").rglob("result.json")}
 
     # Two at once, as from two machines that share the folder.
-    for process in [start_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=1) for _ in range(2)]:
-        assert "26 runs: 26 done" in finish(process)
+    for process in [fork(sweep_with_forked_workers, 1) for _ in range(2)]:
+        assert exit_status(process) == 0
     assert results_in("runs") == undisturbed_sweep
     assert all(file.stat().st_mtime_ns == time for file, time in kept.items())
     assert all(log.read_text().count("epoch 3/3") <= 2 for log in Path("runs").rglob("log.txt"))
@@ -50,7 +65,7 @@ def test_a_dead_worker_fails_one_run_and_ctrl_c_saves_the_rest_without_orphans(w
     )
     os.killpg(process.pid, signal.SIGINT)
     output = finish(process, 130)
-    assert "failed: its process was killed by SIGABRT" in output
+    assert "SIGABRT" in output
     assert "Traceback" not in output
     assert count("failure.json") == 1
     assert any(

@@ -15,12 +15,20 @@ from relgraph.sweeps import running
 from relgraph.sweeps.local import Allocation
 from relgraph.training.learner import Learner
 from tests.helpers import assert_same_weights, tiny_config, tiny_words, untimed
-from tests.processes import ENVIRONMENT, finish, posix_only, start, wait_for
+from tests.processes import (
+    ENVIRONMENT,
+    finish,
+    fork_instead_of_spawning,
+    posix_only,
+    start,
+    wait_for,
+)
 from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
 
 DROPOUT = (
     "--cfg digits/efficientnet --seeds 1 2 EFFICIENT_NET.DROPOUT_RATIO 0.3 TENSORBOARD false "
-    "OPTIM.MAX_EPOCH 2 TRAIN.DETERMINISTIC true SWEEP.GRID.OPTIM.BASE_LR 0.1,1e9"
+    "OPTIM.MAX_EPOCH 2 TRAIN.DETERMINISTIC true SWEEP.GRID.OPTIM.BASE_LR 0.1,1e9 "
+    "SWEEP.MEASURE false BN.NUM_SAMPLES_PRECISE 128"
 )
 
 
@@ -89,6 +97,7 @@ def faulty(write, monkeypatch):
         monkeypatch.setenv("RELGRAPH_PLUGINS", "fault.py")
         monkeypatch.setattr(running, "local_slots", lambda *_: slots)
 
+    fork_instead_of_spawning(monkeypatch)
     return plant
 
 

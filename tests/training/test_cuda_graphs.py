@@ -21,6 +21,7 @@ EVERYTHING = (
     "TRAIN.MIXUP_ALPHA 1 TRAIN.CUTMIX_ALPHA 1 DATA.AUGMENT flip_crop"
 )
 DROPOUT = "EFFICIENT_NET.DROPOUT_RATIO 0.3 EFFICIENT_NET.DC_RATIO 0.2"
+FEW_IMAGES = "TRAIN.PORTION 0.12 TRAIN.BATCH_SIZE 32 BN.NUM_SAMPLES_PRECISE 32"
 
 
 class Tape(TorchDispatchMode):
@@ -93,7 +94,7 @@ def assert_replays_exactly(name, options, monkeypatch):
     ("name", "options"),
     [
         ("digits/mlp", f"{EVERYTHING} TEST.BATCH_SIZE 50"),
-        ("digits/efficientnet", f"{DROPOUT} OPTIM.OPTIMIZER adamw OPTIM.BASE_LR 0.01"),
+        ("digits/efficientnet", f"{DROPOUT} {FEW_IMAGES} OPTIM.OPTIMIZER adamw OPTIM.BASE_LR 0.01"),
         ("digits/mlp", "MODEL.PARAMETERIZATION mup"),
     ],
     ids=["everything", "dropout", "mup"],

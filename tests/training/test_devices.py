@@ -17,7 +17,10 @@ from tests.helpers import fit
 from tests.processes import finish, start
 
 NAMES = ["digits/mlp", "digits/cnn", "digits/resnet"]
-SHORT = "OPTIM.MAX_EPOCH 2 TRAIN.BATCH_SIZE 700 BN.NUM_SAMPLES_PRECISE 700 TENSORBOARD false"
+SHORT = (
+    "OPTIM.MAX_EPOCH 2 TRAIN.PORTION 0.1 TRAIN.BATCH_SIZE 64 BN.NUM_SAMPLES_PRECISE 64 "
+    "TENSORBOARD false"
+)
 EVERYTHING = (
     "DATA.CHANNELS 3 OPTIM.EMA_DECAY 0.9 OPTIM.CLIP_GRAD_NORM 1 TRAIN.ACCUMULATE 2 "
     "TRAIN.MIXUP_ALPHA 1 TRAIN.CUTMIX_ALPHA 1 TRAIN.CHANNELS_LAST true"
@@ -31,7 +34,7 @@ COMMANDS = [
     f"train --cfg digits/teacher {SMALL}",
     f"train --cfg digits/distill {SMALL}",
     f"sweep --cfg digits/mlp {SMALL} --controls mask",
-    f"search --cfg digits/search {SMALL} TRAIN.BATCH_SIZE 500 --out found.csv",
+    f"search --cfg digits/search {SMALL} TRAIN.BATCH_SIZE 48 --out found.csv",
     "eval runs/digits-cnn --ema --per-class --features features.npz",
     "predict runs/digits-cnn seven.png",
     "robustness runs/digits-teacher ROBUSTNESS.SEVERITIES [1] ROBUSTNESS.ADAPT [bn,entropy] "

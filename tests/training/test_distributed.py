@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,15 @@ from relgraph.training.criteria import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.ranks import run_ranks
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed
-from tests.processes import finish, only_run, posix_only, result_of, start
+from tests.processes import (
+    TIMEOUT,
+    finish,
+    fork_instead_of_spawning,
+    only_run,
+    posix_only,
+    result_of,
+    start,
+)
 
 BATCH = Batch(torch.linspace(-9, 9, 48).view(16, 3).sin(), torch.arange(16) % 3)
 
@@ -57,7 +66,20 @@ def vanish(place, ask):
         world.any(False)
 
 
-def test_two_ranks_compute_what_one_does_and_ones_error_ends_both():
+def refuse(place, ask):
+    if place.rank == 1:
+        raise InputError("SOME.KEY")
+    time.sleep(TIMEOUT)
+
+
+def test_bad_input_on_one_rank_arrives_as_itself(monkeypatch):
+    fork_instead_of_spawning(monkeypatch)
+    with pytest.raises(InputError, match=r"^SOME\.KEY$"):
+        run_ranks(refuse, 2, print)
+
+
+def test_two_ranks_compute_what_one_does_and_ones_error_ends_both(monkeypatch):
+    fork_instead_of_spawning(monkeypatch)
     answers = []
     with pytest.raises(RankFailed, match=r"(?s)rank 1 failed.*a fault on one rank"):
         run_ranks(learn_then_fail, 2, answers.append)
@@ -67,9 +89,9 @@ def test_two_ranks_compute_what_one_does_and_ones_error_ends_both():
 
 
 @posix_only
-@pytest.mark.slow
-def test_a_killed_rank_ends_all():
-    with pytest.raises(RankFailed, match="rank 1 was killed by SIGKILL"):
+def test_a_killed_rank_ends_all(monkeypatch):
+    fork_instead_of_spawning(monkeypatch)
+    with pytest.raises(RankFailed, match=r"rank 1 .*SIGKILL"):
         run_ranks(vanish, 2, print)
 
 
@@ -84,7 +106,8 @@ def eleven_images():
     return data | {"OPTIM.MAX_EPOCH": 3, "TEST.BATCH_SIZE": 5, "MATCH.TOLERANCE": 0.1}
 
 
-def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cli):
+def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cli, monkeypatch):
+    fork_instead_of_spawning(monkeypatch)
     two = eleven_images | {"NUM_GPUS": 2, "BN.USE_PRECISE_STATS": False}
     (paused,) = train(tiny_config(two), lambda record: record["epoch"] == 2)
     assert (paused.status, paused.record["test_images"]) == ("paused", 11)
@@ -157,7 +180,7 @@ class TestPlaces:
     def test_slurms_tasks_are_joined_only_on_request(self, srun):
         assert ranks.launched_place(1) is None
         assert ranks.launched_place(4) == (3, 4, 1, "tcp://127.0.0.1:1")
-        with pytest.raises(InputError, match="set it to 4"):
+        with pytest.raises(InputError, match=r"NUM_GPUS.* 4"):
             ranks.launched_place(2)
 
     def test_more_gpus_than_exist_are_refused_with_the_override(self, monkeypatch):

@@ -10,7 +10,7 @@ import torch
 import relgraph
 from tests.helpers import last_checkpoint, tiny_config, untimed
 from tests.problems.small import SMALL, small
-from tests.processes import forking, posix_only, result_of, signal_at
+from tests.processes import exit_status, fork, posix_only, result_of, signal_at
 from tests.sweeping import sweep_in_process
 
 pytestmark = [posix_only, pytest.mark.slow]
@@ -42,11 +42,8 @@ def work_until(name, out_dir, kind, count, log):
     Path(log).write_text(str(next(calls) - 1))
 
 
-def exit_status(*arguments):
-    process = forking().Process(target=work_until, args=arguments)
-    process.start()
-    process.join(180)
-    return process.exitcode
+def status_of(*arguments):
+    return exit_status(fork(work_until, *arguments))
 
 
 def contents(out_dir):
@@ -72,12 +69,12 @@ def contents(out_dir):
 )
 def test_five_kills_in_a_row_change_no_bit(name, kind, tmp_path):
     calm, killed, log = (tmp_path / part for part in ("calm", "killed", "calls"))
-    assert exit_status(name, calm, kind, 0, log) == 0
+    assert status_of(name, calm, kind, 0, log) == 0
     rng, share = random.Random(f"{name} {kind}"), int(log.read_text()) // (KILLS + 1)
     for _ in range(KILLS):
         count = rng.randint(share // 2, share)
-        assert exit_status(name, killed, kind, count, log) == -signal.SIGKILL
-    assert exit_status(name, killed, kind, 0, log) == 0
+        assert status_of(name, killed, kind, count, log) == -signal.SIGKILL
+    assert status_of(name, killed, kind, 0, log) == 0
     (records, weights), (calm_records, calm_weights) = contents(killed), contents(calm)
     assert records == calm_records != {}
     torch.testing.assert_close(weights, calm_weights, rtol=0, atol=0)

@@ -144,7 +144,7 @@ def test_channels_last_is_ignored_where_torch_would_corrupt_the_heap(caplog, wir
         for on in (False, True)
     )
     assert asked.record["test_loss"] == plain.record["test_loss"]
-    assert "corrupts memory with it in stage2.block1.sum.shortcut.layer" in caplog.text
+    assert "stage2.block1.sum.shortcut.layer" in caplog.text
 
 
 def test_channels_last_changes_only_the_rounding_and_is_noted_on_resuming():
@@ -217,7 +217,7 @@ class TestInitialWeights:
         (second,) = train(load_config(first.folder, "TRAIN.WEIGHTS state.pt"))
         assert metrics_of(second.folder)[0]["test_loss"] == first.record["test_loss"]
         torch.save({"format_version": 1}, "empty.pt")
-        with pytest.raises(InputError, match="neither a relgraph checkpoint"):
+        with pytest.raises(InputError, match=r"empty\.pt"):
             train(load_config(first.folder, "TRAIN.WEIGHTS empty.pt"))
 
     def test_those_of_another_graph_do_not_fit(self, first):

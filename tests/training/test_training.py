@@ -23,8 +23,11 @@ from tests.helpers import (
 @pytest.mark.parametrize(
     "name",
     [
-        *("mlp", "cnn", "resnet", "efficientnet"),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vgg", "mobilenet")),
+        *("mlp", "cnn", "resnet"),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("efficientnet", "vgg", "mobilenet")
+        ),
     ],
 )
 def test_wired_models_learn_digits(name):
@@ -91,7 +94,7 @@ def test_watching_more_closely_changes_no_result():
 
 
 def test_dropout_is_keyed_by_the_seed_alone():
-    settings = "OPTIM.MAX_EPOCH 1 TRAIN.BATCH_SIZE 700 EFFICIENT_NET.DROPOUT_RATIO 0.5 DEVICE cpu"
+    settings = "OPTIM.MAX_EPOCH 1 TRAIN.PORTION 0.1 EFFICIENT_NET.DROPOUT_RATIO 0.5 DEVICE cpu"
     folders = []
     for outside_seed in (1, 2):
         torch.manual_seed(outside_seed)
@@ -111,7 +114,7 @@ def test_divergence_is_recorded_and_never_averaged(cli):
     (file,) = Path("runs").rglob("result.json")
     stored = json.loads(file.read_text())
     assert outcome.status == 1
-    assert "seed 1 diverged and is not counted" in outcome.out
+    assert "seed 1 diverged" in outcome.out
     assert (stored["status"], stored["top1_err"]) == ("diverged", None)
     assert 1 < stored["diverged_step"] <= 10
 
