@@ -1,96 +1,77 @@
-"""Turn runs or a results table into a report: rankings, verdicts, figures and tables."""
+"""The command `relgraph analyze`, which writes a report and prints what it concludes."""
 
 import argparse
 import textwrap
+from typing import Any
 
+from relgraph.cli.options import Option, command, option
 from relgraph.common.text import aligned
 
 
-def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def _repeated(name: str, help: str, **settings: Any) -> Option:
+    return option(name, f"{help}; may be repeated", action="append", default=[], **settings)
+
+
+@command(
+    option(
         "paths",
+        "an OUT_DIR or a folder in it, a results table, or graph2nn's final_results",
         nargs="+",
         metavar="PATH",
-        help="an OUT_DIR or a folder in it, a results CSV, or graph2nn's final_results",
-    )
-    parser.add_argument("--out", required=True, metavar="DIR", help="the report's folder")
-    parser.add_argument(
+    ),
+    option("--out", "the report's folder", required=True, metavar="DIR"),
+    option(
         "--error",
+        "the score to analyse; by default each problem's own",
         default="top1_err",
         metavar="COLUMN",
-        help="such as top5_err; by default each problem's own",
-    )
-    parser.add_argument(
-        "--measure",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a graph measure beside clustering and path_length; may be repeated",
-    )
-    parser.add_argument(
-        "--task",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="only this task; may be repeated",
-    )
-    parser.add_argument(
+    ),
+    option(
+        "--better", "which way that score is better, if it is your own", choices=["high", "low"]
+    ),
+    _repeated("--measure", "a graph measure beside clustering and path_length", metavar="NAME"),
+    _repeated("--task", "only this task", metavar="NAME"),
+    _repeated("--label", "rename a task, family, graph or model", nargs=2, metavar=("OLD", "NEW")),
+    option(
         "--tune",
+        "keys of a grid, of which each model keeps the values that validate best",
         nargs="+",
         action="extend",
         default=[],
         metavar="KEY",
-        help="keys of a grid, of which each model keeps the values that validate best",
-    )
-    parser.add_argument(
-        "--label",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("OLD", "NEW"),
-        help="rename a task, family, graph or model; may be repeated",
-    )
-    parser.set_defaults(run=run)
-
-
-def run(arguments: argparse.Namespace) -> None:
-    from relgraph.report import answers, conclusions, gains
-    from relgraph.report.caveats import caveats
-    from relgraph.report.output.tables import ranking
-    from relgraph.report.output.writing import write_report
-    from relgraph.report.results import comparisons_of, read_results, tasks_of
+    ),
+)
+def analyze(arguments: argparse.Namespace) -> None:
+    """Turn runs or a results table into a report: rankings, verdicts, figures and tables."""
+    from relgraph.report import conclusions, page_tables
+    from relgraph.report.results import read_results
+    from relgraph.report.writing import write_report
 
     results = read_results(
         *arguments.paths,
         error=arguments.error,
+        better=arguments.better,
         measures=arguments.measure,
         tasks=arguments.task,
         tune=arguments.tune,
         labels=dict(arguments.label),
     )
     report = write_report(results, arguments.out)
-    for sentence in conclusions.conclusion(results):
-        print(_wrapped(sentence, ""))
-    for comparison in comparisons_of(results):
-        has_rivals = (comparison.models["role"] == "structure").any()
-        if len(comparison.tasks) > 1 or len(comparison.trials) or has_rivals:
-            print(f"\n{comparison.name}")
-            for table in ranking(comparison):
-                print(
-                    textwrap.indent(aligned([table.header, *table.rows], table.text_columns), "  ")
-                )
-            for sentence in (*answers.findings(comparison), *answers.doubts(comparison)):
-                print(_wrapped(sentence, "  "))
-    for scaling in gains.with_curves(results):
+    _print(*conclusions.conclusion(results), indent="")
+    for each in (each for each in results.all_comparisons if each.has_rivals):
+        table = page_tables.ranking(each)
+        rows = aligned([list(table.cells), *table.cells.to_numpy()], table.text_columns)
+        print(f"\n{each.name}\n{textwrap.indent(rows, '  ')}")
+        _print(*conclusions.comparison_findings(each), *conclusions.comparison_caveats(each))
+    for scaling in results.with_curves:
         print(f"\n{scaling.name}")
-        for sentence in (*gains.crossed(scaling), *gains.limits(scaling)):
-            print(_wrapped(sentence, "  "))
-    for task in tasks_of(results):
+        _print(*conclusions.scaling_findings(scaling), *conclusions.scaling_caveats(scaling))
+    for task in results.all_tasks:
         print(f"\n{task.name}")
-        for sentence in (conclusions.verdict(task), *caveats(task)):
-            print(_wrapped(sentence, "  "))
+        _print(conclusions.task_verdict(results, task), *conclusions.task_caveats(task))
     print(f"\nthe report is {report}")
 
 
-def _wrapped(text: str, indent: str) -> str:
-    return textwrap.indent(textwrap.fill(text, 96, break_on_hyphens=False), indent)
+def _print(*sentences: str, indent: str = "  ") -> None:
+    for sentence in sentences:
+        print(textwrap.indent(textwrap.fill(sentence, 96, break_on_hyphens=False), indent))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from relgraph.cli import analyze, config_commands, run_commands
-from relgraph.cli.options import Command, subcommands
+from relgraph.cli.options import subcommands
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed, explain, nearest
 from relgraph.common.system import import_plugins
 from relgraph.common.text import Notes, handled_by
@@ -19,7 +19,7 @@ COMMANDS = {
     "fit": config_commands.fit,
     "sweep": config_commands.sweep,
     "status": run_commands.status,
-    "analyze": Command(analyze.__doc__, [analyze.define]),
+    "analyze": analyze.analyze,
     "eval": run_commands.evaluate,
     "robustness": run_commands.robustness,
     "search": config_commands.search,

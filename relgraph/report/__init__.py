@@ -1,1 +1,1 @@
-"""From runs to answers: reading results, statistics, plots and the report."""
+"""Turns runs into answers: sources are read as `Results`, compared, and written as a report."""

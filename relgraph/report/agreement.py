@@ -1,130 +1,225 @@
-"""Does a result carry over: to another task, from an early epoch, from fewer graphs?"""
+"""Whether a result carries over: to another task, from an early epoch, or from fewer graphs."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy import stats
 
 from relgraph.common.arguments import public
-from relgraph.report.columns import PLANE
-from relgraph.report.graph_measures import SAME_MEASURE
-from relgraph.report.results import Results, tasks_of
-from relgraph.report.stats.noise import ALPHA
-from relgraph.report.stats.selection import Floats
-from relgraph.report.stats.sweet_spot import Box, as_good_as_best, bin_edges, binned_means
+from relgraph.report import figures
+from relgraph.report.columns import PLANE, SAME_MEASURE
+from relgraph.report.figures import MAX_SHOWN, NothingToPlot, as_text, panels, with_legend
+from relgraph.report.graph_statistics import (
+    ALPHA,
+    Box,
+    Floats,
+    as_good_as_best,
+    bin_edges,
+    binned_means,
+)
+from relgraph.report.results import Results
 from relgraph.report.task import Task
 
 MIN_GRAPHS = 5
-DRAWS = 100
-SAMPLE_SIZES = 10
+DRAWS, SAMPLE_SIZES = 100, 10
+
+
+def _correlations(first: Floats, second: Floats, is_known: NDArray[np.bool_]) -> Floats:
+    """Correlate each row of `first` with that of `second`. Too few or equal values give NaN."""
+    with np.errstate(all="ignore"):
+        values, counts = np.where(is_known, np.broadcast_arrays(first, second), 0), is_known.sum(1)
+        centred = is_known * (values - values.sum(axis=2, keepdims=True) / counts[:, None])
+        norms = np.linalg.norm(centred, axis=2)
+        correlations = centred.prod(axis=0).sum(axis=1) / norms.prod(axis=0)
+    return np.where((norms.min(axis=0) > 1e-9) & (counts > 2), correlations.clip(-1, 1), np.nan)
 
 
 @public
 def task_correlations(results: Results) -> pd.DataFrame:
-    """For each two tasks that share five graphs or more, how those graphs' errors correlate."""
-    names = ["task", "other", "graphs", "pearson", "low", "high", "spearman"]
-    tasks = {task.name: task.graphs for task in tasks_of(results) if len(task.graphs) >= MIN_GRAPHS}
+    """Correlate the errors of the same graphs, for each two tasks that share five or more.
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        Each pair's `pearson` correlation with its 95% interval, and its `spearman` correlation.
+    """
+    tasks = {task.name: task.graphs for task in results.all_tasks if len(task.graphs) >= MIN_GRAPHS}
+    columns = ["task", "other", "graphs", "pearson", "low", "high", "spearman"]
     if len(tasks) < 2:
-        return pd.DataFrame(columns=names)
-    graphs, tables = pd.concat(tasks.values()).index.unique(), []
-    errors, *measures = np.stack(
-        [g[["error", *PLANE]].reindex(graphs).T for g in tasks.values()], 1
-    )
-    for number, task in enumerate(list(tasks)[:-1]):
+        return pd.DataFrame(columns=columns)
+    names, tables = list(tasks), []
+    by_task = pd.concat({name: graphs[["error", *PLANE]] for name, graphs in tasks.items()})
+    errors, *measures = (each.unstack().loc[names].to_numpy() for _, each in by_task.items())
+    for number, task in enumerate(names[:-1]):
         own, later = ~np.isnan(errors[number]), slice(number + 1, None)
         is_shared = ~np.isnan(errors[later, own])
         for values in measures:  # Two tables may use one name for different graphs.
             is_shared &= ~(np.abs(values[later, own] - values[number, own]) > 2 * SAME_MEASURE)
         # What is not shared ranks last, and is then masked.
-        both = np.where(
-            is_shared, np.broadcast_arrays(errors[number, own], errors[later, own]), np.inf
+        both = [np.where(is_shared, errors[rows, own], np.inf) for rows in (number, later)]
+        ranks = stats.rankdata(both, axis=2)
+        table = pd.DataFrame({"task": task, "other": names[later], "graphs": is_shared.sum(axis=1)})
+        table["pearson"] = _correlations(both[0], both[1], is_shared)
+        tables.append(table.assign(spearman=_correlations(ranks[0], ranks[1], is_shared)))
+    table = pd.concat(tables).query(f"graphs >= {MIN_GRAPHS}").dropna(ignore_index=True)
+    with np.errstate(divide="ignore"):
+        z, half = (
+            np.arctanh(table["pearson"]),
+            stats.norm.isf(ALPHA / 2) / np.sqrt(table["graphs"] - 3),
         )
-        pearson, spearman = (
-            _masked_correlations(x, is_shared) for x in (both, stats.rankdata(both, axis=2))
-        )
-        count = is_shared.sum(axis=1)
-        with np.errstate(all="ignore"):
-            z, margin = np.arctanh(pearson), stats.norm.isf(ALPHA / 2) / np.sqrt(count - 3)
-        found = (
-            task,
-            list(tasks)[later],
-            count,
-            pearson,
-            np.tanh(z - margin),
-            np.tanh(z + margin),
-            spearman,
-        )
-        tables.append(pd.DataFrame(dict(zip(names, found, strict=True)))[count >= MIN_GRAPHS])
-    return pd.concat(tables).dropna(subset="pearson").reset_index(drop=True)
-
-
-def _masked_correlations(both: Floats, mask: NDArray[np.bool_]) -> Floats:
-    """Of each row of `both[0]` with that of `both[1]`. NaN where one of them is constant."""
-    with np.errstate(all="ignore"):
-        values = np.where(mask, both, 0)
-        centred = mask * (values - values.sum(axis=2, keepdims=True) / mask.sum(axis=1)[:, None])
-        norms = np.linalg.norm(centred, axis=2)
-        correlations = centred.prod(axis=0).sum(axis=1) / norms.prod(axis=0)
-    return np.where(norms.min(axis=0) > 1e-9, correlations.clip(-1, 1), np.nan)
+    return table.assign(low=np.tanh(z - half), high=np.tanh(z + half))[columns]
 
 
 @public
 def epoch_correlations(results: Results) -> pd.DataFrame:
-    """How the graphs' errors at each epoch, or step, correlate (Pearson) with the final ones."""
+    """Correlate the graphs' errors at each epoch, or step, with their final ones.
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        The `pearson` correlation for each task and epoch that has five graphs or more.
+    """
     rows = []
-    for task in tasks_of(results):
-        if len(task.graphs) < MIN_GRAPHS or len(task.mean_curves) < 2:
-            continue
-        final, curves = task.graphs["error"], task.mean_curves.reindex(columns=task.graphs.index)
-        for epoch, errors in zip(curves.index, curves.to_numpy(float), strict=True):
-            if (known := ~np.isnan(errors)).sum() >= MIN_GRAPHS:
-                pearson = _correlation(errors[known], final.to_numpy()[known])
-                rows.append((task.name, epoch, known.sum(), pearson))
+    for task in results.all_tasks:
+        if len(task.graphs) >= MIN_GRAPHS and len(task.learning[0]) > 1:
+            curves = task.learning[0].reindex(columns=task.graphs.index).dropna(thresh=MIN_GRAPHS)
+            errors, final = curves.to_numpy(float), task.graphs["error"].to_numpy()
+            each = zip(
+                curves.index,
+                curves.count(axis=1),
+                _correlations(errors, final, ~np.isnan(errors)),
+                strict=True,
+            )
+            rows += [(task.name, *values) for values in each]
     return pd.DataFrame(rows, columns=["task", "epoch", "graphs", "pearson"]).dropna()
 
 
 @public
 def sample_agreement(results: Results) -> pd.DataFrame:
-    """How well random samples of the graphs find the sweet spot, in each task that has one.
+    """Find how well random samples of the graphs give the sweet spot, in each task that has one.
 
-    `overlap` is the median share, of the graphs in either box, that are in both; `low` and `high`
-    are its quartiles. `pearson` is the median correlation of the sample's heat map with that of
-    the other graphs, over the bins that both fill.
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        For each size of sample, the median `overlap`, which is the share of the graphs in either
+        box that are in both, with its quartiles `low` and `high`. `pearson` is the median
+        correlation of the sample's heat map with that of the other graphs.
     """
-    return first_agreements(results, None)
+    return _first_agreements(results, None)
 
 
-def first_agreements(results: Results, most: int | None) -> pd.DataFrame:
-    each = islice(filter(None, map(_samples, tasks_of(results))), most)
-    rows = [row for samples in each for row in samples]
+def _first_agreements(results: Results, most: int | None) -> pd.DataFrame:
+    tasks = (task for task in results.all_tasks if task.sweet_spot)
+    tasks = (task for task in tasks if len(task.placed.drop_duplicates(PLANE)) >= 2 * MIN_GRAPHS)
+    rows = [row for task in islice(tasks, most) for row in _samples(task)]
     return pd.DataFrame(rows, columns=["task", "graphs", "low", "overlap", "high", "pearson"])
 
 
-def _samples(task: Task) -> list[tuple[object, ...]]:
-    graphs = task.placed
-    if task.sweet_spot is None or len(graphs.drop_duplicates(PLANE)) < 2 * MIN_GRAPHS:
-        return []
+def _samples(task: Task) -> Iterator[tuple[object, ...]]:
+    assert task.sweet_spot
+    graphs, rng = task.placed, np.random.default_rng(0)
     points, means = graphs[PLANE].to_numpy(), graphs["error"].to_numpy()
     errors, edges = task.graph_errors.loc[graphs.index].to_numpy(float), bin_edges(points)
     inside = task.sweet_spot.holds(points)
-    rng, rows = np.random.default_rng(0), []
     for size in np.unique(np.geomspace(MIN_GRAPHS, len(graphs), SAMPLE_SIZES).round().astype(int)):
-        overlaps, correlations = [], []
+        overlaps, maps = [], []
         for _ in range(DRAWS):
             sample = rng.permutation(len(graphs)) < size
             found = Box.around(points[sample][as_good_as_best(errors[sample])]).holds(points)
             overlaps.append((found & inside).sum() / (found | inside).sum())
-            own, rest = (binned_means(points[s], means[s], edges) for s in (sample, ~sample))
-            both = ~np.isnan(own + rest)
-            correlations.append(_correlation(own[both], rest[both]))
-        quartiles = np.quantile(overlaps, [0.25, 0.5, 0.75])
-        rows.append((task.name, size, *quartiles, pd.Series(correlations).dropna().median()))
-    return rows
+            maps.append(
+                [binned_means(points[s], means[s], edges).ravel() for s in (sample, ~sample)]
+            )
+        own, rest = np.swapaxes(maps, 0, 1)
+        pearson = pd.Series(_correlations(own, rest, ~np.isnan(own + rest))).dropna().median()
+        yield task.name, size, *np.quantile(overlaps, [0.25, 0.5, 0.75]), pearson
 
 
-def _correlation(first: Floats, second: Floats) -> float:
-    if len(first) < 3 or min(np.ptp(first), np.ptp(second)) < 1e-9:
-        return np.nan
-    return float(np.corrcoef(first, second)[0, 1])
+@public
+def plot_task_correlations(results: Results) -> Figure:
+    """Plot how the errors of the same graphs correlate between tasks.
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        A matrix of the first twelve tasks that share graphs.
+    """
+    pairs = task_correlations(results)
+    if pairs.empty:
+        raise NothingToPlot("no two tasks share five graphs")
+    paired = {*pairs["task"], *pairs["other"]}
+    names = [name for name in results.tasks if name in paired][:MAX_SHOWN]
+    matrix = pairs.pivot(index="other", columns="task", values="pearson")
+    matrix = matrix.reindex(index=names[1:], columns=names[:-1])
+    figure, (axes,) = panels(1, (3.6 + 0.55 * len(names), 2.2 + 0.55 * len(names)))
+    image = axes.imshow(matrix, cmap="PuOr_r", vmin=-1, vmax=1, aspect="auto")
+    for (row, column), value in np.ndenumerate(matrix):
+        if not np.isnan(value):
+            ink = "white" if abs(value) > 0.6 else "black"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", size=9, color=ink)
+    places, labels = range(len(names) - 1), [as_text(name, 30) for name in names]
+    axes.set_xticks(places, labels[:-1], rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_yticks(places, labels[1:])
+    axes.set(xlabel="task", ylabel="task")
+    figure.colorbar(image, label="correlation of the graphs' errors", shrink=0.8)
+    return figure
+
+
+@public
+def plot_epoch_correlations(results: Results) -> Figure:
+    """Plot how early in training the final ranking of the graphs shows.
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        A figure with a line for each of the first twelve tasks.
+    """
+    table = epoch_correlations(results)
+    if table.empty:
+        raise NothingToPlot("no task has five graphs with errors at several epochs")
+    figure, (axes,) = panels(1, (6.4, 4.4))
+    _lines(axes, table, "epoch", "pearson", "correlation with the final errors")
+    figures.counting_axis(axes, " or ".join(sorted({task.clock for task in results.all_tasks})))
+    return with_legend(figure)
+
+
+@public
+def plot_sample_agreement(results: Results) -> Figure:
+    """Plot how few graphs suffice to find the same sweet spot.
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        A figure with a line for each of the first twelve tasks that have a sweet spot.
+    """
+    table = _first_agreements(results, MAX_SHOWN)
+    if table.empty:
+        raise NothingToPlot("no task has a sweet spot and ten graphs")
+    figure, grid = panels(2, (4.0, 4.1))
+    labels = {"overlap": "overlap with the sweet spot", "pearson": "correlation of the heat maps"}
+    most = table["graphs"].max()
+    for axes, (column, label) in zip(grid, labels.items(), strict=True):
+        _lines(axes, table, "graphs", column, label)
+        figures.log_axis(axes, "x", most / MIN_GRAPHS, "{:,.0f}".format)
+        axes.set(xlim=(MIN_GRAPHS / 1.2, most * 1.2), xlabel="graphs sampled")
+    return with_legend(figure)
+
+
+def _lines(axes: Axes, table: pd.DataFrame, x: str, y: str, label: str) -> None:
+    tasks = table.groupby("task", sort=False)
+    for (name, rows), look in zip(tasks, figures.line_styles(MAX_SHOWN), strict=False):
+        every = max(1, len(rows) // 10)
+        axes.plot(rows[x], rows[y], lw=1.3, markevery=every, label=as_text(name, 40), **look)
+    axes.set_ylim(top=1.03)
+    axes.set_ylabel(label)

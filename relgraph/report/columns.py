@@ -1,25 +1,29 @@
-"""The columns of a results table, which has a row for each run."""
+"""The columns of a results table, which has a row for each run, and the scores among them.
 
+Each score has a direction, a unit and a label. relgraph's own are known by name, and a run
+describes any other in its column `own_scores`, so a direction is never guessed. The statistics take
+errors, of which lower is better: `as_error` makes one of any score, and turns it back to be shown.
+"""
+
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from typing import Any
 
+import pandas as pd
+
+from relgraph.common.errors import InputError
+from relgraph.common.problems import ANY_SIZE, BUILT_IN, LOSS, SCORINGS, Score
 from relgraph.config.schema import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.report.scores import is_error, is_score, score_label
 
-BASELINE, GRAPH, STRUCTURE = "baseline", "graph", "structure"
+UNFITTED = "unfitted"
+"""The role of a control that keeps the starting widths, and so is at another cost."""
 FINISHED = "finished"
 STATUSES = (FINISHED, "diverged", "pruned", "failed", "unfinished", "no result", "not started")
-"""In the order in which one copy of a run is preferred to another."""
-
-RUN = ["task", "graph", "train_seed"]
-"""What identifies a run."""
-STUDY = ["task", "graph", "tune_repeat"]
-"""What identifies the trials of one model."""
-GENERATOR_NUMBERS = ["nodes", "sparsity", "p", "graph_seed"]
-PLANE = ["clustering", "path_length"]
+"""A run's states, in the order in which one copy of a run is preferred to another."""
 NO_WIDTHS = "[]"
-"""Of a model that cannot be scaled, and enters at its own cost."""
+"""The `widths` of a model that cannot be scaled, and so enters at its own cost."""
 
 COLUMNS: dict[str, type] = {
     "task": str,
@@ -69,18 +73,36 @@ COLUMNS: dict[str, type] = {
     "measured_in": str,
     "cost": int,
     "budget_on": str,
+    "own_scores": str,
 }
-COSTS = ("flops", "params", "acts", "train_flops", "tune_flops", "latency", "memory")
-MEASURED = ("latency", "memory")
-USERS_COST = "cost_"
-"""Begins the column of a registered cost."""
-OF_A_TRIAL = {"trial": int, "chosen": bool}
-_OF_SOME_RUNS = {"ranked_by": str, "step": int}
-SAME_COST = ["dataset", "metric", "budget"]
-OF_A_TASK = ["dataset", "family", "metric", "budget"]
-PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
-"""What can be plotted against without the graph's edges."""
+"""These are the columns of every table of runs. Scores, config keys and others may follow."""
 
+RUN = ["task", "graph", "train_seed"]
+STUDY = ["task", "graph", "tune_repeat"]
+OF_A_TASK = ["dataset", "family", "metric", "budget"]
+SAME_COST = ["dataset", "metric", "budget"]
+GENERATOR_NUMBERS = ["nodes", "sparsity", "p", "graph_seed"]
+PLANE = ["clustering", "path_length"]
+SAME_MEASURE = 0.006
+"""Two values of a measure may be so far apart, as a table may have only two decimals."""
+PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
+"""These measures are known without the graph's edges."""
+COSTS = ("flops", "params", "acts", "train_flops", "tune_flops", "latency", "memory")
+USERS_COST = "cost_"
+"""The column of a registered cost starts with this."""
+PREFIXES = {"P": 1e15, "T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
+TOP1 = "top1_err"
+ENDINGS = {True: "_loss", False: "_score"}
+"""A registered score's column is its name and one of these, by whether lower is better."""
+
+_LEADS = (TOP1, "rmse", "miou", LOSS)
+_VARIANTS = {
+    "": "",
+    "val_": "validation ",
+    "ema_": "EMA ",
+    "ema_val_": "EMA validation ",
+    "trial_": "best trial's ",
+}
 _LABELS = {
     "clustering": "clustering coefficient",
     "path_length": "average path length",
@@ -95,21 +117,32 @@ _LABELS = {
 
 
 def key_columns(columns: Iterable[str]) -> list[str]:
-    """Those that hold the values of a config key."""
+    """Return the columns that hold the values of a config key."""
     return [column for column in columns if "." in column and column in KEYS]
 
 
-def type_of(column: str) -> type | None:
-    """None for a column that is not read. A config key's holds numbers if all its cells do."""
-    if column in STRUCTURAL_MEASURES or is_score(column) or column.startswith(USERS_COST):
+def type_of(column: str, scores: Container[str]) -> type | None:
+    """Return the type of a column's values, or None if it is not read. A config key's varies."""
+    if column in scores or column in STRUCTURAL_MEASURES or column.startswith(USERS_COST):
         return float
-    return object if key_columns([column]) else COLUMNS.get(column) or _OF_SOME_RUNS.get(column)
+    if key_columns([column]):
+        return object
+    return COLUMNS.get(column) or {"ranked_by": str, "step": int}.get(column)
+
+
+def cost_columns(columns: Iterable[str]) -> list[str]:
+    """Return the columns of the built-in costs, and those of registered costs that are present."""
+    return [*COSTS, *(name for name in columns if name.startswith(USERS_COST))]
 
 
 def label(column: str) -> str:
-    return _LABELS.get(
-        column, score_label(column) if is_score(column) else column.replace("_", " ")
-    )
+    """Return what a measure or a cost is called in sentences and figures."""
+    return _LABELS.get(column, column.removeprefix(USERS_COST).replace("_", " "))
+
+
+def shortened(name: str) -> str:
+    """Return the name with each setting such as `OPTIM.BASE_LR=0.1` written as `base_lr=0.1`."""
+    return re.sub(r"\b[A-Z_]+\.([A-Z\d_]+)=", lambda match: f"{match[1].lower()}=", name)
 
 
 def budget_in_words(budget: float, metric: str) -> str:
@@ -117,23 +150,123 @@ def budget_in_words(budget: float, metric: str) -> str:
     return f"{cost_in_words(budget, metric)} {unit}".strip()
 
 
-def cost_in_words(amount: float, metric: str) -> str:
+def cost_in_words(amount: float, metric: str = "") -> str:
+    """Return an amount as a budget is typed, such as 1.5M, or as a time or a size in bytes."""
     if metric == "latency":
         return f"{amount / 1e6:.4g} ms"
-    text = with_prefix(amount)
-    return re.sub(r"([A-Za-z]?)$", r" \1B", text, count=1) if metric == "memory" else text
+    prefix = next((prefix for prefix, unit in PREFIXES.items() if amount >= unit), "")
+    number = f"{amount / PREFIXES.get(prefix, 1):.4g}"
+    return f"{number} {prefix}B" if metric == "memory" else number + prefix
 
 
-PREFIXES = {"P": 1e15, "T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
+def _variant(prefix: str, name: str) -> str:
+    return prefix + (name if prefix in ("", "ema_") else name.removeprefix("test_"))
 
 
-def with_prefix(amount: float) -> str:
-    """1.5M, as a budget is typed."""
-    for prefix, unit in PREFIXES.items():
-        if amount >= unit:
-            return f"{amount / unit:.4g}{prefix}"
-    return f"{amount:.4g}"
+def _with_variants(scores: Iterable[Score]) -> dict[str, Score]:
+    """Return the scores by column, also as taken on validation data, of averages and of trials."""
+    variants = [
+        score._replace(name=_variant(prefix, score.name), label=words + score.label)
+        for score in scores
+        for prefix, words in _VARIANTS.items()
+    ]
+    return {score.name: score for score in variants}
 
 
-def short_label(score: str) -> str:
-    return "error" if is_error(score) else label(score)
+_BUILT_IN = _with_variants(score for problem in BUILT_IN for score in SCORINGS[problem].scores)
+_BUILT_IN["train_loss"] = _BUILT_IN[LOSS]._replace(name="train_loss", label="training loss")
+
+
+def own_score(name: str, label: str, better: str) -> Score:
+    """Return a user's score in the column `name`, which is `better` when `high` or when `low`."""
+    if better not in ("high", "low"):
+        raise InputError(f"say whether {name} is better when high or low, with --better high|low")
+    return Score(str(name), str(label), lower_is_better=better == "low", form=ANY_SIZE)
+
+
+def describe(scores: Iterable[Score]) -> str:
+    """Return the cell of `own_scores` for a user's scores, each of which is named as its column."""
+    fields = [
+        {
+            "name": score.name,
+            "label": score.label,
+            "better": "low" if score.lower_is_better else "high",
+        }
+        for score in scores
+    ]
+    return json.dumps(fields) if fields else ""
+
+
+def described(cells: Iterable[str]) -> list[Score]:
+    """Return the scores that these cells of `own_scores` describe."""
+    scores: dict[str, Score] = {}
+    for cell in filter(None, dict.fromkeys(cells)):
+        try:
+            found = [own_score(**fields) for fields in json.loads(cell)]
+        except (ValueError, TypeError):
+            raise InputError(f"own_scores holds {cell!r}, which describes no scores") from None
+        for score in found:
+            if scores.setdefault(score.name, score).lower_is_better != score.lower_is_better:
+                raise InputError(f"the sources disagree on whether a higher {score.name} is better")
+    return list(scores.values())
+
+
+def known_scores(columns: Iterable[str], own: Iterable[Score]) -> dict[str, Score]:
+    """Return every score that a table with these columns and its `own` scores may hold."""
+    errors = {name: Score(name, name, "%") for name in columns if name.endswith("_err")}
+    return errors | _BUILT_IN | _with_variants(own)
+
+
+def scores_of(runs: pd.DataFrame) -> dict[str, Score]:
+    """Return, by column, every score that these runs, their curves and their trials may hold."""
+    return known_scores(runs, described(runs["own_scores"].dropna()))
+
+
+def leads_of(runs: pd.DataFrame) -> pd.Series:
+    """Return the column that ranks each run's task. Without `ranked_by`, one serves all tasks."""
+    named = runs.get("ranked_by", pd.Series("", runs.index))
+    named = named.groupby(runs["task"]).transform("max")
+    recorded = runs[named == ""].dropna(axis=1, how="all").columns
+    usual = TOP1
+    if not recorded.str.endswith("_err").any():
+        usual = next((name for name in _LEADS if name in recorded), TOP1)
+    return named.mask(named == "", usual)
+
+
+def on_validation(lead: str) -> list[str]:
+    """Return the columns that choices go by: the validation score, and for ties its loss."""
+    return [_variant("val_", name) for name in (lead, LOSS)]
+
+
+def of_the_best_trial(lead: str) -> list[str]:
+    """Return the columns in which a final run has the validation scores of its chosen trial."""
+    return [_variant("trial_", name) for name in (lead, LOSS)]
+
+
+def as_error(value: Any, score: Score) -> Any:
+    """Turn a score into an error, such as 100 - mIoU, or an error back into its score."""
+    if score.lower_is_better:
+        return value
+    return (100 if score.unit == "%" else 0) - value
+
+
+def as_difference(value: Any, score: Score) -> Any:
+    """Turn a difference of two errors into the difference of their scores."""
+    return value if score.lower_is_better else 0 - value
+
+
+def in_points(difference: float, score: Score) -> str:
+    return f"{difference:{score.form}}{' points' if score.unit == '%' else ''}"
+
+
+def score_columns(problem: str, scores: Iterable[Score]) -> tuple[dict[str, str], list[Score]]:
+    """Return the columns of a run's scores by their names in its records, and which are its own."""
+    names, own = {}, []
+    for score in scores:
+        ending = ENDINGS[score.lower_is_better]
+        if problem in BUILT_IN or score.name == LOSS:
+            ending = ""
+        else:
+            own.append(score._replace(name=score.name + ending))
+        names.update({name: name + ending for name in _with_variants([score])})
+    return names | {name: name for name in _BUILT_IN if name.endswith("_loss")}, own

@@ -1,155 +1,185 @@
-"""The results of many runs, as one table."""
+"""`Results`: the runs of any sources as one table, grouped into tasks, comparisons and scalings."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
+from relgraph.common.problems import Score
+from relgraph.common.tables import column_name
+from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
-from relgraph.report.columns import FINISHED, PLAIN_MEASURES, PLANE, label
-from relgraph.report.comparison import Comparison, compared
-from relgraph.report.graph_measures import KnownGraphs, with_measures
+from relgraph.report import columns
+from relgraph.report.columns import ENDINGS, FINISHED, TOP1, leads_of, scores_of, shortened
+from relgraph.report.comparison import JUDGED, Comparison, compared
 from relgraph.report.scaling import Scaling
-from relgraph.report.scores import (
-    TOP1,
-    USERS_LOSS,
-    USERS_SCORE,
-    leads_of,
-    score_columns,
-    with_errors,
-)
-from relgraph.report.sources.finding import Source, read_sources
+from relgraph.report.sources import table as tables
 from relgraph.report.sources.grids import tuned_by_grid
-from relgraph.report.sources.labels import NAMED, labelled, shortened
-from relgraph.report.sources.merge import merge
-from relgraph.report.sources.part import Part
+from relgraph.report.sources.merge import Part, merge, with_measures
+from relgraph.report.sources.run_folders import read_folders, records_part
 from relgraph.report.task import Task
+from relgraph.runs.finding import SWEEPS
+from relgraph.runs.folder import MANIFEST, walk
+from relgraph.runs.record import Result, RunRecord
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Result | list[Result]
+_LABELLED = ("task", "family", "graph")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """What `read_results` gives, and every table and plot takes."""
+    """The results of many runs, which `read_results` returns and every table and plot takes.
+
+    Attributes:
+        runs: A row for each run, whatever its `status`.
+        curves: A row for each evaluation.
+        trials: A row for each trial of a tuned model.
+        error: The column that is analysed. It is empty where tasks are ranked by different ones.
+        measures: The graph measures that are analysed.
+        notes: What was noticed while reading.
+        sources: The tables that were read, which a report never overwrites.
+    """
 
     runs: pd.DataFrame
-    """A row for each run, whatever its `status`."""
     curves: pd.DataFrame
-    """A row for each evaluation."""
+    trials: pd.DataFrame
     error: str
-    """The column that is analysed. Empty where the tasks are ranked by different ones."""
     measures: tuple[str, ...]
     notes: tuple[str, ...]
-    """What was noticed while reading."""
     sources: tuple[Path, ...]
-    """The tables that were read, which a report never overwrites."""
-    _graphs: KnownGraphs
-    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """A row for each trial of a tuned model."""
-    _labels: Mapping[str, str] = field(default_factory=dict)
+    graphs: Mapping[str, tuple[Graph, ...]]
+    model_labels: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def comparisons(self) -> list[str]:
-        return [comparison.name for comparison in self._comparisons]
-
-    @cached_property
-    def _comparisons(self) -> list[Comparison]:
-        return compared(tasks_of(self), with_errors(self.trials), self._labels)
-
-    @cached_property
-    def _scalings(self) -> dict[str, list[Scaling]]:
-        return {}
+    def __repr__(self) -> str:
+        finished = (self.runs["status"] == FINISHED).sum()
+        return f"<Results: {len(self.tasks)} task(s), {finished:,} of {len(self.runs):,} runs done>"
 
     @property
     def tasks(self) -> list[str]:
-        return list(self._tasks)
+        """The names of the tasks."""
+        return [task.name for task in self.all_tasks]
+
+    @property
+    def comparisons(self) -> list[str]:
+        """The names of the comparisons."""
+        return [comparison.name for comparison in self.all_comparisons]
+
+    def task(self, name: str | None = None) -> Task:
+        """Return the task of this name, which may be left out if there is only one."""
+        return _chosen("task", name, dict(zip(self.tasks, self.all_tasks, strict=True)))
+
+    def comparison(self, name: str | None = None) -> Comparison:
+        """Return the comparison of this name, which may be left out if there is only one."""
+        return _chosen("comparison", name, {each.name: each for each in self.all_comparisons})
 
     @cached_property
-    def _tasks(self) -> dict[str, Task]:
-        curves, leads = dict(list(with_errors(self.curves).groupby("task"))), leads_of(self.runs)
-        return {
-            name: Task(
-                name,
-                self.error or (leads[runs.index[0]]),
-                runs,
-                curves.get(name, self.curves[:0]),
-                self._graphs,
-                leads[runs.index[0]],
-            )
-            for name, runs in with_errors(self.runs).groupby("task", sort=False)
-        }
+    def scores(self) -> dict[str, Score]:
+        """The direction, unit and label of each column that may hold a score."""
+        return scores_of(self.runs)
+
+    @property
+    def score(self) -> Score:
+        """The score that is analysed, for a table or figure of several tasks."""
+        if not self.error:
+            labels = " and ".join(part.score.label for part in self.by_score)
+            raise InputError(f"these tasks are ranked by {labels}; read those of one, with `tasks`")
+        return self.scores[self.error]
 
     @cached_property
-    def _by_score(self) -> list["Results"]:
+    def by_score(self) -> list["Results"]:
+        """These results in parts, each of which has one `score`."""
+        if self.error:
+            return [self]
         parts = []
         for lead, runs in self.runs.groupby(leads_of(self.runs), sort=False):
             curves, trials = (t[t["task"].isin(runs["task"])] for t in (self.curves, self.trials))
             parts.append(replace(self, runs=runs, curves=curves, trials=trials, error=lead))
         return parts
 
-    def __repr__(self) -> str:
-        finished = (self.runs["status"] == FINISHED).sum()
-        return f"<Results: {len(self.tasks)} task(s), {finished:,} of {len(self.runs):,} runs done>"
+    @cached_property
+    def all_tasks(self) -> list[Task]:
+        curves, leads, tasks = dict(list(self.curves.groupby("task"))), leads_of(self.runs), []
+        for name, runs in self.runs.groupby("task", sort=False):
+            lead = self.scores[leads[runs.index[0]]]
+            score = self.scores[self.error or lead.name]
+            tasks.append(
+                Task(name, score, lead, runs, curves.get(name, self.curves[:0]), self.measures)
+            )
+        return tasks
 
+    @cached_property
+    def all_comparisons(self) -> list[Comparison]:
+        return compared(self.all_tasks, self.trials, self.model_labels)
 
-def tasks_of(results: Results) -> list[Task]:
-    return list(results._tasks.values())
+    @cached_property
+    def holding(self) -> dict[str, Comparison]:
+        """The comparison that holds each task, for the tasks that have a finished run."""
+        return {task.name: each for each in self.all_comparisons for task in each.tasks}
 
+    def against_baseline(self, task: Task) -> pd.DataFrame:
+        """Return the verdicts on a task's models against its baseline, by graph."""
+        if task.baseline is None:
+            return pd.DataFrame(columns=JUDGED).astype(dict.fromkeys(JUDGED[:3], float))
+        return self.holding[task.name].against_baseline(task)
 
-def by_score(results: Results) -> list[Results]:
-    return [results] if results.error else results._by_score
+    def best_pair(self, task: Task) -> dict[str, Any]:
+        """Return the verdict on a task's best graph against its baseline, or its `obstacle`."""
+        if task.best is None:
+            obstacle = "no graph has a finished run"
+        elif task.baseline is not None:
+            return dict(self.against_baseline(task).loc[task.best.name])
+        elif (task.runs["baseline"] & (task.runs["status"] == FINISHED)).any():
+            obstacle = f"the baseline's runs have no {task.score.name}"
+        else:
+            obstacle = "there is no finished run of the dense baseline"
+        return dict.fromkeys(JUDGED, float("nan")) | {"obstacle": obstacle}
 
+    def scalings(self, cost: str | None = None) -> list[Scaling]:
+        """Return each data set's models against a cost, by default the one that was matched."""
+        if cost not in self._scalings:
+            raise InputError(f"the cost {not_one_of(str(cost), filter(None, self._scalings))}")
+        return self._scalings[cost]
 
-def score_of(results: Results) -> str:
-    """For a figure of several tasks."""
-    if not results.error:
-        scores = " and ".join(label(part.error) for part in by_score(results))
-        raise InputError(f"these tasks are ranked by {scores}; read those of one, with `tasks`")
-    return results.error
-
-
-def task_of(results: Results, name: str | None) -> Task:
-    """The name may be left out where there is only one task."""
-    if name is None and len(results.tasks) > 1:
-        raise InputError(f"name one of the tasks: {', '.join(results.tasks)}")
-    if name is not None and name not in results.tasks:
-        raise InputError(f"the task {not_one_of(name, results.tasks)}")
-    return results._tasks[name or results.tasks[0]]
-
-
-def comparisons_of(results: Results) -> list[Comparison]:
-    return results._comparisons
-
-
-def scalings_of(results: Results, cost: str) -> list[Scaling]:
-    """`cost` is a column. Budgets that were measured on different devices stay apart."""
-    if cost not in results._scalings:
+    @cached_property
+    def _scalings(self) -> dict[str | None, list[Scaling]]:
         groups: dict[tuple[str, str, str], list[Task]] = defaultdict(list)
-        for comparison in (each for each in results._comparisons if each.budget is not None):
-            device = comparison.tasks[0].runs["budget_on"].iloc[0]
-            groups[comparison.dataset, comparison.metric, device] += comparison.tasks
-        results._scalings[cost] = [
-            Scaling(*key, cost, tasks, results._labels) for key, tasks in groups.items()
+        for each in (each for each in self.all_comparisons if each.budget is not None):
+            device = each.tasks[0].runs["budget_on"].iloc[0]
+            groups[each.dataset, each.metric, device] += each.tasks
+        costs = {n.removeprefix(columns.USERS_COST): n for n in columns.cost_columns(self.runs)}
+        return {
+            name: [Scaling(*key, column, tasks, self.model_labels) for key, tasks in groups.items()]
+            for name, column in ({None: "cost"} | costs).items()
+        }
+
+    @cached_property
+    def with_curves(self) -> list[Scaling]:
+        """The scalings that have enough budgets: in the cost that was matched, then in latency."""
+        timed = [
+            s for s in self.scalings("latency") if s.metric != "latency" and "latency" in s.recorded
         ]
-    return results._scalings[cost]
+        return [scaling for scaling in self.scalings() + timed if scaling.has_curves]
 
 
-def comparison_of(results: Results, name: str | None) -> Comparison:
-    """The name may be left out where there is only one."""
-    names = results.comparisons
-    if not names:
+def _chosen(kind: str, name: str | None, known: Mapping[str, T]) -> T:
+    if not known:
         raise InputError("no model has a finished run")
-    if name is None and len(names) > 1:
-        raise InputError(f"name one of the comparisons: {', '.join(names)}")
-    if name is not None and name not in names:
-        raise InputError(f"the comparison {not_one_of(name, names)}")
-    return results._comparisons[names.index(name) if name else 0]
+    if name is None and len(known) > 1:
+        raise InputError(f"name one of the {kind}s: {', '.join(known)}")
+    if name is not None and name not in known:
+        raise InputError(f"the {kind} {not_one_of(name, known)}")
+    return known[name or next(iter(known))]
 
 
 @public
@@ -160,68 +190,147 @@ def read_results(
     tasks: Sequence[str] = (),
     tune: Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
+    better: str | None = None,
 ) -> Results:
-    """Read run folders, what `train` returns, tables, graph2nn's arrays and earlier reports.
+    """Read the results of runs from any number of sources.
 
-    The default `error` stands for each problem's leading score.
-    `measures` are analysed beside clustering and path length. `tasks` keeps only those named.
-    `tune` names keys of a grid, of which each model keeps its best values. `labels` renames tasks,
-    families, graphs and models.
+    Args:
+        sources: Run folders, what `train` returns, tables as files or DataFrames, the folders of
+            earlier reports, and graph2nn's arrays.
+        error: The column to analyse. The default stands for each problem's leading score.
+        measures: Graph measures to analyse beside clustering and path length.
+        tasks: The names of the only tasks to keep.
+        tune: Config keys of a grid, of which each model keeps the values that validate best.
+        labels: New names for tasks, families, graphs and models, by their old ones.
+        better: "high" or "low", for an `error` in a table that is not one of relgraph's scores.
+
+    Returns:
+        The results, which every other function of `relgraph.analysis` takes.
+
+    Example:
+        >>> import pandas as pd
+        >>> runs = {"graph": list("aabb"), "train_seed": [1, 2, 1, 2], "f1": [0.7, 0.8, 0.9, 0.9]}
+        >>> relgraph.analysis.read_results(pd.DataFrame(runs), error="f1", better="high")
+        <Results: 1 task(s), 4 of 4 runs done>
     """
-    for name in _as_list(measures):
-        if name not in STRUCTURAL_MEASURES + PLAIN_MEASURES:
-            raise InputError(
-                f"the measure {not_one_of(name, STRUCTURAL_MEASURES + PLAIN_MEASURES)}"
-            )
-    if not (parts := read_sources(sources)):
-        raise InputError("give at least one path or DataFrame to read results from")
-    part, labels = merge(parts), dict(labels or {})
-    part = tuned_by_grid(part, _as_list(tune)) if tune else part
-    names = {name for column in NAMED for name in part.runs[column].unique()} if labels else set()
+    measures, tasks, tune = (
+        [n] if isinstance(n, str) else list(n) for n in (measures, tasks, tune)
+    )
+    known = STRUCTURAL_MEASURES + columns.PLAIN_MEASURES
+    if unknown := [name for name in measures if name not in known]:
+        raise InputError(f"the measure {not_one_of(unknown[0], known)}")
+    if better not in (None, "high", "low"):
+        raise InputError(f"better must be high or low, not {better!r}")
+    error = column_name(error)
+    part = _read_sources(sources, error, better or "")
+    if tune:
+        part = tuned_by_grid(part, tune)
+    names = {name for column in _LABELLED for name in part.runs[column].unique()} - {""}
     names |= set(map(shortened, names))
-    part = labelled(part, labels) if labels else part
-    for name in sorted(set(_as_list(tasks)) - set(part.runs["task"])):
-        raise InputError(f"the task {not_one_of(name, part.runs['task'].unique())}")
+    if labels:
+        part = _labelled(part, labels)
     if tasks:
-        tables = part.runs, part.curves, part.trials
-        part.runs, part.curves, part.trials = (t[t["task"].isin(_as_list(tasks))] for t in tables)
-    results = results_of(part, error, _as_list(measures))
-    if of_models := {old: new for old, new in labels.items() if old not in names}:
-        _check_model_labels(results, of_models, names)
+        part = _only(part, tasks)
+    results = _results(part, error, measures)
+    if better and results.score.lower_is_better != (better == "low"):
+        raise InputError(
+            f"{results.error} is not better when {better}; --error names another score"
+        )
+    if of_models := {old: new for old, new in (labels or {}).items() if old not in names}:
+        results = _with_model_labels(results, of_models, names)
     for note in part.notes:
         log.warning("%s", note)
-    return replace(results, _labels=of_models)
+    return results
 
 
-def results_of(part: Part, error: str = "top1_err", measures: Sequence[str] = ()) -> Results:
-    """Of a merged part."""
-    names = list(dict.fromkeys([*PLANE, *measures]))
-    recorded = score_columns(part.runs.dropna(axis=1, how="all")) or [TOP1]
-    leads, runs = leads_of(part.runs), part.runs
-    if error == TOP1 and set(leads) - {TOP1}:
+def results_of(records: Sequence[RunRecord], skipped: Sequence[str] = ()) -> Results:
+    """Return the results of these runs. `skipped` says why a sweep left any models out."""
+    return _results(merge([records_part(records, skipped)]), TOP1, ())
+
+
+def _read_sources(sources: Sequence[Source], error: str, better: str) -> Part:
+    """Read each table by itself, and all run folders and arrays together, as they may overlap."""
+    parts, roots, arrays = [], [], set()
+    for source in (each for s in sources for each in (s if isinstance(s, list | tuple) else [s])):
+        if isinstance(source, pd.DataFrame):
+            parts.append(tables.read_table(source, error, better))
+            continue
+        path = Path(source.folder if isinstance(source, Result) else source).expanduser()
+        files = [folder / name for folder, names in walk(path, strict=True) for name in names]
+        found = set(filter(None, map(tables.results_file, files or [path])))
+        arrays |= {file.resolve() for file in found}
+        if path.name in ("result.json", MANIFEST) and path.exists():
+            roots.append(path.parent)
+        elif any(map(_is_of_a_run, files)):
+            roots.append(path)
+        elif not found:
+            read = tables.read_report if path.is_dir() else tables.read_table
+            parts.append(read(path, error, better))
+    if arrays:
+        parts.append(tables.read_arrays(sorted(arrays)))
+    if roots:
+        parts.insert(0, read_folders(roots))
+    if not parts:
+        raise InputError("give at least one path or DataFrame to read results from")
+    return merge(parts)
+
+
+def _is_of_a_run(file: Path) -> bool:
+    return any(map(file.absolute().match, (MANIFEST, "seed*/result.json", f"{SWEEPS}/plan-*")))
+
+
+def _results(part: Part, error: str, measures: Sequence[str]) -> Results:
+    measures = tuple(dict.fromkeys([*columns.PLANE, *measures]))
+    runs = with_measures(part, [name for name in measures if name in STRUCTURAL_MEASURES])
+    scores, leads = scores_of(runs), leads_of(runs)
+    recorded = [name for name in runs.dropna(axis=1, how="all") if name in scores] or [TOP1]
+    spellings = [error + ending for ending in ("", *ENDINGS.values())]
+    if unknown := set(leads) - set(scores):
+        raise InputError(f"ranked_by names {min(unknown)}, which is no column of scores")
+    if error == TOP1 and set(leads) != {TOP1}:
         runs = runs.reindex(columns=list(dict.fromkeys([*runs, *leads])))
         error = leads.iloc[0] if leads.nunique() == 1 else ""
         is_shared = leads.groupby(runs["dataset"]).transform("nunique") > 1
-        named = (runs["dataset"] + " (" + leads.map(label) + ")").str.strip()
-        runs = runs.assign(dataset=runs["dataset"].mask(is_shared, named))
-    elif found := [n for n in (error, error + USERS_SCORE, error + USERS_LOSS) if n in recorded]:
+        named = runs["dataset"] + leads.map(lambda lead: f" ({scores[lead].label})")
+        runs = runs.assign(dataset=runs["dataset"].mask(is_shared, named.str.strip()))
+    elif found := [name for name in spellings if name in recorded]:
         error = found[0]
     else:
         raise InputError(f"the error {not_one_of(error, recorded)}")
-    runs = with_measures(runs, [n for n in names if n in STRUCTURAL_MEASURES], part.graphs)
     runs, curves, trials = (t.reset_index(drop=True) for t in (runs, part.curves, part.trials))
     notes, files = tuple(part.notes), tuple(part.files)
-    return Results(runs, curves, error, tuple(names), notes, files, part.graphs, trials)
+    return Results(runs, curves, trials, error, measures, notes, files, part.graphs)
 
 
-def _check_model_labels(results: Results, labels: Mapping[str, str], others: set[str]) -> None:
-    each = [list(comparison.models.index) for comparison in comparisons_of(results)]
-    known = sorted({name for names in each for name in names})
-    for old in (old for old in labels if old not in known):
-        raise InputError(f"the name to label, {not_one_of(old, [*known, *sorted(others - {''})])}")
-    if any(len({labels.get(name, name) for name in names}) < len(names) for names in each):
+def _only(part: Part, tasks: Sequence[str]) -> Part:
+    known = list(part.runs["task"].unique())
+    if unknown := [name for name in tasks if name not in known]:
+        raise InputError(f"the task {not_one_of(unknown[0], known)}")
+    return part.changed(lambda table: table[table["task"].isin(tasks)])
+
+
+def _labelled(part: Part, labels: Mapping[str, str]) -> Part:
+    """Rename tasks, families and graphs, each of which may be given in its shortened form."""
+
+    def new(name: str) -> str:
+        return labels.get(name) or labels.get(shortened(name)) or name
+
+    for column in _LABELLED:
+        seen: dict[str, str] = {}
+        for name in part.runs[column].unique():
+            if seen.setdefault(new(name), name) != name:
+                raise InputError(f"{seen[new(name)]} and {name} would both be called {new(name)}")
+    part = part.changed(
+        lambda table: table.assign(**table.filter([*_LABELLED, "control_of"]).map(new))
+    )
+    return replace(part, graphs={new(name): each for name, each in part.graphs.items()})
+
+
+def _with_model_labels(results: Results, labels: Mapping[str, str], others: set[str]) -> Results:
+    known = sorted({name for each in results.all_comparisons for name in each.models.index})
+    if unknown := [old for old in labels if old not in known]:
+        raise InputError(f"the name to label, {not_one_of(unknown[0], known + sorted(others))}")
+    results = replace(results, model_labels=labels)
+    if not all(each.models.index.is_unique for each in results.all_comparisons):
         raise InputError("two models of one comparison would have the same label")
-
-
-def _as_list(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return results

@@ -1,7 +1,7 @@
-"""Each model across its budgets: its curve, its compute multiplier, and where curves cross."""
+"""Each model across its budgets: its curve, its compute multiplier, crossings and the front."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,89 +9,62 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from relgraph.report.columns import BASELINE, NO_WIDTHS, USERS_COST, budget_in_words, label
-from relgraph.report.costs import cost_columns, like_with_like
-from relgraph.report.sources.labels import shortened
-from relgraph.report.stats.curves import (
-    MIN_COSTS,
-    Curve,
-    NoCurve,
-    crossings,
-    exponent_interval,
-    fit_curve,
-    multiplier,
-)
-from relgraph.report.stats.pairs import MAX_MODELS_FOR_ALL_PAIRS
+from relgraph.common.problems import Score
+from relgraph.config.variants import BASELINE
+from relgraph.report import power_laws
+from relgraph.report.columns import NO_WIDTHS, cost_columns, label, shortened
+from relgraph.report.comparison import MAX_MODELS_FOR_ALL_PAIRS, models_of
 from relgraph.report.task import Task
 
 CURVE_COLUMNS = ["model", "budgets", "cost_low", "cost_high", "floor", "exponent", "exponent_low"]
 CURVE_COLUMNS += ["exponent_high", "baseline", "multiplier", "low", "high", "note"]
 CROSSING_COLUMNS = ["cost", "below", "above", "is_clear"]
+POINT_COLUMNS = ["model", "task", "budget", "error", "deviation", "seeds", "on_front"]
 
 
 class Series(NamedTuple):
+    """One model's points in the order of their `cost`, and the curve through them."""
+
     name: str
     points: pd.DataFrame
-    """A row for each budget, in the order of their `cost`."""
-    curve: Curve | None
+    curve: power_laws.Curve | None
     note: str
-
-    @property
-    def is_dense(self) -> bool:
-        return bool(self.points["role"].iloc[0] == BASELINE)
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """The models that were matched alike on one data set."""
+    """The models that were matched alike on one data set, set against the column `cost`."""
 
     dataset: str
     metric: str
     device: str
-    """The conditions of its budgets, if those were measured."""
+    """Budgets that were measured, such as latencies, were measured under these conditions."""
     cost: str
-    """The column that the curves are over."""
     tasks: list[Task]
     labels: Mapping[str, str]
 
     @property
     def name(self) -> str:
-        matched = "" if self.cost in ("cost", self.metric) else f", matched in {label(self.metric)}"
-        matched += f" (for {self.device})" if self.device else ""
-        return f"{self.unit}{f' on {self.dataset}' if self.dataset else ''}{matched}"
+        name = label(self.column) + (f" on {self.dataset}" if self.dataset else "")
+        if self.cost not in ("cost", self.metric):
+            name += f", matched in {label(self.metric)}"
+        return name + (f" (for {self.device})" if self.device else "")
 
     @property
-    def error(self) -> str:
-        return self.tasks[0].error
+    def score(self) -> Score:
+        return self.tasks[0].score
 
     @property
     def column(self) -> str:
-        """What the cost is called in a results table."""
+        """The name of its cost, also where `cost` only stands for the one that was matched."""
         if self.cost != "cost":
             return self.cost
         return "flops" if self.metric in ("both", "") else self.metric
 
-    @property
-    def unit(self) -> str:
-        return label(self.column.removeprefix(USERS_COST))
-
-    def in_words(self, amount: float) -> str:
-        return budget_in_words(float(f"{amount:.3g}"), self.column.removeprefix(USERS_COST))
-
     @cached_property
     def points(self) -> pd.DataFrame:
-        """A row for each model of each task, with its `model`'s name and its seeds' `scores`."""
-        parts = [
-            task.models.assign(
-                task=task.name,
-                scores=[row for _, row in task.errors.iterrows()],
-                least_std=task.least_std,
-                diverged=task.models.index.isin(task.diverged),
-            )
-            for task in self.tasks
-        ]
-        points = like_with_like(pd.concat(parts).reset_index())
-        points = points[points["role"] != "unfitted"]
+        """A row for each model of each task, with a `model` name that all its budgets share."""
+        points = models_of(self.tasks)
         families = points["family"].map(shortened)
         if families.nunique() < points["family"].nunique():
             families = points["family"]
@@ -103,87 +76,104 @@ class Scaling:
         """The costs that several models have."""
         return [name for name in cost_columns(self.points) if self.points[name].count() > 1]
 
+    @property
+    def has_curves(self) -> bool:
+        """Whether any model has enough budgets for a curve."""
+        return bool(self.points.groupby("model")["budget"].nunique().max() >= power_laws.MIN_COSTS)
+
+    def pareto(self, cost: str) -> pd.DataFrame:
+        """Return the points that have this cost, the cheapest first, and mark those `on_front`."""
+        points = self.points.dropna(subset=cost).sort_values([cost, "error"], ignore_index=True)
+        return points.assign(on_front=on_the_front(points[cost], points["error"]))
+
     @cached_property
     def series(self) -> list[Series]:
         points = self.points.assign(cost=self.points[self.cost].astype(float))
         by_model = points[points["cost"] > 0].sort_values("cost").groupby("model")
-        return [_series(name, own, number) for number, (name, own) in enumerate(by_model)]
+        return [self._series(name, own, seed) for seed, (name, own) in enumerate(by_model)]
 
-    @property
-    def has_curves(self) -> bool:
-        """Whether any model has the budgets for one."""
-        return bool(self.points.groupby("model")["budget"].nunique().max() >= MIN_COSTS)
+    def _series(self, name: str, points: pd.DataFrame, seed: int) -> Series:
+        if (points["widths"] == NO_WIDTHS).all():
+            return Series(name, points, None, "It enters at its own cost.")
+        if points["budget"].duplicated().any():
+            note = "No curve: its tasks of one budget need a family each."
+            return Series(name, points, None, note)
+        errors = {task.name: task.errors for task in self.tasks}
+        samples = pd.DataFrame(
+            [errors[point.task].loc[point.graph] for point in points.itertuples()]
+        )
+        # Two budgets whose nearest widths are the same give one point.
+        samples = samples.groupby(points["cost"].to_numpy()).mean()
+        costs, least_std = samples.index.to_numpy(float), points["least_std"].max()
+        try:
+            curve = power_laws.fit_curve(costs, samples.to_numpy(float), least_std, seed)
+        except power_laws.NoCurve as reason:
+            return Series(name, points, None, f"No curve: {reason}.")
+        notes = {
+            "The points cannot fix the floor, which is held at 0.": not curve.has_floor,
+            "The points cannot bound the exponent.": np.isinf(
+                power_laws.exponent_interval(curve)[1]
+            ),
+            "The points stray from the law, so its intervals are widened.": curve.is_bent,
+            "With one seed, only the points' scatter tells the noise.": points["seeds"].max() == 1,
+            "Seeds that diverged are left out.": points["diverged"].any(),
+        }
+        return Series(name, points, curve, " ".join(note for note, holds in notes.items() if holds))
 
-    def baseline_of(self, own: Series) -> Series | None:
-        """Its family's dense model. For such a one, the first of those that have a curve."""
-        dense = [each for each in self.series if each.is_dense]
-        if own.is_dense:
+    def _baseline_of(self, own: Series) -> Series | None:
+        """Return its family's dense model, or for a dense model the first one that has a curve."""
+        dense = [each for each in self.series if each.points["role"].iloc[0] == BASELINE]
+        if own.points["role"].iloc[0] == BASELINE:
             return next((each for each in dense if each.curve), None)
         family = own.points["family"].iloc[0]
         return next((each for each in dense if each.points["family"].iloc[0] == family), None)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """The highest multiplier first."""
+        """A row for each model's curve, the highest multiplier first."""
         table = pd.DataFrame(map(self._row, self.series), columns=CURVE_COLUMNS)
         order = table["multiplier"].mask(table["model"] == table["baseline"], 1).astype(float)
         return table.loc[order.sort_values(ascending=False, kind="stable").index].set_index("model")
 
     def _row(self, own: Series) -> dict[str, Any]:
-        costs, baseline = own.points["cost"], self.baseline_of(own)
+        costs, curve, baseline = own.points["cost"], own.curve, self._baseline_of(own)
         row = {"model": own.name, "budgets": costs.nunique(), "note": own.note}
         row |= {"cost_low": costs.min(), "cost_high": costs.max(), "baseline": ""}
-        if not (curve := own.curve):
+        if not curve:
             return row
         row |= {"floor": curve.law.floor.item(), "exponent": curve.law.exponent.item()}
-        row["exponent_low"], row["exponent_high"] = exponent_interval(curve)
+        row["exponent_low"], row["exponent_high"] = power_laws.exponent_interval(curve)
         row["baseline"] = baseline.name if baseline else ""
         if baseline is own:
             return row
-        if baseline and baseline.curve and (found := multiplier(curve, baseline.curve)):
-            row["multiplier"], (row["low"], row["high"]) = found
-            return row
         lack = "its baseline has no curve"
         if baseline and baseline.curve:
+            if found := power_laws.multiplier(curve, baseline.curve):
+                row["multiplier"], (row["low"], row["high"]) = found
+                return row
             is_ahead = own.points["error"].mean() < baseline.points["error"].mean()
             lack = f"its whole curve is {'better' if is_ahead else 'worse'} than its baseline's"
         return row | {"note": f"{own.note} No multiplier: {lack}.".strip()}
 
     @cached_property
     def crossings(self) -> pd.DataFrame:
-        """`below` and `above` name the model that is ahead on that side of the `cost`."""
-        rows = [
-            (x.cost, *((b.name, a.name) if x.first_leads else (a.name, b.name)), x.is_clear)
-            for a, b in self._pairs()
-            if a.curve and b.curve
-            for x in crossings(a.curve, b.curve)
-        ]
+        """A row for each crossing, with the models that lead `below` and `above` its `cost`."""
+        pairs: Iterable[tuple[Series, Series | None]] = itertools.combinations(self.series, 2)
+        if len(self.series) > MAX_MODELS_FOR_ALL_PAIRS:
+            pairs = ((own, self._baseline_of(own)) for own in self.series)
+        rows = []
+        for a, b in pairs:
+            if b and a.curve and b.curve:
+                for cost, a_leads, is_clear in power_laws.crossings(a.curve, b.curve):
+                    below, above = (b, a) if a_leads else (a, b)
+                    rows.append((cost, below.name, above.name, is_clear))
         return pd.DataFrame(sorted(rows), columns=CROSSING_COLUMNS).astype({"is_clear": bool})
 
-    def _pairs(self) -> Iterator[tuple[Series, Series]]:
-        if len(self.series) <= MAX_MODELS_FOR_ALL_PAIRS:
-            return itertools.combinations(self.series, 2)
-        pairs = ((own, self.baseline_of(own)) for own in self.series)
-        return ((own, other) for own, other in pairs if other and other is not own)
 
-
-def _series(name: str, points: pd.DataFrame, number: int) -> Series:
-    """Two budgets whose nearest widths are the same give one point."""
-    if (points["widths"] == NO_WIDTHS).all():
-        return Series(name, points, None, "It enters at its own cost.")
-    if points["budget"].duplicated().any():
-        return Series(name, points, None, "No curve: its tasks of one budget need a family each.")
-    scores = pd.DataFrame(list(points["scores"])).groupby(points["cost"].to_numpy()).mean()
-    costs = scores.index.to_numpy(float)
-    try:
-        curve = fit_curve(costs, scores.to_numpy(float), np.max(points["least_std"]), number)
-    except NoCurve as reason:
-        return Series(name, points, None, f"No curve: {reason}.")
-    notes = {
-        "The points cannot fix the floor, which is held at 0.": not curve.has_floor,
-        "The points cannot bound the exponent.": np.isinf(exponent_interval(curve)[1]),
-        "The points stray from the law, so its intervals are widened.": curve.is_bent,
-        "With one seed, only the points' scatter tells the noise.": points["seeds"].max() == 1,
-        "Seeds that diverged are left out.": points["diverged"].any(),
-    }
-    return Series(name, points, curve, " ".join(note for note, holds in notes.items() if holds))
+def on_the_front(costs: pd.Series, errors: pd.Series) -> pd.Series:
+    """Mark the points than which no other is as good in both, and better in one."""
+    points = pd.DataFrame({"cost": costs.astype(float), "error": errors.astype(float).round(8)})
+    distinct = points.dropna().drop_duplicates().sort_values(["cost", "error"])
+    front = distinct[distinct["error"] < distinct["error"].cummin().shift(fill_value=np.inf)]
+    is_on = pd.MultiIndex.from_frame(points).isin(pd.MultiIndex.from_frame(front))
+    return pd.Series(is_on, costs.index)

@@ -1,194 +1,172 @@
-"""The runs of one task, and what they show."""
+"""A task is one data set, model, recipe and budget. It ranks its models and describes its graphs.
 
-from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, field
-from functools import cached_property, wraps
-from typing import Any, TypeVar
+Whether a model beats the baseline is decided by the `Comparison` that holds the task.
+"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 import pandas as pd
 
-from relgraph.report.columns import BASELINE, FINISHED, GRAPH, PLANE, STRUCTURE
-from relgraph.report.graph_measures import KnownGraphs
-from relgraph.report.scores import TOP1, is_error, of_the_best_trial, on_validation, score_columns
-from relgraph.report.stats.bootstrap import Intervals, bootstrap
-from relgraph.report.stats.noise import Noise, Spread, seed_noise, spread_between
-from relgraph.report.stats.selection import (
-    HeldOut,
-    against_baseline,
-    by_validation,
-    held_out,
-    ranked,
-)
-from relgraph.report.stats.sweet_spot import Box, as_good_as_best
-
-T = TypeVar("T")
+from relgraph.common.problems import TIE_DECIMALS, Score
+from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
+from relgraph.report import graph_statistics as statistics
+from relgraph.report.columns import FINISHED, PLANE, as_error, of_the_best_trial, on_validation
 
 SWEET_SPOT_LEVEL = 0.01
 """Graphs must differ at this level, as a report shows many tasks and a box persuades."""
+HELD_FIXED = ("nothing", "first_width", "live_share")
 
-_OF_A_RUN = ["task", "train_seed", "status", "epoch", "train_seconds", "machine", "folder"]
+
+def by_validation(means: pd.DataFrame, lead: Score, diverged: Sequence[bool]) -> pd.Index:
+    """Order rows of a validation score and loss, the best first and those that diverged last."""
+    score, loss = means.to_numpy(float).T
+    return means.index[np.lexsort((loss, as_error(score, lead).round(TIE_DECIMALS), diverged))]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """The runs of one task. `score` is what is analysed, and `lead` what validation chooses by."""
+
     name: str
-    error: str
+    score: Score
+    lead: Score
     runs: pd.DataFrame
     curves: pd.DataFrame
-    known_graphs: KnownGraphs
-    lead: str = TOP1
-    """The score that its problem ranks by. Here, every score is an error."""
-    known: dict[object, Any] = field(default_factory=dict)
-    """What `once_a_task` keeps."""
+    measures: tuple[str, ...]
 
     @cached_property
     def finished(self) -> pd.DataFrame:
-        """The runs that count."""
-        return self.runs[(self.runs["status"] == FINISHED) & self.runs[self.error].notna()]
+        """The runs that count, each with its score as an `error`."""
+        runs = self.runs.assign(error=as_error(self.runs[self.score.name], self.score))
+        return runs[(runs["status"] == FINISHED) & runs["error"].notna()]
 
     @cached_property
     def unit(self) -> str:
-        """What varies at random: the seed, or the repeat of a whole tuning with its seeds."""
+        """The column that tells samples apart: the seed, or the repeat of a whole tuning."""
         return "tune_repeat" if self.finished["tune_repeat"].nunique() > 1 else "train_seed"
 
-    def _by_unit(self, column: str) -> pd.DataFrame:
+    def _samples(self, column: str) -> pd.DataFrame:
         return self.finished.groupby(["graph", self.unit])[column].mean().unstack()
 
     @cached_property
     def chosen_by(self) -> list[str]:
-        """The validation scores that rank the models, if all have them."""
-        for names in (of_the_best_trial(self.lead), on_validation(self.lead)):
-            if names[0] in self.finished and self.finished[names[0]].notna().all():
-                return names if len(self.finished) else []
+        """The validation columns that rank the models, or none unless all runs have them."""
+        for names in (of_the_best_trial(self.lead.name), on_validation(self.lead.name)):
+            if len(self.finished) and self.finished.reindex(columns=names[:1]).notna().all().item():
+                return names
         return []
 
     @cached_property
+    def diverged(self) -> pd.Series:
+        """The number of runs that diverged, for each model that had any."""
+        return self.runs["graph"][self.runs["status"] == "diverged"].value_counts()
+
+    @cached_property
     def errors(self) -> pd.DataFrame:
-        """Models × seeds, the best model first."""
-        errors = self._by_unit(self.error)
-        if not self.chosen_by:
-            return errors.iloc[ranked(errors.to_numpy(float))]
-        scores = (
-            self.finished.reindex(columns=self.chosen_by).groupby(self.finished["graph"]).mean()
-        )
-        return errors.loc[by_validation(scores, scores.index.isin(self.diverged))]
+        """The samples of each model in a row, the best model first."""
+        errors = self._samples("error")
+        if self.chosen_by:
+            scores = self.finished.reindex(columns=self.chosen_by)
+            means = scores.groupby(self.finished["graph"]).mean()
+            return errors.loc[
+                by_validation(means, self.lead, means.index.isin(self.diverged.index))
+            ]
+        # Among equals the most variable comes first, as a test against it rules out the fewest.
+        keys = np.array([-errors.var(axis=1, ddof=0), errors.mean(axis=1)], float)
+        return errors.iloc[np.lexsort(keys.round(TIE_DECIMALS))]
 
     @cached_property
     def models(self) -> pd.DataFrame:
         """A row for each model with a finished run, in the order of `errors`."""
-        runs = self.finished.groupby("graph")
-        described = runs.first().drop(columns=[*_OF_A_RUN, *score_columns(self.runs)])
-        return described.reindex(self.errors.index).assign(
-            error=self.errors.mean(axis=1),
-            deviation=self.errors.std(axis=1),
-            seeds=self.errors.count(axis=1),
+        runs, errors = self.finished.groupby("graph"), self.errors
+        return (runs.first().reindex(errors.index)).assign(
+            error=errors.mean(axis=1),
+            deviation=errors.std(axis=1),
+            seeds=errors.count(axis=1),
+            diverged=self.diverged.reindex(errors.index, fill_value=0),
+            unit=self.unit,
+            least_std=self.least_std,
             **runs[["train_seconds", "train_flops", "tune_flops"]].mean(),
         )
+
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """The models in order, each with its `mean` and `validation` in the score's own units."""
+        table = self.models[["role", "deviation", "seeds", "diverged", "gap"]]
+        validation = self._samples(self.chosen_by[0]).mean(axis=1) if self.chosen_by else np.nan
+        return table.assign(mean=as_error(self.models["error"], self.score), validation=validation)
+
+    @cached_property
+    def least_std(self) -> float:
+        """The deviation of three samples of which one errs on one more test example."""
+        examples = self.finished["test_images"].max()
+        is_count = self.score.name.endswith("_err") and "val_" not in self.score.name
+        if pd.isna(examples) or not examples or not is_count:
+            return 0
+        runs_a_sample = len(self.finished) / self.errors.count().sum()
+        return float(100 / examples / (3 * runs_a_sample) ** 0.5)
+
+    @cached_property
+    def baseline(self) -> pd.Series | None:
+        baselines = self.models[self.models["role"] == BASELINE]
+        return baselines.iloc[0] if len(baselines) else None
 
     @cached_property
     def graphs(self) -> pd.DataFrame:
         return self.models[self.models["role"] == GRAPH]
 
     @property
+    def best(self) -> pd.Series | None:
+        return self.graphs.iloc[0] if len(self.graphs) else None
+
+    @property
     def is_about_graphs(self) -> bool:
-        """One with structures alone has no verdict on graphs to miss."""
+        """Whether a verdict on graphs is expected, which it is not of structures alone."""
         roles = set(self.runs["role"])
         return GRAPH in roles or STRUCTURE not in roles
+
+    @cached_property
+    def dropped(self) -> int:
+        """The number of graphs that successive halving stopped before any run finished."""
+        is_pruned = (self.runs["role"] == GRAPH) & (self.runs["status"] == "pruned")
+        return len(set(self.runs["graph"][is_pruned]) - set(self.graphs.index))
 
     @cached_property
     def graph_errors(self) -> pd.DataFrame:
         return self.errors.loc[self.graphs.index].dropna(axis=1, how="all")
 
     @cached_property
-    def baseline(self) -> pd.Series | None:
-        return _first(self.models[self.models["role"] == BASELINE])
-
-    @cached_property
-    def best(self) -> pd.Series | None:
-        return _first(self.graphs)
-
-    @cached_property
     def compared_errors(self) -> pd.DataFrame:
-        """Without the controls, whose noise may be another."""
+        """The samples of the baseline and the graphs. Other models may have another noise."""
         return self.errors[self.models["role"].isin((BASELINE, GRAPH))].dropna(axis=1, how="all")
 
     @cached_property
-    def noise(self) -> Noise | None:
-        return seed_noise(self.compared_errors, floor=self.least_std)
+    def noise(self) -> statistics.Noise | None:
+        return statistics.seed_noise(self.compared_errors, floor=self.least_std)
 
     @cached_property
-    def least_std(self) -> float:
-        """An error moves in whole images, so seeds often tie. One in three is taken to differ."""
-        images = self.finished["test_images"].fillna(0).max() if len(self.finished) else 0
-        if not (images and is_error(self.error)) or "val_" in self.error:
-            return 0
-        runs_a_unit = len(self.finished) / self.errors.count().sum()
-        return float(100 / images / (3 * runs_a_unit) ** 0.5)
+    def spread(self) -> statistics.Spread | None:
+        return statistics.spread_between(self.graph_errors)
 
     @cached_property
-    def spread(self) -> Spread | None:
-        return spread_between(self.graph_errors)
-
-    @cached_property
-    def held_out(self) -> HeldOut | None:
+    def held_out(self) -> float | None:
+        """The error to expect of the best graph on a seed that did not pick it."""
         if not self.chosen_by:
-            return held_out(self.graph_errors)
-        scores = self._by_unit(self.chosen_by[0])
+            return statistics.held_out(self.graph_errors, self.graph_errors)
+        scores = as_error(self._samples(self.chosen_by[0]), self.lead)
         # Ties go to the model that is ranked first.
         rank = pd.Series(range(len(self.errors)), self.errors.index)
-        return held_out(self.graph_errors, scores.round(7).add(1e-8 * rank, axis=0))
+        return statistics.held_out(self.graph_errors, scores.round(7).add(1e-8 * rank, axis=0))
 
     @cached_property
-    def intervals(self) -> Intervals | None:
-        noise = seed_noise(self.compared_errors, paired=False)
+    def margins(self) -> dict[str, float]:
+        """The 95% half widths of the `baseline`, `held_out` and `held_out_gain` that are known."""
+        noise = statistics.seed_noise(self.compared_errors, paired=False)
         seeds = 0 if self.baseline is None else self.baseline["seeds"]
-        return noise and bootstrap(self.graph_errors, seeds, noise)
-
-    @cached_property
-    def candidates(self) -> int:
-        """How many graphs the best was chosen from: those that halving dropped count too."""
-        graphs = self.runs[self.runs["role"] == GRAPH]
-        return len(set(self.graphs.index) | set(graphs["graph"][graphs["status"] == "pruned"]))
-
-    @cached_property
-    def differences(self) -> pd.DataFrame:
-        """Each graph's error minus the baseline's, with intervals that hold for all at once."""
-        if self.baseline is None or self.best is None:
-            return pd.DataFrame(None, self.graphs.index, ["difference", "low", "high"], float)
-        return against_baseline(self.graphs, self.baseline, self.noise, self.candidates)
-
-    @cached_property
-    def diverged(self) -> set[str]:
-        """The models that did so on any seed."""
-        return set(self.runs["graph"][self.runs["status"] == "diverged"])
-
-    @cached_property
-    def winners(self) -> list[str]:
-        """The graphs that beat the baseline. A noisy best graph need not be among them."""
-        names = self.differences.index[self.differences["high"] < 0]
-        return [name for name in names if name not in self.diverged]
-
-    @cached_property
-    def obstacle(self) -> str | None:
-        """Why there can be no verdict, if there can be none."""
-        if self.best is None:
-            return "no graph has a finished run"
-        if self.baseline is None:
-            if (self.runs["baseline"] & (self.runs["status"] == FINISHED)).any():
-                return f"the baseline's runs have no {self.error}"
-            return "there is no finished run of the dense baseline"
-        if self.noise is None:
-            if self.compared_errors.count(axis=1).max() == 1:
-                return "one seed cannot tell a gain from noise"
-            return "the seeds change no difference between models, so noise cannot be measured"
-        if self.best.name in self.diverged:
-            return "the best graph diverged on some seeds, and its mean is of the others only"
-        return None
-
-    @property
-    def best_beats_baseline(self) -> bool | None:
-        return None if self.obstacle else self.graphs.index[0] in self.winners
+        return statistics.bootstrap(self.graph_errors, seeds, noise) if noise else {}
 
     @cached_property
     def placed(self) -> pd.DataFrame:
@@ -198,53 +176,45 @@ class Task:
     @cached_property
     def near_best(self) -> pd.Series:
         errors = self.graph_errors.to_numpy(float)
-        return pd.Series(as_good_as_best(errors) if len(errors) else [], self.graphs.index, bool)
+        marks = statistics.as_good_as_best(errors) if len(errors) else None
+        return pd.Series(marks, self.graphs.index, bool)
 
     @cached_property
-    def sweet_spot(self) -> Box | None:
+    def sweet_spot(self) -> statistics.Box | None:
         if self.spread is None or self.spread.p_value >= SWEET_SPOT_LEVEL:
             return None
         points = self.graphs[self.near_best][PLANE]
-        return None if points.isna().any(axis=None) else Box.around(points.to_numpy())
+        return None if points.isna().any(axis=None) else statistics.Box.around(points.to_numpy())
 
     @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Each measure's effect on the graphs' errors, alone and with one other held fixed."""
+        rows = []
+        for measure in self.measures:
+            for held in (name for name in HELD_FIXED if name != measure):
+                names = ["error", measure] if held == "nothing" else ["error", measure, held]
+                values = self.graphs[names].to_numpy(float, na_value=np.nan)
+                values = values[~np.isnan(values).any(axis=1) & (values[:, 2:] > 0).all(axis=1)]
+                if found := statistics.effect(*values.T):
+                    rows.append((measure, held, len(values), *found))
+        columns = ["measure", "held_fixed", "graphs", *statistics.Effect._fields]
+        table = pd.DataFrame(rows, columns=columns)
+        return table.assign(p_value=statistics.holm(table["p_value"].to_numpy(float)))
+
+    @property
     def clock(self) -> str:
-        """What its curves count."""
+        """The column that its learning curves count in."""
         has_steps = "step" in self.curves and len(self.curves) and self.curves["step"].notna().all()
         return "step" if has_steps else "epoch"
 
     @cached_property
-    def _evaluations(self) -> Any:
-        """Grouped by epoch and model. Epoch 0 is before training."""
-        curves = self.curves.assign(epoch=self.curves[self.clock])
-        curves = curves.reindex(columns=["graph", "train_seed", "epoch", self.error]).dropna()
-        curves = curves[curves["epoch"] > 0].merge(self.finished[["graph", "train_seed"]])
-        return curves.groupby(["epoch", "graph"])[self.error]
-
-    @cached_property
-    def mean_curves(self) -> pd.DataFrame:
-        """Epochs × models, where all finished seeds have that epoch."""
-        means, seeds = self._evaluations.mean().unstack(), self._evaluations.count().unstack()
-        everyone = self.finished["graph"].value_counts().reindex(seeds.columns)
-        return means.where(seeds == everyone).dropna(how="all")
-
-    @cached_property
-    def curve_stds(self) -> pd.DataFrame:
-        return self._evaluations.std().unstack()
-
-
-def once_a_task(function: Callable[..., T]) -> Callable[..., T]:
-    """A report asks for the same thing in several places. Each gets a copy."""
-
-    @wraps(function)
-    def remembered(task: Task, *others: object) -> T:
-        if (key := (function, *others)) not in task.known:
-            task.known[key] = function(task, *others)
-        result: T = copy(task.known[key])
-        return result
-
-    return remembered
-
-
-def _first(models: pd.DataFrame) -> pd.Series | None:
-    return models.iloc[0] if len(models) else None
+    def learning(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Each model's mean error and its deviation, at each epoch that all of its seeds have."""
+        curves = self.curves.merge(self.finished[["graph", "train_seed"]])
+        curves = curves.reindex(columns=["graph", self.clock, self.score.name]).dropna()
+        curves = curves[curves[self.clock] > 0]  # Epoch 0 is before training.
+        scores = curves.groupby([self.clock, "graph"])[self.score.name]
+        seeds = scores.count().unstack()
+        is_whole = seeds == self.finished["graph"].value_counts().reindex(seeds.columns)
+        means = as_error(scores.mean().unstack(), self.score).where(is_whole)
+        return means.dropna(how="all"), scores.std().unstack()

@@ -8,7 +8,7 @@ large image folder, and what a user's model computes. What cannot be recovered i
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import yaml
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
-from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem, scoring_record
+from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem, Score, scoring_record
 from relgraph.config.schema import CONTROLS
 from relgraph.fitting.fitted import graph_facts
 from relgraph.graphs.graph import Graph
@@ -302,3 +302,12 @@ def is_of_sampled_images(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -
     return (
         len(stored[root]) == 12 and bool(wanted[root]) and {**stored, root: wanted[root]} == wanted
     )
+
+
+def table_scores(columns: Collection[str]) -> list[Score]:
+    """Return the registered scores of a version 2 results.csv, whose endings gave directions."""
+    if "own_scores" in columns or not {"task_key", "budget_on"} <= set(columns):
+        return []
+    pattern = r"(?!ema_|val_|trial_|test_loss$|train_loss$)(\w+)_(loss|score)"
+    matches = filter(None, (re.fullmatch(pattern, column) for column in columns))
+    return [Score(match[0], match[1], lower_is_better=match[2] == "loss") for match in matches]

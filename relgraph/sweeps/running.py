@@ -79,8 +79,6 @@ def sweep(
         4
     """
     from relgraph.report.results import results_of
-    from relgraph.report.sources.merge import merge
-    from relgraph.report.sources.run_folders import records_part
 
     is_catalog = isinstance(graphs, str | os.PathLike)
     options = {
@@ -100,7 +98,7 @@ def sweep(
     variants = None if graphs is None or is_catalog else _graph_variants(graphs)
     with each_once():
         swept, _ = run_sweep(sources, words, variants, dry_run=dry_run, retry=retry, detach=detach)
-        return results_of(merge([records_part(swept.records(), swept.skipped)]))
+        return results_of(swept.records(), swept.skipped)
 
 
 def _listed(values: Any) -> list[Any]:

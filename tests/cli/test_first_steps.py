@@ -5,8 +5,7 @@ import pytest
 from PIL import Image
 
 from relgraph import analysis
-from relgraph.report.caveats import caveats
-from relgraph.report.results import task_of
+from relgraph.report.conclusions import task_caveats
 from tests.processes import finish, start
 
 OWN = (
@@ -27,8 +26,8 @@ def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
     order = "nodes 0 to 3 are 'LGN', 'MT', 'V2', 'V10'"
     for note in (order, "4 of its 40 images", "leaves out 12 of the 36"):
         assert output.count(note) == 1, output
-    task = task_of(analysis.read_results("runs"), None)
-    assert any("only 4 " in caveat and "25.0 points" in caveat for caveat in caveats(task))
+    task = analysis.read_results("runs").task()
+    assert any("only 4 " in caveat and "25.0 points" in caveat for caveat in task_caveats(task))
 
 
 def test_a_graph_given_as_a_catalogue_gets_the_remedy(cli):

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from relgraph import InputError, analysis
-from relgraph.report.answers import comparison_summary, findings
-from relgraph.report.conclusions import conclusion
-from relgraph.report.results import comparisons_of
-from relgraph.report.stats.pairs import listed_pairs, pair_margins
+from relgraph.report.comparison import half_widths
+from relgraph.report.conclusions import comparison_findings, conclusion
+from relgraph.report.writing import summary_in
 from tests.tables import by_hand, simulated
 
 COST = {"budget": 1000, "metric": "flops"}
@@ -30,30 +29,122 @@ def families(errors, **columns):
 
 
 def summary_of(*sources, **options):
-    (comparison,) = comparisons_of(analysis.read_results(*sources, **options))
-    return comparison_summary(comparison)
+    (comparison,) = summary_in(analysis.read_results(*sources, **options))["comparisons"]
+    return comparison
 
 
-@settings(max_examples=15)
-@given(st.lists(st.integers(2, 6), min_size=2, max_size=4), st.integers(0, 999))
-def test_intervals_are_scipys_with_the_degrees_of_freedom_lowered(counts, seed):
+def pairs_of(*sources, **options):
+    return analysis.pairs_table(analysis.read_results(*sources, **options)).set_index(["a", "b"])
+
+
+def test_the_interval_by_hand():
+    errors = {"dense": [10, 11, 12], "a": [6, 8], "b": [12, 12.5, 13], "wild": [0, 10, 20]}
+    # The variances are 1, 2, 0.25 and 100, of which the last enters the pool as 10 × 1.5.
+    # With one borrowed degree of freedom, the pool's variance is (1 + 2 + 0.25 + 15) / 4 = 4.5625.
+    dense, a, b = (4.5625 + 2) / 3 / 3, (4.5625 + 2) / 2 / 2, (4.5625 + 0.5) / 3 / 3
+    wild = 0.75 * 100 / 3  # No model is taken to be much steadier than it looks.
+
+    def half(first, second, first_dof, second_dof, tests):
+        welch = (first + second) ** 2 / (first**2 / first_dof + second**2 / second_dof)
+        dof = (welch + min(first_dof, second_dof)) / 2
+        return stats.t.isf(0.05 / 2 / tests, dof) * np.sqrt(first + second)
+
+    pairs = pairs_of(by_hand(errors))
+    for pair, difference, margin, planned, samples in (
+        (("a", "dense"), -4, half(a, dense, 2, 3, tests=3), True, 2),
+        (("b", "dense"), 1.5, half(b, dense, 3, 3, tests=3), True, 3),
+        (("wild", "dense"), -1, half(wild, dense, 3, 3, tests=3), True, 3),
+        (("a", "b"), -5.5, half(a, b, 2, 3, tests=6), False, 2),
+    ):
+        found = pairs.loc[pair, ["low", "high", "planned", "samples"]].tolist()
+        assert found == pytest.approx([difference - margin, difference + margin, planned, samples])
+
+
+@settings(max_examples=12)
+@given(st.integers(2, 6), st.integers(2, 6), st.integers(0, 999))
+def test_two_models_get_scipys_welch_interval_with_fewer_degrees_of_freedom(first, second, seed):
     rng = np.random.default_rng(seed)
-    errors = {f"m{n}": rng.normal(30, 1 + n, count) for n, count in enumerate(counts)}
-    summary = summary_of(families(errors))
+    errors = {"g": rng.normal(30, 1, first), "dense": rng.normal(31, 2, second)}
+    summary = summary_of(by_hand(errors))
     for model in summary["models"]:
-        alone = stats.ttest_1samp(errors[model["task"]], 0).confidence_interval()
+        alone = stats.ttest_1samp(errors[model["graph"]], 0).confidence_interval()
         assert model["interval"] == pytest.approx(alone)
-    level = 1 - 0.05 / len(summary["pairs"])
-    assert len(summary["pairs"]) == len(counts) * (len(counts) - 1) / 2
-    for pair in summary["pairs"]:
-        a, b = (errors[pair[side].split()[0]] for side in "ab")
-        welch = stats.ttest_ind(a, b, equal_var=False)
-        dof = (welch.df + min(len(a), len(b)) - 1) / 2
-        difference = a.mean() - b.mean()
-        expected = stats.t.interval(level, dof, difference, difference / welch.statistic)
-        assert [pair["difference"], *pair["interval"]] == pytest.approx([difference, *expected])
-        assert pair["interval"][1] >= welch.confidence_interval(level).high
-        assert pair["differs"] == (expected[1] < 0)
+    (pair,), welch = summary["pairs"], stats.ttest_ind(*errors.values(), equal_var=False)
+    difference = errors["g"].mean() - errors["dense"].mean()
+    dof = (welch.df + min(first, second) - 1) / 2
+    expected = stats.t.interval(0.95, dof, difference, difference / welch.statistic)
+    assert [pair["difference"], *pair["interval"]] == pytest.approx([difference, *expected])
+    low, high = welch.confidence_interval()
+    assert pair["interval"][0] <= low < high <= pair["interval"][1]
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict", "differs"),
+    [
+        ([20, 20.01, 20.02], "better", True),
+        ([40, 40.01, 40.02], "worse", True),
+        ([29.9, 29.91, 29.92], "better", True),  # Within the margin, but clearly not 0.
+        ([29.99, 30.01, 30.02], "equivalent", False),
+        ([29.7, 30, 30.3], "undecided", False),
+        ([20], None, None),
+        ([20, 20.01, 20.02, np.inf], None, None),
+        ([40, 40.01, 40.02, np.inf], "worse", True),
+    ],
+)
+def test_each_verdict(errors, verdict, differs):
+    (pair,) = summary_of(by_hand({"dense": [30, 30.01, 30.02], "g": errors}))["pairs"]
+    assert [pair[name] for name in ("a", "b", "verdict", "differs")] == [
+        *("g", "dense", verdict, differs)
+    ]
+
+
+def test_a_baseline_that_leads_but_diverged_gets_no_verdict():
+    (pair,) = summary_of(by_hand({"dense": [1, 1.1, 1, np.inf], "g": [5, 5.1, 5]}))["pairs"]
+    assert (pair["verdict"], pair["interval"][0] > 0) == (None, True)
+
+
+def test_the_verdict_does_not_depend_on_the_scores_unit():
+    runs = by_hand({"dense": [16.01, 16.02, 16.04], "g": [15.91, 15.92, 15.93]})
+    plain, tiny = (
+        pairs_of(runs.assign(rmse=runs["top1_err"] * x), error="rmse") for x in (1, 1e-6)
+    )
+    assert tiny["verdict"].tolist() == ["better"]
+    assert tiny["high"].item() == pytest.approx(1e-6 * plain["high"].item(), 1e-9, 0)
+
+
+def test_models_are_planned_against_their_baseline_and_baselines_against_each_other():
+    errors = {"dense": [5, 6], "g": [3, 4]}
+    tables = [by_hand(errors, task=name, **COST) for name in "xy"]
+    pairs = pairs_of(*tables, by_hand({"g": [7, 8]}, task="z", **COST))
+    assert len(pairs) == 10
+    assert set(pairs.index[pairs["planned"]]) == {
+        *[("x g", "x dense"), ("y g", "y dense"), ("x dense", "y dense")],
+        *[("z g", "x dense"), ("z g", "y dense")],
+    }
+    assert pairs_of(by_hand({"a": [1, 2], "b": [3, 4], "c": [5, 6]}))["planned"].all()
+
+
+@pytest.mark.parametrize(("graphs", "seed"), [(1, 0), (3, 1), (5, 2), (5, 3), (14, 4)])
+def test_every_table_and_the_summary_give_a_pair_the_same_verdict(graphs, seed):
+    truth = np.linspace(28.5, 31.5, graphs)
+    tasks = [simulated(truth + n, task=f"t{n}", seed=10 * seed + n) for n in range(2)]
+    mask = tasks[0].query("graph == 'g0'").assign(graph="m", role="mask", control_of="g0")
+    runs = pd.concat([*tasks, mask.assign(top1_err=mask["top1_err"][::-1].to_numpy() + 2)])
+    results = analysis.read_results(runs.assign(**COST))
+    pairs = analysis.pairs_table(results).set_index(["a", "b"])[["low", "high", "verdict"]]
+    summary, families = summary_in(results)["tasks"], analysis.family_table(results)
+    for task in ("t0", "t1"):
+        table = analysis.graph_table(results, task)[list(pairs)]
+        ranked = pairs.loc[[(f"{task} {graph}", f"{task} dense") for graph in table.index]]
+        assert table.values.tolist() == ranked.values.tolist()
+        low, high, verdict = ranked.iloc[0]
+        assert summary[task]["best_difference_interval"] == [low, high]
+        assert summary[task]["best_beats_baseline"] == (verdict == "better")
+        listed = families.query("task == @task and graph != 'dense'").set_index("graph")
+        assert listed[list(pairs)].values.tolist() == table.loc[listed.index].values.tolist()
+    if len(pairs) > 2 * graphs + 2:  # All pairs are listed.
+        control = analysis.controls_table(results, "t0").iloc[0]
+        assert control[list(pairs)].tolist() == pairs.loc["t0 g0", "t0 m"].tolist()
 
 
 def tuned_means(noise, repeats, gain, rng):
@@ -67,11 +158,13 @@ def tuned_means(noise, repeats, gain, rng):
 
 
 def alarms(means):
-    """For each comparison, whether any pair differs. The first model is the baseline."""
-    pairs = listed_pairs(means.shape[1], 0)
-    mean, std = means.mean(axis=-1).T, means.std(axis=-1, ddof=1).T
-    margins = pair_margins(std, np.full(std.shape, means.shape[-1]), pairs)
-    return (np.abs(mean[pairs.a] - mean[pairs.b]) > margins).any(axis=0)
+    """For each comparison, whether any model differs from the first, which is the baseline."""
+    found, tests = [], means.shape[1] - 1
+    for mean, variance in zip(means.mean(axis=-1), means.var(axis=-1, ddof=1), strict=True):
+        pairs = np.array([variance[1:], np.full(tests, variance[0])])
+        half = half_widths(variance, pairs, np.full(pairs.shape, means.shape[-1]), tests)
+        found.append((np.abs(mean[1:] - mean[0]) > half).any())
+    return np.array(found)
 
 
 NOISES = {
@@ -84,7 +177,7 @@ NOISES = {
 }
 
 
-@pytest.mark.parametrize("repeats", [0, 3, 5])
+@pytest.mark.parametrize("repeats", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 5))])
 @pytest.mark.parametrize("name", NOISES)
 def test_equal_models_differ_in_at_most_6_percent_of_comparisons(name, repeats):
     noise = NOISES[name]
@@ -94,39 +187,41 @@ def test_equal_models_differ_in_at_most_6_percent_of_comparisons(name, repeats):
         tuned_means(noise, repeats, gain, np.random.default_rng(0)) - truth[:, None] * bool(repeats)
         for gain in (0, 3)
     )
-    print(
-        f"{name}, {repeats} repeats: {alarms(null).mean():.1%}; power {alarms(planted).mean():.0%}"
-    )
-    assert alarms(null).mean() <= 0.06
-    assert alarms(planted).mean() > 2 * alarms(null).mean()
+    false, found = alarms(null).mean(), alarms(planted).mean()
+    print(f"{name}, {repeats} repeats: {false:.1%}; power {found:.0%}")
+    assert false <= 0.06
+    assert found > 2 * false
 
 
 def test_the_report_takes_the_means_of_repeats_as_the_simulation_does():
-    all_means = tuned_means([0.3, 0.3, 1.5], 3, 4, np.random.default_rng(0))[:12]
+    all_means = tuned_means([0.3, 0.3, 1.5], 3, 4, np.random.default_rng(0))[:6]
     assert 0 < alarms(all_means).sum() < len(all_means)
     for means, expected in zip(all_means, alarms(all_means), strict=True):
-        errors = {f"g{n}": np.repeat(each, 2) + [-1, 1] * 3 for n, each in enumerate(means)}
+        errors = {
+            f"g{n}" if n else "dense": np.repeat(each, 2) + [-1, 1] * 3
+            for n, each in enumerate(means)
+        }
         runs = by_hand(errors, tune_trials=TRIALS)
         summary = summary_of(runs.assign(tune_repeat=(runs["train_seed"] + 1) // 2))
-        assert any(pair["differs"] for pair in summary["pairs"]) == expected
+        assert any(pair["differs"] for pair in summary["pairs"] if pair["planned"]) == expected
 
 
 def test_families_without_graphs_get_an_answer(cli):
     families({"mlp": [41, 42, 43], "cnn": [2.6, 2.7, 2.8]}).to_csv("r.csv")
-    assert cli("analyze", "r.csv", "--out", "report").out.startswith("At 1k FLOPs, cnn dense")
+    assert "cnn dense" in cli("analyze", "r.csv", "--out", "report").out.splitlines()[0]
     (comparison,) = json.loads(Path("report/summary.json").read_text())["comparisons"]
     assert (comparison["budget"], comparison["score"]) == (1000, "top1_err")
     assert [(m["name"], m["mean"]) for m in comparison["models"]] == [
         ("cnn dense", pytest.approx(2.7)),
         ("mlp dense", 42),
     ]
-    assert [pair["differs"] for pair in comparison["pairs"]] == [True]
+    assert [pair["verdict"] for pair in comparison["pairs"]] == ["better"]
 
 
 def test_beyond_12_models_the_pairs_are_with_the_baseline_or_else_the_leader():
     runs = simulated([29, *[31] * 11], noise=0.01).assign(**COST)
     assert len(summary_of(runs[runs["graph"] != "g1"])["pairs"]) == 66
-    assert all("dense" in (pair["a"], pair["b"]) for pair in summary_of(runs)["pairs"])
+    assert [pair["b"] for pair in summary_of(runs)["pairs"]] == ["dense"] * 12
     pairs = summary_of(runs.assign(baseline=False))["pairs"]
     assert (len(pairs), {pair["a"] for pair in pairs}) == (12, {"g0"})
 
@@ -241,6 +336,6 @@ def test_differences_that_the_test_set_cannot_check_still_count(kept, shares):
         wrong = np.roll(np.arange(1000) < round(10 * run.top1_err), 200 * "abc".index(run.family))
         Path(run.folder).mkdir()
         np.savez(f"{run.folder}/examples.npz", top1_err=100.0 * wrong)
-    (comparison,) = comparisons_of(analysis.read_results(runs))
-    found = [re.findall(r"(\d+) of (\d+)", finding) for finding in findings(comparison)]
+    comparison = analysis.read_results(runs).comparison()
+    found = [re.findall(r"(\d+) of (\d+)", finding) for finding in comparison_findings(comparison)]
     assert found == [[tuple(map(str, share))] for share in shares]

@@ -23,7 +23,8 @@ def test_the_published_figures(shared, source):
     results = analysis.read_results(shared / "reference" / source)
     summary = analysis.summary_table(results)
     assert {task: tuple(row) for task, row in summary[FIGURES].round(3).iterrows()} == EXPECTED
-    assert summary["best_beats_baseline"].all()
+    undecided = summary.index[~summary["best_beats_baseline"]]
+    assert list(undecided) == ["efficientnet_imagenet", "mlp_cifar10"]
     pairs = analysis.task_correlations(results).set_index(["task", "other"])
     pair = pairs.loc["resnet34_imagenet", "resnet34sep_imagenet"]
     assert (pair["graphs"], round(pair["pearson"], 3)) == (52, 0.928)

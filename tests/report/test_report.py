@@ -17,8 +17,7 @@ from scipy import stats
 from statsmodels.regression.linear_model import OLS
 
 from relgraph import InputError, analysis
-from relgraph.report.conclusions import headline
-from relgraph.report.output.markup import Table, as_markdown
+from relgraph.report.page_tables import Table
 from tests.tables import by_hand, simulated, valley
 
 ODD_NAMES = [
@@ -76,7 +75,8 @@ def test_the_page_is_self_contained_and_opens_with_the_conclusion(odd_report):
     page = Page(odd_report / "report.html")
     assert all(link.startswith(("data:", "#")) for link in page.links)
     assert sum(link.startswith("data:image/png") for link in page.links) == 6
-    assert page.texts[page.texts.index("Conclusion") + 1].startswith("The best graph beats")
+    summary = json.loads((odd_report / "summary.json").read_text())
+    assert page.texts[page.texts.index("Conclusion") + 1] == summary["conclusion"]
     assert "script" not in page.tags
     assert set(ODD_NAMES) <= set(page.texts)
 
@@ -111,17 +111,19 @@ def test_names_stay_text_in_latex(odd_report):
 def test_names_stay_text_in_markdown():
     from markdown_it import MarkdownIt
 
-    table = Table("t", "caption", ["name"], [[name] for name in (*ODD_NAMES, "`a` &amp; ~~b~~")])
-    html = MarkdownIt().enable(["table", "strikethrough"]).render(as_markdown(table))
+    names = [*ODD_NAMES, "`a` &amp; ~~b~~", "1.50"]
+    table = Table("t", "caption", pd.DataFrame({"name": names}), 1)
+    html = MarkdownIt().enable(["table", "strikethrough"]).render(table.to_markdown())
     Path("table.html").write_text(html, "utf-8")
-    assert Page(Path("table.html")).texts[1:-1] == [row[0] for row in table.rows]
+    assert Page(Path("table.html")).texts[1:-1] == names
 
 
 def test_the_summary_of_pure_noise(cli):
     simulated([30] * 20).to_csv("noise.csv")
     outcome = cli("analyze", "noise.csv", "--out", "report")
-    assert outcome.out.startswith("No winner")
-    task = json.loads(Path("report/summary.json").read_text())["tasks"]["toy"]
+    summary = json.loads(Path("report/summary.json").read_text())
+    assert " ".join(outcome.out.split()).startswith(summary["conclusion"])
+    task = summary["tasks"]["toy"]
     assert (task["best_beats_baseline"], task["sweet_spot"]) == (False, None)
     assert task["best_err"] < task["baseline_err"]
 
@@ -147,11 +149,13 @@ def test_families_are_compared_at_each_budget():
     assert row[["error", "deviation", "seeds", "difference"]].tolist() == pytest.approx(
         [8.2, 0.2, 3, -2]
     )
-    assert row["high"] == pytest.approx(-2 + 2.776 * 0.2 * np.sqrt(2 / 3), abs=1e-3)
+    # Four models give each a degree of freedom more than its own two, and there are three pairs.
+    half = stats.t.isf(0.05 / 2 / 3, (6 + 3) / 2) * 0.2 * np.sqrt(2 / 3)
+    assert (row["high"], row["verdict"]) == (pytest.approx(-2 + half), "better")
     pairs = analysis.pairs_table(results).query("a == 'cnn ring' and differs")
     assert list(pairs.loc["1M FLOPs", "b"]) == ["cnn dense", "mlp ring", "mlp dense"]
     assert list(pairs.loc["4M FLOPs", "b"]) == ["cnn dense", "mlp dense"]
-    assert headline(results).startswith("In all 4 tasks")
+    assert analysis.summary_table(results)["best_beats_baseline"].tolist() == [True] * 4
 
 
 def test_the_luckiest_of_many_graphs_does_not_beat_a_better_family():
@@ -161,7 +165,8 @@ def test_the_luckiest_of_many_graphs_does_not_beat_a_better_family():
     results = analysis.read_results(searched, single)
     assert analysis.family_table(results)["error"].min() < 29
     pairs = analysis.pairs_table(results).set_index("b")
-    assert (len(pairs), pairs.loc["single dense", "differs"]) == (201, False)
+    assert (len(pairs), list(pairs.loc[["searched dense"], "a"]).count("single dense")) == (201, 1)
+    assert "single dense" not in pairs.index
 
 
 def test_the_figures_show_the_tables_numbers():

@@ -10,8 +10,7 @@ import pytest
 
 import relgraph
 from relgraph import analysis
-from relgraph.report.caveats import caveats
-from relgraph.report.results import task_of
+from relgraph.report.conclusions import task_caveats
 from tests.helpers import REPOSITORY, metrics_of, tiny_config
 from tests.sweeping import sweep_in_process
 
@@ -88,7 +87,7 @@ def test_an_unfinished_sweep_states_every_run_that_it_lacks(sweep):
     (run_of("b", 2) / "failure.json").write_text('{"format_version": 1, "error": "full"}')
     (run_of("dense", 2) / "result.json").write_text("{")
     results = analysis.read_results(sweep)
-    stated = " ".join([*caveats(task_of(results, None)), *results.notes])
+    stated = " ".join([*task_caveats(results.task()), *results.notes])
     for words in (
         "not started (a seed 1)",
         "unfinished (a seed 2)",

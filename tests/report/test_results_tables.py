@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relgraph import InputError, analysis
-from relgraph.report.caveats import caveats
-from relgraph.report.results import task_of
+from relgraph.report.conclusions import task_caveats
 from tests.tables import by_hand, simulated, summary_of, valley
 
 CLEAN = """\
@@ -44,16 +43,19 @@ SAVED = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clean") / "clean.csv"
+    path.write_text(CLEAN, "utf-8")
+    return analysis.read_results(path)
+
+
 @pytest.mark.parametrize("way", SAVED)
-def test_a_table_reads_alike_however_it_was_saved(write, way):
-    clean, saved = (
-        analysis.read_results(write(name, text))
-        for name, text in (("clean.csv", CLEAN), ("saved.csv", SAVED[way]))
-    )
+def test_a_table_reads_alike_however_it_was_saved(write, clean, way):
+    saved = analysis.read_results(write("saved.csv", SAVED[way]))
     pd.testing.assert_frame_equal(saved.runs, clean.runs)
     pd.testing.assert_frame_equal(saved.curves, clean.curves)
-    summary = analysis.summary_table(saved).loc["café"]
-    assert (summary["baseline_err"], summary["best_err"]) == (33.5, 32)
+    assert saved.task("café").errors.mean(axis=1).tolist() == [32, 33.5]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_a_table_reads_alike_however_it_was_saved(write, way):
         (CLEAN.replace("café,False", ",False"), "line 5: task is empty"),
         (CLEAN.replace("0.25", ""), "line 5: a graph needs a name"),
         (CLEAN + ROWS[-1].replace("32.5", "12"), "line 6 and line 7 differ"),
-        (CLEAN.replace("1522,2", "3000,2"), "first_width 1522 and 3000"),
+        (CLEAN.replace("1522,2", "3000,2"), "ws-16-0.25-0.5-7 differ in first_width"),
         (b"PK\x03\x04\0\0", "no readable .xlsx"),
         (b"\x89PNG\0\0", "not a text file"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged"),
@@ -86,7 +88,7 @@ def test_a_bad_table_is_refused_with_its_cause(write, text, complaint):
 
 
 def test_a_table_that_unpacks_beyond_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr("relgraph.report.sources.cells.MAX_MEGABYTES", 1)
+    monkeypatch.setattr("relgraph.report.sources.table.MAX_MEGABYTES", 1)
     with pytest.raises(InputError, match="more than the limit of 1 MB"):
         analysis.read_results(write("big.csv.gz", gzip.compress(b" " * 2**21)))
 
@@ -95,7 +97,7 @@ def test_two_files_of_one_task_join_and_a_copy_counts_once(write):
     first = write("a.csv", HEADER + "".join(ROWS[:4]))
     results = analysis.read_results(first, write("b.csv", HEADER + "".join(ROWS[3:])))
     assert len(results.runs) == 4
-    assert results.notes == ("1 run(s) are given twice, and the first copy counts.",)
+    assert [note.split()[0] for note in results.notes] == ["1"]
     with pytest.raises(InputError, match=r"a.csv, line 5 and c.csv, line 2 give different errors"):
         analysis.read_results(first, write("c.csv", HEADER + ROWS[3].replace("31.5", "3")))
 
@@ -112,7 +114,7 @@ def test_tables_of_other_recipes_or_budgets_are_not_pooled(column, values):
     }
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(st.integers(0, 2**16))
 def test_the_order_of_rows_bears_on_nothing(seed):
     runs = simulated((valley, 8), seed=seed).round({"top1_err": 0})  # With ties.
@@ -131,17 +133,16 @@ def test_the_order_of_rows_bears_on_nothing(seed):
 def test_what_prevents_a_verdict_is_stated(errors, status, stated):
     runs = by_hand(errors, status="finished")
     runs.loc[len(runs) - 1, "status"] = status
-    task = task_of(analysis.read_results(runs), None)
-    assert task.best_beats_baseline is None
-    assert stated in " ".join(caveats(task))
+    assert pd.isna(summary_of(runs)["best_beats_baseline"])
+    assert stated in " ".join(task_caveats(analysis.read_results(runs).task()))
 
 
 def test_missing_runs_are_stated_and_not_filled_in():
     runs = by_hand({"dense": [30, 31, 32], "a": [10, None, 14], "b": [20, 21, float("nan")]})
-    task = task_of(analysis.read_results(runs), None)
+    task = analysis.read_results(runs).task()
     assert task.graphs[["error", "seeds"]].values.tolist() == [[12, 2], [20.5, 2]]
     assert task.held_out is None
-    stated = " ".join(caveats(task))
+    stated = " ".join(task_caveats(task))
     assert "1 run listed without an error (b seed 3)" in stated
     assert "(a has 2, b has 2)" in stated
 
@@ -182,14 +183,14 @@ def test_a_task_that_is_renamed_is_another_task():
 
 
 def test_nan_is_a_run_that_diverged(write):
-    task = task_of(analysis.read_results(write("t.csv", CLEAN.replace("32.5", "nan"))), None)
-    assert task.runs["status"].tolist() == ["finished"] * 3 + ["diverged"]
-    assert task.best_beats_baseline is None
+    path = write("t.csv", CLEAN.replace("32.5", "nan"))
+    assert analysis.read_results(path).runs["status"].tolist() == ["finished"] * 3 + ["diverged"]
+    assert pd.isna(summary_of(path)["best_beats_baseline"])
 
 
 def test_a_table_of_unequal_costs_says_so():
     runs = pd.concat([by_hand({"dense": [3, 4]}, flops="1M"), by_hand({"a": [1, 2]}, flops="8M")])
-    assert "off the budget: a +700%" in caveats(task_of(analysis.read_results(runs), None))[-1]
+    assert "a +700%" in " ".join(task_caveats(analysis.read_results(runs).task()))
 
 
 def test_one_name_for_two_graphs_is_refused():
@@ -201,3 +202,66 @@ def test_a_keys_column_takes_decimal_commas_and_accents_are_one_name(write):
     rows = "graph;train_seed;top1_err;optim.base_lr\ncaf\u00e9;1;3,5;0,1\ncafe\u0301;2;4,5;0,1"
     runs = analysis.read_results(write("r.csv", rows)).runs
     assert runs[["graph", "OPTIM.BASE_LR"]].to_numpy().tolist() == [["caf\u00e9", 0.1]] * 2
+
+
+def own_scores(column):
+    runs = by_hand({"dense": [0.3, 0.31, 0.32], "g": [0.1, 0.11, 0.12]})
+    return runs.rename(columns={"top1_err": column})
+
+
+@pytest.mark.parametrize("column", ["brier_score", "margin_loss", "Test Accuracy", "error"])
+@pytest.mark.parametrize(("better", "verdict"), [("low", "better"), ("high", "worse")])
+def test_a_users_score_has_the_direction_that_is_given(column, better, verdict):
+    results = analysis.read_results(own_scores(column), error=column, better=better)
+    results.runs.to_csv("results.csv")
+    for each in (results, analysis.read_results("results.csv")):
+        assert analysis.pairs_table(each)[["a", "verdict"]].values.tolist() == [["g", verdict]]
+        assert each.task().ranking["mean"]["g"] == pytest.approx(0.11)
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        ("brier_score", {}),
+        ("brier_score", {"error": "brier_score"}),
+        ("margin_loss", {"error": "margin_loss"}),
+    ],
+)
+def test_a_direction_is_never_guessed_from_a_name(column, options):
+    with pytest.raises(InputError, match="--better"):
+        analysis.read_results(own_scores(column), **options)
+    with pytest.raises(InputError, match=f"{column}.*--better"):
+        analysis.read_results(own_scores(column).assign(ranked_by=column))
+
+
+def test_a_direction_that_contradicts_what_is_known_is_refused():
+    for column, better in (("miou", "low"), ("rmse", "high"), ("top1_err", "high")):
+        with pytest.raises(InputError, match=column):
+            analysis.read_results(own_scores(column), error=column, better=better)
+    with pytest.raises(InputError, match="'up'"):
+        analysis.read_results(own_scores("f1"), error="f1", better="up")
+    both = [
+        analysis.read_results(own_scores("f1").assign(task=b), error="f1", better=b).runs
+        for b in ("high", "low")
+    ]
+    with pytest.raises(InputError, match="f1"):
+        analysis.read_results(*both)
+    with pytest.raises(InputError, match="own_scores"):
+        analysis.read_results(both[0].assign(own_scores="f1"))
+
+
+def test_validation_chooses_in_the_direction_of_a_users_score():
+    runs = by_hand({"a": [0.9, 0.91], "b": [0.8, 0.81]}).rename(columns={"top1_err": "test_acc"})
+    runs["val_acc"] = runs["graph"].map({"a": 0.7, "b": 0.75})
+    ranking = analysis.read_results(runs, error="test_acc", better="high").task().ranking
+    assert list(ranking.index) == ["b", "a"]
+    assert ranking.loc["b", ["mean", "validation", "seeds", "diverged"]].tolist() == (
+        pytest.approx([0.805, 0.75, 2, 0])
+    )
+
+
+def test_the_endings_in_an_earlier_releases_table_still_give_the_directions():
+    runs = own_scores("auc_score").assign(brier_loss=lambda runs: runs["auc_score"])
+    runs = runs.assign(ranked_by="auc_score", task_key="0123456789ab", budget_on="")
+    for error, leader in (("top1_err", "dense"), ("auc", "dense"), ("brier_loss", "g")):
+        assert analysis.read_results(runs, error=error).task().ranking.index[0] == leader

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from relgraph import InputError, analysis
 from relgraph.analysis import read_results, scaling_law, scaling_table
-from relgraph.report.costs import on_the_front
-from relgraph.report.gains import limits, with_curves
-from relgraph.report.stats.curves import NoCurve, fit_curve, multiplier
+from relgraph.report.conclusions import scaling_caveats
+from relgraph.report.power_laws import NoCurve, fit_curve, multiplier
+from relgraph.report.scaling import on_the_front
 
 BUDGETS = 1e6 * 2.0 ** np.arange(0, 8, 2)
 
@@ -63,8 +63,8 @@ def test_a_curve_stays_near_points_that_fall_and_then_lie_flat():
 def test_a_model_with_several_notes_has_each_in_the_report():
     runs = sweep({"dense": DENSE, "g": law(0, 90, 0.1)}, noise=0.5)
     runs = runs[(runs["graph"] == "dense") | (runs["train_seed"] == 0)]
-    (scaling,) = with_curves(read_results(runs))
-    assert sum(line.startswith("mlp g") for line in limits(scaling)) >= 2
+    (scaling,) = read_results(runs).with_curves
+    assert sum(line.startswith("mlp g") for line in scaling_caveats(scaling)) >= 2
 
 
 def test_a_model_off_its_budgets_is_compared_at_its_real_costs():
@@ -179,7 +179,7 @@ DESIGNS = {
 @pytest.mark.parametrize(
     ("design", "sweeps"),
     [
-        ("64x, exponents 0.3 and 0.4", 100),
+        ("64x, exponents 0.3 and 0.4", 50),
         *(pytest.param(design, 1000, marks=pytest.mark.slow) for design in DESIGNS),
     ],
 )

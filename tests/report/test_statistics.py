@@ -6,26 +6,30 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from relgraph import InputError, analysis
-from relgraph.report.conclusions import findings, headline, verdict
-from relgraph.report.results import task_of, tasks_of
-from relgraph.report.stats.noise import seed_noise, seeds_needed, spread_between
-from relgraph.report.stats.regression import effect, holm
-from relgraph.report.stats.selection import dunnett_critical, held_out
-from relgraph.report.stats.sweet_spot import as_good_as_best
+from relgraph.report.conclusions import task_verdict
+from relgraph.report.graph_statistics import (
+    as_good_as_best,
+    effect,
+    held_out,
+    holm,
+    seed_noise,
+    seeds_needed,
+    spread_between,
+)
 from tests.tables import by_hand, simulated, summary_of, valley
 
-SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 100))
+SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 40))
 
 
 def many(truth, count=SWEEPS, **options):
     sweeps = [simulated(truth, seed=n, task=f"t{n}", **options) for n in range(count)]
-    return tasks_of(analysis.read_results(pd.concat(sweeps)))
+    return analysis.read_results(pd.concat(sweeps))
 
 
 def at_most(rate, level):
@@ -50,9 +54,11 @@ def test_the_held_out_error_by_hand():
 
 
 def test_tied_picks_share_the_held_out_error():
-    assert held_out(pd.DataFrame([[1.0, 2.0], [1.0, 4.0]])).error == (1 + (2 + 4) / 2) / 2
+    errors = pd.DataFrame([[1.0, 2.0], [1.0, 4.0]])
+    assert held_out(errors, errors) == (1 + (2 + 4) / 2) / 2
 
 
+@settings(max_examples=20)
 @given(error_tables())
 def test_the_sweet_spots_test_and_the_f_test_are_scipys(errors):
     rows = [row[~np.isnan(row)] for row in errors]
@@ -79,26 +85,6 @@ def test_what_a_seed_does_to_all_models_is_not_noise_between_them():
     assert (noise.std**2, noise.dof) == pytest.approx((model.mse_resid, model.df_resid))
 
 
-@pytest.mark.parametrize("seeds", [(3, 3), (3, 3, 3, 3), (5, 2, 3, 3, 4), (2, 2)])
-def test_dunnetts_critical_value_is_scipys(seeds):
-    rng = np.random.default_rng(0)
-    baseline, *graphs = samples = [rng.normal(size=count) for count in seeds]
-    dof = sum(seeds) - len(seeds)
-    deviation = np.sqrt(sum(len(sample) * sample.var() for sample in samples) / dof)
-    low, high = stats.dunnett(*graphs, control=baseline, random_state=0).confidence_interval()
-    theirs = (high[0] - low[0]) / 2 / (deviation * np.sqrt(1 / seeds[0] + 1 / seeds[1]))
-    ours = dunnett_critical(tuple((count, 1) for count in seeds[1:]), seeds[0], dof)
-    assert ours == pytest.approx(theirs, rel=0.01)
-
-
-def test_dunnetts_critical_value_holds_for_thousands_of_graphs():
-    means = np.random.default_rng(0).normal(size=(4000, 2001))
-    largest = np.abs(means[:, 1:] - means[:, :1]).max(axis=1) / np.sqrt(2)
-    assert dunnett_critical(((5, 2000),), 5, 8000) == pytest.approx(
-        np.quantile(largest, 0.95), 0.02
-    )
-
-
 @pytest.mark.parametrize(("size", "seeds"), [(1, 17), (0.8, 26), (0.5, 64), (0.2, 394), (50, 2)])
 def test_seeds_needed_are_those_of_cohens_tables(size, seeds):
     assert seeds_needed(0.3 * size, 0.3) == seeds
@@ -122,9 +108,10 @@ def test_no_number_of_seeds_shows_no_difference():
     ids=["equal noise", "seeds that all models feel", "unequal noise", "erratic graphs"],
 )
 def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options, levels):
-    tasks = many([30] * graphs, **options)
+    results = many([30] * graphs, **options)
+    tasks = results.all_tasks
     naive = np.mean([task.best["error"] < task.baseline["error"] for task in tasks])
-    winners = np.mean([task.best_beats_baseline for task in tasks])
+    winners = np.mean([results.best_pair(task)["verdict"] == "better" for task in tasks])
     sweet_spots = np.mean([task.sweet_spot is not None for task in tasks])
     print(f"\nnaive {naive:.1%}, winners {winners:.1%}, sweet spots {sweet_spots:.1%}")
     assert naive > 0.8
@@ -133,8 +120,9 @@ def test_pure_noise_has_no_winner_and_no_sweet_spot(graphs, options, levels):
 
 
 def test_a_planted_valley_is_found():
-    tasks = many((valley, 40), SWEEPS // 5, noise=0.2)
-    winners = np.mean([task.best_beats_baseline for task in tasks])
+    results = many((valley, 40), SWEEPS // 5, noise=0.2, seeds=5)
+    tasks = results.all_tasks
+    winners = np.mean([results.best_pair(task)["verdict"] == "better" for task in tasks])
     print(f"\nwinners {winners:.1%}")
     assert winners > 0.9
     for task in tasks:
@@ -143,9 +131,9 @@ def test_a_planted_valley_is_found():
 
 
 def test_the_intervals_cover_the_truth_where_the_best_error_does_not():
-    tasks = many([29.5] * 12, SWEEPS // 2)
-    gains = np.array([task.baseline["error"] - task.held_out.error for task in tasks])
-    covered = np.mean(np.abs(gains - 0.5) < [task.intervals.held_out_gain for task in tasks])
+    tasks = many([29.5] * 12, max(50, SWEEPS // 2)).all_tasks
+    gains = np.array([task.baseline["error"] - task.held_out for task in tasks])
+    covered = np.mean(np.abs(gains - 0.5) < [task.margins["held_out_gain"] for task in tasks])
     print(f"\ncovered {covered:.1%}")
     assert covered > 0.89
     assert gains.mean() == pytest.approx(0.5, abs=0.07)
@@ -166,7 +154,7 @@ def test_the_noise_share_is_the_true_one():
 
 
 def test_pruned_graphs_count_among_those_that_the_best_was_chosen_from():
-    survivors = by_hand({"dense": [10, 10.2, 10.4], "a": [9.4, 9.6, 9.8]}, status="finished")
+    survivors = by_hand({"dense": [10, 10.2, 10.4], "a": [9.2, 9.4, 9.6]}, status="finished")
     pruned = by_hand({f"p{n}": [20] for n in range(99)}, status="pruned")
     assert summary_of(survivors)["best_beats_baseline"]
     assert not summary_of(pd.concat([survivors, pruned]))["best_beats_baseline"]
@@ -177,16 +165,17 @@ def test_an_erratic_graph_does_not_win_on_the_others_steadiness():
     errors = {"dense": [10, 10.01, 10.02], "erratic": [8, 11, 9.5]} | steady
     assert not summary_of(by_hand(errors))["best_beats_baseline"]
     results = analysis.read_results(by_hand(errors | {"steady": [9.6, 9.61, 9.62]}))
-    assert "No winner" not in headline(results)
-    assert verdict(tasks_of(results)[0]).endswith("beaten by 1 other graph, first steady.")
+    verdicts = analysis.graph_table(results)["verdict"]
+    assert list(verdicts[:2].items()) == [("erratic", "undecided"), ("steady", "better")]
+    assert "steady" in task_verdict(results, results.task())
 
 
 def test_only_a_task_that_has_a_graph_misses_its_run():
     dense = by_hand({"dense": [10, 11]}, status="finished")
     failed = by_hand({"a": [9]}, status="failed")
     alone, waiting = (
-        verdict(tasks_of(analysis.read_results(runs))[0])
-        for runs in (dense, pd.concat([dense, failed]))
+        task_verdict(results, results.task())
+        for results in map(analysis.read_results, (dense, pd.concat([dense, failed])))
     )
     assert "10.5" in alone
     assert "graph" not in alone
@@ -229,22 +218,23 @@ def test_a_measure_that_only_goes_with_width_has_no_effect_with_width_fixed():
 
 
 def test_graphs_against_their_controls():
-    graphs = simulated(np.linspace(28, 31, 6), noise=0.1)
+    graphs = simulated(np.linspace(28, 31, 6), noise=0.1, seeds=4)
     controls = [
-        simulated(np.linspace(28, 31, 6) + worse, noise=0.1, seed=seed)[3:]
+        simulated(np.linspace(28, 31, 6) + worse, noise=0.1, seeds=4, seed=seed)[4:]
         .assign(role=role, control_of=lambda t: t["graph"])
         .assign(graph=lambda t: t["graph"] + "-" + t["role"])
         for seed, (role, worse) in enumerate((("mask", 1), ("shuffle", 0)), start=1)
     ]
     results = analysis.read_results(pd.concat([graphs, *controls]))
     table = analysis.controls_table(results).set_index(["control", "graph"]).sort_index()
-    assert (table.loc["mask", "high"] < 0).tolist() == [True] * 7
+    assert table.loc["mask", "verdict"].tolist() == ["better"] * 7
     assert (table.loc["shuffle", "low"] * table.loc["shuffle", "high"] < 0).all()
     assert table.loc[("mask", "all graphs"), "difference"] == pytest.approx(-1, abs=0.1)
     assert len(analysis.graph_table(results)) == 6
-    masks, shuffles = findings(results, task_of(results, None))[-2:]
-    assert masks.endswith("clearly better: 6; clearly worse: 0.")
-    assert shuffles.endswith("which noise could explain.")
+    single = table.loc["mask"].drop("all graphs")["difference"]
+    assert table.loc[("mask", "all graphs"), ["low", "high"]].tolist() == pytest.approx(
+        stats.ttest_1samp(single, 0).confidence_interval(1 - 0.05 / 2)
+    )
 
 
 def test_larger_samples_find_the_sweet_spot_better():

@@ -7,30 +7,36 @@ from dataclasses import replace
 import pandas as pd
 
 from relgraph.common.errors import InputError, not_one_of
+from relgraph.common.problems import Score
 from relgraph.config.space import Range
-from relgraph.report.columns import FINISHED, RUN, key_columns
-from relgraph.report.scores import leads_of, of_the_best_trial, on_validation, with_errors
-from relgraph.report.sources.part import Part
-from relgraph.report.stats.selection import by_validation
+from relgraph.report.columns import (
+    FINISHED,
+    RUN,
+    key_columns,
+    leads_of,
+    of_the_best_trial,
+    on_validation,
+    scores_of,
+)
+from relgraph.report.sources.merge import Part
+from relgraph.report.task import by_validation
 from relgraph.runs.identity import digest_of
 
-_ENDED = (FINISHED, "diverged")
 _MODEL = ["merged", "graph"]
 
 
 def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
-    """The tasks that differ only in these keys become one."""
+    """Make one task of those that differ only in these keys, whose points become its trials."""
     runs, keys = part.runs, [key.upper() for key in keys]
-    for key in (key for key in keys if key not in key_columns(runs)):
+    if unknown := [key for key in keys if key not in key_columns(runs)]:
         varied = key_columns(runs) or ["those that a SWEEP.GRID varies"]
-        raise InputError(f"the key to tune, {not_one_of(key, varied)}")
+        raise InputError(f"the key to tune, {not_one_of(unknown[0], varied)}")
     if runs["tune_trials"].notna().any():
         raise InputError("some of these runs are tuned already; give only those of the grid")
     lead, *others = leads_of(runs).unique()
     if others:
         raise InputError(f"these runs are ranked by {lead} and {others[0]}; give one problem's")
-    decisive, of_the_best = on_validation(lead), of_the_best_trial(lead)
-    finished = runs[runs["status"] == FINISHED].reindex(columns=decisive[:1])
+    finished = runs[runs["status"] == FINISHED].reindex(columns=on_validation(lead)[:1])
     if finished.isna().any(axis=None) or finished.empty:
         raise InputError(
             "tuning chooses by validation, which some of these runs lack; train the grid with "
@@ -46,15 +52,9 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
             "with --budgets"
         )
 
-    points = _points(runs, keys, decisive)
-    best = points[points["chosen"]].set_index(["task", "graph"])
-    notes = {model: _notes(group, keys) for model, group in points.groupby(_MODEL)}
-    best["tune_notes"] = [notes[merged, graph] for (_, graph), merged in best["merged"].items()]
-    ended = points.assign(ended=points["status"].isin(_ENDED)).groupby(_MODEL)["ended"]
-    best["tune_trials"] = ended.transform("sum")[points["chosen"]].array
-    best = best.assign(**{new: best[old] for new, old in zip(of_the_best, decisive, strict=True)})
-    added = ["tune_notes", "tune_trials", *dict.fromkeys(of_the_best)]
-    kept = runs.drop(columns=added, errors="ignore").join(best[added], ["task", "graph"], "inner")
+    points = _points(runs, keys, scores_of(runs)[lead])
+    best = pd.DataFrame(_choice(own, keys, lead) for _, own in points.groupby(_MODEL))
+    kept = runs.drop(columns=best.columns[2:], errors="ignore").merge(best, on=["task", "graph"])
     curves = part.curves.merge(kept[[*RUN, "merged"]], on=RUN)
     kept = kept.assign(tune_scope="grid", tune_repeat=1, task_key=kept["merged"].map(digest_of))
     kept = kept.astype({"tune_trials": "Int64", "tune_repeat": "Int64"})
@@ -65,27 +65,35 @@ def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
     return replace(part, runs=kept, curves=curves, trials=trials)
 
 
-def _points(runs: pd.DataFrame, keys: list[str], decisive: list[str]) -> pd.DataFrame:
-    """A row for each model at each point of the grid, as for a trial."""
+def _points(runs: pd.DataFrame, keys: list[str], lead: Score) -> pd.DataFrame:
+    """Return a row for each model at each point of the grid, like that of a trial."""
+    decisive = on_validation(lead.name)
     scores = runs.reindex(columns=list(dict.fromkeys(decisive))).where(runs["status"] == FINISHED)
     by_point = runs.assign(**scores).groupby([*_MODEL, "task"], sort=False)
     points = by_point[keys].first().join(by_point[list(scores)].mean())
-    # The worst of its seeds' states, as a point that diverges on one is no recipe.
+    # A point has the worst state of its seeds, as one that diverges on any is no recipe.
     points["status"] = by_point["status"].agg(lambda s: min(set(s) - {FINISHED}, default=FINISHED))
     points = points.reset_index().sort_values([*_MODEL, *keys], ignore_index=True)
-    ranked = by_validation(with_errors(points)[decisive], points["status"] == "diverged")
+    ranked = by_validation(points[decisive], lead, points["status"] == "diverged")
     chosen = points.loc[ranked].drop_duplicates(_MODEL).index
     return points.assign(
         trial=points.groupby(_MODEL).cumcount() + 1, chosen=points.index.isin(chosen)
     )
 
 
-def _notes(points: pd.DataFrame, keys: list[str]) -> str:
+def _choice(points: pd.DataFrame, keys: list[str], lead: str) -> dict[str, object]:
+    """Return the task and graph of one model's best point, and the columns of its tuning."""
     best, notes = points[points["chosen"]].iloc[0], []
-    if (lacking := (~points["status"].isin(_ENDED)).sum()) > 0:
+    ended = points["status"].isin((FINISHED, "diverged")).sum()
+    if lacking := len(points) - ended:
         notes.append(f"{lacking} of its {len(points)} points lack runs, so the choice may change")
     for key in keys:
         tried = points[key].tolist()
         if side := Range("list", tuple(set(tried))).edge(best[key], tried):
             notes.append(f"the best {key}, {best[key]:g}, lies at the {side} edge of the grid")
-    return "; ".join(notes)
+    scores = dict(zip(of_the_best_trial(lead), best[on_validation(lead)], strict=True))
+    return {
+        **best[["task", "graph"]],
+        "tune_notes": "; ".join(notes),
+        "tune_trials": ended,
+    } | scores

@@ -1,185 +1,262 @@
-"""Joins what was read, so that no run counts twice and no two tasks or models are pooled."""
+"""Joins what the sources gave into one table of runs, and completes it.
+
+No run counts twice, and no two tasks or models are pooled. Costs and graph measures that a source
+lacks are filled in where they follow from what it has.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from relgraph.common.errors import InputError
-from relgraph.graphs.graph import natural_order
+from relgraph.config.variants import BASELINE, GRAPH
+from relgraph.graphs.generators import ws_flex
+from relgraph.graphs.graph import Graph, natural_order
+from relgraph.graphs.measures import clustering, measures_of, path_length
 from relgraph.report import columns
-from relgraph.report.columns import BASELINE, COLUMNS, FINISHED, RUN, STUDY, key_columns, type_of
-from relgraph.report.scores import error_columns, is_percent, leads_of, score_columns
-from relgraph.report.sources.part import Part
+from relgraph.report.columns import (
+    COLUMNS,
+    FINISHED,
+    GENERATOR_NUMBERS,
+    PLANE,
+    RUN,
+    STUDY,
+    leads_of,
+    scores_of,
+)
 from relgraph.runs.identity import distinct_names
 
-_SAME_ERROR = 1e-3
+_SAME_SCORE = 1e-4
 # Tables round differently, and a spreadsheet rounds what it shows.
-_OF_A_MODEL = {"first_width": 0.0, "clustering": 0.011, "path_length": 0.011}
-_OF_A_MODEL |= {"nodes": 0.0, "live_share": 0.011}
+_TOLERANCES = {"first_width": 0, "nodes": 0} | dict.fromkeys([*PLANE, "live_share"], 0.011)
 
 
-def merge(batches: list[Part]) -> Part:
-    notes = [note for batch in batches for note in batch.notes]
-    if all(batch.runs.empty for batch in batches):
+@dataclass
+class Part:
+    """What one source holds.
+
+    `runs` may lack columns, and has each run's `place` for messages. In `curves` and `trials`,
+    `run` is a label in the index of `runs`. `graphs` has the stored edges by the models' names.
+    """
+
+    runs: pd.DataFrame
+    curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    graphs: Mapping[str, tuple[Graph, ...]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Part":
+        """Return this part with the same change made to its runs, curves and trials."""
+        runs, curves, trials = map(change, (self.runs, self.curves, self.trials))
+        return replace(self, runs=runs, curves=curves, trials=trials)
+
+
+def merge(parts: list[Part]) -> Part:
+    """Join the parts into one whose tables name each row's task, graph and seed."""
+    notes = [note for part in parts for note in part.notes]
+    if all(part.runs.empty for part in parts):
         raise InputError(" ".join(["no run can be read.", *notes[:1]]))
-    runs = pd.concat([batch.runs for batch in batches], keys=range(len(batches)))
-    runs = _typed(runs.rename_axis(["batch", "run"]).reset_index())
+    runs, curves, trials = (
+        pd.concat(getattr(part, name).assign(part=number) for number, part in enumerate(parts))
+        for name in ("runs", "curves", "trials")
+    )
+    runs = _typed(runs.reset_index(names="run"))
     runs["task"] = _task_names(runs)
-    trials = _trials(batches, runs)
+    trials = _trials(trials, runs)
     runs = _each_once(runs, notes)
     _check_models(runs)
-    costs, budgets = _stated_costs(runs), runs["budget"].astype(float)
-    runs["gap"] = runs["gap"].fillna(_gaps(runs, costs))
-    runs["cost"] = costs.fillna(budgets * (1 + runs["gap"].fillna(0))).round().astype("Int64")
-    curves = pd.concat([batch.curves.assign(batch=n) for n, batch in enumerate(batches)])
-    kept = ["batch", "run", "epoch", *curves.columns.intersection(["step"]), *score_columns(curves)]
-    curves = curves.reindex(columns=kept).astype(float)
-    curves = runs[["batch", "run", *RUN]].merge(curves, on=["batch", "run"])
-    curves = curves.drop(columns=["batch", "run"]).astype({"epoch": "Int64"})
-    graphs = {name: graphs for batch in batches for name, graphs in batch.graphs.items()}
-    files = [file for batch in batches for file in batch.files]
-    orders = _orders(runs)
-    runs, curves = _sorted(runs, orders), _sorted(curves, orders)
+    runs = _with_costs(runs)
+    scores = scores_of(runs)
+    kept = ["part", "run", "epoch", *(name for name in curves if name in scores or name == "step")]
+    curves = runs[["part", "run", *RUN]].merge(curves.reindex(columns=kept).astype(float))
+    graphs = {name: graphs for part in parts for name, graphs in part.graphs.items()}
+    files = [file for part in parts for file in part.files]
+    runs, curves = _sorted(runs, runs), _sorted(curves.astype({"epoch": "Int64"}), runs)
     return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files, trials)
 
 
-def _trials(batches: list[Part], runs: pd.DataFrame) -> pd.DataFrame:
-    found = [batch.trials.assign(batch=n) for n, batch in enumerate(batches) if len(batch.trials)]
-    if not found:
-        return pd.DataFrame(columns=[*STUDY, *columns.OF_A_TRIAL, "status"])
-    trials = runs[["batch", "run", *STUDY]].merge(pd.concat(found), on=["batch", "run"])
-    trials = trials.drop(columns=["batch", "run"]).drop_duplicates([*STUDY, "trial"])
-    trials = _with_numbers(trials).astype({"trial": int})
+def _trials(trials: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    if trials.empty:
+        return pd.DataFrame(columns=[*STUDY, "trial", "chosen", "status"])
+    trials = runs[["part", "run", *STUDY]].merge(trials, on=["part", "run"])
+    trials = trials.drop(columns=["part", "run"]).drop_duplicates([*STUDY, "trial"])
+    trials = _with_key_values(trials).astype({"trial": int, "chosen": bool})
     return trials.sort_values([*STUDY, "trial"], ignore_index=True)
 
 
-def _with_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """A config key's column holds numbers, or else text."""
-    for name in key_columns(table):
-        texts = table[name].astype(object).where(table[name].notna(), "").astype(str)
+def _as_texts(values: pd.Series) -> pd.Series:
+    return values.astype(object).where(values.notna(), "").astype(str)
+
+
+def _with_key_values(table: pd.DataFrame) -> pd.DataFrame:
+    """Make each config key's column hold numbers if all its cells do, and else text."""
+    for name in columns.key_columns(table):
+        texts = _as_texts(table[name])
         numbers = pd.to_numeric(texts, errors="coerce")
         table[name] = numbers.astype(float) if (numbers.notna() | (texts == "")).all() else texts
     return table
 
 
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:
-    extra = [name for name in runs if name not in COLUMNS and type_of(name)]
-    runs = runs.reindex(columns=["batch", "run", "place", "file", *COLUMNS, *extra])
-    for name in (*COLUMNS, *extra):
-        if type_of(name) is str:
-            runs[name] = runs[name].astype(object).where(runs[name].notna(), "").astype(str)
-        elif type_of(name) in (int, float):
-            runs[name] = runs[name].astype("Int64" if type_of(name) is int else float)
+    scores = scores_of(runs)
+    types = {name: columns.type_of(name, scores) for name in (*COLUMNS, *runs)}
+    runs = runs.reindex(columns=["part", "run", "place", "file", *filter(types.get, types)])
+    for name, kind in types.items():
+        if kind is str:
+            runs[name] = _as_texts(runs[name])
+        elif kind in (int, float):
+            runs[name] = runs[name].astype("Int64" if kind is int else float)
     runs["baseline"] = runs["role"] == BASELINE
     implied = (runs["sparsity"] + 1 / runs["nodes"].astype(float)).mask(runs["baseline"], 1)
     runs["live_share"] = runs["live_share"].fillna(implied.clip(upper=1))
-    return _with_numbers(runs)
+    return _with_key_values(runs)
 
 
-def _gaps(runs: pd.DataFrame, stated: pd.Series) -> pd.Series:
-    """From the budget, or else the baseline's cost. Without a `metric`, the nearer counts."""
-
-    def gaps(costs: pd.Series) -> pd.Series:
-        baseline = costs.where(runs["baseline"]).groupby(runs["task"]).transform("max")
-        return (costs / runs["budget"].astype(float).fillna(baseline) - 1).replace(np.inf, np.nan)
-
-    flops, params = (
-        gaps(runs[n].astype(float).where(runs["metric"] == "")) for n in ("flops", "params")
-    )
-    return gaps(stated).fillna(params.where(params.abs() < flops.abs().fillna(np.inf), flops))
-
-
-def _stated_costs(runs: pd.DataFrame) -> pd.Series:
-    """A table's `cost`, or else the column of its metric."""
-    costs = runs["cost"].astype(float)
+def _with_costs(runs: pd.DataFrame) -> pd.DataFrame:
+    """Fill in each run's matched `cost`, and its `gap` from the budget or the baseline's cost."""
+    budgets, costs = runs["budget"].astype(float), runs["cost"].astype(float)
     for name in columns.COSTS:
         is_matched = runs["metric"].replace("both", "flops") == name
         costs = costs.fillna(runs[name].astype(float).where(is_matched))
-    return costs
+
+    def gaps(costs: pd.Series) -> pd.Series:
+        baseline = costs.where(runs["baseline"]).groupby(runs["task"]).transform("max")
+        return (costs / budgets.fillna(baseline) - 1).replace(np.inf, np.nan)
+
+    # Where a table names no metric, the cost that is nearer to the budget counts.
+    unnamed = runs[["flops", "params"]].astype(float).where(runs["metric"] == "")
+    flops, params = gaps(unnamed["flops"]), gaps(unnamed["params"])
+    nearer = params.where(params.abs() < flops.abs().fillna(np.inf), flops)
+    gap = runs["gap"].fillna(gaps(costs)).fillna(nearer)
+    cost = costs.fillna(budgets * (1 + gap.fillna(0)))
+    return runs.assign(gap=gap, cost=cost.round().astype("Int64"))
 
 
 def _task_names(runs: pd.DataFrame) -> pd.Series:
-    """Tasks that share a name get what is known to differ, or else their keys."""
+    """Add to the names that several tasks share what is known to differ, or else their keys."""
     keys = runs["task_key"] + " " + runs["task"]
     tasks = runs.groupby(keys, sort=False).agg(
         dict.fromkeys(["task", *columns.OF_A_TASK, "file"], "first")
         | dict.fromkeys(["epoch", "tune_trials"], "max")
     )
     known = {
-        key: (task["task"], {n: v for n, v in task.dropna().items() if v != ""})
+        key: (task["task"], {name: value for name, value in task.dropna().items() if value != ""})
         for key, task in tasks.iterrows()
     }
-    names = distinct_names(known)
-    return keys.map(
-        distinct_names({k: (name, {"task_key": k.split()[0]}) for k, name in names.items()})
-    )
+    named = {
+        key: (name, {"task_key": key.split()[0]}) for key, name in distinct_names(known).items()
+    }
+    return keys.map(distinct_names(named))
 
 
 def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     runs = runs.sort_values("status", key=lambda s: s.map(columns.STATUSES.index), kind="stable")
     copies = runs[runs.duplicated(RUN) & (runs["status"] == FINISHED)]
     runs = runs.drop_duplicates(RUN)
+    if copies.empty:
+        return runs
     pairs = copies.merge(runs, on=RUN, suffixes=("", "_kept"))
-    differ = np.zeros(len(pairs), dtype=bool)
-    for name in {*error_columns(runs), *leads_of(runs)} & set(runs):
-        allowed = _SAME_ERROR * (1 if is_percent(name) else pairs[name].abs() / 10)
-        differ |= (pairs[name] - pairs[f"{name}_kept"]).abs() > allowed
+    differ, leads = np.zeros(len(pairs), dtype=bool), set(leads_of(runs))
+    for name, score in scores_of(runs).items():
+        if name in runs and (name in leads or name.endswith("_err")):
+            size = 10 if score.unit == "%" else pairs[name].abs()
+            differ |= (pairs[name] - pairs[f"{name}_kept"]).abs() > _SAME_SCORE * size
     # Only a run's folder proves that the two had the same settings.
-    for pair in pairs[
-        differ & ((pairs["folder"] == "") | (pairs["folder_kept"] == ""))
-    ].itertuples():
+    clashes = pairs[differ & ((pairs["folder"] == "") | (pairs["folder_kept"] == ""))]
+    if len(clashes):
+        pair = clashes.iloc[0]
         raise InputError(
             f"{pair.place_kept} and {pair.place} give different errors for seed {pair.train_seed} "
             f"of {pair.graph} in {pair.task}; keep one, or give each recipe a task of its own"
         )
-    if len(pairs):
-        others = f" {differ.sum():,} of the copies have other errors, as after training elsewhere."
-        notes.append(
-            f"{len(pairs):,} run(s) are given twice, and the first copy counts."
-            + others * bool(differ.any())
+    notes.append(f"{len(pairs):,} run(s) are given twice, and the first copy counts.")
+    if differ.any():
+        notes[-1] += (
+            f" {differ.sum():,} of the copies have other errors, as after training elsewhere."
         )
     return runs
 
 
 def _check_models(runs: pd.DataFrame) -> None:
-    remedy = "give each model a graph name, and each budget a task, of its own"
+    """Refuse runs that share a model's name, or a task, but are plainly of different ones."""
     models = runs.groupby(["task", "graph"])
-    for name, tolerance in _OF_A_MODEL.items():
-        low, high = models[name].min().astype(float), models[name].max().astype(float)
-        for task, graph in low.index[high - low > tolerance]:
-            values = f"{low[task, graph]:g} and {high[task, graph]:g}"
-            raise InputError(f"in {task}, the runs of {graph} have the {name} {values}; {remedy}")
-    for task, graph in (roles := models["role"].nunique()).index[roles > 1]:
-        raise InputError(f"in {task}, the runs of {graph} have different roles; {remedy}")
     # Run folders tell graphs by their edges, which several numbers may give.
-    numbers = runs[(runs["folder"] == "") & ~runs["baseline"]].groupby(["task", "graph"])
-    for task, graph in (kinds := numbers[["p", "graph_seed"]].nunique()).index[
-        kinds.max(axis=1) > 1
-    ]:
-        raise InputError(f"in {task}, the runs of {graph} differ in p or graph_seed; {remedy}")
+    in_tables = runs[(runs["folder"] == "") & ~runs["baseline"]].groupby(["task", "graph"])
+    differ = {
+        "role": models["role"].nunique() > 1,
+        "p or graph_seed": in_tables[["p", "graph_seed"]].nunique().max(axis=1) > 1,
+    }
+    for name, tolerance in _TOLERANCES.items():
+        differ[name] = (models[name].max() - models[name].min()).astype(float) > tolerance
+    for name, is_mixed in differ.items():
+        if is_mixed.any():
+            task, graph = is_mixed.idxmax()
+            raise InputError(
+                f"in {task}, the runs of {graph} differ in {name}; give each model a graph name, "
+                "and each budget a task, of its own"
+            )
     for task, names in runs[runs["baseline"]].groupby("task")["graph"].unique().items():
         if len(names) > 1:
             raise InputError(f"{task} has two baselines, {names[0]} and {names[1]}; keep one")
     untuned = runs[(runs["status"] == FINISHED) & runs["tune_trials"].isna()]
-    epochs = untuned.groupby("task")["epoch"].agg(["min", "max"]).dropna()
-    for task, low, high in epochs[epochs["min"] < epochs["max"]].itertuples():
-        raise InputError(
-            f"{task} has finished runs of {low} and of {high} epochs; give each recipe a task"
-        )
+    for task, epochs in untuned.dropna(subset="epoch").groupby("task")["epoch"].unique().items():
+        if len(epochs) > 1:
+            lengths = f"{min(epochs)} and of {max(epochs)} epochs"
+            raise InputError(f"{task} has finished runs of {lengths}; give each recipe a task")
 
 
-def _orders(runs: pd.DataFrame) -> dict[str, dict[str, int]]:
-    """By column, each name's rank. The order of rows and paths then bears on no result."""
+def _sorted(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """Sort by task, graph and seed, so that the order of rows and paths bears on no result."""
     tasks = runs.drop_duplicates("task").set_index("task")
-    tasks = tasks.loc[sorted(tasks.index, key=natural_order)]
-    names = {
-        "task": tasks.sort_values(["dataset", "family", "metric", "budget"]).index,
-        "graph": sorted(runs["graph"].unique(), key=natural_order),
-    }
-    return {column: {n: rank for rank, n in enumerate(each)} for column, each in names.items()}
-
-
-def _sorted(table: pd.DataFrame, orders: dict[str, dict[str, int]]) -> pd.DataFrame:
-    return table.drop(columns=["batch", "run", "place", "file"], errors="ignore").sort_values(
-        [*RUN, "epoch"],
-        key=lambda column: column.map(orders[column.name]) if column.name in orders else column,
+    tasks = tasks.loc[sorted(tasks.index, key=natural_order)].sort_values(columns.OF_A_TASK)
+    graphs = pd.Index(sorted(runs["graph"].unique(), key=natural_order))
+    numbers = table[["epoch", "train_seed"]].to_numpy(float, na_value=np.nan).T
+    keys = *numbers, graphs.get_indexer(table["graph"]), tasks.index.get_indexer(table["task"])
+    return table.iloc[np.lexsort(keys)].drop(
+        columns=["part", "run", "place", "file"], errors="ignore"
     )
+
+
+def graphs_of(
+    name: str, model: pd.Series, known: Mapping[str, tuple[Graph, ...]]
+) -> tuple[Graph, ...]:
+    """Return a model's stored graphs, or the WS-flex graph of its numbers if the measures agree."""
+    if name in known:
+        return known[name]
+    if model["generator"] not in ("ws", "") or model[GENERATOR_NUMBERS].isna().any():
+        return ()
+    try:
+        graph = ws_flex(
+            int(model["nodes"]), model["sparsity"], model["p"], int(model["graph_seed"])
+        )
+    except InputError:
+        return ()
+    for measure in (clustering, path_length):
+        stated = model[measure.__name__]
+        if not np.isnan(stated) and abs(measure(graph) - stated) > columns.SAME_MEASURE:
+            return ()
+    return (graph,)
+
+
+def with_measures(part: Part, names: Sequence[str]) -> pd.DataFrame:
+    """Return the runs with these measures filled in, for the graphs whose edges can be had."""
+    runs = part.runs.assign(**{name: np.nan for name in names if name not in part.runs})
+    lacking = runs[runs[list(names)].isna().any(axis=1) & (runs["role"] == GRAPH)]
+    identity = ["graph", "generator", *GENERATOR_NUMBERS, *PLANE]
+    numbers, found = lacking.groupby(identity, dropna=False, sort=False).ngroup(), {}
+    for row, number in numbers.drop_duplicates().items():
+        if graphs := graphs_of(runs["graph"][row], runs.loc[row], part.graphs):
+            found[number] = np.mean([_measures(graph, names) for graph in graphs], axis=0)
+    values = pd.DataFrame(found, names, dtype=float).T.reindex(numbers).set_axis(numbers.index)
+    return runs.fillna(values)
+
+
+def _measures(graph: Graph, names: Sequence[str]) -> list[float]:
+    if list(names) == PLANE:
+        return [clustering(graph), path_length(graph)]
+    values = measures_of(graph, modularity="modularity" in names, curvature="curvature" in names)
+    return [np.nan if (value := values[name]) is None else value for name in names]

@@ -1,7 +1,7 @@
 """Turns the records of runs into rows of the results table, and names their tasks and models."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,17 @@ from relgraph.config.variants import BASELINE
 from relgraph.datasets.sources import OF_TABLES, OF_TEXT
 from relgraph.fitting.fitted import Conditions
 from relgraph.graphs.graph import Graph
-from relgraph.report.columns import COSTS, USERS_COST, budget_in_words, key_columns
-from relgraph.report.scores import of_the_best_trial, on_validation, score_names, scores_in
-from relgraph.report.sources.part import Part
+from relgraph.report.columns import (
+    COSTS,
+    USERS_COST,
+    budget_in_words,
+    describe,
+    key_columns,
+    of_the_best_trial,
+    on_validation,
+    score_columns,
+)
+from relgraph.report.sources.merge import Part
 from relgraph.runs.finding import find_records
 from relgraph.runs.identity import (
     FROZEN_DEFAULTS,
@@ -128,6 +136,7 @@ def _planned_columns(record: RunRecord, name: str) -> Row:
         "graph": name,
         "role": variant.role,
         "control_of": control_of,
+        "own_scores": "",
         "train_seed": record.seed,
         "status": record.state.in_report,
         "place": record.place,
@@ -136,7 +145,8 @@ def _planned_columns(record: RunRecord, name: str) -> Row:
 
 
 def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
-    settings, result, names = record.settings, record.result, score_names(record.data)
+    settings, result = record.settings, record.result
+    names, own_scores = score_columns(record.problem.name, record.scoring.scores)
     lead = next(iter(names.values()))
     names |= {"epoch": "epoch", "step": "step"}
     evaluations, studies = [], []
@@ -149,7 +159,8 @@ def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
     cost = settings.get("cost") or settings[metric]
     row = {
         **record.graph,
-        **scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
+        "own_scores": describe(own_scores),
+        **_scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
         **{name: result[name] for name in ("acts", "train_flops") if name in result},
         "first_width": next(iter(settings["RGRAPH.DIM_LIST"]), None),
         "widths": str(settings["RGRAPH.DIM_LIST"]),
@@ -159,7 +170,7 @@ def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
         "gap": (cost - budget) / budget,
         "test_images": result.get(f"test_{record.scoring.examples}"),
         "train_seconds": result.get("total_train_seconds"),
-        "curve": [scores_in(evaluation, names) for evaluation in evaluations],
+        "curve": [_scores_in(evaluation, names) for evaluation in evaluations],
         "robustness": studies,
     }
     if record.problem != IMAGE_CLASSIFICATION:
@@ -176,6 +187,10 @@ def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
     return row
 
 
+def _scores_in(record: Mapping[str, Any], names: Mapping[str, str]) -> Row:
+    return {names[name]: value for name, value in record.items() if name in names}
+
+
 def _tuning_columns(record: RunRecord, names: dict[str, str], lead: str) -> Row:
     """Describe the tuning behind a final run, with the rows of its own model's `trials`."""
     _, procedure, repeat = record.tuning
@@ -187,14 +202,14 @@ def _tuning_columns(record: RunRecord, names: dict[str, str], lead: str) -> Row:
         return row | {"tune_notes": f"{file} is lost; the sweep's command writes it again"}
     if None not in (spent := [trial.get("train_flops") for trial in study["trials"]]):
         row["tune_flops"] = sum(spent)
-    if scores := scores_in(study["scores"], names):
+    if scores := _scores_in(study["scores"], names):
         row |= zip(of_the_best_trial(lead), map(scores.get, on_validation(lead)), strict=True)
     if not study["tuned_on"]:
         row["tune_scope"] = procedure["scope"].replace("smallest", "model")
         row["trials"] = [
             {"trial": trial["trial"], "status": trial["status"]}
             | {"chosen": trial["trial"] == study["chosen"], **trial["values"]}
-            | scores_in(trial, names)
+            | _scores_in(trial, names)
             for trial in study["trials"]
         ]
     return row | {"tune_notes": "; ".join(study["warnings"])}

@@ -1,100 +1,207 @@
-"""Reads a tidy table with a row for each run, or for each evaluation."""
+"""Reads tables of results: a user's, those in a report's folder, and graph2nn's arrays.
 
+A table has a row for each run, or for each evaluation of a run.
+"""
+
+import math
 import os
 import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from relgraph.common import tables
 from relgraph.common.errors import InputError, located, nearest, not_one_of
-from relgraph.config.schema import CONTROLS
+from relgraph.common.files import check_file
+from relgraph.common.problems import Score
+from relgraph.config.graph2nn import TRANSFORMS
+from relgraph.config.schema import CONTROLS, KEYS
+from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
 from relgraph.report import columns
-from relgraph.report.columns import BASELINE, FINISHED, GENERATOR_NUMBERS, GRAPH
-from relgraph.report.scores import error_columns, score_columns
-from relgraph.report.sources.cells import frame_cells, read_cells
-from relgraph.report.sources.part import Part, generated_name
+from relgraph.report.columns import COLUMNS, GENERATOR_NUMBERS
+from relgraph.report.sources.merge import Part
+from relgraph.runs import migrate
 from relgraph.runs.identity import digest_of
 
-_RUN = ["task", *columns.OF_A_TASK, "task_key", "graph", "train_seed"]
+RESULTS_FILE, CURVES_FILE, TRIALS_FILE = "results.csv", "curves.csv.gz", "trials.csv"
+MAX_MEGABYTES = 128
+
+_ALIASES = {"seed": "train_seed", "name": "graph", "top_1_err": "top1_err", "top_5_err": "top5_err"}
+_ALIASES |= {tables.column_name(name): name for name in columns.key_columns(KEYS)}
+_TRUE = ("true", "yes", "y", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar")
+_FALSE = ("false", "no", "n", "falsch", "faux", "falso", "onwaar", "")
+_TASK = ["task", *columns.OF_A_TASK, "task_key"]
+_IS_WIRED = {name.removesuffix("_transform"): wired for name, (*_, wired) in TRANSFORMS.items()}
 
 
-def read_table(path: Path) -> Part:
-    table, unread = read_cells(path)
-    if "task" not in table:  # Then nothing says that two files of one name are of one task.
-        table["file"] = os.path.relpath(path.resolve())
-    with located(path):
-        batch = _batch(table, unread, re.sub(r"(?i)(\.[a-z]{3})?(\.gz)?$", "", path.name), "line")
-    batch.runs["place"] = f"{path}, " + batch.runs["place"]
-    batch.files.append(path.resolve())
-    return batch
+def read_table(source: Path | pd.DataFrame, error: str, better: str) -> Part:
+    """Read a file or a DataFrame, in which the column `error` may be `better` when high or low."""
+    cells = tables.read_cells(source, COLUMNS, _ALIASES, MAX_MEGABYTES)
+    is_file = isinstance(source, Path)
+    with located(source if is_file else "the DataFrame"):
+        known = _declare_scores(cells, error, better)
+        table = _typed(cells, known)
+        table["place"] = f"{cells.index.name} " + table.index.astype(str)
+        if "task" not in table and is_file:  # Nothing says that two such files are of one task.
+            table["file"] = os.path.relpath(source.resolve())
+            table["task"] = re.sub(r"(?i)(\.[a-z]{3}|\.xlsx|\.parquet)?(\.gz)?$", "", source.name)
+        elif "task" not in table:
+            table["task"] = "results"
+        part = _runs_in(table, known, [name for name in cells if name and name not in table])
+    if is_file:
+        part.runs["place"] = f"{source}, " + part.runs["place"]
+        part.files.append(source.resolve())
+    return part
 
 
-def read_frame(frame: pd.DataFrame) -> Part:
-    with located("the DataFrame"):
-        return _batch(*frame_cells(frame), "results", "row")
+def read_report(folder: Path, error: str, better: str) -> Part:
+    """Read the tables of runs, curves and trials that `write_report` left in a folder."""
+    if not (folder / RESULTS_FILE).exists():
+        raise InputError(
+            f"{folder} holds no results; give an OUT_DIR, a table, or graph2nn's final_results"
+        )
+    part = read_table(folder / RESULTS_FILE, error, better)
 
-
-def read_report(results: Path, curves: Path, trials: Path) -> Part:
-    """The tables that `relgraph analyze` writes."""
-    batch = read_table(results)
-
-    def beside_runs(path: Path, keys: list[str], needed: str) -> pd.DataFrame:
-        if not path.exists():
-            return pd.DataFrame()
-        table, _ = read_cells(path, columns.OF_A_TRIAL)
+    def joined(path: Path, keys: list[str], needed: str) -> pd.DataFrame:
+        cells = tables.read_cells(path, COLUMNS, _ALIASES, MAX_MEGABYTES)
         with located(path):
+            table = _typed(cells, columns.scores_of(part.runs), trial=int, chosen=bool)
             _require(table, [*keys, needed], [])
-        runs = batch.runs[keys].drop_duplicates().reset_index(names="run")
+        runs = part.runs[keys].drop_duplicates().reset_index(names="run")
         return table.merge(runs, on=keys).drop(columns=keys)
 
-    batch.curves = beside_runs(curves, columns.RUN, "epoch") if curves.exists() else batch.curves
-    batch.trials = beside_runs(trials, columns.STUDY, "trial")
-    return batch
+    if (folder / CURVES_FILE).exists():
+        part.curves = joined(folder / CURVES_FILE, columns.RUN, "epoch")
+    if (folder / TRIALS_FILE).exists():
+        part.trials = joined(folder / TRIALS_FILE, columns.STUDY, "trial")
+    return part
 
 
-def _batch(table: pd.DataFrame, unread: list[str], default_task: str, unit: str) -> Part:
-    errors = error_columns(table) or score_columns(table)
-    errors += sorted(set(table.get("ranked_by", ())) & set(table) - set(errors))
+def _declare_scores(cells: pd.DataFrame, error: str, better: str) -> dict[str, Score]:
+    """Return the scores that the table may hold, and describe the user's in `own_scores`."""
+    found = columns.described(cells.get("own_scores", ())) + migrate.table_scores(cells.columns)
+    own = {score.name: score for score in found}
+    for name in cells.columns.intersection([error, *set(cells.get("ranked_by", ()))]):
+        is_users = not columns.type_of(name, columns.known_scores(cells, []))
+        if is_users and (better or name not in columns.known_scores([], own.values())):
+            own[name] = columns.own_score(name, name.replace("_", " "), better)
+            cells["ranked_by"] = cells.get("ranked_by", name)
+    cells["own_scores"] = columns.describe(own.values())
+    return columns.known_scores(cells, own.values())
+
+
+def _typed(cells: pd.DataFrame, known: Mapping[str, Score], **more: type) -> pd.DataFrame:
+    """Convert the columns that are read, and leave out the others."""
+    readers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: _whole_number, float: _number}
+    converted = {}
+    for name, texts in cells.items():
+        if not (kind := more.get(name) or columns.type_of(name, known)):
+            continue
+        if name in converted:
+            raise InputError(f"two columns are named {name}; rename one")
+        read = readers.get(kind, _text)
+        if name in known:
+            read = _percentage if known[name].unit == "%" else _score
+        elif name in KEYS and KEYS[name].type is float:
+            read = tables.with_decimal_point
+        converted[name] = tables.convert_cells(texts, read)
+    return pd.DataFrame(converted, cells.index)
+
+
+def _text(cell: str) -> str:
+    text = cell[1:] if re.match("'" + tables.FORMULA_START, cell) else cell
+    return unicodedata.normalize("NFC", text)
+
+
+def _truth(cell: str) -> bool:
+    if cell.lower() in _TRUE + _FALSE:
+        return cell.lower() in _TRUE
+    if tables.as_number(cell) not in (0, 1):
+        raise InputError(f"{cell!r} is neither true nor false")
+    return bool(tables.as_number(cell))
+
+
+def _number(cell: str) -> float:
+    if cell.lower() in (*tables.EMPTY, "none", "-"):
+        return math.nan
+    number = None if cell.lower() in _TRUE + _FALSE else tables.as_number(cell)
+    if number is None:
+        raise InputError(f"{cell!r} is not a number")
+    return number if math.isfinite(number) else math.nan
+
+
+def _score(cell: str) -> float:
+    """Read a score, which is infinite for what a run that diverged leaves."""
+    return math.inf if cell.lower() in ("nan", "inf", "infinity") else _number(cell)
+
+
+def _percentage(cell: str) -> float:
+    number = _score(cell.removesuffix("%").strip())
+    if number < 0 or 100 < number < math.inf:
+        raise InputError(f"{cell} is not a percentage from 0 to 100")
+    return number
+
+
+def _whole_number(cell: str) -> float:
+    """Read a number such as 1,500 or 1.5k. It is returned as a float, which can be missing."""
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):
+        raise InputError(f"{cell} may be thousands or a decimal; write it in digits only")
+    if re.fullmatch(r"[1-9]\d{0,2}([., '\N{NARROW NO-BREAK SPACE}])\d{3}(\1\d{3})*", cell):
+        cell = re.sub(r"\D", "", cell)
+    unit = columns.PREFIXES.get(cell[-1:])
+    number = round(_number(cell[:-1]) * unit, 3) if unit and cell[0].isdigit() else _number(cell)
+    if not (math.isnan(number) or (number.is_integer() and 0 <= number < 2**53)):
+        raise InputError(f"{cell} is not a whole number from 0 to 2^53")
+    return number
+
+
+def _runs_in(table: pd.DataFrame, known: Mapping[str, Score], unread: list[str]) -> Part:
+    """Check a typed table, and part it into its runs and their curves."""
+    recorded = [name for name in table if name in known]
+    deciding = [name for name in recorded if name.endswith("_err")] or recorded
+    deciding = [
+        *deciding,
+        *set(table.get("ranked_by", ())).intersection(recorded).difference(deciding),
+    ]
     identity = ["graph"] if "graph" in table else GENERATOR_NUMBERS
-    _require(table, ["train_seed", *identity, *(errors or ["top1_err"])], unread)
+    _require(table, ["train_seed", *identity, *(deciding or [columns.TOP1])], unread)
     if table.empty:
         raise InputError("there are no rows below the column names")
-    table["place"] = f"{unit} " + table.index.astype(str)
-    if "task" not in table:
-        table["task"] = default_task
-    for name in (
-        "task",
-        "train_seed",
-        *(["epoch"] if "epoch" in table and "status" not in table else []),
-    ):
-        _refuse(table, table[name].isna() | table[name].eq(""), f"{name} is empty")
-    for name in {*_RUN, "epoch", "role", "generator", "status"} - set(table):
-        table[name] = "" if columns.COLUMNS[name] is str else np.nan
-    _add_roles(table)
-    _add_graph_names(table)
+    for name in ("task", "train_seed", "epoch"):
+        if name in table and (name != "epoch" or "status" not in table):
+            _refuse(table, table[name].isna() | table[name].eq(""), f"{name} is empty")
+    for name in {*_TASK, "graph", "epoch", "role", "generator", "status"} - set(table):
+        table[name] = "" if COLUMNS[name] is str else np.nan
+    _add_roles_and_names(table)
 
-    table["run"] = table.groupby(_RUN, dropna=False, sort=False).ngroup()
-    distinct = table.drop_duplicates([name for name in table if name != "place"])
-    _check_one_row_each(distinct)
-    runs = distinct.sort_values("epoch", kind="stable").drop_duplicates("run", keep="last")
-    runs = _with_statuses(runs.set_index("run").sort_index(), errors)
+    table["run"] = table.groupby([*_TASK, "graph", "train_seed"], dropna=False, sort=False).ngroup()
+    rows = table.drop_duplicates([name for name in table if name != "place"])
+    if len(clashes := rows[rows.duplicated(["run", "epoch"], keep=False)]):
+        first, second = clashes.sort_values(["run", "epoch"], kind="stable").iloc[:2].itertuples()
+        raise InputError(
+            f"{first.place} and {second.place} differ, but both are seed {first.train_seed:.0f} of "
+            f"{first.graph} in {first.task}; keep one, or give each recipe a task of its own"
+        )
+    runs = rows.sort_values("epoch", kind="stable").drop_duplicates("run", keep="last")
+    runs = _with_statuses(runs.set_index("run").sort_index(), deciding)
     notes = [f"These columns are not read: {', '.join(unread)}."] if unread else []
-    if repeats := len(table) - len(distinct):
+    if repeats := len(table) - len(rows):
         notes.append(f"{repeats:,} row(s) repeat an earlier one and count once.")
-    curves = distinct[["run", "epoch", *{"step"} & set(table), *score_columns(table)]].dropna(
-        subset="epoch"
-    )
+    curves = rows.filter(["run", "epoch", "step", *recorded]).dropna(subset="epoch")
     return Part(runs.replace(np.inf, np.nan), curves.replace(np.inf, np.nan), notes=notes)
 
 
 def _require(table: pd.DataFrame, names: list[str], unread: list[str]) -> None:
-    for name in (name for name in names if name not in table):
-        guess = nearest(name, unread)
+    if missing := [name for name in names if name not in table]:
+        guess = nearest(missing[0], unread)
         raise InputError(
-            f"there is no column {name}{f' (is it {guess}?)' if guess else ''}; "
-            "a results table has train_seed, a score such as top1_err, "
-            f"and either graph or {', '.join(GENERATOR_NUMBERS)}"
+            f"there is no column {missing[0]}{f' (is it {guess}?)' if guess else ''}; a results "
+            f"table has train_seed, either graph or {', '.join(GENERATOR_NUMBERS)}, and a score "
+            "such as top1_err, or one that you name with --error COLUMN --better high|low"
         )
 
 
@@ -103,62 +210,98 @@ def _refuse(table: pd.DataFrame, is_bad: pd.Series, complaint: str) -> None:
         raise InputError(f"{table['place'][is_bad].iloc[0]}: {complaint}")
 
 
-def _check_words(table: pd.DataFrame, column: str, known: tuple[str, ...]) -> None:
-    table[column] = table[column].str.lower()
-    for word in sorted(set(table[column]) - {"", *known}):
-        _refuse(table, table[column] == word, f"the {column} {not_one_of(word, known)}")
+def _fill_words(table: pd.DataFrame, column: str, known: tuple[str, ...], implied: Any) -> None:
+    """Check a column of fixed words, and fill its empty cells with what the others imply."""
+    words = table[column].str.lower()
+    for word in sorted(set(words) - {"", *known}):
+        _refuse(table, words == word, f"the {column} {not_one_of(word, known)}")
+    table[column] = words.where(words != "", implied)
 
 
-def _add_roles(table: pd.DataFrame) -> None:
-    _check_words(table, "role", (BASELINE, GRAPH, columns.STRUCTURE, *CONTROLS))
+def _add_roles_and_names(table: pd.DataFrame) -> None:
     implied = np.where(table["baseline"], BASELINE, GRAPH) if "baseline" in table else GRAPH
-    table["role"] = table["role"].where(table["role"] != "", implied)
-    if "baseline" in table:
-        disagree = table["baseline"] != (table["role"] == BASELINE)
-        _refuse(table, disagree, "the columns role and baseline disagree")
-
-
-def _add_graph_names(table: pd.DataFrame) -> None:
-    table.loc[(table["graph"] == "") & (table["role"] == BASELINE), "graph"] = "dense"
-    unnamed = table["graph"] == ""
-    numbers = table.reindex(columns=GENERATOR_NUMBERS).round(6)
-    _refuse(
-        table,
-        unnamed & numbers.isna().any(axis=1),
-        f"a graph needs a name, or all of {', '.join(GENERATOR_NUMBERS)}",
-    )
+    _fill_words(table, "role", (BASELINE, GRAPH, STRUCTURE, *CONTROLS), implied)
+    is_baseline = table["role"] == BASELINE
+    disagree = table.get("baseline", is_baseline) != is_baseline
+    _refuse(table, disagree, "the columns role and baseline disagree")
+    table.loc[(table["graph"] == "") & is_baseline, "graph"] = "dense"
+    unnamed, numbers = table["graph"] == "", table.reindex(columns=GENERATOR_NUMBERS).round(6)
+    complaint = f"a graph needs a name, or all of {', '.join(GENERATOR_NUMBERS)}"
+    _refuse(table, unnamed & numbers.isna().any(axis=1), complaint)
     table.loc[unnamed & (table["generator"] == ""), "generator"] = "ws"
+    # These are the names that relgraph gives its own runs of such graphs.
     table.loc[unnamed, "graph"] = [
-        generated_name(generator, *row)
+        "-".join([generator, *(f"{number:.10g}" for number in row)])
         for generator, row in zip(table["generator"][unnamed], numbers[unnamed].values, strict=True)
     ]
 
 
-def _check_one_row_each(table: pd.DataFrame) -> None:
-    clashes = table[table.duplicated(["run", "epoch"], keep=False)]
-    if len(clashes):
-        first, second = clashes.sort_values(["run", "epoch"], kind="stable").iloc[:2].itertuples()
-        raise InputError(
-            f"{first.place} and {second.place} differ, but both are seed {first.train_seed:.0f} of "
-            f"{first.graph} in {first.task}; keep one, or give each recipe a task of its own"
-        )
-
-
-def _with_statuses(runs: pd.DataFrame, errors: list[str]) -> pd.DataFrame:
+def _with_statuses(runs: pd.DataFrame, deciding: list[str]) -> pd.DataFrame:
     """Where the table does not say, a run is finished if it reaches its task's last epoch."""
-    _check_words(runs, "status", columns.STATUSES)
-    task = ["task", *columns.OF_A_TASK, "task_key"]
-    last = runs.groupby(task, dropna=False)["epoch"].transform("max")
-    has_none = ~np.isfinite(runs[errors]).any(axis=1)
+    last = runs.groupby(_TASK, dropna=False)["epoch"].transform("max")
+    has_none = ~np.isfinite(runs[deciding]).any(axis=1)
     implied = np.select(
-        [has_none & np.isinf(runs[errors]).any(axis=1), runs["epoch"] < last, has_none],
+        [has_none & np.isinf(runs[deciding]).any(axis=1), runs["epoch"] < last, has_none],
         ["diverged", "unfinished", "no result"],
-        FINISHED,
+        columns.FINISHED,
     )
-    runs["status"] = runs["status"].where(runs["status"] != "", implied)
+    _fill_words(runs, "status", columns.STATUSES, implied)
     # The last epoch is all that such a table tells of the recipe.
-    described = runs[task].assign(last=last, file=runs.get("file", "")).astype(str).values.tolist()
-    runs["task_key"] = runs["task_key"].where(
-        runs["task_key"] != "", list(map(digest_of, described))
-    )
-    return runs
+    facts = runs[_TASK].assign(last=last, file=runs.get("file", "")).astype(str).values.tolist()
+    keys = runs["task_key"].where(runs["task_key"] != "", list(map(digest_of, facts)))
+    return runs.assign(task_key=keys)
+
+
+def results_file(path: Path) -> Path | None:
+    """Return the `results_*.npy` of graph2nn's pair of arrays, if this file is one of a pair."""
+    match = re.fullmatch(r"(?:names|results)_(.+\.npy)", path.name)
+    return path.with_name(f"results_{match[1]}") if match else None
+
+
+def read_arrays(files: list[Path]) -> Part:
+    """Read graph2nn's arrays all together, since those of one task may be for several epochs."""
+    rows = [row for file in files for row in _array_rows(file)]
+    part = read_table(pd.DataFrame(rows), columns.TOP1, "")
+    part.runs["place"] = "graph2nn's arrays"
+    return part
+
+
+def _array_rows(file: Path) -> Iterator[dict[str, Any]]:
+    names, results = _load(file.with_name(f"names{file.name.removeprefix('results')}")), _load(file)
+    fits = names.ndim == 2 and names.shape[1] >= 8 and results.ndim == 3 and results.shape[2] == 8
+    if not fits or len(names) != len(results) or results.dtype.kind != "f":
+        raise InputError(
+            f"{file} has shape {results.shape} and its names {names.shape}; graph2nn writes "
+            "graphs x seeds x 8 numbers, and a row of 8 or more names for each graph"
+        )
+    match = re.fullmatch(r"results_(.+?)(?:_seed\d+)?(?:_epoch(\d+))?", file.stem)
+    assert match
+    task = {"task": match[1].replace("resnet34_sep_", "resnet34sep_"), "epoch": int(match[2] or 0)}
+    for number, (words, seeds) in enumerate(zip(names.tolist(), results, strict=True), start=1):
+        with located(f"{file}, row {number}"):
+            graph = _array_graph(words)
+        # Its costs are those of the dense layers, or rounded, so they are not taken over.
+        for *_, top1, top5, _, width, seed in seeds.tolist():
+            run = {"train_seed": seed, "top1_err": top1, "top5_err": top5, "first_width": width}
+            yield task | graph | run
+
+
+def _load(path: Path) -> np.ndarray:
+    check_file(path, MAX_MEGABYTES)
+    try:
+        return np.array(np.load(path, allow_pickle=False, mmap_mode="r"))
+    except (OSError, ValueError, EOFError):
+        raise InputError(f"{path} is not a plain NumPy array; pickles are never opened") from None
+
+
+def _array_graph(words: list[Any]) -> dict[str, Any]:
+    transform, _, nodes, generator, sparsity, p, _, seed = words[:8]
+    if transform not in _IS_WIRED:
+        raise InputError(f"the transform {not_one_of(str(transform), _IS_WIRED)}")
+    if not _IS_WIRED[transform]:
+        return {"role": BASELINE, "clustering": 1.0, "path_length": 1.0}
+    try:
+        numbers = [round(float(word), 6) for word in (nodes, sparsity, p, seed)]
+    except ValueError:
+        raise InputError(f"{nodes}, {sparsity}, {p} and {seed} are not all numbers") from None
+    return {"generator": generator, **dict(zip(GENERATOR_NUMBERS, numbers, strict=True))}

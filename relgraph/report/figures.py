@@ -1,0 +1,165 @@
+"""What all figures share: panels, colours, labels, axes, and their PNG and PDF files."""
+
+import io
+import logging
+import math
+import textwrap
+import warnings
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from relgraph.common.errors import InputError
+from relgraph.common.problems import Score
+from relgraph.graphs.drawing import Picture
+from relgraph.report.columns import as_error, shortened
+
+log = logging.getLogger(__name__)
+
+# Okabe and Ito's colours stay apart under every common colour blindness.
+BLUE, VERMILION, GREEN = "#0072b2", "#d55e00", "#009e73"
+ORANGE, PURPLE, SKY = "#e69f00", "#cc79a7", "#56b4e9"
+GREY, BLACK = "#8c8c8c", "#000000"
+DPI = 200
+MANY_MARKS = 500
+"""More marks than this are pixels even in a PDF, which would otherwise be slow to open."""
+MAX_SHOWN = 12
+"""One figure has room for so many lines or panels."""
+
+Look = dict[str, Any]
+"""A look is a set of keyword arguments for matplotlib."""
+
+
+class NothingToPlot(InputError):
+    """The results lack what a figure shows, and the message says what that is."""
+
+
+class Image(NamedTuple):
+    """A figure as the bytes of its files, which `name` names."""
+
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+    inches: float
+
+
+def rendered(figure: Figure, name: str, caption: str) -> Image:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    # Journals refuse the default Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        figure.savefig(png, format="png", dpi=DPI)
+        figure.set_layout_engine("none")  # It is laid out now, which is half of the work.
+        figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    if any("missing from" in str(warning.message) for warning in heard):
+        log.warning("the figures' font lacks some letters; set font.family in a matplotlibrc")
+    return Image(name, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
+
+
+def panels(
+    count: int, size: tuple[float, float], title: str = "", columns: int = 3, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure and its panels. `size` is one panel's in inches; a lone one is no smaller."""
+    rows, columns = math.ceil(count / columns), min(count, columns)
+    width, height = size if count > 1 or size[0] > 5.2 else (5.4, 4.2)
+    figure = Picture(figsize=(width * columns, height * rows), layout="constrained")
+    if title:
+        figure.suptitle(as_text(title), size=10)
+    grid = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    for axes in grid[count:]:
+        axes.remove()
+    for axes in grid[:count]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+    return figure, grid[:count]
+
+
+def as_text(name: str, width: int = 48) -> str:
+    """Return a user's name as a label: never mathematics, hidden from a legend, or too wide."""
+    name = shortened(name)
+    if len(name) > 2.5 * width:  # Names of tasks differ most at their ends.
+        name = f"{name[:width]}…{name[-width:]}"
+    text = textwrap.fill(name, width, break_on_hyphens=False).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def _score_label(score: Score) -> str:
+    return as_text(score.label) + (f" ({score.unit})" if score.unit else "")
+
+
+def error_label(score: Score) -> str:
+    """Return the label of an axis that shows a score as an error, such as 100 - mIoU."""
+    if score.lower_is_better:
+        return _score_label(score)
+    return f"{as_error(0, score) or ''} \N{MINUS SIGN} {_score_label(score)}".strip()
+
+
+def score_axis(axes: Axes, side: str, score: Score, prefix: str = "") -> None:
+    """Make an axis along which errors were plotted read as the score. Call it last."""
+    axis = getattr(axes, f"{side}axis")
+    axis.set_label_text(prefix + _score_label(score))
+    if not score.lower_is_better:
+        axis.set_major_formatter(FuncFormatter(lambda error, _: f"{as_error(error, score) + 0:g}"))
+        axis.set_inverted(True)
+
+
+def counting_axis(axes: Axes, label: str) -> None:
+    """Label the x axis, and put its ticks on whole numbers."""
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    axes.set_xlabel(label)
+
+
+def log_if_wide(axes: Axes, side: str, values: pd.Series, span: float = 8) -> None:
+    """Make an axis logarithmic if its values span this factor."""
+    if not pd.api.types.is_numeric_dtype(values):
+        return
+    low, high = values[values > 0].min(), values.max()
+    if not high >= span * low:
+        return
+    if values.min() > 0:
+        log_axis(axes, side, high / low, "{:g}".format)
+    else:  # A small validation split is often solved.
+        getattr(axes, f"set_{side}scale")("symlog", linthresh=10 ** np.ceil(np.log10(low)))
+        getattr(axes, f"{side}axis").set_major_formatter("{x:g}")
+
+
+def log_axis(axes: Axes, side: str, span: float, show: Any) -> None:
+    """Make an axis logarithmic, with as many ticks as its `span` allows, each worded by `show`."""
+    getattr(axes, f"set_{side}scale")("log")
+    axis = getattr(axes, f"{side}axis")
+    steps = {6: (1, 1.5, 2, 3, 5, 7), 35: (1, 2, 5), 350: (1, 3), math.inf: (1,)}
+    axis.set_major_locator(LogLocator(subs=next(steps[most] for most in steps if span < most)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def line_styles(count: int) -> list[Look]:
+    """Return looks for so many lines, of which no two differ in colour alone."""
+    colours = cycle((BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK))
+    pairs = zip(colours, cycle("os^Dv<>PXh"), strict=False)
+    return [{"color": c, "marker": m, "markersize": 4} for c, m in islice(pairs, count)]
+
+
+def with_legend(figure: Figure, columns: int = 3) -> Figure:
+    """Add a legend below the panels, where it hides no data. Each label shows once."""
+    handles = {
+        name: handle
+        for axes in figure.axes
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if handles:
+        longest = max(len(line) for name in handles for line in name.splitlines())
+        columns = max(1, min(columns, int(figure.get_figwidth() / (0.075 * longest + 0.6))))
+        # A legend takes at most a third of its figure.
+        lines = math.ceil(len(handles) / columns) * max(name.count("\n") + 1 for name in handles)
+        figure.set_figheight(max(figure.get_figheight(), 3 * (0.2 * lines + 0.15)))
+        style = {"frameon": False, "fontsize": 9, "columnspacing": 1.2}
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, **style)
+    return figure

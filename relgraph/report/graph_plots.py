@@ -1,0 +1,261 @@
+"""Figures of a task's graphs: their errors against their measures, controls and epochs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+
+from relgraph.common.arguments import public
+from relgraph.common.errors import InputError, not_one_of
+from relgraph.config.variants import STRUCTURE
+from relgraph.graphs.drawing import draw_ring
+from relgraph.report import figures
+from relgraph.report.columns import PLAIN_MEASURES, PLANE, SAME_COST, as_error, label
+from relgraph.report.figures import BLACK, BLUE, VERMILION, Look, NothingToPlot, as_text, panels
+from relgraph.report.graph_statistics import ALPHA, bin_edges, binned_means, quadratic_band
+from relgraph.report.results import Results
+from relgraph.report.sources.merge import graphs_of
+from relgraph.report.tables import ALL_GRAPHS, controls_table
+from relgraph.report.task import Task
+
+MIN_GRAPHS, MIN_VALUES_TO_FIT = 4, 5
+MAX_RIVALS, MAX_DISTRIBUTIONS, MAX_CONTROLLED_GRAPHS = 5, 4, 20
+
+
+@public
+def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
+    """Plot the mean error in bins of clustering and path length.
+
+    Args:
+        results: What `read_results` returns.
+        task: The task's name, if there are several.
+
+    Returns:
+        A heat map, with a box around the sweet spot if there is one.
+    """
+    chosen = results.task(task)
+    graphs, box = chosen.placed, chosen.sweet_spot
+    if len(graphs) < MIN_GRAPHS:
+        raise NothingToPlot(f"{chosen.name} has fewer than {MIN_GRAPHS} graphs with measures")
+    figure, (axes,) = panels(1, (5.4, 4.4), chosen.name + ("" if box else " (no sweet spot)"))
+    points = graphs[PLANE].to_numpy()
+    (x, y), edges = points.T, bin_edges(points)
+    means = binned_means(points, graphs["error"].to_numpy(), edges)
+    mesh = axes.pcolormesh(*edges, means.T, cmap="cividis_r")
+    figure.colorbar(mesh, label=f"mean {figures.error_label(chosen.score)}")
+    if len(graphs) <= figures.MANY_MARKS:
+        axes.scatter(x, y, 11, "white", edgecolors=BLACK, lw=0.5, zorder=3, label="a graph")
+    if graphs.index[0] == chosen.graphs.index[0]:
+        axes.plot(x[0], y[0], "*", ms=12, mfc="white", mec=BLACK, mew=0.7, zorder=4, label="best")
+    if box:
+        corner, far = np.array(box).T
+        outline = Rectangle(corner, *(far - corner), fill=False, lw=2, color=VERMILION)
+        outline.set(label="sweet spot", path_effects=[withStroke(linewidth=4, foreground="white")])
+        axes.add_patch(outline)
+    elif chosen.noise:  # Mere noise should not fill the colour scale.
+        middle = (np.nanmin(means) + np.nanmax(means)) / 2
+        reach = 3 * chosen.noise.std / np.sqrt(graphs["seeds"].mean())
+        mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
+    axes.use_sticky_edges = False
+    axes.margins(0.03)
+    axes.set(xlabel=label("clustering"), ylabel=label("path_length"))
+    return figures.with_legend(figure)
+
+
+@public
+def plot_measures(
+    results: Results, task: str | None = None, measures: Sequence[str] = ()
+) -> Figure:
+    """Plot each graph's error against its measures.
+
+    Args:
+        results: What `read_results` returns.
+        task: The task's name, if there are several.
+        measures: The measures to show. By default, all that were read.
+
+    Returns:
+        A panel for each measure, with the baseline's band, and a quadratic where a test finds one.
+    """
+    chosen = results.task(task)
+    names = [measures] if isinstance(measures, str) else list(measures or results.measures)
+    known = list(dict.fromkeys((*results.measures, *PLAIN_MEASURES)))
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"{not_one_of(unknown[0], known)}; read_results(measures=...) adds others")
+    names = [name for name in names if chosen.graphs[name].count() > 1]
+    if not names:
+        raise NothingToPlot(f"{chosen.name} has fewer than two graphs with these measures")
+    if added := [name for name in names if name not in chosen.measures]:
+        chosen = replace(chosen, measures=(*chosen.measures, *added))
+    figure, grid = panels(len(names), (4.0, 3.7), chosen.name, sharey=True)
+    for axes, name in zip(grid, names, strict=True):
+        _scatter(axes, chosen, name)
+        if chosen.baseline is not None:
+            error, half = chosen.baseline["error"], chosen.margins.get("baseline", 0)
+            words = "baseline, 95% band" if half else "baseline"
+            axes.axhline(error, color=BLACK, ls="--", lw=1, label=words)
+            axes.axhspan(error - half, error + half, color=figures.GREY, alpha=0.2, lw=0, zorder=0)
+        axes.set_xlabel(label(name))
+    for axes in grid[::3]:
+        axes.set_ylabel(figures.error_label(chosen.score))
+    return figures.with_legend(figure)
+
+
+def _scatter(axes: Axes, task: Task, measure: str) -> None:
+    graphs = task.graphs.dropna(subset=measure)
+    x, y, stds = graphs[[measure, "error", "deviation"]].to_numpy(float).T
+    if len(x) > figures.MANY_MARKS:
+        axes.scatter(x, y, 6, BLUE, alpha=0.35, lw=0, rasterized=True, label="a graph's mean")
+    else:
+        axes.scatter(x, y, 22, BLUE, alpha=0.85, lw=0, label="a graph's mean")
+        axes.vlines(x, y - stds, y + stds, BLUE, lw=0.7, alpha=0.5)
+    p_values = task.effects.set_index(["measure", "held_fixed"])["p_value"]
+    if p_values.get((measure, "nothing"), 1) < ALPHA and len(np.unique(x)) >= MIN_VALUES_TO_FIT:
+        grid = np.linspace(x.min(), x.max(), 100)
+        curve, half = quadratic_band(x, y, grid)
+        axes.plot(grid, curve, color=VERMILION, lw=2, label="quadratic, 95% band")
+        axes.fill_between(grid, curve - half, curve + half, color=VERMILION, alpha=0.2, lw=0)
+
+
+@public
+def plot_best_graphs(results: Results, task: str | None = None, count: int = 3) -> Figure:
+    """Draw the best graphs on rings. Where each block has its own graph, the first is drawn.
+
+    Args:
+        results: What `read_results` returns.
+        task: The task's name, if there are several.
+        count: How many graphs to draw.
+
+    Returns:
+        A panel for each of these graphs whose edges are known.
+    """
+    chosen, best = results.task(task), {}
+    for rank, (name, model) in enumerate(chosen.graphs[:count].iterrows(), start=1):
+        if graphs := graphs_of(name, model, results.graphs):
+            shown = chosen.score.show(as_error(model["error"], chosen.score))
+            best[f"{rank}. {as_text(name, 34)}: {shown}"] = graphs[0]
+    if not best:
+        raise NothingToPlot(f"the edges of the best graphs of {chosen.name} are not known")
+    figure, grid = panels(len(best), (3.2, 4.2), chosen.name)
+    for axes, (title, graph) in zip(grid, best.items(), strict=True):
+        draw_ring(axes, graph)
+        axes.set_adjustable("datalim")  # This lets the layout make room for the titles.
+        axes.autoscale()
+        axes.set_title(f"{title}\n{axes.get_title()}", size=9)
+    return figure
+
+
+@public
+def plot_controls(results: Results, task: str | None = None) -> Figure:
+    """Plot each graph's error minus that of its controls, with the intervals.
+
+    Args:
+        results: What `read_results` returns.
+        task: The task's name, if there are several.
+
+    Returns:
+        A panel for each kind of control, with the twenty best graphs.
+    """
+    table, chosen = controls_table(results, task), results.task(task)
+    if table.empty:
+        raise NothingToPlot(f"{chosen.name} has no graph with a finished control")
+    names = pd.Index([ALL_GRAPHS, *chosen.graphs.index]).intersection(table["graph"], sort=False)
+    names, kinds = names[: MAX_CONTROLLED_GRAPHS + 1], table.groupby("control")
+    size = 3 / kinds.ngroups + 2.4, 1.4 + 0.24 * len(names)
+    figure, grid = panels(kinds.ngroups, size, chosen.name, sharey=True)
+    for axes, (control, rows) in zip(grid, kinds, strict=True):
+        rows = rows.drop_duplicates("graph").set_index("graph").reindex(names)
+        half = rows["high"] - rows["difference"]
+        axes.errorbar(rows["difference"], range(len(names)), None, half, "o", color=BLUE, ms=4)
+        axes.axvline(0, color=BLACK, lw=0.8)
+        words = (
+            f"graph minus {control}" if chosen.score.lower_is_better else f"{control} minus graph"
+        )
+        axes.set_xlabel(words + (" (points)" if chosen.score.unit == "%" else ""))
+    grid[0].set_yticks(range(len(names)), [as_text(name, 40) for name in names], size=8)
+    grid[0].set(ylim=(len(names) - 0.5, -0.5), ylabel="graph")
+    return figure
+
+
+@public
+def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
+    """Plot the mean score in training of the baseline, the best graph and the best structures.
+
+    Args:
+        results: What `read_results` returns.
+        task: The task's name, if there are several.
+
+    Returns:
+        The curves in bands of one deviation. A second panel enlarges their last third.
+    """
+    chosen = results.task(task)
+    graphs, (means, stds) = chosen.graphs.index, chosen.learning
+    rivals = chosen.models.index[chosen.models["role"] == STRUCTURE][:MAX_RIVALS]
+    curves = means.reindex(columns=[*chosen.compared_errors.index, *rivals]).dropna(how="all")
+    if len(curves) < 2:
+        raise NothingToPlot(f"{chosen.name} has errors for fewer than two epochs")
+    curves.index = curves.index.astype(int)
+    looks: dict[Any, Look] = {}
+    if chosen.baseline is not None:
+        looks[chosen.baseline.name] = {"label": "baseline", "color": BLACK, "ls": "--", "lw": 1.4}
+    if len(graphs):
+        name = f"best: {graphs[0]}" if len(graphs) > 1 else graphs[0]
+        looks[graphs[0]] = {"label": as_text(name, 36), "color": BLUE, "lw": 1.4}
+    for name, look in zip(rivals, figures.line_styles(MAX_RIVALS + 1)[1:], strict=False):
+        looks[name] = look | {"label": as_text(name, 30), "lw": 0.9}
+    parts = [curves, curves[-len(curves) // 3 :]] if len(curves) >= 6 else [curves]
+    figure, grid = panels(len(parts), (4.0, 3.7), chosen.name)
+    for axes, part in zip(grid, parts, strict=True):
+        if len(graphs) > 1:
+            for edge in (part[graphs].min(axis=1), part[graphs].max(axis=1)):
+                axes.plot(
+                    edge.dropna(), ":", color=figures.SKY, lw=0.8, label="range of the graphs"
+                )
+        for name, look in looks.items():
+            mean = part[name].dropna()
+            std = stds.reindex(mean.index, columns=[name])[name]
+            axes.plot(mean, markevery=max(1, len(part) // 5), **look)
+            axes.fill_between(mean.index, mean - std, mean + std, fc=look["color"], alpha=0.15)
+        figures.counting_axis(axes, chosen.clock)
+        figures.score_axis(axes, "y", chosen.score)
+    return figures.with_legend(figure)
+
+
+@public
+def plot_distributions(results: Results) -> Figure:
+    """Plot the share of a task's graphs below each error: its EDF (Radosavovic et al., 2019).
+
+    Args:
+        results: What `read_results` returns.
+
+    Returns:
+        A panel for each data set and budget, with up to four tasks. A lone graph shows its runs.
+    """
+    groups: dict[object, list[Task]] = {}
+    for task in results.all_tasks:
+        if task.graph_errors.count().sum() > 1:
+            cost = tuple(task.graphs[SAME_COST].iloc[0])
+            groups.setdefault(task.name if pd.isna(cost[-1]) else cost, []).append(task)
+    if not groups:
+        raise NothingToPlot("no task has two graphs, or two runs of one")
+    figure, grid = panels(min(len(groups), figures.MAX_SHOWN), (3.5, 3.3), sharey=True)
+    for axes, tasks in zip(grid, groups.values(), strict=False):
+        for task, look in zip(tasks, figures.line_styles(MAX_DISTRIBUTIONS), strict=False):
+            name, errors = task.name, task.graphs["error"]
+            if len(errors) == 1:
+                name, errors = f"{name} (runs)", task.graph_errors.iloc[0]
+            marks = slice(1, None, max(1, len(errors) // 8))
+            axes.ecdf(errors, markevery=marks, label=as_text(name, 38), **look)
+            if task.baseline is not None:
+                axes.axvline(task.baseline["error"], color=look["color"], ls="--", lw=1)
+        axes.set(xlabel=figures.error_label(results.score), ylim=(-0.03, 1.03))
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=8)
+    for axes in grid[::3]:
+        axes.set_ylabel("share at or below this error")
+    figure.supxlabel("dashed: the task's baseline", size=9)
+    return figure

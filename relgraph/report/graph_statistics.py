@@ -1,0 +1,241 @@
+"""Statistics of a task's graphs: seed noise, held-out error, sweet spot, and effects of measures.
+
+The `errors` that most functions take have a row for each model and a column for each seed. Whether
+one model beats another is not decided here, but in `comparison`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from relgraph.common.errors import InputError
+from relgraph.common.problems import TIE_DECIMALS
+
+Floats = NDArray[np.float64]
+
+ALPHA, POWER = 0.05, 0.8
+MIN_STD = 1e-9
+MIN_MODELS_TO_PAIR = 5
+DRAWS, MAX_CONTENDERS = 2000, 1000
+MAX_BINS = 9
+MIN_GRAPHS_FOR_EFFECTS, GRAPHS_PER_DEGREE, MAX_DEGREE = 8, 6, 3
+
+
+class Noise(NamedTuple):
+    """The deviation of one run's error, pooled over the models."""
+
+    std: float
+    dof: int
+    evenness: float
+    """This is Box's (1954) factor on degrees of freedom: 1 if all models are equally noisy."""
+
+
+def seed_noise(errors: pd.DataFrame, *, paired: bool = True, floor: float = 0) -> Noise | None:
+    """Return the noise, or None without a repeated run, or without any variation or `floor`.
+
+    A seed fixes the order of the data for every model. If enough models all have all seeds,
+    `paired` leaves out what a seed does to all alike, which cancels in a comparison.
+    """
+    residuals = errors.sub(errors.mean(axis=1), axis=0)
+    dofs = errors.count(axis=1) - 1.0
+    if paired and len(errors) >= MIN_MODELS_TO_PAIR and errors.notna().all(axis=None):
+        residuals -= residuals.mean()
+        dofs *= 1 - 1 / len(errors)
+    squares, dof = (residuals**2).sum(axis=1), round(dofs.sum())
+    if not dof:
+        return None
+    std = math.sqrt(squares.sum() / dof)
+    if std < MIN_STD:
+        return Noise(floor, dof, 1) if floor else None
+    own = squares / dofs.where(dofs > 0)
+    fourth_power = (own**2 / (1 + 2 / dofs)).mean()  # Without the bias of a squared estimate.
+    evenness = min(1.0, max(1 / len(errors), own.mean() ** 2 / fourth_power))
+    return Noise(max(std, floor), dof, evenness)
+
+
+class Spread(NamedTuple):
+    """The F-test that all models are alike, and the share of their variance that seeds cause."""
+
+    p_value: float
+    noise_share: float
+
+
+def spread_between(errors: pd.DataFrame) -> Spread | None:
+    if len(errors) < 2 or (noise := seed_noise(errors)) is None:
+        return None
+    means, seeds = errors.mean(axis=1), errors.count(axis=1)
+    between = (seeds * (means - np.average(means, weights=seeds)) ** 2).sum() / (len(errors) - 1)
+    dofs = max(1.0, noise.evenness * (len(errors) - 1)), noise.evenness * noise.dof
+    p_value = stats.f.sf(between / noise.std**2, *dofs)
+    from_seeds = noise.std**2 * (1 / seeds).mean()
+    return Spread(float(p_value), float(from_seeds / max(means.var(), from_seeds)))
+
+
+def seeds_needed(difference: float, deviation: float) -> int:
+    """Return the seeds with which a t-test of two models finds a true difference 4 times in 5."""
+    if not (0 < abs(difference) < math.inf and 0 < deviation < math.inf):
+        raise InputError("the difference and the deviation must be finite, and more than 0")
+    size = abs(difference) / deviation
+    # The normal approximation is a lower bound, and within three seeds.
+    seeds = max(2, int(2 * (stats.norm.ppf([1 - ALPHA / 2, POWER]).sum() / size) ** 2))
+    while seeds < 10**6:
+        dof = 2 * seeds - 2
+        if not stats.nct.sf(stats.t.isf(ALPHA / 2, dof), dof, size * math.sqrt(seeds / 2)) < POWER:
+            break
+        seeds += 1
+    return seeds
+
+
+def held_out(errors: pd.DataFrame, chosen_by: pd.DataFrame) -> float | None:
+    """Return the mean over seeds of the error, on that seed, of the graph that the others pick."""
+    complete = errors.dropna()
+    if not len(complete) or complete.shape[1] < 2:
+        return None
+    weights = _picks(chosen_by.reindex_like(complete).to_numpy(float))
+    return float((weights * complete.to_numpy(float)).sum(axis=0).mean())
+
+
+def _picks(errors: Floats) -> Floats:
+    """Return for each seed the weights that pick the best graph on the other seeds. Ties share."""
+    others = np.round(errors.sum(axis=-1, keepdims=True) - errors, TIE_DECIMALS)
+    is_best = others == others.min(axis=-2, keepdims=True)
+    return np.asarray(is_best / is_best.sum(axis=-2, keepdims=True))
+
+
+def bootstrap(graph_errors: pd.DataFrame, baseline_seeds: int, noise: Noise) -> dict[str, float]:
+    """Return the 95% half widths of the `baseline`, `held_out` and `held_out_gain` that exist.
+
+    Resampling three or five seeds gives intervals that are far too narrow. So whole sweeps are
+    drawn anew from the pooled noise, and the choice of a graph is made again in each.
+    """
+    rng = np.random.default_rng(0)
+    # The deviation is itself an estimate. This factor studentises each draw.
+    scale = noise.std * np.sqrt(noise.dof / rng.chisquare(noise.dof, DRAWS))
+    errors, misses = graph_errors.dropna().to_numpy(float) / noise.std, {}
+    if baseline_seeds:
+        misses["baseline"] = rng.normal(size=DRAWS) / np.sqrt(baseline_seeds)
+    if len(errors) and errors.shape[1] > 1:
+        misses["held_out"] = _held_out_misses(errors, rng)
+    if len(misses) == 2:
+        misses["held_out_gain"] = misses["baseline"] - misses["held_out"]
+    return {name: np.quantile(np.abs(scale * each), 1 - ALPHA) for name, each in misses.items()}
+
+
+def _held_out_misses(errors: Floats, rng: np.random.Generator) -> Floats:
+    """Draw by how many deviations the held-out error misses the true error of its picks."""
+    graphs, seeds = errors.shape
+    # Observed means spread more than true ones, so they are shrunk to the true variance.
+    means = np.sort(errors.mean(axis=1))
+    real_share = max(0.0, 1 - 1 / (seeds * means.var(ddof=1) + 1e-12)) if graphs > 1 else 0.0
+    truth = np.sqrt(real_share) * means[:MAX_CONTENDERS, None]  # Worse graphs are seldom picked.
+    misses = []
+    for _ in range(DRAWS // 200):
+        luck = rng.normal(size=(200, len(truth), seeds))
+        misses.append((_picks(truth + luck) * luck).sum(axis=1).mean(axis=1))
+    return np.concatenate(misses)
+
+
+class Box(NamedTuple):
+    """A region of the plane of clustering and path length."""
+
+    clustering: tuple[float, float]
+    path_length: tuple[float, float]
+
+    @classmethod
+    def around(cls, points: Floats) -> "Box":
+        return cls(*((float(values.min()), float(values.max())) for values in points.T))
+
+    def holds(self, points: Floats) -> NDArray[np.bool_]:
+        low, high = np.array(self).T
+        return np.asarray(((low <= points) & (points <= high)).all(axis=1))
+
+
+def as_good_as_best(errors: Floats) -> NDArray[np.bool_]:
+    """Mark the rows that a one-sided, pooled t-test does not find worse than the first row."""
+    seeds, means = np.sum(~np.isnan(errors), axis=1), np.nanmean(errors, axis=1)
+    squares, dof = seeds * np.nanvar(errors, axis=1), seeds + seeds[0] - 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = (squares + squares[0]) / dof * (1 / seeds + 1 / seeds[0])
+        p_values = special.stdtr(dof, -np.round(means - means[0], TIE_DECIMALS) / np.sqrt(variance))
+    return np.asarray(~(p_values < ALPHA))
+
+
+def bin_edges(points: Floats) -> list[Floats]:
+    """Return equal bins over each measure's range, and fewer of them where there are few graphs."""
+    count = int(np.clip(np.sqrt(len(points)), 2, MAX_BINS))
+    return [np.histogram_bin_edges(values, count) for values in points.T]
+
+
+def binned_means(points: Floats, errors: Floats, edges: list[Floats]) -> Floats:
+    """Return the mean error in each bin, which is NaN in a bin without a graph."""
+    sums, counts = (np.histogramdd(points, edges, weights=each)[0] for each in (errors, None))
+    return np.asarray(sums / np.where(counts, counts, np.nan))
+
+
+class Effect(NamedTuple):
+    """The change in error for one deviation of a measure, and the test of a quadratic in it."""
+
+    slope: float
+    low: float
+    high: float
+    explained: float
+    p_value: float
+
+
+def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effect | None:
+    """Return None if the graphs are too few, or the measure does not vary apart from what is held.
+
+    What is held enters as a polynomial in its logarithm, since a straight line would leave its
+    curvature for the measure to explain.
+    """
+    if len(errors) < MIN_GRAPHS_FOR_EFFECTS or np.ptp(measure) < 1e-9:
+        return None
+    fixed = np.ones((len(errors), 1))
+    if held is not None and (levels := len(np.unique(held))) > 1:
+        degree = min(MAX_DEGREE, levels - 1, len(errors) // GRAPHS_PER_DEGREE)
+        fixed = np.vander(_standardised(np.log(held)), degree + 1)
+    x = _standardised(measure)
+    own, rest = _residuals(x, fixed), _residuals(errors, fixed)
+    if own.var() < 1e-3 or rest.var() < 1e-18:
+        return None
+
+    design = np.column_stack([fixed, x])
+    slope, misses = own @ rest / (own @ own), _residuals(errors, design)
+    leverage = np.einsum("ij,ji->i", design, np.linalg.pinv(design))
+    # HC3 errors (MacKinnon and White, 1985): extreme graphs are few, and often the noisiest.
+    std_error = np.linalg.norm(own * misses / np.maximum(1 - leverage, 1e-6)) / (own @ own)
+    margin = stats.t.isf(ALPHA / 2, len(errors) - design.shape[1]) * std_error
+
+    curved = np.column_stack([design, x**2])
+    rank = np.linalg.matrix_rank(curved)
+    added, dof = rank - fixed.shape[1], len(errors) - rank
+    explained = 1 - _residuals(errors, curved).var() / rest.var()
+    p_value = stats.beta.sf(explained, added / 2, dof / 2)  # The F-test.
+    return Effect(*map(float, (slope, slope - margin, slope + margin, explained, p_value)))
+
+
+def quadratic_band(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """Return a quadratic's values on the grid, and the half widths of their 95% intervals."""
+    design, at = (np.vander((values - x.mean()) / x.std(), 3) for values in (x, grid))
+    inverse, dof = np.linalg.pinv(design), len(x) - 3
+    variance = np.sum(_residuals(y, design) ** 2) / dof * np.sum((at @ inverse) ** 2, axis=1)
+    return at @ inverse @ y, stats.t.isf(ALPHA / 2, dof) * np.sqrt(variance)
+
+
+def holm(p_values: Floats) -> Floats:
+    """Return the p-values with Holm's (1979) adjustment for having made all these tests."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.asarray(np.minimum(adjusted, 1)[np.argsort(order)])
+
+
+def _standardised(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / values.std(ddof=1))
+
+
+def _residuals(values: Floats, design: Floats) -> Floats:
+    return np.asarray(values - design @ np.linalg.lstsq(design, values)[0])

@@ -1,1 +1,0 @@
-"""Figures, each a function of the results."""

@@ -1,1 +1,0 @@
-"""Statistics on errors by model and seed. They know nothing of runs or files."""
