@@ -145,13 +145,13 @@ def _check_distinct(names: pd.Index) -> None:
         raise InputError(f"two columns are named {names[names.duplicated()][0]}; rename one")
 
 
-def table_text(path: Path, max_megabytes: int, *, gzipped_too: bool = True) -> str:
+def table_text(path: Path, max_megabytes: int) -> str:
     """Return the text of a file, unpacked if need be, or a workbook's sheet with tabs."""
     check_file(path, max_megabytes)
     with path.open("rb") as file:
         is_workbook = file.read(4) == b"PK\x03\x04"
     if not is_workbook:
-        return read_text(path, max_megabytes, gzipped_too=gzipped_too)
+        return read_text(path, max_megabytes, gzipped_too=True)
     try:
         sheets = _filled_sheets(path)
     except Exception as error:  # A damaged workbook raises all manner of errors.
@@ -523,14 +523,3 @@ def _as_quantity(cell: str, decimal: str) -> float | None:
     point, thousands = _MARKS[decimal]
     number = float(bare.replace(thousands, "").replace(point, ".").rstrip("%"))
     return number / 100 if bare.endswith("%") else number
-
-
-def column_names(row: Row, aliases: Mapping[str, str]) -> list[str]:
-    return [aliases.get(name, name) for name in map(column_name, row.cells)]
-
-
-def find_header(text: str, known: Collection[str], aliases: Mapping[str, str]) -> tuple[str, Row]:
-    delimiter, row = _find_header(
-        text, DELIMITERS, known, lambda cell: column_names(Row(0, [cell]), aliases)[0]
-    )
-    return delimiter, Row(row.line, column_names(row, aliases))
