@@ -208,8 +208,7 @@ def time(arguments: argparse.Namespace) -> None:
     fitted = relgraph.fit(config)
     trace = output_path(arguments.trace, (".json",)) if arguments.trace else None
 
-    from relgraph.inference.measuring import conditions_of
-    from relgraph.inference.timing import time_fit
+    from relgraph.inference.measuring import conditions_of, time_fit
     from relgraph.training.runtime import hardware
 
     device, times = time_fit(fitted, trace)

@@ -132,7 +132,7 @@ def predict(arguments: argparse.Namespace) -> None:
     paths = [Path(name).expanduser() for name in arguments.images]
     stored = open_run(arguments.run_dir)
 
-    from relgraph.inference.predicting import Predictor, write_csv
+    from relgraph.inference.evaluating import Predictor, write_csv
     from relgraph.inference.trained import load_model
     from relgraph.training.runtime import pick_device
 
@@ -173,8 +173,7 @@ def export(arguments: argparse.Namespace) -> None:
     out = output_path(arguments.out, (".pt2", ".onnx"))
     stored = open_run(arguments.run_dir)
 
-    from relgraph.inference.exporting import export_model
-    from relgraph.inference.trained import load_model
+    from relgraph.inference.trained import export_model, load_model
 
     model = load_model(stored, arguments.weights, arguments.ema)
     description = export_model(model.network, stored, out)
@@ -185,7 +184,7 @@ def export(arguments: argparse.Namespace) -> None:
 def measure(arguments: argparse.Namespace) -> None:
     """Measure the latency and peak memory of finished runs' models, in turns, for the report."""
     from relgraph.fitting.fitted import in_words
-    from relgraph.inference.cost_pass import measure_runs
+    from relgraph.inference.measuring import measure_runs
 
     rows = []
     for folder in measure_runs(Path(arguments.dir).expanduser(), arguments.overrides):

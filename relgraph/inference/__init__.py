@@ -1,1 +1,1 @@
-"""Using a model: evaluation, export, timing."""
+"""This package uses a model: it loads, evaluates, exports, times and measures it."""

@@ -1,8 +1,11 @@
-"""Scores a saved run."""
+"""Applies a saved run to data: it scores the run on a test set, or predicts for new files."""
 
+import csv
+import io
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,92 +13,50 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from PIL import Image
+from torch import Tensor
 
-from relgraph.common.errors import InputError
-from relgraph.common.files import replacing
+from relgraph.common.errors import InputError, located
+from relgraph.common.files import read_text, replacing
+from relgraph.common.problems import CLASSIFICATION, NEXT_TOKEN
+from relgraph.common.tables import FORMULA_START
 from relgraph.common.text import muted
 from relgraph.config.schema import Config, updated
-from relgraph.datasets.dataset import (
-    MAX_COMPARED,
-    SAMPLED_IMAGES,
-    Dataset,
-    Split,
-    image_hashes,
-    note_overlap,
-)
+from relgraph.datasets import dataset as datasets
+from relgraph.datasets.folders import image_files
+from relgraph.datasets.images import open_image
+from relgraph.datasets.tables import Encoding
+from relgraph.datasets.text import MAX_TEXT_MEGABYTES
 from relgraph.fitting.specs import DataSpec
 from relgraph.inference.trained import TrainedModel, load_model
-from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
 from relgraph.training.criteria import Classification, Criterion, criterion_of
+from relgraph.training.pictures import PALETTE
 from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
 
-
-def find_test_set(run: StoredRun, config: Config, spec: DataSpec) -> Split:
-    """The run's own held-out split, wherever it lies; or all of another test set."""
-    own = own_data(run, config, spec)
-    known: dict[str, Any] = {"classes": run.classes, "encoding": run.encoding}
-    dataset = own or read_dataset(config, spec, for_training=False, **known)
-    if dataset.classes != run.classes:
-        raise InputError(f"{dataset.origin} has other classes than the run")
-    test = dataset.test
-    if run.record.tuning.trial:
-        log.warning("this is a trial; choose nothing by its test score")
-    if not run.trained_on(dataset):
-        noun = spec.problem.batch_noun
-        log.warning("scoring %d %s in %s, not the run's own", len(test), noun, dataset.origin)
-        if run.trained_on_bytes and test.inputs.dtype.kind == "f":
-            log.warning("they are floats, and are taken in the run's units, 0 to 255")
-    _name_overlap(run, test, own or own_data(run, run.fit.given, run.fit.data))
-    return test
-
-
-def own_data(run: StoredRun, config: Config, spec: DataSpec) -> Dataset | None:
-    """Return the data that the config names, split as for the run, if it is the run's own."""
-    had_validation_split = "validation" in run.record.settings
-    values = {"DATA.DOWNLOAD": False, "TRAIN.VALIDATE": had_validation_split}
-    with suppress(InputError), muted():
-        dataset = read_dataset(updated(config, values), spec, for_training=False)
-        if run.trained_on(dataset) and dataset.classes == run.classes:
-            return dataset
-    return None
-
-
-def _name_overlap(run: StoredRun, test: Split, own: Dataset | None) -> None:
-    if own:
-        known = image_hashes(own.train.sample(MAX_COMPARED))
-        is_whole = len(known) == len(own.train)
-    else:
-        try:
-            known = np.load(run.folder.training_sample)
-        except (OSError, ValueError, EOFError):
-            log.warning("the run's training images are not at hand, so overlap is not checked")
-            return
-        is_whole = 2 * len(known) <= SAMPLED_IMAGES  # A sample has over half as many.
-    note_overlap(known, test, run.fit.data.problem, is_whole=is_whole)
+Prediction = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    classes: tuple[str, ...]
+    """A run's outcome on a test set. `rows` has the criterion's tally of each example."""
+
     criterion: Criterion
     rows: Tensor
-    """The problem's tallies."""
     arrays: dict[str, Any]
-    """Labels; with features, also the outputs, and what the last layer was given."""
 
     def summary(self) -> dict[str, Any]:
-        """The scores over all examples, and for each class that has any."""
-        per_class = self.criterion.per_class(self.rows, self.classes)
+        """Return the scores over all examples, and for each class that has any."""
+        classes = self.arrays["classes"]
+        per_class = self.criterion.per_class(self.rows, classes)
         if isinstance(self.criterion, Classification):
             labels = self.arrays["labels"]
             for label in labels.unique().tolist():
-                per_class[self.classes[label]] = self.criterion.scores(self.rows[labels == label])
+                per_class[classes[label]] = self.criterion.scores(self.rows[labels == label])
         return {**self.criterion.scores(self.rows), "per_class": per_class}
 
     def save(self, path: Path) -> None:
@@ -103,55 +64,171 @@ class Evaluation:
             np.savez(file, **{name: values for name, values in self.arrays.items() if len(values)})
 
 
+@torch.no_grad()
 def evaluate_run(
     run: StoredRun, config: Config, *, weights: str | None, ema: bool, features: bool
 ) -> Evaluation:
-    """`config` is the run's, with overrides."""
+    """Score a run on the data that `config` names.
+
+    Outputs and features are kept only on request, since a language model's would fill any memory.
+    """
     device, model = pick_device(config.device), load_model(run, weights or config.test.weights, ema)
-    spec = _data_spec(run, config, model)
-    model.to(device)
-    test = find_test_set(run, config, spec)
+    spec, size = replace(run.fit.data, name=config.train.dataset), config.train.im_size
+    if size and spec.problem.examples != "images":
+        raise InputError("this run takes no images; drop TRAIN.IM_SIZE")
+    if size and spec.image[1:] != (size, size):
+        spec = replace(spec, image=spec.image._replace(height=size, width=size))
+        try:
+            model(torch.zeros(1, *spec.image))
+        except RuntimeError:
+            raise InputError(f"this model cannot take {size} pixels; drop TRAIN.IM_SIZE") from None
+    network, test = model.network.to(device), _test_set(run, config, spec)
     batches = Loader(config, spec, device).held_out(test, run.normalization)
-    criterion = criterion_of(spec.problem, run.normalization)
+    criterion, in_units = criterion_of(spec.problem, run.normalization), run.normalization.in_units
+    kept, last = defaultdict(list), dict[str, Any]()
+    for layer in network.modules():
+        if features and list(layer.parameters(recurse=False)):
+            layer.register_forward_pre_hook(lambda _, inputs: last.update(inputs=inputs))
     with training_setup(device, config):
-        arrays = _outputs(model, batches, criterion, features)
-    named = {"classes": run.classes, "files": test.inputs.tolist() if test.on_disk else []}
-    return Evaluation(run.classes, criterion, arrays.pop("rows"), arrays | named)
+        for inputs, targets in batches:
+            outputs = network(inputs)
+            kept["rows"].append(criterion.tally(outputs, targets).cpu())
+            if features or isinstance(criterion, Classification):
+                kept["labels"].append(in_units(targets).cpu())
+            if features:
+                kept["features"].append(last["inputs"][0].cpu())
+                kept["logits"].append(in_units(outputs).cpu())
+    arrays = {name: torch.cat(parts) for name, parts in kept.items()}
+    names = {"classes": run.classes, "files": test.inputs.tolist() if test.on_disk else []}
+    return Evaluation(criterion, arrays.pop("rows"), arrays | names)
 
 
-@torch.no_grad()
-def _data_spec(run: StoredRun, config: Config, model: nn.Module) -> DataSpec:
-    image, size = run.fit.data.image, config.train.im_size
-    if size:
-        if run.fit.data.problem.examples != "images":
-            raise InputError("this run takes no images; drop TRAIN.IM_SIZE")
-        image = image._replace(height=size, width=size)
-    try:
-        if image != run.fit.data.image:
-            model(torch.zeros(1, *image))
-    except RuntimeError:
-        raise InputError(
-            f"this {config.model.type} cannot take images of {size} pixels; drop TRAIN.IM_SIZE"
-        ) from None
-    return replace(run.fit.data, name=config.train.dataset, image=image)
+def own_data(run: StoredRun, config: Config, spec: DataSpec) -> datasets.Dataset | None:
+    """Return the data that the config names, split as for the run, if it is the run's own."""
+    values = {"DATA.DOWNLOAD": False, "TRAIN.VALIDATE": "validation" in run.record.settings}
+    with suppress(InputError), muted():
+        dataset = read_dataset(updated(config, values), spec, for_training=False)
+        if run.trained_on(dataset) and dataset.classes == run.classes:
+            return dataset
+    return None
 
 
-@torch.no_grad()
-def _outputs(
-    model: TrainedModel, batches: Iterable[Batch], criterion: Criterion, features: bool
-) -> dict[str, Tensor]:
-    """All outputs are kept only on request: a language model's would fill any memory."""
-    kept: dict[str, list[Tensor]] = defaultdict(list)
-    last: dict[str, Any] = {}
-    for layer in model.modules() if features else ():
-        if list(layer.parameters(recurse=False)):
-            layer.register_forward_pre_hook(lambda _, inputs: last.update(given=inputs))
-    for inputs, targets in batches:
-        outputs = model.network(inputs)
-        kept["rows"].append(criterion.tally(outputs, targets).cpu())
-        if features or isinstance(criterion, Classification):
-            kept["labels"].append(criterion.normalization.in_units(targets).cpu())
-        if features:
-            kept["features"].append(last["given"][0].cpu())
-            kept["logits"].append(criterion.normalization.in_units(outputs).cpu())
-    return {name: torch.cat(parts) for name, parts in kept.items()}
+def _test_set(run: StoredRun, config: Config, spec: DataSpec) -> datasets.Split:
+    """Return the run's own held-out split or all of another test set, and warn of any overlap."""
+    own = own_data(run, config, spec)
+    known: dict[str, Any] = {"classes": run.classes, "encoding": run.encoding}
+    dataset = own or read_dataset(config, spec, for_training=False, **known)
+    if dataset.classes != run.classes:
+        raise InputError(f"{dataset.origin} has other classes than the run")
+    test, noun = dataset.test, spec.problem.batch_noun
+    if run.record.tuning.trial:
+        log.warning("this is a trial; choose nothing by its test score")
+    if not run.trained_on(dataset):
+        log.warning("scoring %d %s in %s, not the run's own", len(test), noun, dataset.origin)
+        if run.trained_on_bytes and test.inputs.dtype.kind == "f":
+            log.warning("they are floats, and are taken in the run's units, 0 to 255")
+    if own := own or own_data(run, run.fit.given, run.fit.data):
+        hashes = datasets.image_hashes(own.train.sample(datasets.MAX_COMPARED))
+        is_whole = len(hashes) == len(own.train)
+    else:
+        try:
+            hashes = np.load(run.folder.training_sample)
+        except (OSError, ValueError, EOFError):
+            log.warning("the run's training images are not at hand, so overlap is not checked")
+            return test
+        is_whole = 2 * len(hashes) <= datasets.SAMPLED_IMAGES  # A sample has over half as many.
+    datasets.note_overlap(hashes, test, spec.problem, is_whole=is_whole)
+    return test
+
+
+class Predictor:
+    """This predicts a class, a quantity, a next token or a mask for each example in some files."""
+
+    def __init__(self, run: StoredRun, model: TrainedModel, top: int) -> None:
+        self.run, self.model, self.top = run, model, min(top, len(run.classes))
+        self.problem, self.examples = run.fit.data.problem.name, run.fit.data.problem.examples
+        if self.examples == "examples":
+            raise InputError("this run took a Dataset of its own, not files; use relgraph.load_run")
+
+    def of(self, paths: list[Path], decimal: str) -> Iterator[Prediction]:
+        if self.examples == "rows":
+            for path in paths:
+                yield from self._of_table(path, decimal)
+        elif self.examples == "tokens":
+            yield from map(self._of_text, paths)
+        else:
+            files = [file for path in paths for file in _images(path)]
+            size = 64 if self.run.fit.data.problem.has_labelled_images else 1  # Sizes may differ.
+            for batch in (files[start : start + size] for start in range(0, len(files), size)):
+                outputs = self._outputs(torch.stack(list(map(self.model.preprocess, batch))))
+                yield from map(self._prediction, batch, outputs)
+
+    def masks(self, paths: list[Path], out: Path) -> Iterator[Prediction]:
+        """Write a PNG of each image's size, whose palette indices are the predicted classes."""
+        places: dict[Path, str] = {}
+        for path in paths:
+            for file in _images(path):
+                name = Path(file).relative_to(path if path.is_dir() else path.parent)
+                place = out / name.with_suffix(".png")
+                if place.exists() or places.setdefault(place, file) != file:
+                    raise InputError(f"the mask of {file} would replace {place}; use another --out")
+        for place, file in places.items():
+            logits = self._outputs(self.model.preprocess(file)[None])
+            size = open_image(file, 1).size[::-1]
+            logits = torch.nn.functional.interpolate(logits, size, mode="bilinear")
+            mask = Image.fromarray(logits[0].argmax(dim=0).to(torch.uint8).numpy())
+            mask.putpalette((255 * PALETTE).astype(np.uint8).tobytes())
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(place) as stream:
+                mask.save(stream, "PNG")
+            yield {"file": file, "mask": str(place)}
+
+    def _of_table(self, path: Path, decimal: str) -> Iterator[Prediction]:
+        table = Encoding(**self.run.encoding or {}).read(path, decimal)
+        with located(path):
+            if table.empty:
+                raise InputError("it has no rows")
+            outputs = torch.cat(list(map(self._outputs, self.model.preprocess(table).split(4096))))
+        for number, own in zip(table.index.tolist(), outputs, strict=True):
+            yield self._prediction(path, own, **{table.index.name: number})
+
+    def _of_text(self, path: Path) -> Prediction:
+        text = read_text(path, MAX_TEXT_MEGABYTES)
+        takes_ids = self.run.classes[:2] == ("0", "1") and len(self.run.classes[-1]) > 1
+        with located(path):
+            if takes_ids and not re.fullmatch(r"[\d\s,]+", text):
+                raise InputError("the run knows token ids; write those, with spaces between them")
+            given = list(map(int, re.findall(r"\d+", text))) if takes_ids else text
+            return self._prediction(path, self._outputs(self.model.preprocess(given)[None])[0, -1])
+
+    @torch.no_grad()
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        return self.model.forward(inputs.to(next(self.model.parameters()).device)).cpu()
+
+    def _prediction(self, file: str | Path, outputs: Tensor, **row: int) -> Prediction:
+        if self.problem not in (CLASSIFICATION, NEXT_TOKEN):
+            return {"file": str(file), **row, "value": outputs.squeeze().tolist()}
+        chances, labels = (part.tolist() for part in outputs.softmax(dim=0).topk(self.top))
+        top = {self.run.classes[label]: p for label, p in zip(labels, chances, strict=True)}
+        return {"file": str(file), **row, "class": next(iter(top)), "probabilities": top}
+
+
+def _images(path: Path) -> list[str]:
+    files = list(image_files(path)) if path.is_dir() else [str(path)]
+    if not (files and path.exists()):
+        raise InputError(f"there is no image at {path}")
+    return files
+
+
+def write_csv(predictions: Iterable[Prediction], out: Path) -> None:
+    """Write predictions so that a spreadsheet takes none of their text for a formula."""
+    text, formula = io.StringIO(), re.compile(f"^(?={FORMULA_START})")
+    writer = csv.writer(text, lineterminator="\n")
+    for row in predictions:
+        if chances := row.pop("probabilities", None):
+            row["probability"] = chances[row["class"]]
+        if not text.tell():
+            writer.writerow(row.keys())
+        writer.writerow(formula.sub("'", v) if isinstance(v, str) else v for v in row.values())
+    with replacing(out) as file:  # Excel needs a byte order mark to read UTF-8.
+        file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))

@@ -1,61 +1,60 @@
-"""Measures models on a device, in turns, so that a drift of the machine falls on all alike."""
+"""Measures the time, the memory and any registered cost of models on a device.
 
+Models take turns, so that a drift in the machine's speed falls on all of them alike.
+"""
+
+import itertools
+import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import stats
 from torch.utils._pytree import tree_leaves
 
-from relgraph.common.errors import InputError
-from relgraph.config.schema import Config
+from relgraph.common.errors import InputError, is_out_of_memory
+from relgraph.common.text import counted
+from relgraph.config.checks import check_batch_splits
+from relgraph.config.schema import Config, updated
+from relgraph.config.variants import UNWIRED
 from relgraph.fitting.build import build_model
 from relgraph.fitting.fitted import Conditions, Fit, measured_batch
 from relgraph.loaders.batches import Batch
+from relgraph.loaders.loader import Loader
+from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import MEASURES
 from relgraph.nn.calls import random_inputs, random_targets
 from relgraph.nn.wired import WiredLayer
+from relgraph.runs.folder import RunFolder, write_json
+from relgraph.runs.stored import finished_runs, open_run, overridden
+from relgraph.training import runtime
 from relgraph.training.criteria import criterion_of
 from relgraph.training.learner import Learner
-from relgraph.training.runtime import (
-    device_name,
-    device_setup,
-    pick_device,
-    reduced_precision,
-    synchronize,
-    torch_settings,
-)
 
-TURN_SECONDS = 0.002
-"""A turn takes at least this long, after one call that warms the caches."""
+log = logging.getLogger(__name__)
+
+TURN_SECONDS = 0.002  # The least length of a model's turn, after a call that warms the caches.
 MIN_ROUNDS, MAX_ROUNDS = 3, 100
-FINEST_FRACTION = 1000
-"""A cost is a whole number, so a smaller one must not lose a fraction."""
-
-
-def seconds_of(action: Callable[[], object], device: torch.device) -> float:
-    synchronize(device)
-    started = time.perf_counter()
-    action()
-    synchronize(device)
-    return time.perf_counter() - started
+GROUP, SECONDS_A_MODEL, BUILDS = 8, 0.15, 4  # The effort of a pass over finished runs.
+PHASES = ("forward", "backward", "step", "inference")
 
 
 def conditions_of(config: Config) -> Conditions:
-    device, train = pick_device(config.device), config.train
-    precision = str(reduced_precision(train.mixed_precision, device) or "float32")
+    device, train = runtime.pick_device(config.device), config.train
+    precision = str(runtime.reduced_precision(train.mixed_precision, device) or "float32")
     is_tf32 = precision == "float32" and train.tf32 and device.type == "cuda"
     return Conditions(
         device=device.type,
-        device_name=device_name(device),
+        device_name=runtime.device_name(device),
         threads=config.measure.threads or torch.get_num_threads(),
         backend=config.rgraph.backend,
         precision="tf32" if is_tf32 else precision.removeprefix("torch."),
@@ -65,25 +64,34 @@ def conditions_of(config: Config) -> Conditions:
 
 @contextmanager
 def measuring(config: Config) -> Iterator[torch.device]:
-    device, threads = pick_device(config.device), torch.get_num_threads()
+    """Set up the device and the threads that a config measures with, and yield the device."""
+    device, threads = runtime.pick_device(config.device), torch.get_num_threads()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler complains of a missing GPU.
     torch.set_num_threads(config.measure.threads or threads)
     try:
-        with device_setup(device):
+        with runtime.device_setup(device):
             yield device
     finally:
         torch.set_num_threads(threads)
 
 
+def seconds_of(action: Callable[[], object], device: torch.device) -> float:
+    runtime.synchronize(device)
+    started = time.perf_counter()
+    action()
+    runtime.synchronize(device)
+    return time.perf_counter() - started
+
+
 class Subject:
-    """A fresh model with one random batch, so that neither data nor training is needed."""
+    """A newly built model with one random batch, which can be measured without any data."""
 
     def __init__(self, fit: Fit, device: torch.device, batch_size: int) -> None:
         self.fit, self.device, self._calls = fit, device, 0
         config, spec = fit.given, fit.model
         objective = criterion_of(spec.problem).objective(config.train)
-        model = build_model(fit).to(device)
-        self.learner = Learner(model, config.optim, config.train, objective=objective)
+        self.model = build_model(fit).to(device)
+        self.learner = Learner(self.model, config.optim, config.train, objective=objective)
         tensors = random_inputs(spec, batch_size), random_targets(spec, batch_size)
         self.batch = Batch(*(tensor.to(device) for tensor in tensors))
 
@@ -93,36 +101,53 @@ class Subject:
     @torch.no_grad()
     def infer(self) -> None:
         with self.learner.autocast():
-            self.learner.model(self.learner.laid_out(self.batch.inputs))
+            self.model(self.learner.laid_out(self.batch.inputs))
 
     def sample(self, cost: str) -> float:
-        with torch_settings(self.fit.given):
+        """Measure the named cost once."""
+        with runtime.torch_settings(self.fit.given):
             if (function := MEASURES[cost].function) is None:
-                return {"latency": self._nanoseconds, "memory": self._peak_bytes}[cost]()
+                return self._nanoseconds() if cost == "latency" else self._peak_bytes()
             with torch.no_grad():
-                return _checked(cost, function(self.learner.model.eval(), self.batch.inputs))
+                value = function(self.model.eval(), self.batch.inputs)
+        value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise InputError(f"the cost {cost} must be a number above 0, not {value!r}")
+        if float(value) < 1000 and float(value) % 1:  # Rounding would lose too much of it.
+            raise InputError(f"the cost {cost} is {value}, but costs are whole; use a smaller unit")
+        return float(value)
+
+    def phase_seconds(self) -> tuple[float, ...]:
+        """Time each of the `PHASES` once."""
+        pieces, losses = self.learner.train.accumulate, []
+        piece = Batch(*(tensor.chunk(pieces)[0] for tensor in self.batch))
+        self.model.train().zero_grad()
+        forward = seconds_of(lambda: losses.append(self.learner.loss(piece)), self.device)
+        backward = seconds_of(losses.pop().backward, self.device)
+        step = seconds_of(self.step, self.device)
+        return pieces * forward, pieces * backward, step, self._nanoseconds() / 1e9
 
     def _nanoseconds(self) -> float:
-        self.learner.model.eval()
-        while (warm := seconds_of(self.infer, self.device)) and not self._calls:
-            self._calls = math.ceil(TURN_SECONDS / min(warm, seconds_of(self.infer, self.device)))
+        self.model.eval()
+        warm_up = seconds_of(self.infer, self.device)
+        if not self._calls:
+            shortest = min(warm_up, seconds_of(self.infer, self.device))
+            self._calls = math.ceil(TURN_SECONDS / shortest)
         calls = range(self._calls)
         return 1e9 * seconds_of(lambda: [self.infer() for _ in calls], self.device) / len(calls)
 
     def _peak_bytes(self) -> float:
-        """What a step holds throughout, and the most that torch allocates on top of that."""
-        config = self.fit.given
+        """Add what a training step holds throughout to the most that it allocates besides."""
+        model, config = self.model.train(), self.fit.given
         eager = replace(config.train, compile=False, cuda_graphs=False)
-        model, objective = self.learner.model.train(), self.learner.objective
-        learner = Learner(model, config.optim, eager, objective=objective)
+        learner = Learner(model, config.optim, eager, objective=self.learner.objective)
         learner.step(self.batch, 0.0, 0)
         learner.optimizer.zero_grad()
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             learner.step(self.batch, 0.0, 0)
-        events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
         changes = [
             event.nbytes()
-            for event in events
+            for event in sorted(profile.kineto_results.events(), key=lambda each: each.start_ns())
             if event.name() == "[memory]" and event.device_type().name.lower() == self.device.type
         ]
         indices = [layer._indices for layer in model.modules() if isinstance(layer, WiredLayer)]
@@ -131,42 +156,117 @@ class Subject:
         return sum(sizes.values()) + float(np.cumsum([0, *changes]).max())
 
 
-def _checked(cost: str, value: object) -> float:
-    value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise InputError(f"the cost {cost} must be a number above 0, not {value!r}")
-    if float(value) < FINEST_FRACTION and float(value) % 1:
-        raise InputError(f"the cost {cost} is {value}, but costs are whole; use a smaller unit")
-    return float(value)
-
-
-class Measured(NamedTuple):
-    first: float
-    """The cost of the first model."""
-    ratios: list[float]
-    """Each model's cost over that."""
-    noises: list[float]
-    """The 95% margin of each ratio, relative to it."""
-
-
 def in_turns(
-    build: Callable[[], list[Subject]], cost: str, seconds: float, builds: int
-) -> Measured:
-    """For about so long. A time depends on where a model's tensors lie, so they are built anew."""
+    fits: Sequence[Fit], config: Config, cost: str, seconds: float, builds: int
+) -> tuple[float, list[float], list[float]]:
+    """Return the first model's cost, each model's ratio to it, and the ratios' relative margins.
+
+    The margins hold at 95%. A noisy cost is sampled for about `seconds`, over several `builds` of
+    each model, since a time also depends on where the tensors lie in memory.
+    """
+    device, batch_size = torch.device("cpu"), 1
+    if MEASURES[cost].is_measured:
+        device, batch_size = runtime.pick_device(config.device), measured_batch(config)
     if not MEASURES[cost].is_noisy:
-        costs = [subject.sample(cost) for subject in build()]
-        return Measured(costs[0], [each / costs[0] for each in costs], [0] * len(costs))
-    each = [_rounds(build(), cost, seconds / builds) for _ in range(builds)]
-    medians = np.array([np.median(rounds / rounds[:, :1], axis=0) for rounds in each])
+        costs = [Subject(fit, device, batch_size).sample(cost) for fit in fits]
+        return costs[0], [each / costs[0] for each in costs], [0] * len(costs)
+
+    def sample_build() -> np.ndarray:
+        """Return the samples as rounds × models, without the first round, which warms up."""
+        subjects = [Subject(fit, device, batch_size) for fit in fits]
+        rounds = [[subject.sample(cost) for subject in subjects]]
+        end = time.monotonic() + seconds / builds
+        while len(rounds) <= MIN_ROUNDS or (time.monotonic() < end and len(rounds) < MAX_ROUNDS):
+            rounds.append([subject.sample(cost) for subject in subjects])
+        return np.array(rounds[1:])
+
+    samples = [sample_build() for _ in range(builds)]
+    medians = np.array([np.median(rounds / rounds[:, :1], axis=0) for rounds in samples])
     ratios = np.median(medians, axis=0)
-    margins = stats.t.isf(0.025, builds - 1) * stats.sem(medians) if builds > 1 else 0 * ratios
-    first = float(np.median(np.concatenate(each)[:, 0]))
-    return Measured(first, ratios.tolist(), (margins / ratios).round(4).tolist())
+    margins = stats.t.isf(0.025, builds - 1) * stats.sem(medians)
+    first = float(np.median(np.concatenate(samples)[:, 0]))
+    return first, ratios.tolist(), (margins / ratios).round(4).tolist()
 
 
-def _rounds(subjects: list[Subject], cost: str, seconds: float) -> NDArray[np.float64]:
-    """Rounds × subjects, after one that warms up."""
-    rounds, end = [[subject.sample(cost) for subject in subjects]], time.monotonic() + seconds
-    while len(rounds) <= MIN_ROUNDS or (time.monotonic() < end and len(rounds) < MAX_ROUNDS):
-        rounds.append([subject.sample(cost) for subject in subjects])
-    return np.array(rounds[1:])
+def measure_runs(path: Path, overrides: Sequence[str]) -> list[RunFolder]:
+    """Measure the models of the finished runs below a path, and return one run of each."""
+    for folder in RunFolder.all_below(path):
+        if folder.is_locked():
+            raise InputError(f"{folder.path} is training, which disturbs the times; wait for it")
+    models = {}
+    for folder in {each.path.parent: each for each in finished_runs(path)}.values():
+        try:
+            run = open_run(folder.path)
+            run.check_code(must_be_same=True)
+        except InputError as error:
+            log.warning("%s is not measured: %s", folder.path.parent, error)
+        else:
+            models[folder] = replace(run.fit, given=overridden(run.fit.given, overrides))
+    if not models:
+        raise InputError("none of these runs can be opened")
+    measure_models(models, next(iter(models.values())).given)
+    return list(models)
+
+
+def measure_models(models: Mapping[RunFolder, Fit], config: Config) -> None:
+    """Store each model's costs, as measured with the device, batch and threads of `config`.
+
+    They take turns in groups. The smallest is in every group, and carries the scale between them.
+    """
+    asked, pass_id = conditions_of(config), uuid.uuid4().hex[:12]
+    print(f"measuring {counted(len(models), 'model')} for {asked}", flush=True)
+    shared = {"DEVICE": config.device, "MEASURE.BATCH_SIZE": asked.batch_size}
+    shared["MEASURE.THREADS"] = asked.threads
+    folders = sorted(models, key=lambda folder: models[folder].dense_flops)
+    scales: dict[str, float] = {}
+    for start in range(0, len(folders), GROUP):
+        group = [folders[0], *folders[max(1, start) : start + GROUP]]
+        fits, seconds = [models[folder] for folder in group], SECONDS_A_MODEL * len(group)
+        try:
+            with measuring(config):
+                found = {name: in_turns(fits, config, name, seconds, BUILDS) for name in MEASURES}
+        except (InputError, MemoryError, RuntimeError) as error:
+            if not (isinstance(error, InputError) or is_out_of_memory(error)):
+                raise
+            log.warning("%s and others are not measured: %s", folders[start].path.parent, error)
+            continue
+        for number, fit in enumerate(fits):
+            costs, noise = {"acts": fit.acts}, {}
+            for name, (first, ratios, margins) in found.items():
+                costs[name] = round(ratios[number] * scales.setdefault(name, first))
+                if MEASURES[name].is_noisy:
+                    noise[name] = margins[number]
+            conditions = conditions_of(updated(fit.given, shared))._asdict()
+            record = {"pass": pass_id, "conditions": conditions, "costs": costs, "noise": noise}
+            write_json(group[number].costs, record)
+
+
+def time_fit(fit: Fit, trace: Path | None = None) -> tuple[torch.device, dict[str, dict[str, Any]]]:
+    """Return the device, and each phase's milliseconds for the model and for its dense twin."""
+    config, timing = fit.given, fit.given.prec_time
+    ranks, steps = max(1, config.num_gpus), range(timing.warmup_iter + timing.num_iter)
+    check_batch_splits(config, ranks)
+    dense = replace(fit.start, wired=False)
+    twin = replace(fit, given=updated(config, UNWIRED), model=dense, graphs=())
+    with measuring(config) as device, runtime.torch_settings(config):
+        subjects = [Subject(each, device, measured_batch(config)) for each in (fit, twin)]
+        rounds = [[subject.phase_seconds() for subject in subjects] for _ in steps]
+        if trace:
+            subjects[0].model.train()
+            with torch.profiler.profile(record_shapes=True) as profile:
+                for _ in range(3):
+                    seconds_of(subjects[0].step, device)
+            profile.export_chrome_trace(str(trace))
+    try:
+        dataset = read_dataset(updated(config, {"DATA.DOWNLOAD": False}), fit.data)
+    except InputError as error:
+        log.warning("the loader is not timed: %s", error)
+        loader = None
+    else:
+        stream = Loader(config, fit.data, device, slice(0, None, ranks)).data(dataset).train
+        batches = (batch for epoch in itertools.count() for batch in stream.epoch(1, epoch))
+        waits = [seconds_of(lambda: next(batches), device) for _ in steps]
+        loader = 1000 * float(np.mean(waits[timing.warmup_iter :]))  # Workers deliver in bursts.
+    medians = (1000 * np.median(rounds[timing.warmup_iter :], axis=0)).tolist()
+    ours, theirs = (dict(zip(PHASES, row, strict=True), loader=loader) for row in medians)
+    return device, {"model": ours, "dense_twin": theirs}

@@ -1,1 +1,1 @@
-"""Optional methods, a folder each. No package below knows them."""
+"""This package holds the optional methods: distillation, graph search and robustness."""

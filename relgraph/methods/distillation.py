@@ -1,8 +1,8 @@
-"""Learning from a saved run."""
+"""Trains a student on the softened predictions of a saved run, its teacher."""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from relgraph.common.errors import InputError, located
 from relgraph.common.problems import IMAGE_CLASSIFICATION
+from relgraph.config.schema import Config
 from relgraph.datasets.dataset import Dataset, Normalization
 from relgraph.fitting.fitted import Fit
 from relgraph.inference.trained import load_model
@@ -20,42 +21,11 @@ from relgraph.training.criteria import Forward, Objective
 
 log = logging.getLogger(__name__)
 
-_LUMA = (0.299, 0.587, 0.114)
-
 
 def distillation(fit: Fit, dataset: Dataset) -> Callable[[Data], Objective] | None:
-    """Return what makes the student's objective, or None if the config has no teacher."""
+    """Check the config's teacher, if any, and return a function that makes the objective."""
     if not fit.given.distill.teacher:
         return None
-    run = _open_teacher(fit, dataset)
-
-    def objective(data: Data) -> Objective:
-        teacher = Teacher(run, data.normalization).to(data.train.device)
-        own, smoothing = fit.given.distill, fit.given.train.label_smoothing
-        return Distillation(teacher, own.temperature, own.weight, smoothing)
-
-    return objective
-
-
-@dataclass(frozen=True)
-class Distillation:
-    """Hinton, Vinyals and Dean (2015). The squared temperature keeps the gradients' size."""
-
-    teacher: Forward
-    temperature: float
-    weight: float
-    label_smoothing: float = 0.0
-
-    def __call__(self, forward: Forward, batch: Batch) -> Tensor:
-        logits, taught = forward(batch.inputs).float(), self.teacher(batch.inputs).float()
-        ours, theirs = (F.log_softmax(each / self.temperature, dim=1) for each in (logits, taught))
-        soft = F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * self.temperature**2
-        hard = F.cross_entropy(logits, batch.targets, label_smoothing=self.label_smoothing)
-        return torch.lerp(hard, soft, self.weight)
-
-
-def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
-    """Held against the student's data."""
     with located("DISTILL.TEACHER"):
         run = open_run(fit.given.distill.teacher)
         run.check_code(must_be_same=True)
@@ -69,17 +39,29 @@ def _open_teacher(fit: Fit, dataset: Dataset) -> StoredRun:
             raise InputError(f"it takes arrays of {tuple(theirs)}, and this run has {tuple(ours)}")
     if not run.trained_on(dataset):
         log.warning("the teacher had other images; make sure that none is held out here")
-    return run
+    return lambda data: partial(
+        distillation_loss, fit.given, Teacher(run, data.normalization).to(data.train.device)
+    )
+
+
+def distillation_loss(config: Config, teacher: Forward, student: Forward, batch: Batch) -> Tensor:
+    """Return the loss of Hinton et al. (2015). The squared temperature keeps gradients' size."""
+    temperature, smoothing = config.distill.temperature, config.train.label_smoothing
+    logits, taught = student(batch.inputs).float(), teacher(batch.inputs).float()
+    ours, theirs = (F.log_softmax(each / temperature, dim=1) for each in (logits, taught))
+    soft = F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * temperature**2
+    hard = F.cross_entropy(logits, batch.targets, label_smoothing=smoothing)
+    return torch.lerp(hard, soft, config.distill.weight)
 
 
 class Teacher(nn.Module):
-    """Takes the student's images, and sees them in its own size, colours and normalisation."""
+    """A frozen model that sees the student's images in its own size, colours and normalisation."""
 
     def __init__(self, run: StoredRun, student: Normalization) -> None:
         super().__init__()
-        self.model = load_model(run, "last", ema=False).requires_grad_(False)
+        self.model = load_model(run).requires_grad_(False)
         self.students, self.own = Normalize(student), Normalize(run.normalization)
-        self.luma = nn.Buffer(torch.tensor(_LUMA).view(3, 1, 1))
+        self.luma = nn.Buffer(torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1))
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
@@ -89,5 +71,4 @@ class Teacher(nn.Module):
             pixels = (pixels * self.luma).sum(dim=1, keepdim=True)
         if size != list(pixels.shape[2:]):
             pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
-        logits: Tensor = self.model(self.own(pixels.expand(-1, channels, -1, -1).contiguous()))
-        return logits
+        return self.model.forward(self.own(pixels.expand(-1, channels, -1, -1).contiguous()))

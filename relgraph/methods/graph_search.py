@@ -1,23 +1,21 @@
-"""Learning a graph."""
+"""Learns a graph by training a gate for each pair of nodes, in turn with the model's weights."""
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from relgraph import fits
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.problems import IMAGE_CLASSIFICATION, LOSS
 from relgraph.common.seeding import keyed_seed
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import Config, Length, updated
-from relgraph.datasets.dataset import Dataset
-from relgraph.fits import fit as fit_config
 from relgraph.fitting.fitted import Fit
 from relgraph.graphs.generators import erdos_renyi, strongest_connected
 from relgraph.graphs.graph import Graph, channel_owners
@@ -37,8 +35,77 @@ FINAL_TEMPERATURE = 0.2
 BISECTIONS = 24
 
 
+@public
+def search(config: Config) -> Graph:
+    """Learn the graph that wires a config's image classifier.
+
+    Args:
+        config: The model, data and recipe. `RGRAPH.GROUP_NUM` and `RGRAPH.SPARSITY` give the
+            graph's nodes and density, and `RGRAPH.SEED_GRAPH` seeds the search.
+
+    Returns:
+        A connected, undirected graph, which `fit` takes.
+    """
+    rgraph = config.rgraph
+    unsupported = {
+        "RGRAPH.ENABLED": rgraph.enabled is False,
+        "RGRAPH.DIRECTED": rgraph.directed,
+        "RGRAPH.FILE": rgraph.file,
+        "RGRAPH.CONTROL": rgraph.control != "none",
+        "RGRAPH.KEEP_GRAPH": not rgraph.keep_graph,
+        "TRAIN.WEIGHTS": config.train.weights,
+        "DISTILL.TEACHER": config.distill.teacher,
+        "NUM_GPUS": config.num_gpus > 1,
+        "MODEL.PARAMETERIZATION": config.model.parameterization != "paper",
+    }
+    if keys := ", ".join(key for key, is_set in unsupported.items() if is_set):
+        raise InputError(f"a search learns one undirected graph, alone and anew; unset {keys}")
+    check_batch_splits(config, 1)
+    random_graph = erdos_renyi(rgraph.group_num, rgraph.sparsity, rgraph.seed_graph)
+    nodes, edges = random_graph.nodes, len(random_graph.edges)
+    if not nodes - 1 <= edges < math.comb(nodes, 2):
+        raise InputError(
+            f"RGRAPH.SPARSITY gives {edges} edges, but a search over {nodes} nodes needs from "
+            f"{nodes - 1} to {math.comb(nodes, 2) - 1}"
+        )
+    plain = {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False, "TRAIN.CUDA_GRAPHS": False}
+    fit, device = fits.fit(updated(config, plain), random_graph), pick_device(config.device)
+    if fit.data.problem != IMAGE_CLASSIFICATION:
+        raise InputError("a search learns its graph from image classification only")
+    gates = Gates(nodes, edges, device)
+    with training_setup(device, config):
+        _learn(fit, gates, keyed_seed(rgraph.seed_graph, "search"), device)
+    scores = gates.symmetric(gates.scores.detach()).cpu().numpy()
+    return strongest_connected(scores, edges, rgraph.name or f"learned-{rgraph.seed_graph}")
+
+
+def _learn(fit: Fit, gates: "Gates", seed: int, device: torch.device) -> None:
+    """Train the weights on one part of the training images, and the gates on the other."""
+    config, dataset = fit.given, read_dataset(fit.given, fit.data)
+    images, _ = portions(config, fit.data, dataset)
+    parts = images.divided(1 - config.search.portion, config.data.split_seed)
+    if (fewest := min(map(len, parts))) < config.train.batch_size:
+        raise InputError(
+            f"SEARCH.PORTION {config.search.portion:g} leaves {fewest} images on one side, fewer "
+            f"than TRAIN.BATCH_SIZE ({config.train.batch_size}); change either"
+        )
+    undivided = updated(config, {"TRAIN.PORTION": 1, "TRAIN.VALIDATE": False})
+    loader = Loader(undivided, fit.data, device)
+    dataset = replace(dataset, test=parts[1], validation=None)
+    data, others = (loader.data(replace(dataset, train=part)) for part in parts)
+    for_gates = replace(others.train, normalize=data.train.normalize)
+    learner = GateLearner(fit, gates, for_gates, len(data.train), seed)
+    sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
+    try:
+        unsaved_loop(
+            learner, data.train, seed, lambda _: evaluate(learner.model, data.test or ()), sinks
+        ).run()
+    except Diverged as error:
+        raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
+
+
 class Gates:
-    """A score for each pair of nodes. The gates always add up to the budget of `edges`."""
+    """A gate from 0 to 1 for each pair of nodes. The gates always add up to `edges`."""
 
     def __init__(self, nodes: int, edges: int, device: torch.device) -> None:
         self.nodes, self.edges = nodes, edges
@@ -47,7 +114,7 @@ class Gates:
         self.matrix = self.opened(1).detach()
 
     def opened(self, temperature: float, *, drawn: bool = False) -> Tensor:
-        """Nodes × nodes, with the self-loops at 1.
+        """Return the gates as a matrix of nodes × nodes, with the self-loops at 1.
 
         In training they are `drawn` with logistic noise. Weights could make up for a gate that is
         steadily half shut, but not for one that flickers, so an edge that matters must open.
@@ -72,6 +139,8 @@ class Gates:
 
 
 class _Gated(nn.Module):
+    """A parametrisation that multiplies each weight by the gate between its two nodes."""
+
     def __init__(self, gates: Gates, layer: WiredLayer) -> None:
         super().__init__()
         self.gates = gates
@@ -86,22 +155,24 @@ class _Gated(nn.Module):
 
 
 class GateLearner(Learner):
-    """`model` is wired by the complete graph. Each step on the weights is followed by one on the
-    gates, which sharpen until the last of `steps`."""
+    """A learner that follows each step on the weights with one on the gates, which sharpen."""
 
-    def __init__(
-        self, model: nn.Module, config: Config, gates: Gates, batches: Iterator[Batch], steps: int
-    ) -> None:
+    def __init__(self, fit: Fit, gates: Gates, own: TrainBatches, steps: int, seed: int) -> None:
+        """The gates learn from their `own` batches. An epoch of the weights has `steps`."""
+
         def gated(layer: WiredLayer) -> nn.Module:
             dense: nn.Module = layer.to_dense()
-            parametrize.register_parametrization(dense, "weight", _Gated(gates, layer))
-            return dense
+            return parametrize.register_parametrization(dense, "weight", _Gated(gates, layer))
 
+        config, complete = fit.given, wired_by([Graph(np.ones((gates.nodes, gates.nodes)))])
+        model = build(fit.model, complete, config.bn, seed).to(own.device)
         unwire(model, gated)
         super().__init__(model, config.optim, config.train)
-        self.gates, self.batches, self.steps, self.steps_done = gates, batches, steps, 0
-        self.warmup_steps = round(config.search.warmup * steps)
+        epochs = (own.epoch(keyed_seed(seed, "gates"), epoch) for epoch in itertools.count())
+        self.gates, self.gate_batches = gates, itertools.chain.from_iterable(epochs)
         self.gate_optimizer = torch.optim.Adam([gates.scores], config.search.lr)
+        self.steps_done, self.steps = 0, Length(config.optim, steps).steps
+        self.warmup_steps = round(config.search.warmup * self.steps)
 
     def step(self, batch: Batch | RawBatch, lr: float, seed: int) -> Tensor:
         share = max(0, self.steps_done - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
@@ -113,112 +184,22 @@ class GateLearner(Learner):
         if self.steps_done > self.warmup_steps:
             gates.matrix = gates.opened(temperature, drawn=True)
             self.gate_optimizer.zero_grad()
-            self.loss(next(self.batches)).backward(inputs=[gates.scores])
+            self.loss(next(self.gate_batches)).backward(inputs=[gates.scores])
             self.gate_optimizer.step()
         gates.matrix = gates.opened(temperature).detach()
         return loss
 
 
-@public
-def search(config: Config) -> Graph:
-    """Learn a connected graph with the nodes and the density that the config's `RGRAPH` keys give.
-
-    `RGRAPH.SEED_GRAPH` seeds the search.
-    """
-    config, rgraph = _checked(config), config.rgraph
-    chance = erdos_renyi(rgraph.group_num, rgraph.sparsity, rgraph.seed_graph)
-    nodes, edges = chance.nodes, len(chance.edges)
-    if not nodes - 1 <= edges < math.comb(nodes, 2):
-        raise InputError(
-            f"RGRAPH.SPARSITY gives {edges} edges, but a search over {nodes} nodes needs from "
-            f"{nodes - 1} to {math.comb(nodes, 2) - 1}"
-        )
-    # The widths are those that any graph of this density is fitted to.
-    fit, device = fit_config(config, chance), pick_device(config.device)
-    if fit.data.problem != IMAGE_CLASSIFICATION:
-        raise InputError("a search learns its graph from image classification only")
-    gates = Gates(nodes, edges, device)
-    with training_setup(device, config):
-        _learn(fit, gates, keyed_seed(rgraph.seed_graph, "search"), device)
-    scores = gates.symmetric(gates.scores.detach()).cpu().numpy()
-    return strongest_connected(scores, edges, rgraph.name or f"learned-{rgraph.seed_graph}")
-
-
-def _checked(config: Config) -> Config:
-    unsupported = {
-        "RGRAPH.ENABLED": config.rgraph.enabled is False,
-        "RGRAPH.DIRECTED": config.rgraph.directed,
-        "RGRAPH.FILE": config.rgraph.file,
-        "RGRAPH.CONTROL": config.rgraph.control != "none",
-        "RGRAPH.KEEP_GRAPH": not config.rgraph.keep_graph,
-        "TRAIN.WEIGHTS": config.train.weights,
-        "DISTILL.TEACHER": config.distill.teacher,
-        "NUM_GPUS": config.num_gpus > 1,
-        "MODEL.PARAMETERIZATION": config.model.parameterization != "paper",
-    }
-    for name in (name for name, is_set in unsupported.items() if is_set):
-        raise InputError(f"a search learns one undirected graph, alone and anew; unset {name}")
-    check_batch_splits(config, 1)
-    plain = {"OPTIM.EMA_DECAY": 0, "TRAIN.COMPILE": False, "TRAIN.CUDA_GRAPHS": False}
-    return updated(config, plain)
-
-
-def _learn(fit: Fit, gates: Gates, seed: int, device: torch.device) -> None:
-    config = fit.given
-    for_weights, for_gates = _portions(fit, read_dataset(config, fit.data))
-    loader = Loader(
-        updated(config, {"TRAIN.PORTION": 1, "TRAIN.VALIDATE": False}), fit.data, device
-    )
-    data = loader.data(for_weights)
-    others = loader.data(for_gates).train
-    assert isinstance(others, TrainBatches)
-    assert isinstance(data.train, TrainBatches)
-    others = replace(others, normalize=data.train.normalize)
-    gate_seed = keyed_seed(seed, "gates")
-    gate_batches = (b for epoch in itertools.count() for b in others.epoch(gate_seed, epoch))
-
-    complete = wired_by([Graph(np.ones((gates.nodes,) * 2))])
-    model = build(fit.model, complete, config.bn, seed).to(device)
-    steps = Length(config.optim, len(data.train)).steps
-    learner = GateLearner(model, config, gates, gate_batches, steps)
-    sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
-    try:
-        unsaved_loop(
-            learner, data.train, seed, lambda _: evaluate(model, data.test or ()), sinks
-        ).run()
-    except Diverged as error:
-        raise InputError(f"the search diverged: {error}; lower OPTIM.BASE_LR") from None
-
-
-def _portions(fit: Fit, dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """Both are scored on the gates' images."""
-    config = fit.given
-    train, _ = portions(config, fit.data, dataset)
-    parts = train.divided(1 - config.search.portion, config.data.split_seed)
-    if (fewest := min(map(len, parts))) < config.train.batch_size:
-        raise InputError(
-            f"SEARCH.PORTION {config.search.portion:g} leaves {fewest} images on one side, fewer "
-            f"than TRAIN.BATCH_SIZE ({config.train.batch_size}); change either"
-        )
-    weights, gates = (
-        replace(dataset, train=part, test=parts[1], validation=None) for part in parts
-    )
-    return weights, gates
-
-
+@dataclass
 class _Printer(Sink):
-    def __init__(self, gates: Gates) -> None:
-        self.gates = gates
+    gates: Gates
 
     def on_epoch(self, progress: Progress) -> None:
-        record, values = progress.history[-1], self.gates.matrix[self.gates.pairs]
+        record, lead = progress.history[-1], IMAGE_CLASSIFICATION.scoring.lead
         if record["epoch"] and LOSS in record:
-            settled = values.topk(self.gates.edges).values.mean()
-            lead = IMAGE_CLASSIFICATION.scoring.lead.show(
-                record[IMAGE_CLASSIFICATION.scoring.lead.name]
-            )
+            leading = self.gates.matrix[self.gates.pairs].topk(self.gates.edges).values.mean()
             print(
                 f"epoch {record['epoch']}: loss {record['train_loss']:.4f}, error on the gates' "
-                f"images {lead}, the leading gates are {settled:.0%} open",
+                f"images {lead.show(record[lead.name])}, the leading gates are {leading:.0%} open",
                 flush=True,
             )

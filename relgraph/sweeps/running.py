@@ -183,7 +183,7 @@ def _measure(swept: Sweep) -> None:
     stored = [folder.read_costs() for folder, _ in models.values()]
     is_one_pass = len({costs.get("pass") for costs in stored}) <= 1 and all(stored)
     if not (is_one_pass and all(Conditions(**c["conditions"]).suit(config) for c in stored)):
-        from relgraph.inference.cost_pass import measure_models
+        from relgraph.inference.measuring import measure_models
 
         measure_models(dict(models.values()), config)
 

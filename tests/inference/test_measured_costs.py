@@ -19,7 +19,7 @@ from tests.helpers import fit, tiny_config
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A model takes 1 ns for each activation and 100 more, on a machine that drifts and jitters."""
+    """A model takes 1 us for each activation and 100 more, on a machine that drifts and jitters."""
     rng, calls = np.random.default_rng(0), itertools.count()
 
     def nanoseconds(subject):
@@ -27,6 +27,9 @@ def clock(monkeypatch):
         return (100 + subject.fit.acts) * drift * rng.lognormal(0, 0.05)
 
     monkeypatch.setattr(Subject, "_nanoseconds", nanoseconds)
+    monkeypatch.setattr("relgraph.inference.measuring.MIN_ROUNDS", 30)
+    monkeypatch.setattr(measured_fits, "QUICK", (0, 2))
+    monkeypatch.setattr(measured_fits, "CAREFUL", (0, 7))
     return calls
 
 
@@ -37,15 +40,7 @@ def test_activations_are_fvcores():
 
 
 def test_a_latency_fit_sees_through_drift_and_is_found_again(clock, cli):
-    words = (
-        "fit",
-        "--cfg",
-        "digits/mlp",
-        "MATCH.METRIC",
-        "latency",
-        "MODEL.STRUCTURE",
-        "low_rank:0.5",
-    )
+    words = "fit", "--cfg", "digits/mlp", "MATCH.METRIC=latency", "MODEL.STRUCTURE=low_rank:0.5"
     (first,) = cli(*words, "--json").json_lines()
     assert 100 + first["acts"] == pytest.approx(100 + 4 * 128 + 10, rel=0.04)
     measured = first["measured"]
@@ -69,7 +64,7 @@ def padding_clock(monkeypatch):
 
         monkeypatch.setattr(Subject, "_nanoseconds", nanoseconds)
 
-    monkeypatch.setattr(measured_fits, "QUICK", (0, 1))
+    monkeypatch.setattr(measured_fits, "QUICK", (0, 2))
     monkeypatch.setattr(measured_fits, "CAREFUL", (0, 2))
     return set_lanes
 
@@ -108,15 +103,61 @@ def test_a_runs_config_trains_the_same_model_without_the_stored_times(clock):
     config = tiny_config({"MATCH.METRIC": "latency", "MATCH.TARGET": "0.5ms"})
     (run,) = train(config)
     assert (run.record["target"], train(config)[0].folder) == (500_000, run.folder)
-    shutil.rmtree(Path("runs", measured_fits.FOLDER))
+    shutil.rmtree("runs/measured")
     before = next(clock)
     assert train(load_config(run.folder))[0].folder.resolve() == run.folder.resolve()
     assert next(clock) == before + 1
     assert load_run(run.folder).network.head.classifier.in_features == run.record["dim_list"][0]
 
 
+def test_a_runs_config_with_another_batch_is_measured_and_fitted_anew():
+    values = {"MATCH.METRIC": "memory", "MATCH.TARGET": "1MB", "RGRAPH.ENABLED": False}
+    (run,) = train(tiny_config(values | {"OPTIM.MAX_EPOCH": 1}))
+    same, other = (fit(run.folder, words) for words in ("", "MEASURE.BATCH_SIZE 64"))
+    assert list(same.dim_list) == run.record["dim_list"]
+    assert other.dim_list[0] > same.dim_list[0]
+    assert other.dim_list == relgraph.fit(tiny_config(values | {"MEASURE.BATCH_SIZE": 64})).dim_list
+    with measuring(other.given) as device:
+        assert other.cost["memory"] == Subject(other, device, 64).sample("memory")
+
+
+def test_a_finished_sweep_is_measured_again_for_another_batch(clock, in_process):
+    def swept(values):
+        runs = relgraph.sweep(tiny_config({"OPTIM.MAX_EPOCH": 1} | values)).runs
+        files = {name: sorted(Path("runs").rglob(name)) for name in ("result.json", "costs.json")}
+        return runs["memory"], *([json.loads(f.read_text()) for f in own] for own in files.values())
+
+    memory, results, costs = swept({})
+    assert swept({})[1:] == (results, costs)
+    less, same_results, new_costs = swept({"MEASURE.BATCH_SIZE": 8})
+    assert same_results == results
+    assert [each["conditions"]["batch_size"] for each in costs + new_costs] == [256, 256, 8, 8]
+    assert (less < memory).all()
+
+
+@pytest.mark.usefixtures("registry")
+@pytest.mark.parametrize("baseline", ["", "digits/mlp"])
+def test_an_edited_cost_reuses_no_stored_measurement(padding_clock, baseline):
+    def fitted(scale, config):
+        def cost(model, inputs):
+            return scale * sum(p.numel() for p in model.parameters())
+
+        relgraph.register_cost("energy", cost, noisy=True)
+        return relgraph.fit(load_config(config, values)), set(Path("runs/measured").glob("*.json"))
+
+    values = {"MATCH.METRIC": "energy", "MATCH.BASELINE": baseline, "TRAIN.AUTO_MATCH": False}
+    first, stored = fitted(1, "digits/mlp")
+    assert (first.cost["energy"], len(stored)) == (pytest.approx(first.params, abs=1), 2)
+    assert fitted(1, "digits/mlp")[1] == stored
+    edited, _ = fitted(3, "digits/mlp")
+    assert edited.target == 3 * first.target
+    assert edited.cost["energy"] == pytest.approx(3 * first.params, abs=1)
+    saved, _ = fitted(5, first.config)
+    assert saved.cost["energy"] == pytest.approx(5 * first.params, abs=1)
+
+
 def test_a_time_that_no_width_meets_is_refused(clock):
-    with pytest.raises(InputError, match="nearest"):
+    with pytest.raises(InputError, match=r"MATCH\.NEAREST"):
         fit("digits/mlp", "MATCH.METRIC latency MATCH.TARGET 5us RGRAPH.ENABLED false")
     with pytest.raises(InputError, match="16 nodes"):
         fit("digits/mlp", "MATCH.METRIC latency RGRAPH.DIM_FIRST 8")

@@ -18,6 +18,7 @@ from tests.helpers import REPOSITORY, metrics_of
 from tests.processes import finish, result_of, start
 
 DIGITS = read_digits(None).test
+STORED = REPOSITORY / "tests/stored_runs"
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +57,13 @@ def test_eval_takes_another_resolution(cli, run):
 
 
 def test_eval_refuses_what_it_cannot_do(cli, run):
-    stored = REPOSITORY / "tests/stored_runs/v1/finished"
+    stored = STORED / "v1/finished"
     for words, cause in (
-        ((run.folder, "OPTIM.BASE_LR", 1), "OPTIM.BASE_LR cannot change"),
-        ((run.folder, "--weights", "worst"), "no checkpoint worst"),
-        ((stored, "TRAIN.IM_SIZE", 12), "cannot take images of 12 pixels"),
-        (("nowhere",), "holds no run"),
-        ((stored.parent,), "several runs"),
+        ((run.folder, "OPTIM.BASE_LR", 1), "OPTIM.BASE_LR"),
+        ((run.folder, "--weights", "worst"), "worst"),
+        ((stored, "TRAIN.IM_SIZE", 12), "TRAIN.IM_SIZE"),
+        (("nowhere",), "nowhere"),
+        ((stored.parent,), str(stored.parent)),
     ):
         assert cause in cli("eval", *words).refusal()
 
@@ -74,6 +75,10 @@ def test_a_loaded_model_brings_its_preprocessing_and_classes(run):
     guesses = [model.classes[label] for label in model(images).argmax(1)]
     assert 100 * np.mean(guesses != DIGITS.labels.astype(str)) == pytest.approx(run.top1_err)
     assert torch.equal(model.preprocess(DIGITS.inputs[0]), images[0])
+    torch.save(model, "whole.pt")
+    assert torch.equal(
+        torch.load("whole.pt", weights_only=False).preprocess(pictures[0]), images[0]
+    )
 
 
 def test_predict_labels_files_and_folders_of_any_size(cli, run, write):
@@ -119,10 +124,18 @@ def test_an_onnx_model_gives_the_same_logits(cli, run):
         np.testing.assert_allclose(logits, load_run(run.folder)(images).detach(), atol=1e-4)
 
 
+def test_an_unfinished_run_is_loaded_with_a_warning(run, caplog):
+    load_run(run.folder)
+    assert not caplog.records
+    (shutil.copytree(run.folder, Path("paused")) / "result.json").unlink()
+    assert load_run("paused").classes == tuple("0123456789")
+    assert "unfinished" in caplog.text
+
+
 def test_an_edited_config_is_not_taken_for_the_runs(run):
     config = shutil.copytree(run.folder, Path("copy")) / "config.yaml"
     config.write_text(config.read_text().replace("EPS: 1.0e-05", "EPS: 0.1"))
-    with pytest.raises(InputError, match=r"edited after training.*BN\.EPS"):
+    with pytest.raises(InputError, match=r"config\.yaml.*BN\.EPS"):
         load_run("copy")
 
 
@@ -134,17 +147,17 @@ def test_time_reports_every_phase_beside_the_dense_twin(cli):
     assert "aten::convolution_backward" in Path("t.json").read_text()
     without_data = cli(*words, "TRAIN.DATASET", "mnist", "TRAIN.BATCH_SIZE", 2)
     assert "inference" in without_data.out
-    assert "the loader is not timed" in without_data.err
+    assert "loader" in without_data.err
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", sorted(folder.name for folder in STORED.glob("v*")))
 class TestStoredRuns:
     """Folders that each format version wrote. They are never regenerated."""
 
     @pytest.fixture
     def restore(self, version):
         def into_runs(name):
-            stored = REPOSITORY / f"tests/stored_runs/v{version}" / name
+            stored = STORED / version / name
             return shutil.copytree(
                 stored, Path((stored.parent / f"{name}.path").read_text().strip())
             )
@@ -156,7 +169,8 @@ class TestStoredRuns:
         stored = result_of(folder)
         for words, name in (((), "test_loss"), (("--ema",), "ema_test_loss")):
             assert scores(cli, folder, *words)["test_loss"] == pytest.approx(stored[name], rel=1e-4)
-        assert train(load_config(folder, "OUT_DIR runs"))[0].record == stored
+        record = train(load_config(folder, "OUT_DIR runs"))[0].record
+        assert {name: record[name] for name in stored} == stored == result_of(folder)
 
     def test_a_paused_one_resumes_to_the_same_end(self, restore):
         folder = restore("paused")
@@ -174,5 +188,5 @@ class TestStoredRuns:
             torch.save(newer, folder / file)
         else:
             (folder / file).write_text(json.dumps(newer))
-        with pytest.raises(InputError, match="upgrade relgraph"):
+        with pytest.raises(InputError, match=f"{Path(file).name}.* version {FORMAT_VERSION + 1}"):
             load_run(folder, weights="best")

@@ -10,7 +10,7 @@ import relgraph
 from relgraph import InputError, analysis
 from relgraph.datasets.dataset import Normalization
 from relgraph.loaders.batches import Batch
-from relgraph.methods.distillation import Distillation, Teacher
+from relgraph.methods.distillation import Teacher, distillation_loss
 from relgraph.runs.stored import open_run
 from tests.helpers import assert_same_weights, tiny_config
 
@@ -32,8 +32,9 @@ def test_the_loss_by_hand():
     ours, theirs = np.array([[1.0, 2, 0], [0, 0, 3]]), np.array([[3.0, 0, 0], [1, 2, 2]])
     soft = rel_entr(softmax(theirs / 2, 1), softmax(ours / 2, 1)).sum(1).mean()
     hard = -np.log(softmax(ours, 1)[[0, 1], [0, 2]]).mean()
-    objective = Distillation(lambda _: torch.tensor(theirs), temperature=2, weight=0.7)
-    loss = objective(lambda _: torch.tensor(ours), Batch(None, torch.tensor([0, 2])))
+    config = tiny_config({"DISTILL.TEACHER": "t", "DISTILL.TEMPERATURE": 2, "DISTILL.WEIGHT": 0.7})
+    models = (lambda _: torch.tensor(theirs)), (lambda _: torch.tensor(ours))
+    loss = distillation_loss(config, *models, Batch(None, torch.tensor([0, 2])))
     assert loss.item() == pytest.approx(0.7 * 4 * soft + 0.3 * hard)
 
 
@@ -88,10 +89,14 @@ def test_a_teacher_that_cannot_teach_is_refused(teacher):
     np.savez("other", x=np.zeros((600, 8, 8), np.uint8), y=np.arange(600) % 2)
     (Path(shutil.copytree(teacher, "paused")) / "result.json").unlink()
     for path, overrides, complaint in (
-        ("missing", {}, "train the teacher first"),
-        ("paused", {}, "is unfinished"),
-        (teacher, {"TRAIN__DATASET": "npz", "DATA__ROOT": "other.npz"}, "other classes"),
-        ("", {"DISTILL__WEIGHT": 0.5}, "need DISTILL.TEACHER"),
+        ("missing", {}, "DISTILL.TEACHER.*missing"),
+        ("paused", {}, "DISTILL.TEACHER.*paused"),
+        (
+            teacher,
+            {"TRAIN__DATASET": "npz", "DATA__ROOT": "other.npz"},
+            "classes.*other.npz",
+        ),
+        ("", {"DISTILL__WEIGHT": 0.5}, "DISTILL.TEACHER"),
     ):
         with pytest.raises(InputError, match=complaint):
             student(path, **overrides)

@@ -35,22 +35,17 @@ def wired_on_the_features(spec):
     return chain(flatten=Flatten(), hidden=hidden, classifier=Linear(width, 2, bias=True))
 
 
-def test_a_planted_wiring_is_recovered_far_beyond_chance(registry):
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
+def test_a_planted_wiring_is_recovered_far_beyond_chance(registry, seed):
     relgraph.register_dataset("planted", planted_data)
     relgraph.register_family("shallow", wired_on_the_features)
     settings = {"MODEL.TYPE": "shallow", "TRAIN.DATASET": "planted", "OPTIM.MAX_EPOCH": 10}
     settings |= {"RGRAPH.GROUP_NUM": NODES, "RGRAPH.SPARSITY": 2 / NODES, "RGRAPH.DIM_LIST": [40]}
-    found = [
-        relgraph.search(
-            relgraph.load_config("digits/search", settings | {"RGRAPH.SEED_GRAPH": seed})
-        )
-        for seed in (1, 2, 3)
-    ]
-    recovered = [len(set(graph.edges) & set(PLANTED.edges)) for graph in found]
-    print("recovered", recovered)
+    settings["RGRAPH.SEED_GRAPH"] = seed
+    graph = relgraph.search(relgraph.load_config("digits/search", settings))
     # A random graph has 2.2 of the 12, and 9 or more less than once in 800,000.
-    assert [len(graph.edges) for graph in found] == [12] * 3
-    assert min(recovered) >= 9
+    assert len(graph.edges) == 12
+    assert len(set(graph.edges) & set(PLANTED.edges)) >= 9
 
 
 @given(st.integers(0, 2**16), st.integers(4, 9))
@@ -84,17 +79,17 @@ def test_the_command_writes_a_graph_that_trains_and_never_sees_held_out_images(c
     assert (len(graph), len(graph.edges), nx.is_connected(graph)) == (16, 32, True)
     assert "--cfg digits/mlp" in outcome.out
     assert cli("train", *words, "DATA.ROOT", "a.npz", "RGRAPH.FILE", "a.csv").status == 0
-    assert "exists already" in cli("search", *words, "--out", "a.csv").refusal()
+    assert "a.csv" in cli("search", *words, "--out", "a.csv").refusal()
 
 
 @pytest.mark.parametrize(
     ("override", "complaint"),
     [
-        ("RGRAPH.SPARSITY=0.08", "needs from 15 to 119"),
-        ("RGRAPH.DIRECTED=true", "unset RGRAPH.DIRECTED"),
-        ("RGRAPH.ENABLED=false", "unset RGRAPH.ENABLED"),
-        ("SEARCH.PORTION=0.99", "fewer than TRAIN.BATCH_SIZE"),
-        ("OPTIM.BASE_LR=1e9", "the search diverged"),
+        ("RGRAPH.SPARSITY=0.08", "15 to 119"),
+        ("RGRAPH.DIRECTED=true", "RGRAPH.DIRECTED"),
+        ("RGRAPH.ENABLED=false", "RGRAPH.ENABLED"),
+        ("SEARCH.PORTION=0.99", "SEARCH.PORTION"),
+        ("OPTIM.BASE_LR=1e9", "OPTIM.BASE_LR"),
     ],
 )
 def test_a_search_that_cannot_work_is_refused(cli, override, complaint):

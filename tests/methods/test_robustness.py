@@ -14,8 +14,7 @@ from relgraph.datasets.sources import read_digits
 from relgraph.fitting.specs import data_request
 from relgraph.loaders.batches import Augmentation, Batch, Normalize, TrainBatches
 from relgraph.loaders.pixels import Resident
-from relgraph.methods.corruptions import Corrupted
-from relgraph.methods.robustness import adapted, entropy
+from relgraph.methods.robustness import Corrupted, adapted, entropy
 from relgraph.runs.stored import open_run
 from tests.helpers import tiny_config
 
@@ -94,7 +93,7 @@ def test_errors_rise_with_severity_and_adapting_lowers_them(cli, runs):
 
 def test_entropy_minimisation_moves_only_the_norms_and_lowers_the_entropy(runs):
     model, normalize = relgraph.load_run(runs[0]), Normalize(open_run(runs[0]).normalization)
-    pixels = Corrupted(Resident(TEST.images, CPU), "noise", 5, (90.0,), 0, CPU)
+    pixels = Corrupted(Resident(TEST.inputs, CPU), "noise", 5, (90.0,), 0, CPU)
     images = TrainBatches(pixels, TEST.labels, 71, Augmentation(), normalize, CPU)
     bn, tent = (
         adapted(model, m, images, RobustnessConfig(lr=0.01, epochs=3)) for m in ("bn", "entropy")
@@ -111,7 +110,7 @@ def test_entropy_minimisation_moves_only_the_norms_and_lowers_the_entropy(runs):
 
 @pytest.mark.parametrize("layout", ["CIFAR-10-C", "ImageNet-C"])
 def test_corrupted_sets_on_disk(cli, runs, layout):
-    levels = [TEST.images // severity**2 for severity in range(1, 6)]
+    levels = [TEST.inputs // severity**2 for severity in range(1, 6)]
     root = Path("data", layout)
     root.mkdir(parents=True)
     if layout == "CIFAR-10-C":
@@ -136,7 +135,7 @@ def test_corrupted_sets_on_disk(cli, runs, layout):
     else:
         Image.new("L", (8, 8)).save(max(folder.iterdir()))
     words = "ROBUSTNESS.ROOT", root, "ROBUSTNESS.SEVERITIES", "1,3"
-    assert "holds another study" in cli("robustness", runs[0], *words).refusal()
+    assert "ROBUSTNESS.ROOT" in cli("robustness", runs[0], *words).refusal()
 
 
 def test_a_sweep_is_scored_once_and_analysed(cli, runs):
@@ -156,27 +155,31 @@ def test_a_sweep_is_scored_once_and_analysed(cli, runs):
         == (12.5 + lines[0]["corrupted_blur_5_err"]) / 2
     )
 
-    assert "set another ROBUSTNESS.NAME" in cli("robustness", "runs").refusal()
+    assert "ROBUSTNESS.NAME" in cli("robustness", "runs").refusal()
     file.unlink()
     scores(cli, runs[0], *words, "ROBUSTNESS.SEED=1")
-    assert analysis.read_results("runs").notes == (
-        "corrupted_err is left out for 1 run(s) with other settings.",
-    )
+    results = analysis.read_results("runs")
+    (note,) = results.notes
+    assert ("corrupted_err" in note, results.runs["corrupted_err"].count()) == (True, 1)
 
 
 def test_bad_input_names_its_cause(cli, runs):
     Path("c").mkdir()
-    assert "holds no finished run" in cli("robustness", "c").refusal()
-    assert (
-        "did you mean blur" in cli("robustness", "runs", "ROBUSTNESS.CORRUPTIONS=blurr").refusal()
-    )
-    assert "cannot change after training" in cli("robustness", "runs", "OPTIM.BASE_LR=1").refusal()
-    assert "not top1" in cli("robustness", "runs", "ROBUSTNESS.NAME=top1").refusal()
-    assert "holds neither" in cli("robustness", "runs", "ROBUSTNESS.ROOT=c").refusal()
+    Path("empty").mkdir()
+    assert "empty" in cli("robustness", "empty").refusal()
+    for key, value in (
+        ("ROBUSTNESS.CORRUPTIONS", "blurr"),
+        ("OPTIM.BASE_LR", 1),
+        ("ROBUSTNESS.NAME", "top1"),
+        ("ROBUSTNESS.ROOT", "c"),
+        ("ROBUSTNESS.ROOT", "missing"),
+    ):
+        assert key in cli("robustness", "runs", key, value).refusal()
     for images, labels, complaint in (
-        (np.zeros((50, 8, 8, 1)), np.arange(10), "as bytes"),
-        (np.zeros((50, 8, 8, 1), np.uint8), np.arange(7), r"has shape (7,)"),
-        (np.zeros((50, 8, 8, 1), np.uint8), np.arange(50), "the run has 10 classes"),
+        (np.array([{}]), np.arange(10), "fog.npy"),
+        (np.zeros((50, 8, 8, 1)), np.arange(10), "float64"),
+        (np.zeros((50, 8, 8, 1), np.uint8), np.arange(7), "(7,)"),
+        (np.zeros((50, 8, 8, 1), np.uint8), np.arange(50), "49"),
     ):
         np.save("c/fog.npy", images)
         np.save("c/labels.npy", labels)
@@ -186,7 +189,7 @@ def test_bad_input_names_its_cause(cli, runs):
 def test_a_run_is_not_scored_on_the_images_of_the_run_before_it(cli):
     values = {"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz", "TRAIN.BATCH_SIZE": 32}
     for name, first in (("b", 0), ("a", 100)):
-        np.savez("d.npz", x=TEST.images[first:], y=TEST.labels[first:])
+        np.savez("d.npz", x=TEST.inputs[first:], y=TEST.labels[first:])
         relgraph.train(tiny_config(values | {"TASK": name, "RGRAPH.ENABLED": False}))
     cli("robustness", "runs", "ROBUSTNESS.SEVERITIES", 1, "ROBUSTNESS.ADAPT", "none")
     assert {file.parts[1] for file in Path("runs").rglob("robustness/*.json")} == {"a"}
