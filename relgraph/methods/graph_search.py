@@ -44,7 +44,7 @@ def search(config: Config) -> Graph:
             graph's nodes and density, and `RGRAPH.SEED_GRAPH` seeds the search.
 
     Returns:
-        A connected, undirected graph, which `fit` takes.
+        A connected, undirected graph, ready for `relgraph.fit`.
     """
     rgraph = config.rgraph
     unsupported = {
@@ -192,6 +192,8 @@ class GateLearner(Learner):
 
 @dataclass
 class _Printer(Sink):
+    """A sink that prints, after each epoch, how far the gates have settled."""
+
     gates: Gates
 
     def on_epoch(self, progress: Progress) -> None:
