@@ -1,4 +1,4 @@
-"""Fits a config's model to its budget, whether the cost is counted or has to be measured."""
+"""This module fits a config's model to its budget, whether the cost is counted or measured."""
 
 from typing import Any
 
@@ -31,9 +31,8 @@ def fit(config: Config, graph: GraphLike | None = None) -> Fit:
     variant = Variant()
     if graph is not None:
         overrides: dict[str, Any] = {}
-        if config.rgraph.control != "none":
-            overrides["RGRAPH.CONTROL"] = config.rgraph.control
-            overrides["RGRAPH.SEED_GRAPH"] = config.rgraph.seed_graph
+        if (rgraph := config.rgraph).control != "none":
+            overrides = {"RGRAPH.CONTROL": rgraph.control, "RGRAPH.SEED_GRAPH": rgraph.seed_graph}
         variant = Variant(overrides=overrides, graph=as_graph(graph))
     with holding_code(config):
         return make_fitter(config).fit(variant)

@@ -1,4 +1,4 @@
-"""Adds a user's own family, structure, cost, generator, data set, problem or optimiser."""
+"""This module adds a user's own models, structures, costs, graphs, data and training methods."""
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -22,7 +22,7 @@ from relgraph.models.plans import Factory, ModelSpec, Node, Select
 from relgraph.models.structures import Structure, UsersStructure
 
 _BUILT_IN = {(kind, name) for kind, table in TABLES.items() for name in table}
-_OF_A_RESULT = (
+_RESULT_KEYS = (
     *("status", "epoch", "step", "lr", "time", "loss", "task", "graph", "gap", "target", "metric"),
     *("method", "best", "notes", "problem", "scores", "examples", "images", "rows", "tokens"),
     *("trial", "tuned", "repeat", "structure", "control", "measured", "clustering", "path_length"),
@@ -32,14 +32,15 @@ _OF_A_RESULT = (
 
 @public
 def register_family(name: str, plan: Callable[[ModelSpec], Node], *, stem: int = 16) -> None:
-    """Add a `MODEL.TYPE`. `plan` describes the model with the parts in `relgraph.plan`."""
-    _register(
-        "model",
-        name,
-        plan,
-        Family(plan, ("MODEL.LAYERS", "MODEL.DEPTH"), stem, stem, is_users=True),
-    )
-    layers_of.cache_clear()
+    """Add a model family that is described by a plan, so that it is counted without torch.
+
+    Args:
+        name: The value of `MODEL.TYPE` that chooses it.
+        plan: Is given a `ModelSpec`, and describes that model with the parts in `relgraph.plan`.
+        stem: The stem's width if `RGRAPH.DIM_FIRST` is not set.
+    """
+    keys = "MODEL.LAYERS", "MODEL.DEPTH"
+    _register("model", name, plan, Family(plan, keys, stem, stem, is_users=True))
 
 
 @public
@@ -52,17 +53,30 @@ def register_model(
     operators: Mapping[str, Any] | None = None,
     multiples: Sequence[int] = (),
 ) -> None:
-    """Add a `MODEL.TYPE` whose torch module `factory(widths)` makes. It is wired as by `wire`.
+    """Add a model family of torch modules, which are wired as `relgraph.wire` does it.
 
-    The factory also gets whichever of `image`, `classes`, `stem`, `layers` and `depth` it names.
-    Each width is fitted in steps of its entry in `multiples`.
+    Args:
+        name: The value of `MODEL.TYPE` that chooses it.
+        factory: Makes a module from the widths. It also gets whichever of `image`, `classes`,
+            `stem`, `layers`, `depth`, `input_shape` and `vocabulary` its signature names.
+        select: Chooses the layers to wire, as in `wire`.
+        keep_ends: Whether the first and the last layer stay dense.
+        operators: Gives the cost of operators that relgraph does not know, as in `count`.
+        multiples: The step in which each width is fitted.
+
+    Example:
+        >>> from torch import nn
+        >>> def small(widths):
+        ...     return nn.Sequential(nn.Flatten(), nn.Linear(64, *widths), nn.Linear(*widths, 10))
+        >>> relgraph.register_model("small", small)
+        >>> relgraph.fit(relgraph.load_config({"MODEL.TYPE": "small", "RGRAPH.DIM_LIST": 8})).flops
+        592
     """
     with located("multiples"):
         steps = KEYS["RGRAPH.DIM_LIST"].convert(multiples)
     how = Factory(factory, select, keep_ends, operators or {}, steps)
     keys = "MODEL.LAYERS", "MODEL.DEPTH", ATTENTION
     _register("model", name, factory, Family(how, keys, is_users=True))
-    layers_of.cache_clear()
 
 
 @public
@@ -73,10 +87,15 @@ def register_structure(
     *,
     multiple: int | Callable[[Any], int] = 1,
 ) -> None:
-    """Add a `MODEL.STRUCTURE`, to be written `name` or `name:value`.
+    """Add a kind of layer that takes the place of dense ones, as a graph's wiring does.
 
-    `cost(inputs, outputs, taps, value)` gives the multiply-adds for one output position.
-    `layer(dense, value)` gives a module in the place of a torch layer, or a mask of its weight.
+    Args:
+        name: The value of `MODEL.STRUCTURE` that chooses it, alone or as `name:value`.
+        cost: Returns the multiply-adds for one output position, from the inputs, outputs, kernel
+            taps and value. A mapping may give `flops`, `params` and `acts`.
+        layer: Is given a dense layer and the value. It returns a module, or a mask of the weight.
+        multiple: The number that inputs and outputs must be multiples of, or a function of the
+            value that returns it.
     """
     _check_word(name, "dense")
     _check_function(name, layer)
@@ -92,9 +111,13 @@ def register_structure(
 def register_cost(
     name: str, cost: Callable[[Any, Any], Any], *, unit: str = "", noisy: bool = False
 ) -> None:
-    """Add a `MATCH.METRIC`. `cost(model, inputs)` is given a torch module and one example.
+    """Add a cost that models can be matched in.
 
-    A `noisy` one is treated as latency is: it gets a batch on the device, often and in turns.
+    Args:
+        name: The value of `MATCH.METRIC` that chooses it.
+        cost: Returns a whole number for a torch module and one example.
+        unit: What is printed after the number. It is the name by default.
+        noisy: Whether to measure it as latency is measured: often, on a batch on the device.
     """
     _check_word(name, "both", "train_flops", *METRICS)
     _check_is_free(name, [score.name for each in SCORINGS.values() for score in each.scores])
@@ -103,7 +126,12 @@ def register_cost(
 
 @public
 def register_generator(name: str, generate: Callable[[int, float, float, int], GraphLike]) -> None:
-    """Add an `RGRAPH.MESSAGE_TYPE`. `generate` is given the nodes, sparsity, p and seed."""
+    """Add a graph generator.
+
+    Args:
+        name: The value of `RGRAPH.MESSAGE_TYPE` that chooses it.
+        generate: Returns a graph or an adjacency matrix from the nodes, sparsity, p and seed.
+    """
     _register("generator", name, generate, GraphType(generate, ALL_NUMBERS))
 
 
@@ -143,10 +171,19 @@ def register_problem(
     loss: Callable[[Any, Any], Any],
     scores: Mapping[str, tuple[Callable[[Any, Any], Any], str]] | None = None,
 ) -> None:
-    """Add a `DATA.PROBLEM`. `loss(outputs, targets)` is what training minimises on a batch.
+    """Add a problem: a loss to train with, and scores to compare models by.
 
-    Each score is `(function, "min")` or `(function, "max")`, and sees a whole split's outputs and
-    targets at once. The first ranks the models; without any, the loss does.
+    Args:
+        name: The value of `DATA.PROBLEM` that chooses it.
+        loss: Is given a batch's outputs and targets, and returns what training minimises.
+        scores: Maps names to `(function, "min")` or `(function, "max")`. A function gets a whole
+            split's outputs and targets. The first ranks the models; without any, the loss does.
+
+    Example:
+        >>> import torch.nn.functional as F
+        >>> hits = lambda outputs, targets: (outputs.argmax(1) == targets).float().mean()
+        >>> relgraph.register_problem("hinge", F.multi_margin_loss, {"accuracy": (hits, "max")})
+        >>> config = relgraph.load_config("digits/mlp", {"DATA.PROBLEM": "hinge"})
     """
     _check_word(name, "auto")
     found, functions = [], {LOSS: loss}
@@ -164,10 +201,18 @@ def register_problem(
 
 @public
 def register_optimizer(name: str, make: Callable[[Any, Any], Any], *, like: str = "adamw") -> None:
-    """Add an `OPTIM.OPTIMIZER`. `make(groups, optim)` gives a torch optimiser.
+    """Add an optimiser.
 
-    The parameter groups have their `lr` and `weight_decay`, and `optim` is `config.optim`. Under
-    `mup`, rates scale with width as those of `like`: `adamw` or `sgd`.
+    Args:
+        name: The value of `OPTIM.OPTIMIZER` that chooses it.
+        make: Returns a torch optimiser, given the parameter groups, which have their `lr` and
+            `weight_decay`, and `config.optim`.
+        like: Whether `mup` scales its rates as those of `adamw` or as those of `sgd`.
+
+    Example:
+        >>> import torch
+        >>> relgraph.register_optimizer("adagrad", lambda groups, _: torch.optim.Adagrad(groups))
+        >>> config = relgraph.load_config("digits/mlp", {"OPTIM.OPTIMIZER": "adagrad"})
     """
     if like not in ("adamw", "sgd"):
         raise InputError(f"like must be adamw or sgd, not {like!r}")
@@ -175,12 +220,13 @@ def register_optimizer(name: str, make: Callable[[Any, Any], Any], *, like: str 
 
 
 def _register(kind: str, name: str, function: object, entry: object) -> None:
-    """One's own name may be registered again, as a notebook's cell does when it is rerun."""
+    """Add an entry to a table. A user's name may be used again, as when a notebook is rerun."""
     _check_function(name, function)
     for taken in TABLES[kind]:
         if plain_name(taken) == plain_name(name) and (taken != name or (kind, name) in _BUILT_IN):
             raise InputError(f"the name {taken} is taken; register {name} under another")
     TABLES[kind][name] = entry
+    layers_of.cache_clear()
     if not IMPORTING:  # Every process imports the plugins itself.
         REGISTERED.add((kind, name))
 
@@ -197,10 +243,7 @@ def _check_word(name: str, *taken: str) -> None:
 
 
 def _check_is_free(name: str, others: Container[str]) -> None:
-    """Costs and scores stand side by side in `result.json`."""
-    if (
-        name in _OF_A_RESULT
-        or name in others
-        or re.match("(test|val|ema|train|trial|total)_", name)
-    ):
+    """Refuse a name for a cost or a score that another entry of `result.json` may have."""
+    has_taken_prefix = re.match("(test|val|ema|train|trial|total)_", name)
+    if name in _RESULT_KEYS or name in others or has_taken_prefix:
         raise InputError(f"results use the name {name} for something else; take another")

@@ -1,4 +1,4 @@
-"""Prints `docs/config.md`; run `make docs` after changing a key."""
+"""This script prints `docs/config.md`; run `make docs` after changing a key."""
 
 from itertools import groupby
 
@@ -31,9 +31,10 @@ values is refused. Folders are relative to the working directory; a file is look
 config first. A config may have up to 1 MB.
 
 In Python, `OPTIM.BASE_LR` is `config.optim.base_lr`. Keys marked † are no part of
-[a run's identity](training.md#run-folders). Of them, `NUM_GPUS` changes batch norm, and `SEARCH`
-and `ROBUSTNESS` decide those commands' results. graph2nn's other keys are
-[listed separately](graph2nn.md).
+[a run's identity](training.md#run-folders), with one exception: `NUM_GPUS` changes batch norm, so
+it is part of the identity of any model but `gpt` and `transformer`. `SEARCH` and `ROBUSTNESS` decide
+the results of `relgraph search` and `relgraph robustness`, and `MEASURE` those of
+[measured costs](costs.md). graph2nn's other keys are [listed separately](graph2nn.md).
 """
 
 

@@ -1,7 +1,6 @@
-"""What a model is asked to do: the form of one example, and the scores that judge the answers.
+"""This module says what a model is asked to do, and which scores judge its answers.
 
-Nothing here needs torch or a user's code, so a report can read any run's scores. Each problem's
-loss is in `training.criteria`.
+It needs no torch, so that a report can read any run's scores. Losses are in `training.criteria`.
 """
 
 import statistics
@@ -12,21 +11,23 @@ from typing import Any, NamedTuple
 CLASSIFICATION, REGRESSION = "classification", "regression"
 NEXT_TOKEN, SEGMENTATION = "next_token", "segmentation"
 BUILT_IN = (CLASSIFICATION, REGRESSION, NEXT_TOKEN, SEGMENTATION)
-UNLABELLED = 255
-"""In a mask."""
+UNLABELLED = 255  # A pixel with this value in a mask has no class.
+LOSS, VAL_LOSS = "test_loss", "val_loss"  # Every evaluation has these, for the splits of its run.
+TIE_DECIMALS = 9
+ANY_SIZE = ",.6g"
 
 
 class Problem(NamedTuple):
-    """A kind of prediction, such as regression, with the shapes and types of one example."""
+    """A kind of prediction, such as regression, with the shapes and types of one example.
+
+    Its `name` selects its loss and its scores. Runs store all its fields.
+    """
 
     name: str
-    examples: str
-    """What the examples are called: `images`, `rows`, `tokens` or plain `examples`."""
-    shape: tuple[int, ...] = ()
-    """The shape of one input. It is empty for images that the config may resize."""
+    examples: str  # What the examples are called: `images`, `rows`, `tokens` or `examples`.
+    shape: tuple[int, ...] = ()  # One input's shape. It is empty for images that may be resized.
     dtype: str = "float32"
-    vocabulary: int = 0
-    """For inputs that are whole numbers, one more than the largest of them."""
+    vocabulary: int = 0  # If inputs are whole numbers, this is one more than the largest.
     target_shape: tuple[int, ...] = ()
     target_dtype: str = "int64"
 
@@ -41,17 +42,13 @@ class Problem(NamedTuple):
 
     @property
     def batch_noun(self) -> str:
-        """What a batch is made of, for messages."""
+        """The word for what a batch is made of, for messages."""
         return self.examples.replace("tokens", "windows")
-
-    @property
-    def has_masks(self) -> bool:
-        return self.name == SEGMENTATION or bool(self.examples == "images" and self.target_shape)
 
     @property
     def has_labelled_images(self) -> bool:
         """Whether each example is an image with one class, which a loader may resize and crop."""
-        return self.examples == "images" and not self.has_masks
+        return self.examples == "images" and self.name != SEGMENTATION and not self.target_shape
 
     def output_shape(self, classes: int) -> tuple[int, ...] | None:
         """Return the shape of a model's output, or None if a user's loss may take any."""
@@ -66,55 +63,52 @@ class Problem(NamedTuple):
 IMAGE_CLASSIFICATION = Problem(CLASSIFICATION, "images")
 
 
-LOSS, VAL_LOSS = "test_loss", "val_loss"
-"""An evaluation has these beside its problem's scores, for the splits that its run has."""
-TIE_DECIMALS = 9
-
-
 class Score(NamedTuple):
-    name: str
+    """One number that judges a model, with its direction and the way to print it."""
+
+    name: str  # Its key in a run's result.
     label: str
     unit: str = ""
     lower_is_better: bool = True
-    form: str = ".2f"
+    form: str = ".2f"  # A format specification.
 
     def show(self, value: float, width: int = 0) -> str:
         return f"{value:{width or ''}{self.form}}{self.unit}"
 
     def rank(self, value: float) -> float:
-        """Sorts the best first."""
+        """Return a sort key that puts the best value first."""
         return value if self.lower_is_better else -value
 
     def on(self, *, validation: bool) -> str:
-        """Its name in a record."""
+        """Return its key in a record, for the validation or the test split."""
         return f"val_{self.name.removeprefix('test_')}" if validation else self.name
 
     def in_words(self, record: Mapping[str, Any], width: int = 0) -> str:
-        """A trial has its validation score only."""
+        """Return its label and its test value, or for a tuning trial its validation value."""
         if self.name in record:
             return f"{self.label} {self.show(record[self.name], width)}"
         return f"validation {self.label} {self.show(record[self.on(validation=True)], width)}"
 
 
 class Scoring(NamedTuple):
+    """A problem's scores. `functions` computes each one and the loss, if they are a user's."""
+
     scores: tuple[Score, ...]
     examples: str = "images"
-    """What they are called."""
     functions: Mapping[str, Callable[..., Any]] = MappingProxyType({})
-    """A user's, for each score and for the loss."""
 
     @property
     def lead(self) -> Score:
-        """Chooses checkpoints, and ranks models."""
+        """The score that chooses checkpoints and ranks models."""
         return self.scores[0]
 
     @property
     def decisive(self) -> list[str]:
-        """The validation scores that choices go by, in this order."""
+        """The keys of the validation scores that decide a choice, in order."""
         return list(dict.fromkeys([self.lead.on(validation=True), VAL_LOSS]))
 
     def standing(self, records: Sequence[Mapping[str, Any]]) -> tuple[float, float]:
-        """Sorts models by their runs' records, the best first. Every choice goes by it.
+        """Return a sort key, from one model's records, that puts the best model first.
 
         Validation decides where there is any, and its loss settles the ties of a small split.
         """
@@ -124,7 +118,6 @@ class Scoring(NamedTuple):
         return round(score, TIE_DECIMALS), loss
 
 
-ANY_SIZE = ",.6g"
 SCORINGS = {
     CLASSIFICATION: Scoring(
         (Score("top1_err", "top-1 error", "%"), Score("top5_err", "top-5 error", "%"))

@@ -1,6 +1,5 @@
-"""graph2nn's keys that relgraph spells differently, has no need of, or does not support."""
+"""This module takes graph2nn's keys that relgraph spells differently, ignores or refuses."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from relgraph.common.errors import InputError
@@ -81,48 +80,39 @@ def check_supported(name: str, value: Any) -> None:
         raise InputError(f"only {only!r} is supported, not {value!r}: {remedy}")
 
 
-def translated(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of one file or command line, with those that graph2nn's keys imply."""
-    values = dict(layer)
+def translate(values: dict[str, Any]) -> None:
+    """Add to the values of one file or command line those that graph2nn's keys imply."""
     start = values.get("TRAIN.START_CHECKPOINT")
     if start and values.setdefault("TRAIN.WEIGHTS", start) != start:
         raise InputError("TRAIN.START_CHECKPOINT is another name for TRAIN.WEIGHTS; keep one")
     transform = values.get("RESNET.TRANS_FUN")
     if transform is None:
-        return values
+        return
     _, block, wired = TRANSFORMS[transform]
     for name, implied in (("MODEL.BLOCK", block), ("RGRAPH.ENABLED", wired)):
         if values.setdefault(name, implied) != implied:
-            raise InputError(
-                f"RESNET.TRANS_FUN {transform} contradicts {name} {values[name]}; keep one of them"
-            )
+            raise InputError(f"RESNET.TRANS_FUN {transform} contradicts {name}; keep one of them")
     # graph2nn writes its default of 16 also for the models whose wider stem it does not control.
     if values.get("RGRAPH.DIM_FIRST") == 16:
         values["RGRAPH.DIM_FIRST"] = 0
-    return values
 
 
-def stem_width(values: Mapping[str, Any]) -> int:
-    """`RGRAPH.DIM_FIRST`, which graph2nn calls `EFFICIENT_NET.STEM_W` for that family."""
+def stem_width(values: dict[str, Any]) -> int:
+    """Return `RGRAPH.DIM_FIRST`, which graph2nn calls `EFFICIENT_NET.STEM_W` for that family."""
     width: int = values.get("RGRAPH.DIM_FIRST", 0)
     stem_w: int = values.get("EFFICIENT_NET.STEM_W", 32)
     if stem_w == 32:
         return width
     if values.get("MODEL.TYPE") != "efficientnet" or width not in (0, stem_w):
-        raise InputError(
-            "EFFICIENT_NET.STEM_W is an EfficientNet's RGRAPH.DIM_FIRST; set only the latter"
-        )
+        raise InputError("EFFICIENT_NET.STEM_W is an EfficientNet's RGRAPH.DIM_FIRST; use that")
     return stem_w
 
 
-def check_consistent(config: Config, values: Mapping[str, Any]) -> None:
-    """Hold graph2nn's keys among `values` against the finished config."""
+def check_consistent(config: Config, values: dict[str, Any]) -> None:
+    """Refuse graph2nn's keys among `values` if they contradict the finished config."""
     test_set = values.get("TEST.DATASET")
     if test_set and plain_name(test_set) != plain_name(config.train.dataset):
-        raise InputError(
-            f"TEST.DATASET is {test_set} but TRAIN.DATASET is {config.train.dataset}; "
-            "a run has one data set, so set both to it"
-        )
+        raise InputError(f"TEST.DATASET {test_set} is not TRAIN.DATASET; set both to one data set")
     transform = values.get("RESNET.TRANS_FUN")
     if transform and config.model.type not in TRANSFORMS[transform][0]:
         raise InputError(

@@ -1,4 +1,4 @@
-"""How a config key is declared, and how text becomes a value of its type."""
+"""This module declares config keys, and turns text as people type it into a key's value."""
 
 import dataclasses
 import math
@@ -6,20 +6,16 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
 
-T = TypeVar("T")
-
-_TRUTH = {
-    **dict.fromkeys(["true", "yes", "on", "1"], True),
-    **dict.fromkeys(["false", "no", "off", "0"], False),
-}
+_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True)
+_TRUTH |= dict.fromkeys(["false", "no", "off", "0"], False)
 _NOTHING = ("", "~", "null", "none")
 _MAGNITUDES = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _MAGNITUDES |= {f"{prefix}b": _MAGNITUDES[prefix] for prefix in "kmg"}
@@ -28,79 +24,79 @@ _MAX_LIST_LENGTH = 1000
 
 
 class Duration(int):
-    """Nanoseconds that were typed as a time, and so are no budget for another cost."""
+    """Nanoseconds that were typed as a time, so they are no budget for any other cost."""
 
     def __str__(self) -> str:
         return f"{Decimal(int(self)).scaleb(-6).normalize():f}ms"
 
 
 class Bytes(int):
-    """The same, for what was typed as `64MB`."""
+    """Bytes that were typed as a size, such as `64MB`, so they are no budget for FLOPs."""
 
     def __str__(self) -> str:
         return f"{Decimal(int(self)).scaleb(-6).normalize():f}MB"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Rules:
-    """What is known of a key besides its type and default."""
+    """A key's documentation, the values that it takes, and what it can change."""
 
     doc: str
     low: float = 0
     high: float = 10**9
-    choices: Collection[str] = ()
-    """The valid names. A registry's keys may be given, so that later entries count too."""
-    spelling: Callable[[str], str] | None = None
-    """Checks a text that may lie beyond the choices, and gives its one spelling."""
+    choices: Collection[str] = ()  # A registry's keys may be given, so later entries count too.
+    spelling: Callable[[str], str] | None = None  # Checks a text, and returns its canonical form.
     path: Literal["folder", "file", None] = None
-    magnitudes: bool = False
-    """Whether 4.1G, 64MB and 2ms are numbers."""
+    magnitudes: bool = False  # Whether 4.1G, 64MB and 2ms are numbers.
     scientific: bool = True
     """Whether the key can change a result, and so belongs to a run's identity."""
     settled: bool = False
-    """Whether it does so only through the model, graphs, budget or weights, which stand for it."""
+    """Whether it acts only through the model, graphs, budget or weights, which stand for it."""
     data: bool = False
-    """Whether it can change the batches, so that loaded data is shared only where it is equal."""
+    """Whether it can change the batches. Runs share loaded data only if such keys are equal."""
 
 
-def key(default: T, doc: str, **rules: Any) -> T:
-    """Declare a field of a config section."""
+def key(default: object, doc: str, **rules: Any) -> Any:
+    """Declare a field of a config section, with any of the `Rules`."""
     return dataclasses.field(default=default, metadata={"rules": Rules(doc, **rules)})
 
 
-def settled_key(default: T, doc: str, **rules: Any) -> T:
-    return key(default, doc, settled=True, **rules)
+settled_key = partial(key, settled=True)
+data_key = partial(key, data=True)
+neutral_key = partial(key, scientific=False)
 
 
-def data_key(default: T, doc: str, **rules: Any) -> T:
-    return key(default, doc, data=True, **rules)
-
-
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Key:
+    """One config key, under its dotted name."""
+
     name: str
     type: Any
     default: Any
     rules: Rules
 
     def convert(self, value: object) -> Any:
-        """The checked value, from text as people type it or from a Python object."""
+        """Return the checked value of a text or a Python object."""
         if hasattr(value, "tolist"):  # NumPy's numbers and arrays
             value = value.tolist()
         if self.type == tuple[int, ...]:
-            return tuple(map(self._integer, whole_numbers(_items(value))))
+            return tuple(map(self._integer, without_thousands(_items(value))))
         if self.type == tuple[str, ...]:
             if isinstance(value, str) and plain_name(value) in self.rules.choices:
-                value = [value]  # Or a lone `none` would be an empty list.
-            return tuple(self._string(item) for item in _items(value))
-        converters: dict[Any, Callable[[str], Any]] = {
-            bool: _boolean,
-            bool | None: _optional_boolean,
-            int: self._integer,
-            float: self._float,
-            str: self._string,
-        }
-        return converters[self.type](_text(value))
+                value = [value]  # Otherwise a lone `none` would be an empty list.
+            return tuple(map(self._string, _items(value)))
+        text = _text(value)
+        if self.type is int:
+            return self._integer(text)
+        if self.type is float:
+            return float(self._number(text))
+        if self.type is str:
+            return self._string(text)
+        if self.type == bool | None and text.lower() in (*_NOTHING, "auto"):
+            return None
+        if text.lower() not in _TRUTH:
+            raise InputError(f"expected true or false, not {text!r}")
+        return _TRUTH[text.lower()]
 
     def _integer(self, text: str) -> int:
         number = self._number(text)
@@ -110,13 +106,17 @@ class Key:
             return Bytes(number)
         return Duration(number) if text.lower().endswith("s") else int(number)
 
-    def _float(self, text: str) -> float:
-        return float(self._number(text))
-
     def _number(self, text: str) -> Decimal:
         units = _MAGNITUDES | _NANOSECONDS if self.rules.magnitudes else {}
         unit = max((unit for unit in units if text.lower().endswith(unit)), key=len, default="")
-        number = parse_number(text[: len(text) - len(unit)]) * units.get(unit, 1)
+        try:
+            number = Decimal(text[: len(text) - len(unit)].replace("\N{MINUS SIGN}", "-"))
+        except InvalidOperation:
+            hint = ", with a point for decimals and no commas" if "," in text else ""
+            raise InputError(f"expected a number{hint}, not {text!r}") from None
+        if not (number.is_finite() and math.isfinite(number)):
+            raise InputError(f"expected a finite number, not {text}")
+        number *= units.get(unit, 1)
         low, high = self.rules.low, self.rules.high
         if not low <= float(number) <= high:
             limit = f"at least {low:,}" if number < low else f"at most {high:,}"
@@ -126,22 +126,16 @@ class Key:
     def _string(self, text: str) -> str:
         if self.rules.spelling:
             return self.rules.spelling("" if text.lower() in _NOTHING else text)
-        if self.rules.choices:
-            return _choice(text, self.rules.choices)
+        if choices := self.rules.choices:
+            if "true" in choices:
+                text = str(_TRUTH.get(text.lower(), text))
+            for choice in choices:
+                if plain_name(choice) == plain_name(text):
+                    return choice
+            raise InputError(not_one_of(text, choices))
         if self.rules.path and text.startswith("~"):
             return os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
         return "" if text.lower() in _NOTHING else text
-
-
-def parse_number(text: str) -> Decimal:
-    try:
-        number = Decimal(text.replace("\N{MINUS SIGN}", "-"))
-    except InvalidOperation:
-        hint = ", with a point for decimals and no commas" if "," in text else ""
-        raise InputError(f"expected a number{hint}, not {text!r}") from None
-    if not (number.is_finite() and math.isfinite(number)):
-        raise InputError(f"expected a finite number, not {text}")
-    return number
 
 
 def _text(value: object) -> str:
@@ -156,34 +150,14 @@ def _text(value: object) -> str:
 def _items(value: object) -> list[str]:
     if not isinstance(value, list | tuple | range):
         text = _text(value)
-        listed = "" if text.lower() in _NOTHING else text.strip("[]()")
-        value = re.findall(r"[^,;\s]+", listed)
+        value = [] if text.lower() in _NOTHING else re.findall(r"[^,;\s]+", text.strip("[]()"))
     if len(value) > _MAX_LIST_LENGTH:
         raise InputError(f"has {len(value):,} entries; the limit is {_MAX_LIST_LENGTH:,}")
     return [_text(item) for item in value]
 
 
-def whole_numbers(items: list[Any]) -> list[Any]:
-    """In `[1,024]`, the comma parts thousands, not entries."""
+def without_thousands(items: list[Any]) -> list[Any]:
+    """Return a list's items, refusing one such as `[1,024]`, whose comma marks thousands."""
     if padded := [item for item in items[1:] if re.fullmatch(r"0\d\d[kMG]?", str(item))]:
         raise InputError(f"{padded[0]} may be the end of a number; write no commas within one")
     return items
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in _TRUTH:
-        raise InputError(f"expected true or false, not {text!r}")
-    return _TRUTH[text.lower()]
-
-
-def _optional_boolean(text: str) -> bool | None:
-    return None if text.lower() in (*_NOTHING, "auto") else _boolean(text)
-
-
-def _choice(text: str, choices: Collection[str]) -> str:
-    if "true" in choices:
-        text = str(_TRUTH.get(text.lower(), text))
-    for choice in choices:
-        if plain_name(choice) == plain_name(text):
-            return choice
-    raise InputError(not_one_of(text, choices))

@@ -1,4 +1,4 @@
-"""The values that tuning may give to each key, and the points that it tries."""
+"""This module holds the values that tuning may give to each key, and picks the points to try."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,16 @@ from relgraph.common.seeding import keyed_generator
 from relgraph.config.schema import Config, flatten
 
 DIGITS = 3
-EDGE = 0.1
-"""The share of a range that counts as each of its edges."""
-_DRAWS_A_TRIAL = 64
+EDGE = 0.1  # The share of a range that counts as each of its edges.
+DRAWS_PER_TRIAL = 64
+Space = Mapping[str, "Range"]
+Point = dict[str, Any]
 
 
 class Range(NamedTuple):
+    """The values of one key: on a `log` or `linear` scale between two, or a `list` of any."""
+
     scale: str
-    """`log` or `linear` between two values, or a `list` of any number."""
     values: tuple[Any, ...]
 
     def at(self, share: float) -> Any:
@@ -29,23 +31,20 @@ class Range(NamedTuple):
         return round(value) if isinstance(low, int) else min(high, max(low, _round(value, digits)))
 
     def edge(self, best: Any, tried: list[Any]) -> str | None:
-        """`low` or `high` if a better value may well lie beyond those that were tried."""
+        """Return `low` or `high` if a better value may well lie beyond those that were tried."""
         is_list = self.scale == "list"
         if isinstance(best, bool | str | tuple | None) or (is_list and len(self.values) < 3):
             return None
-        lows, highs = ([min(tried)], [max(tried)]) if len(set(tried)) > 2 else ([], [])
-        lows += [min(self.values) if is_list else self.at(EDGE)]
-        highs += [max(self.values) if is_list else self.at(1 - EDGE)]
-        if best <= max(lows):
+        ends = self.values if is_list else (self.at(EDGE), self.at(1 - EDGE))
+        low, high = min(ends), max(ends)
+        if len(set(tried)) > 2:
+            low, high = max(low, min(tried)), min(high, max(tried))
+        if best <= low:
             return "low" if min(self.values) > 0 else None
-        return "high" if best >= min(highs) else None
+        return "high" if best >= high else None
 
     def __str__(self) -> str:
         return str(list(self.values)) if self.scale == "list" else f"{self.scale}{self.values}"
-
-
-Space = Mapping[str, Range]
-Point = dict[str, Any]
 
 
 def _round(value: float, digits: int) -> float:
@@ -60,28 +59,27 @@ def default_space(config: Config) -> Space:
 
 
 def points(space: Space, config: Config, count: int, repeat: int) -> Iterator[tuple[Point, int]]:
-    """The config's own recipe, and then a scrambled Sobol sequence without its repetitions.
+    """Yield the config's own recipe, and then the distinct points of a scrambled Sobol sequence.
 
-    Lists may have too few points. Then these come round again, so each has its lap beside it.
+    Lists may have too few points, which are then used again. Each comes with its earlier uses.
     """
     from scipy.stats import qmc
 
     sobol = qmc.Sobol(len(space), rng=keyed_generator(repeat, "trials"))
     found = {tuple(flatten(config)[name] for name in space): None}
-    while len(found) < count and sobol.num_generated < _DRAWS_A_TRIAL * count:
-        for shares in sobol.random(max(_DRAWS_A_TRIAL, sobol.num_generated)).tolist():
+    while len(found) < count and sobol.num_generated < DRAWS_PER_TRIAL * count:
+        for shares in sobol.random(max(DRAWS_PER_TRIAL, sobol.num_generated)).tolist():
             found[tuple(map(Range.at, space.values(), shares))] = None
     distinct = list(found)
     for number in range(count):
-        lap, place = divmod(number, len(distinct))
-        yield dict(zip(space, distinct[place], strict=True)), lap
+        uses, index = divmod(number, len(distinct))
+        yield dict(zip(space, distinct[index], strict=True)), uses
 
 
 def in_words(*points: Mapping[str, Any]) -> str:
-    """`base_lr=0.1`, or for the points of several repeats `base_lr=0.1/0.3`."""
-
-    def values(name: str) -> str:
-        each = (point[name] for point in points)
-        return "/".join(dict.fromkeys(f"{v:g}" if isinstance(v, float) else str(v) for v in each))
-
-    return " ".join(f"{name.rpartition('.')[2].lower()}={values(name)}" for name in points[0])
+    """Return a text such as `base_lr=0.1`, or `base_lr=0.1/0.3` for several repeats' points."""
+    words = []
+    for name in points[0]:
+        texts = (f"{p[name]:g}" if isinstance(p[name], float) else str(p[name]) for p in points)
+        words.append(f"{name.rpartition('.')[2].lower()}={'/'.join(dict.fromkeys(texts))}")
+    return " ".join(words)

@@ -1,59 +1,51 @@
-"""Expands sweep files, configs and overrides into one config for each task."""
+"""This module expands sweep files, configs and overrides into one config for each task."""
 
 import logging
 import math
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError, located
+from relgraph.config import loading
 from relgraph.config.catalog import COLUMNS
 from relgraph.config.checks import GRAPH_KEYS, Values
-from relgraph.config.loading import (
-    GRID,
-    SPACE,
-    ConfigSource,
-    UnknownModel,
-    config_of,
-    file_layers,
-    find_config,
-    override_layer,
-    short_name,
-    source_layers,
-)
+from relgraph.config.loading import GRID, SPACE, ConfigSource, file_layers, find_config
 from relgraph.config.schema import KEYS, SWEEP_KEYS, Config, SweepAxes, SweepConfig, updated
 from relgraph.config.space import Space, default_space
 
 log = logging.getLogger(__name__)
 
 MAX_TASKS = 10_000
-_OF_A_MODEL = GRAPH_KEYS | {"MODEL.STRUCTURE"}
-"""A grid over these gives the models of one task."""
+_VARIANT_KEYS = GRAPH_KEYS | {"MODEL.STRUCTURE"}  # A grid over these stays within one task.
+_SWEEP_SECTIONS = ("SWEEP.", "TUNE.", "LAUNCH.")
 
 
 class TaskConfig(NamedTuple):
-    """One data set, model, recipe and budget."""
+    """The data set, model, recipe and budget of one task of a sweep."""
 
     label: str
     config: Config
-    series: str
-    """The label without the budget."""
-    space: Space
-    """Empty without tuning."""
+    series: str  # The label without the budget.
+    space: Space  # It is empty without tuning.
 
 
 def load_sweep(
     sources: Sequence[ConfigSource], overrides: Sequence[Any]
 ) -> tuple[SweepConfig, list[TaskConfig], list[str]]:
-    """With the reasons why other tasks are skipped."""
+    """Return a sweep's own keys, its tasks, and the reasons why any other tasks are skipped."""
     files: dict[str, list[Values]] = {}
     for source in sources:
-        layers = source_layers(source)
-        name = str(source) if isinstance(source, str | Path) else _name_of(layers, files)
-        files[name] = layers
-    last = override_layer(overrides)
+        layers = loading.source_layers(source)
+        if isinstance(source, str | Path):
+            files[str(source)] = layers
+        else:
+            given = ChainMap(*reversed(layers))
+            name = given.get("TASK") or given.get("MODEL.TYPE", KEYS["MODEL.TYPE"].default)
+            files[f"{name} #{len(files) + 1}" if name in files else name] = layers
+    last = loading.override_layer(overrides)
     own = _sweep_values(files, last)
     sweep = updated(SweepConfig(), {name: v for name, v in own.items() if name in SWEEP_KEYS})
 
@@ -72,69 +64,51 @@ def load_sweep(
     if sweep.sweep.budgets:
         grid = {"MATCH.TARGET": sweep.sweep.budgets, **grid}
     if (count := len(files) * math.prod(map(len, grid.values()))) > MAX_TASKS:
-        raise InputError(
-            f"configs, budgets and grid make {count:,} tasks; the limit is {MAX_TASKS:,}"
-        )
+        raise InputError(f"this sweep has {count:,} tasks; the limit is {MAX_TASKS:,}")
 
     tasks, skipped = [], []
     for (name, layers), values in product(files.items(), product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
-        varied = {k: f"{k}={_shown(v)}" for k, v in point.items() if k not in _OF_A_MODEL}
-        label = " ".join([short_name(name), *varied.values()])
+        varied = {k: f"{k}={_shown(v)}" for k, v in point.items() if k not in _VARIANT_KEYS}
+        label = " ".join([loading.short_name(name), *varied.values()])
         series = " ".join([name, *(words for k, words in varied.items() if k != "MATCH.TARGET")])
         *earlier, typed = (
-            {k: v for k, v in x.items() if not _is_sweep_key(k)} for x in (*layers, last)
+            {k: v for k, v in layer.items() if not k.startswith(_SWEEP_SECTIONS)}
+            for layer in (*layers, last)
         )
         with located(label):
             try:
-                config = config_of(earlier, typed | override_layer(point))
-            except UnknownModel as error:
+                config = loading.config_of(earlier, typed | loading.override_layer(point))
+            except loading.UnknownModel as error:
                 skipped.append(f"{series}: {error}")
                 continue
             tuned = (space or default_space(config)) if sweep.tune.trials else {}
             if tuned and config.train.validate and config.train.portion < 1:
                 log.warning("under --tune, TUNE.HOLDOUT replaces TRAIN.VALIDATE and TRAIN.PORTION")
                 config = updated(config, {"TRAIN.VALIDATE": False, "TRAIN.PORTION": 1.0})
-            for key in tuned.keys() & grid.keys():
-                raise InputError(f"{key} is both tuned and swept; set a TUNE.SPACE without it")
+            if both := sorted(tuned.keys() & grid.keys()):
+                raise InputError(f"{both[0]} is both tuned and swept; set a TUNE.SPACE without it")
             tasks.append(TaskConfig(label, config, series, dict(sorted(tuned.items()))))
     if not tasks:
         raise InputError(skipped[0])
     return sweep, tasks, list(dict.fromkeys(skipped))
 
 
-def _name_of(layers: list[Values], taken: Collection[str]) -> str:
-    """Of a config that has no file."""
-    values = ChainMap(*reversed(layers))
-    name = values.get("TASK") or values.get("MODEL.TYPE", KEYS["MODEL.TYPE"].default)
-    return f"{name} #{len(taken) + 1}" if name in taken else str(name)
-
-
-def _is_sweep_key(name: str) -> bool:
-    return name in SWEEP_KEYS or name.startswith((GRID, SPACE))
-
-
 def _sweep_values(files: dict[str, list[Values]], overrides: Values) -> Values:
-    """One sweep has one set of axes and one way to launch, so its files must agree on them."""
-    each = [
-        {
-            name: v
-            for layer in (*layers, overrides)
-            for name, v in layer.items()
-            if _is_sweep_key(name)
-        }
-        for layers in files.values()
-    ]
-    for source, values in zip(files, each, strict=True):
-        if names := [name for name in each[0] | values if each[0].get(name) != values.get(name)]:
-            raise InputError(
-                f"{source} and {next(iter(files))} differ in {names[0]}; sweep them one at a time"
-            )
-    return each[0]
+    """Return the values of the sweep's own keys, on which all its files must agree."""
+    found = {}
+    for source, layers in files.items():
+        merged = ChainMap(overrides, *reversed(layers))
+        found[source] = {k: v for k, v in merged.items() if k.startswith(_SWEEP_SECTIONS)}
+    first, own = next(iter(found.items()))
+    for source, values in found.items():
+        if names := [name for name in own | values if own.get(name) != values.get(name)]:
+            raise InputError(f"{source} and {first} differ in {names[0]}; sweep them one at a time")
+    return own
 
 
 def _check_axes(axes: SweepAxes, grid: Values, overrides: Values) -> None:
-    """No value that the user gave may be lost to another."""
+    """Refuse a sweep in which one value that the user gave would be lost to another."""
     for name in grid:
         if name in KEYS and not KEYS[name].rules.scientific and name != "DATA.ROOT":
             raise InputError(f"{name} is no part of a run's identity, so a grid cannot vary it")
@@ -143,7 +117,7 @@ def _check_axes(axes: SweepAxes, grid: Values, overrides: Values) -> None:
     taken = {
         "--budgets": ["MATCH.TARGET", "MATCH.BASELINE"] if axes.budgets else [],
         "--seeds": ["RGRAPH.SEED_TRAIN_START", "RGRAPH.SEED_TRAIN_END"] if axes.seeds else [],
-        "--graphs": [name for name in COLUMNS.values() if name in grid] * bool(axes.graphs),
+        "--graphs": [name for name in COLUMNS.values() if name in grid] if axes.graphs else [],
         "--structures": ["MODEL.STRUCTURE"] if axes.structures else [],
     }
     for option, names in taken.items():

@@ -1,4 +1,4 @@
-"""A model fitted to its budget."""
+"""This module holds `Fit`, a model fitted to its budget, and gives it as a record or in words."""
 
 import json
 import statistics
@@ -17,24 +17,15 @@ from relgraph.fitting.specs import DataSpec, base_spec, layers_of
 from relgraph.graphs.generators import ALL_NUMBERS, GRAPH_TYPES
 from relgraph.graphs.graph import Graph, is_connected
 from relgraph.graphs.measures import clustering, path_length
+from relgraph.models import structures
 from relgraph.models.cost import MEASURES, METRICS, Cost, count_cost
 from relgraph.models.plans import ModelSpec
-from relgraph.models.structures import (
-    MOVE_PERIOD,
-    Sparse,
-    Structure,
-    moving_share,
-    named_structure,
-    wired_by,
-)
 
-MAX_GAP = 0.05
-"""Costs that differ by more are not called equal."""
+MAX_GAP = 0.05  # Costs that differ by more are not called equal.
 
 
 class Budget(NamedTuple):
-    amounts: Mapping[str, int]
-    """By metric: one, or `flops` and `params` in that order."""
+    amounts: Mapping[str, int]  # It has one metric, or `flops` and `params` in that order.
     origin: str
 
 
@@ -43,12 +34,11 @@ def metrics_of(metric: str) -> tuple[str, ...]:
 
 
 def in_words(amounts: Mapping[str, int]) -> str:
-    return " and ".join(
-        f"{amount / 1e6:.4g} ms"
-        if metric == "latency"
-        else f"{amount:,} {(METRICS.get(metric) or MEASURES[metric]).unit}"
-        for metric, amount in amounts.items()
-    )
+    words = []
+    for metric, amount in amounts.items():
+        unit = (METRICS.get(metric) or MEASURES[metric]).unit
+        words.append(f"{amount / 1e6:.4g} ms" if metric == "latency" else f"{amount:,} {unit}")
+    return " and ".join(words)
 
 
 def measured_batch(config: Config) -> int:
@@ -57,7 +47,7 @@ def measured_batch(config: Config) -> int:
 
 
 class Conditions(NamedTuple):
-    """Only costs with the same ones are ever compared."""
+    """The conditions of a measurement. Costs are compared only if these are equal."""
 
     device: str
     device_name: str
@@ -67,7 +57,7 @@ class Conditions(NamedTuple):
     batch_size: int
 
     def suit(self, config: Config) -> bool:
-        """Whether these have the batch, and any number of threads, that a config asks for."""
+        """Return whether these have the batch size and the threads that a config asks for."""
         is_same_batch = self.batch_size == measured_batch(config)
         return is_same_batch and config.measure.threads in (0, self.threads)
 
@@ -80,19 +70,13 @@ class Conditions(NamedTuple):
 
 class Measurement(NamedTuple):
     value: int
-    noise: float
-    """The 95% margin of its ratio to the reference model's, relative to that ratio."""
+    noise: float  # The 95% margin of its ratio to the reference model's, relative to that ratio.
     conditions: Conditions
-    fit: str = ""
-    """A digest of what was asked of the fit."""
+    fit: str = ""  # A digest of what was asked of the fit.
 
     def record(self) -> dict[str, Any]:
-        return {
-            "value": self.value,
-            "noise": self.noise,
-            **self.conditions._asdict(),
-            "fit": self.fit,
-        }
+        conditions = self.conditions._asdict()
+        return {"value": self.value, "noise": self.noise, **conditions, "fit": self.fit}
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "Measurement":
@@ -101,7 +85,7 @@ class Measurement(NamedTuple):
 
 
 def measurement_in(text: str) -> Measurement | None:
-    """From a run's `FITTED.MEASURED`."""
+    """Return the measurement that a run's `FITTED.MEASURED` holds, if any."""
     try:
         return Measurement.of(json.loads(text)) if text else None
     except (ValueError, KeyError, TypeError):
@@ -110,29 +94,24 @@ def measurement_in(text: str) -> Measurement | None:
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """The outcome of `fit`: all that is needed to build and train one model.
+    """A variant at a budget: its widths and costs, and all that is needed to build and train it.
 
-    Its properties, `graphs` and `method` are public; the other fields may change.
+    `relgraph.fit` returns one. Its properties, `graphs` and `method` are public, and the other
+    fields may change. Costs are for one example, or for one token of a language model.
     """
 
     given: Config
     data: DataSpec
-    start: ModelSpec
+    start: ModelSpec  # The model before fitting.
     model: ModelSpec
     budget: Budget
     cost: Cost
-    graphs: tuple[Graph, ...]
-    """Empty for a dense model; one for each block under `KEEP_GRAPH: false`; otherwise one."""
+    graphs: tuple[Graph, ...]  # It is empty, or has one graph for all blocks or one for each.
     variant: Variant
-    """The contender that was fitted, with its name and role."""
-    method: str = "none"
-    """The search that gave the widths: `stepwise`, `tight`, `tilt`, `scale` or `none`."""
-    graph_file: bytes = b""
-    """As it was when the graph was read from it."""
-    registrations: Registrations | None = None
-    """What another process needs in order to train it."""
-    measurement: Measurement | None = None
-    """Of the cost that is matched, if that is measured."""
+    method: str = "none"  # The search that gave the widths: stepwise, tight, tilt, scale or none.
+    graph_file: bytes = b""  # The file's content when the graph was read from it.
+    registrations: Registrations | None = None  # The user's code, for a worker that trains it.
+    measurement: Measurement | None = None  # It is given if the matched cost is measured.
 
     @property
     def dim_list(self) -> tuple[int, ...]:
@@ -152,7 +131,7 @@ class Fit:
 
     @property
     def dense_flops(self) -> int:
-        """FLOPs with the dead weights counted too."""
+        """The FLOPs with the masked weights counted too."""
         return self.cost["dense_flops"]
 
     @property
@@ -161,7 +140,7 @@ class Fit:
 
     @property
     def target(self) -> int:
-        """The budget; in FLOPs where both metrics are matched."""
+        """The budget, which is in FLOPs if both metrics are matched."""
         return next(iter(self.budget.amounts.values()))
 
     @property
@@ -172,13 +151,14 @@ class Fit:
     @cached_property
     def config(self) -> Config:
         """The config with the fitted widths, which remembers the starting widths and the budget."""
-        both = len(self.budget.amounts) > 1
         values = {
             "RGRAPH.ENABLED": bool(self.graphs),
             "RGRAPH.DIM_LIST": self.dim_list,
             "RGRAPH.DIM_FIRST": self.dim_first,
             "MATCH.TARGET": self.target,
-            "MATCH.TARGET_PARAMS": self.budget.amounts["params"] if both else 0,
+            "MATCH.TARGET_PARAMS": self.budget.amounts["params"]
+            if len(self.budget.amounts) > 1
+            else 0,
             "MATCH.BASELINE": "",
             "FITTED.FROM_DIM_LIST": self.start.widths,
             "FITTED.FROM_DIM_FIRST": self.start.stem,
@@ -198,7 +178,7 @@ class Fit:
 
 
 def gaps(fit: Fit) -> dict[str, float]:
-    """The gap in each metric that has a budget."""
+    """Return the relative distance from the budget in each metric that has one."""
     amounts = fit.budget.amounts.items()
     return {metric: (fit.cost[metric] - amount) / amount for metric, amount in amounts}
 
@@ -208,24 +188,25 @@ def mask_seed(fit: Fit) -> int | None:
     return fit.given.rgraph.seed_graph if fit.variant.role == "mask" else None
 
 
-def structure_of(fit: Fit) -> Structure:
-    name = fit.given.model.structure
-    return named_structure(name) if name else wired_by(fit.graphs, mask_seed(fit))
+def structure_of(fit: Fit) -> structures.Structure:
+    if name := fit.given.model.structure:
+        return structures.named_structure(name)
+    return structures.wired_by(fit.graphs, mask_seed(fit))
 
 
 def train_flops(fit: Fit, steps_per_epoch: int, steps: int) -> int:
-    """Of the first so many steps: a forward pass, and twice that backwards."""
+    """Return the FLOPs of a run's first `steps`, with a backward pass as twice a forward one."""
     structure, batch = structure_of(fit), fit.given.train.batch_size
     moves, all_steps = 0, Length(fit.given.optim, steps_per_epoch).steps
-    if isinstance(structure, Sparse) and structure.growth == "gradient":
-        moves = sum(moving_share(s, all_steps) > 0 for s in range(0, steps + 1, MOVE_PERIOD))
-    return (
-        batch * fit.model.tokens * (3 * steps * fit.flops + moves * (fit.dense_flops - fit.flops))
-    )
+    if isinstance(structure, structures.Sparse) and structure.growth == "gradient":
+        move_steps = range(0, steps + 1, structures.MOVE_PERIOD)
+        moves = sum(structures.moving_share(step, all_steps) > 0 for step in move_steps)
+    per_token = 3 * steps * fit.flops + moves * (fit.dense_flops - fit.flops)
+    return batch * fit.model.tokens * per_token
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
-    """The fields that `fit --json` and a run's result share."""
+    """Return the fields that `fit --json` and a run's result share."""
     record = {
         "graph": fit.variant.name,
         "dim_list": list(fit.dim_list),
@@ -238,11 +219,8 @@ def fit_record(fit: Fit) -> dict[str, Any]:
     }
     if structure := fit.given.model.structure:
         record["structure"] = structure
-    if fit.measurement:
-        record["measured"] = {
-            "noise": fit.measurement.noise,
-            **fit.measurement.conditions._asdict(),
-        }
+    if measured := fit.measurement:
+        record["measured"] = {"noise": measured.noise, **measured.conditions._asdict()}
     if fit.variant.control_of:
         record |= {"control": fit.variant.role, "control_of": fit.variant.control_of}
     if len(fit.budget.amounts) > 1:
@@ -285,7 +263,7 @@ def describe_fit(fit: Fit) -> str:
     widths = f"{list(start.widths)} -> {list(model.widths)}" if model.widths else "its own"
     rows = [
         ("model", f"{model.family} on {fit.data.name} ({data})"),
-        ("layers", given.model.structure) if given.model.structure else ("graph", _in_words(fit)),
+        ("layers" if given.model.structure else "graph", _wiring_in_words(fit)),
         ("widths", widths + (f", stem {stem}" if model.stem else "")),
         ("budget", f"{in_words(fit.budget.amounts)} ({fit.budget.origin})"),
         ("gap", f"{gaps_in_words(fit)} ({method})"),
@@ -294,23 +272,20 @@ def describe_fit(fit: Fit) -> str:
         ("masked", f"{fit.dense_flops:,} FLOPs, dead weights included"),
     ]
     if (metric := given.match.metric) not in ("flops", "params", "both"):
-        rows.append((metric, in_words({metric: fit.cost[metric]}) + measured_in_words(fit)))
+        cost = in_words({metric: fit.cost[metric]})
+        if found := fit.measurement:
+            cost += (f" ± {found.noise:.1%}" if found.noise else "") + f" for {found.conditions}"
+        rows.append((metric, cost))
     return aligned(rows, left=2)
-
-
-def measured_in_words(fit: Fit) -> str:
-    if not (found := fit.measurement):
-        return ""
-    return (f" ± {found.noise:.1%}" if found.noise else "") + f" for {found.conditions}"
 
 
 def gaps_in_words(fit: Fit) -> str:
     return ", ".join(f"{gap:+.4%}" for gap in gaps(fit).values())
 
 
-def _in_words(fit: Fit) -> str:
+def _wiring_in_words(fit: Fit) -> str:
     if not fit.graphs:
-        return "none (dense)"
+        return fit.given.model.structure or "none (dense)"
     graph, measures = fit.graphs[0], graph_facts(fit.graphs, flatten(fit.given))
     edges = f"{len(graph.edges):,} {'directed ' if graph.directed else ''}edges"
     return (

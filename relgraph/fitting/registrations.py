@@ -1,4 +1,4 @@
-"""Keeps track of the user's registered code: whether it has changed, and how it reaches workers."""
+"""This module notices edits of the user's registered code, and sends that code to workers."""
 
 import logging
 import pickle
@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from relgraph.common.code_digest import code_digest
 from relgraph.common.errors import InputError
@@ -30,26 +30,24 @@ TABLES: dict[str, dict[str, Any]] = {
     "problem": SCORINGS,
     "optimizer": OPTIMIZERS,
 }
+# This has each registered kind and name, except those of plugins, which workers import.
 REGISTERED: set[tuple[str, str]] = set()
-"""The kind and name of all that was registered other than by a plugin, which workers import."""
+# While `holding_code` is entered, this holds the digest and the code for each kind and name.
 _held: list[dict[tuple[str, str], tuple[str, object]]] = []
-"""While `holding_code` is entered, the digest and the code of each kind and name."""
+# This maps the digest that code had after relgraph ran it to the one that it had before.
 _earlier_digests: dict[str, str] = {}
-"""For the digest that code had after relgraph ran it, the one that it had before."""
 
 
 def _names(config: Config) -> dict[str, str]:
     """Return the name that a config takes from each table."""
-    problem = config.data.problem
-    if problem == "auto":
-        problem = SOURCES[config.train.dataset].problem
+    own_problem = SOURCES[config.train.dataset].problem
     return {
         "model": config.model.type,
         "dataset": config.train.dataset,
         "generator": config.rgraph.message_type,
         "structure": config.model.structure.partition(":")[0],
         "cost": config.match.metric,
-        "problem": problem,
+        "problem": own_problem if config.data.problem == "auto" else config.data.problem,
         "optimizer": config.optim.optimizer,
     }
 
@@ -65,10 +63,8 @@ def _users_code(config: Config) -> dict[tuple[str, str], object]:
     if (measure := MEASURES.get(names["cost"])) and measure.function:
         code["cost"] = measure.function
     if (scoring := SCORINGS.get(names["problem"])) and scoring.functions:
-        code["problem"] = (
-            dict(scoring.functions),
-            [score.lower_is_better for score in scoring.scores],
-        )
+        directions = [score.lower_is_better for score in scoring.scores]
+        code["problem"] = dict(scoring.functions), directions
     if optimizer.make:
         code["optimizer"] = optimizer.make, optimizer.like
     return {(kind, names[kind]): each for kind, each in code.items()}
@@ -105,18 +101,17 @@ def holding_code(config: Config) -> Iterator[dict[str, str]]:
             _earlier_digests.update({now: before for now, error, before in found if not error})
 
 
-class Registrations:
-    """What a worker needs of a config's registered code. Unpickling it there registers that."""
+class Registrations(NamedTuple):
+    """The pickled code that a worker needs for a config. Unpickling it there registers it."""
 
-    def __init__(self, pickled: bytes) -> None:
-        self.pickled = pickled
+    pickled: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (self.pickled,)
 
 
 def registrations(config: Config) -> Registrations | None:
-    """Pack up what a config uses. Functions and classes that no module holds go by value."""
+    """Pickle the registered code that a config uses. Code that no module holds goes by value."""
     with holding_code(config) as held:
         own = _users_code(config)
         digests = {_digest_now(key, code)[0]: held[key[0]] for key, code in own.items()}

@@ -1,21 +1,16 @@
-"""Settles what a config leaves to the family."""
+"""This module settles what a config leaves open: first the data's shape, then the model for it."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from relgraph.common import problems
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE
-from relgraph.common.problems import (
-    BUILT_IN,
-    CLASSIFICATION,
-    IMAGE_CLASSIFICATION,
-    NEXT_TOKEN,
-    SEGMENTATION,
-    Problem,
-)
-from relgraph.config.schema import KEYS, Config, flatten
+from relgraph.common.problems import CLASSIFICATION, IMAGE_CLASSIFICATION, NEXT_TOKEN, SEGMENTATION
+from relgraph.config.schema import Config, changed_values
 from relgraph.datasets.dataset import DataNotFound, DataShape, Request
 from relgraph.datasets.folders import has_splits
 from relgraph.datasets.images import DEFAULT_FOLDER, DiskCache
@@ -25,58 +20,7 @@ from relgraph.models.families import ATTENTION, FAMILIES, ZOO, is_zoo, plan_of
 from relgraph.models.plans import EfficientNetSpec, Factory, ImageShape, ModelSpec
 from relgraph.models.structures import Layer
 
-_FAMILIES = {NEXT_TOKEN: "gpt", SEGMENTATION: "unet"}
-
-
-def _refuse(config: Config, names: list[str], what: str) -> None:
-    values = flatten(config)
-    for name in (name for name in names if values[name] != KEYS[name].default):
-        raise InputError(f"{name} makes no sense for {what}; unset it")
-
-
-def check_data_keys(config: Config) -> None:
-    name = config.train.dataset
-    foreign = [key for key in (*OF_TEXT, *OF_TABLES) if key not in SOURCES[name].keys]
-    _refuse(config, foreign, f"TRAIN.DATASET {name}")
-
-
-def check_inputs_stay(config: Config, shape: DataShape) -> None:
-    """Of data with a form, only image files beside their masks are resized or augmented."""
-    are_files, name = shape.problem.examples == "images", config.train.dataset
-    fixed = (
-        [] if are_files and not SOURCES[name].is_built_in else ["TRAIN.IM_SIZE", "DATA.CHANNELS"]
-    )
-    if config.data.augment not in ("none", *(("crop", "flip_crop") if are_files else ())):
-        fixed.append("DATA.AUGMENT")
-    _refuse(config, [*fixed, "DATA_LOADER.BACKEND"], f"the {shape.problem.examples} of {name}")
-
-
-def check_recipe(config: Config, problem: Problem) -> None:
-    can_mix = problem.name == CLASSIFICATION and problem.dtype == "float32"
-    suits = {
-        "TRAIN.MIXUP_ALPHA": can_mix,
-        "TRAIN.CUTMIX_ALPHA": problem == IMAGE_CLASSIFICATION
-        or (can_mix and len(problem.shape) == 3),
-        "TRAIN.LABEL_SMOOTHING": problem.name in (CLASSIFICATION, NEXT_TOKEN, SEGMENTATION),
-        "DISTILL.TEACHER": problem == IMAGE_CLASSIFICATION,
-    }
-    _refuse(config, [n for n in suits if not suits[n]], f"{problem.name} on {problem.examples}")
-
-
-def check_family(spec: ModelSpec) -> None:
-    """A factory's model is tried on an example when it is counted."""
-    problem = spec.problem
-    if problem == IMAGE_CLASSIFICATION or isinstance(plan_of(spec), Factory):
-        return
-    takes_any_shape = spec.family == "mlpnet" or FAMILIES[spec.family].is_users
-    takes_it = problem.dtype == "float32" and (takes_any_shape or len(problem.shape) == 3)
-    if not takes_it or problem.output_shape(spec.classes) not in (None, (spec.classes,)):
-        usual = _FAMILIES.get(problem.name, "mlpnet" if problem.dtype == "float32" else "")
-        raise InputError(
-            f"MODEL.TYPE {spec.family} does not suit {problem.name} on {problem.dtype} inputs of "
-            f"shape {problem.shape}; use {usual and f'{usual}, or '}a model of your own"
-        )
-
+log = logging.getLogger(__name__)
 
 MAX_SMALL_SIZE = 64
 DEFAULT_DATA_ROOT = "~/.cache/relgraph"
@@ -84,29 +28,78 @@ DEFAULT_DATA_ROOT = "~/.cache/relgraph"
 
 @dataclass(frozen=True)
 class DataSpec:
-    """The data as the model sees it."""
+    """The shape, classes and problem of the data, as the model sees it."""
 
     name: str
     image: ImageShape
     classes: int
     augment: str
-    problem: Problem = IMAGE_CLASSIFICATION
+    problem: problems.Problem = IMAGE_CLASSIFICATION
+    trial_share: float = 0.0  # The share on which a tuning trial validates, if no split is for it.
 
-    trial_share: float = 0.0
-    """For a tuning trial, the share of training data to validate on if the data has none."""
+
+def data_spec(config: Config, trial_share: float = 0.0) -> DataSpec:
+    """Return the spec of a config's data, and refuse the keys that do not suit that data."""
+    name, size, source = config.train.dataset, config.train.im_size, SOURCES[config.train.dataset]
+    _refuse(config, {*OF_TEXT, *OF_TABLES} - set(source.keys), f"TRAIN.DATASET {name}")
+    shape = _data_shape(config, trial_share)
+    problem = shape.problem
+    if not problem.has_labelled_images:
+        # Of such data, only image files with masks are resized or augmented.
+        unsuited, are_images = ["DATA_LOADER.BACKEND"], problem.examples == "images"
+        if source.is_built_in or not are_images:
+            unsuited += ["TRAIN.IM_SIZE", "DATA.CHANNELS"]
+        if config.data.augment not in (("none", "crop", "flip_crop") if are_images else ("none",)):
+            unsuited.append("DATA.AUGMENT")
+        _refuse(config, unsuited, f"the {problem.examples} of {name}")
+    classes = config.model.num_classes or shape.classes
+    if name != "imagenet":  # Its subsets are common, so its classes are checked when it is read.
+        check_classes(classes, shape.classes or classes, name)
+    channels = config.data.channels or shape.channels
+    if shape.channels not in (0, channels) and not {channels, shape.channels} <= {1, 3, 4}:
+        raise InputError(
+            f"DATA.CHANNELS is {channels}, but {name} has {shape.channels}; "
+            "only grey (1) and colour (3) convert into each other"
+        )
+    image = ImageShape(channels, size or shape.height, size or shape.width)
+    augment = source.augment if config.data.augment == "auto" else config.data.augment
+    if augment == "auto":
+        augment = "imagenet" if _is_large(image) else "flip_crop"
+    if augment != "none" and min(image.height, image.width) == 1:
+        raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
+    if (asked := config.data.problem) not in ("auto", problem.name):
+        if asked in problems.BUILT_IN:  # Only a registered problem can be set on any data.
+            raise InputError(f"DATA.PROBLEM is {asked}, but {name} is for {problem.name}")
+        problem = problem._replace(name=asked, shape=problem.shape or tuple(image))
+    return DataSpec(name, image, classes, augment, problem, trial_share)
+
+
+def _data_shape(config: Config, trial_share: float) -> DataShape:
+    source, request = SOURCES[config.train.dataset], data_request(config, trial_share)
+    if source.inspect is None:
+        return source.shape
+    root = request.root.resolve()
+    is_inside = Path(config.out_dir).resolve().is_relative_to(root)
+    if config.train.dataset == "folder" and is_inside and not has_splits(root):
+        raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
+    channels = config.data.channels or source.shape.channels
+    is_plain = not source.problem and config.data.problem in ("auto", CLASSIFICATION)
+    if is_plain and channels and config.train.im_size and config.model.num_classes:
+        return DataShape(0, 0, 0, 0)  # The config says it all, so no data is needed to count.
+    try:
+        return source.inspect(request)
+    except DataNotFound as error:
+        raise missing_data(config, error) from None
 
 
 def data_request(config: Config, trial_share: float = 0) -> Request:
-    root = Path(config.data.root or DEFAULT_DATA_ROOT).expanduser()
     data, size = config.data, config.train.im_size
     return Request(
-        *(
-            root,
-            config.test.split,
-            data.holdout,
-            data.split_seed,
-            config.train.validate or trial_share > 0,
-        ),
+        root=Path(data.root or DEFAULT_DATA_ROOT).expanduser(),
+        test_split=config.test.split,
+        holdout=data.holdout,
+        split_seed=data.split_seed,
+        validates=config.train.validate or trial_share > 0,
         problem=data.problem,
         target=data.target,
         decimal=data.decimal,
@@ -125,130 +118,79 @@ def disk_cache(config: Config) -> DiskCache:
 
 
 def missing_data(config: Config, looked_for: DataNotFound, detail: str = "") -> InputError:
-    root = data_request(config).root
-    is_archive = (".tar", ".tgz", ".gz", ".xz", ".zip")
-    archives = [p for p in (root, *root.glob("*")) if p.suffix in is_archive and p.is_file()]
-    if archives:
+    root, suffixes = data_request(config).root, (".tar", ".tgz", ".gz", ".xz", ".zip")
+    if archives := [p for p in (root, *root.glob("*")) if p.suffix in suffixes and p.is_file()]:
         detail += f" If {archives[0]} holds the data, unpack it first."
-    return InputError(
-        f"found no {config.train.dataset} data in {root}. "
-        f"Set DATA.ROOT to a folder that holds {looked_for}.{detail}"
-    )
-
-
-def data_spec(config: Config, trial_share: float = 0.0) -> DataSpec:
-    name, size = config.train.dataset, config.train.im_size
-    check_data_keys(config)
-    shape = _data_shape(config, trial_share)
-    if not shape.problem.has_labelled_images:
-        check_inputs_stay(config, shape)
-    classes = config.model.num_classes or shape.classes
-    # Subsets of ImageNet are common, so its classes are checked when it is read.
-    if name != "imagenet":
-        check_classes(classes, shape.classes or classes, name)
-    channels = config.data.channels or shape.channels
-    if shape.channels not in (0, channels) and not {channels, shape.channels} <= {1, 3, 4}:
-        raise InputError(
-            f"DATA.CHANNELS is {channels}, but {name} has {shape.channels}; "
-            "only grey (1) and colour (3) convert into each other"
-        )
-    image = ImageShape(channels, size or shape.height, size or shape.width)
-    augment = SOURCES[name].augment if config.data.augment == "auto" else config.data.augment
-    if augment == "auto":
-        augment = "imagenet" if is_large(image) else "flip_crop"
-    if augment != "none" and min(image.height, image.width) == 1:
-        raise InputError(f"DATA.AUGMENT {augment} is for pictures, but {name} has plain features")
-    problem = _problem(config, shape.problem, image)
-    return DataSpec(name, image, classes, augment, problem, trial_share)
-
-
-def _problem(config: Config, own: Problem, image: ImageShape) -> Problem:
-    """Return the data's own problem, or the user's, which can be set on any data."""
-    asked = config.data.problem
-    if asked in ("auto", own.name):
-        return own
-    if asked in BUILT_IN:
-        raise InputError(f"DATA.PROBLEM is {asked}, but {config.train.dataset} is for {own.name}")
-    return own._replace(name=asked, shape=own.shape or tuple(image))
+    remedy = f"Set DATA.ROOT to a folder that holds {looked_for}.{detail}"
+    return InputError(f"found no {config.train.dataset} data in {root}. {remedy}")
 
 
 def check_classes(configured: int, found: int, data: str) -> None:
     if configured != found:
-        raise InputError(
-            f"MODEL.NUM_CLASSES is {configured}, but {data} has {found} classes; set it to {found}"
-        )
+        raise InputError(f"MODEL.NUM_CLASSES is {configured}, but {data} has {found} classes")
 
 
-def is_large(image: ImageShape) -> bool:
+def check_recipe(config: Config, problem: problems.Problem) -> None:
+    """Refuse the parts of the recipe that do not suit the problem."""
+    is_usual = problem == IMAGE_CLASSIFICATION
+    can_mix = problem.name == CLASSIFICATION and problem.dtype == "float32"
+    suits = {
+        "TRAIN.MIXUP_ALPHA": can_mix,
+        "TRAIN.CUTMIX_ALPHA": is_usual or (can_mix and len(problem.shape) == 3),
+        "TRAIN.LABEL_SMOOTHING": problem.name in (CLASSIFICATION, NEXT_TOKEN, SEGMENTATION),
+        "DISTILL.TEACHER": is_usual,
+    }
+    _refuse(config, [n for n in suits if not suits[n]], f"{problem.name} on {problem.examples}")
+
+
+def _refuse(config: Config, names: Collection[str], what: str) -> None:
+    for name in changed_values(config):
+        if name in names:
+            raise InputError(f"{name} makes no sense for {what}; unset it")
+
+
+def _is_large(image: ImageShape) -> bool:
     return max(image.height, image.width) > MAX_SMALL_SIZE
 
 
-def _data_shape(config: Config, trial_share: float) -> DataShape:
-    source = SOURCES[config.train.dataset]
-    if source.inspect is None:
-        return source.shape
-    root = data_request(config).root.resolve()
-    is_inside = Path(config.out_dir).resolve().is_relative_to(root)
-    if config.train.dataset == "folder" and is_inside and not has_splits(root):
-        raise InputError(f"OUT_DIR would become a class of DATA.ROOT; set one outside {root}")
-    channels = config.data.channels or source.shape.channels
-    is_plain = not source.problem and config.data.problem in ("auto", CLASSIFICATION)
-    if is_plain and channels and config.train.im_size and config.model.num_classes:
-        # The config says it all, so a model can be counted without data.
-        return DataShape(0, 0, 0, 0)
-    try:
-        return source.inspect(data_request(config, trial_share))
-    except DataNotFound as error:
-        raise missing_data(config, error) from None
-
-
-log = logging.getLogger(__name__)
-
-
 def model_spec(config: Config, data: DataSpec) -> ModelSpec:
-    """The model at the widths in `RGRAPH.DIM_LIST` and `RGRAPH.DIM_FIRST`."""
+    """Return the model at the widths in `RGRAPH.DIM_LIST` and `RGRAPH.DIM_FIRST`."""
     model, rgraph, family = config.model, config.rgraph, FAMILIES[config.model.type]
-    large = is_large(data.image) if model.form == "auto" else model.form == "large"
+    large = _is_large(data.image) if model.form == "auto" else model.form == "large"
     usual_block = "bottleneck" if large and model.depth >= 50 else "basic"
+    stem = rgraph.dim_first or (family.large_stem if large else family.small_stem)
+    stages = {name: value for name, value in vars(config.efficient_net).items() if value != ()}
     spec = ModelSpec(
         family=model.type,
         image=data.image,
         classes=data.classes,
         widths=rgraph.dim_list,
-        stem=rgraph.dim_first or (family.large_stem if large else family.small_stem),
+        stem=stem if family.small_stem or family.is_users else 0,
         wired=bool(rgraph.enabled or model.structure),
         large=large,
         layers=model.layers,
         depth=model.depth,
         block=usual_block if model.block == "auto" else model.block,
         pool_stem=rgraph.stem_mode == "downsample",
-        efficient_net=EfficientNetSpec(
-            **{name: value for name, value in vars(config.efficient_net).items() if value != ()}
-        ),
+        efficient_net=EfficientNetSpec(**stages),
         wire_attention=model.wire_attention and ATTENTION in family.keys,
         args=model.args,
         heads=model.heads,
         problem=data.problem,
     )
-    spec = spec if family.small_stem or family.is_users else replace(spec, stem=0)
-    return _of_the_zoo(spec) if is_zoo(model.type) else spec
-
-
-def _of_the_zoo(spec: ModelSpec) -> ModelSpec:
-    """Its widths are the published ones, unless others are given."""
+    if not is_zoo(model.type):
+        return spec
     from relgraph.nn.zoo import published_widths
 
     own, _ = published_widths(replace(spec, widths=(), wired=False))
     if spec.widths and len(spec.widths) != len(own):
         takes = f"{len(own)}, such as its own {list(own)}" if own else "none that can be scaled"
-        raise InputError(
-            f"RGRAPH.DIM_LIST has {len(spec.widths)} widths; {spec.family} has {takes}"
-        )
+        raise InputError(f"RGRAPH.DIM_LIST has {len(spec.widths)} widths; {model.type} has {takes}")
     return replace(spec, widths=spec.widths or own, stem=0)
 
 
 def starting_spec(config: Config, data: DataSpec) -> ModelSpec:
-    """The model before fitting. A run's config remembers this beside its fitted widths."""
+    """Return the model before fitting, which a run's config remembers beside its fitted widths."""
     spec, fitted = model_spec(config, data), config.fitted
     if config.train.auto_match and fitted.from_dim_list:
         if spec.widths == fitted.to_dim_list:
@@ -259,7 +201,7 @@ def starting_spec(config: Config, data: DataSpec) -> ModelSpec:
 
 
 def base_spec(config: Config, start: ModelSpec) -> ModelSpec | None:
-    """Under `mup`, the dense model that the recipe is for."""
+    """Return the dense model that a `mup` recipe is written for, or None without `mup`."""
     model = config.model
     if model.parameterization != "mup":
         return None
@@ -269,19 +211,28 @@ def base_spec(config: Config, start: ModelSpec) -> ModelSpec | None:
     return replace(start, widths=widths, stem=stem, wired=False)
 
 
-def warn_of_idle_keys(config: Config) -> None:
-    """Name the keys that are set for another family than this one."""
-    own = FAMILIES[config.model.type].keys
-    families = (*FAMILIES.values(), ZOO)
-    foreign = tuple(key for family in families for key in family.keys if key not in own)
-    for name, value in flatten(config).items():
-        if name.startswith(foreign) and value not in (KEYS[name].default, "basic"):
-            log.warning("%s has no effect on MODEL.TYPE %s", name, config.model.type)
+def check_family(config: Config, spec: ModelSpec) -> None:
+    """Warn of keys that are set for another family, and refuse one that does not suit the data."""
+    family, problem = FAMILIES[spec.family], spec.problem
+    foreign = {key for each in (*FAMILIES.values(), ZOO) for key in each.keys} - set(family.keys)
+    for name, value in changed_values(config).items():
+        if name.startswith(tuple(foreign)) and value != "basic":
+            log.warning("%s has no effect on MODEL.TYPE %s", name, spec.family)
+    if problem == IMAGE_CLASSIFICATION or isinstance(plan_of(spec), Factory):
+        return  # A factory's model is tried on an example when it is counted.
+    takes_shape = spec.family == "mlpnet" or family.is_users or len(problem.shape) == 3
+    gives_output = problem.output_shape(spec.classes) in (None, (spec.classes,))
+    if not (problem.dtype == "float32" and takes_shape and gives_output):
+        plain = "mlpnet, or " if problem.dtype == "float32" else ""
+        usual = {NEXT_TOKEN: "gpt, or ", SEGMENTATION: "unet, or "}.get(problem.name, plain)
+        raise InputError(
+            f"MODEL.TYPE {spec.family} does not suit {problem.name} on {problem.dtype} inputs of "
+            f"shape {problem.shape}; use {usual}a model of your own"
+        )
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=2048)  # Fitting many graphs counts the same widths again and again.
 def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
-    """Cached, because fitting many graphs counts the same widths again and again."""
     if isinstance(plan := plan_of(spec), Factory):
         from relgraph.nn.build import spec_layers
 
@@ -290,13 +241,13 @@ def layers_of(spec: ModelSpec) -> tuple[Layer, ...]:
 
 
 def forget_users_layers(family: str) -> None:
-    """A notebook's cell can redefine a class that a registered factory uses."""
+    """Empty the cache of layers, as a notebook can redefine a class that a user's factory uses."""
     if FAMILIES[family].is_users:
         layers_of.cache_clear()
 
 
 def block_count(spec: ModelSpec) -> int:
-    """How many graphs the model has room for."""
+    """Return the number of blocks that can each have a graph of their own."""
     return 1 + max((-1 if layer.block is None else layer.block) for layer in layers_of(spec))
 
 

@@ -8,7 +8,7 @@ from yacs.config import CfgNode
 
 from relgraph import InputError, load_config
 from relgraph.config.loading import shipped_configs
-from relgraph.config.schema import dump
+from relgraph.config.schema import KEYS, SWEEP_KEYS, dump
 from scripts.config_reference import reference
 from tests.helpers import REPOSITORY, fit
 
@@ -47,6 +47,11 @@ def test_values_mean_the_same_in_files_and_on_command_lines(write, name, typed, 
     ):
         actual = attrgetter(name.lower())(config)
         assert (actual, type(actual)) == (value, type(value))
+
+
+def test_every_default_is_a_valid_value_of_its_declared_type():
+    for key in (KEYS | SWEEP_KEYS).values():
+        assert repr(key.convert(key.default)) == repr(key.default), key.name
 
 
 def test_python_values_work_too():
@@ -91,33 +96,33 @@ def test_bases_are_overridden_in_order(write):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("OPTIM:\n  BASE_RL: 1", "a.yaml, line 2: OPTIM.BASE_RL: .*did you mean OPTIM.BASE_LR"),
-        ("MODEL:\n  DIM_LIST: [1]", "did you mean RGRAPH.DIM_LIST"),
-        ("OPTIM:\n  BASE_LR: fast", "expected a number, not 'fast'"),
-        ("OPTIM:\n  BASE_LR: 0,1", "a point for decimals"),
-        ("OPTIM:\n  BASE_LR: nan", "finite"),
-        ("OPTIM:\n  BASE_LR:", "expected a number"),
-        ("OPTIM:\n  BASE_LR: [1]", "single value"),
-        ("OPTIM:\n  MAX_EPOCH: 2.5", "whole number"),
-        ("OPTIM:\n  MAX_EPOCH: 1e999999", "finite"),
-        ("OPTIM: 3", "is a section"),
-        ("RGRAPH:\n  DIM_LIST: [64, 0]", "at least 1"),
-        ("RGRAPH:\n  UPPER: maybe", "true or false"),
-        ("RGRAPH:\n  P: 0.1\nRGRAPH:\n  P: 0.2", "line 4: RGRAPH.P: is set twice"),
-        ("RGRAPH:\n  SEED_TRAIN_START: 3", "set the end from 4"),
-        ("MODEL:\n  TYPE: resnt", "did you mean resnet"),
-        ("MATCH: {TARGET: 1M, BASELINE: digits/cnn}", "keep one"),
-        ("MATCH: {TARGET: 1M, METRIC: both}", "TARGET_PARAMS"),
-        ("OPTIM: {LR_POLICY: steps}", "needs OPTIM.STEPS"),
-        ("DEVICE: gpu", "auto, cpu, cuda"),
-        ("MODEL: [a, b\nOPTIM: 1", "line 2: this is not valid YAML"),
-        ("- a\n- b", "not a config"),
-        ("TASK: a\n---\nTASK: b", "2 YAML documents"),
-        ("A: &a {B: *a}", "expected"),
-        ("_BASE_: a.yaml", "its own _BASE_"),
-        ("_BASE_: digits/mpl", "did you mean digits/mlp"),
-        (b"\x80\x02\x00\x00", "not a text file"),
-        pytest.param("#" * 2**21, "limit is 1 MB", id="huge"),
+        ("OPTIM:\n  BASE_RL: 1", "a.yaml, line 2: OPTIM.BASE_RL: .*OPTIM.BASE_LR"),
+        ("MODEL:\n  DIM_LIST: [1]", "MODEL.DIM_LIST: .*RGRAPH.DIM_LIST"),
+        ("OPTIM:\n  BASE_LR: fast", "OPTIM.BASE_LR: .*'fast'"),
+        ("OPTIM:\n  BASE_LR: 0,1", "OPTIM.BASE_LR: .*point.*'0,1'"),
+        ("OPTIM:\n  BASE_LR: nan", "OPTIM.BASE_LR: .*finite"),
+        ("OPTIM:\n  BASE_LR:", "OPTIM.BASE_LR: .*number"),
+        ("OPTIM:\n  BASE_LR: [1]", "OPTIM.BASE_LR: .*list"),
+        ("OPTIM:\n  MAX_EPOCH: 2.5", "OPTIM.MAX_EPOCH: .*2.5"),
+        ("OPTIM:\n  MAX_EPOCH: 1e999999", "OPTIM.MAX_EPOCH: .*finite"),
+        ("OPTIM: 3", "line 1: OPTIM: .*OPTIM.OPTIMIZER"),
+        ("RGRAPH:\n  DIM_LIST: [64, 0]", "RGRAPH.DIM_LIST: .* 1.* 0"),
+        ("RGRAPH:\n  UPPER: maybe", "RGRAPH.UPPER: .*'maybe'"),
+        ("RGRAPH:\n  P: 0.1\nRGRAPH:\n  P: 0.2", "line 4: RGRAPH.P: .*0.1.*0.2"),
+        ("RGRAPH:\n  SEED_TRAIN_START: 3", "RGRAPH.SEED_TRAIN_END.* 4 "),
+        ("MODEL:\n  TYPE: resnt", r"MODEL.TYPE: 'resnt'.* resnet\?"),
+        ("MATCH: {TARGET: 1M, BASELINE: digits/cnn}", "MATCH.TARGET .*MATCH.BASELINE"),
+        ("MATCH: {TARGET: 1M, METRIC: both}", "MATCH.TARGET_PARAMS"),
+        ("OPTIM: {LR_POLICY: steps}", "OPTIM.LR_POLICY .*OPTIM.STEPS"),
+        ("DEVICE: gpu", "DEVICE .*'gpu'.*cuda"),
+        ("MODEL: [a, b\nOPTIM: 1", "a.yaml, line 2: .*YAML"),
+        ("- a\n- b", "a.yaml .*`KEY: value`"),
+        ("TASK: a\n---\nTASK: b", "a.yaml .*2 YAML"),
+        ("A: &a {B: *a}", "a.yaml, line 1"),
+        ("_BASE_: a.yaml", "a.yaml .*_BASE_"),
+        ("_BASE_: digits/mpl", "digits/mpl.*digits/mlp"),
+        (b"\x80\x02\x00\x00", "a.yaml .*text"),
+        pytest.param("#" * 2**21, "a.yaml .*1 MB", id="huge"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(write, content, cause):
@@ -126,9 +131,13 @@ def test_bad_files_are_refused_with_the_cause(write, content, cause):
 
 
 def test_a_python_config_is_not_run(write):
-    with pytest.raises(InputError, match="must be a YAML file"):
+    with pytest.raises(InputError, match=r"a\.py .*YAML"):
         load_config(write("a.py", "open('ran', 'w')"))
     assert not Path("ran").exists()
+
+
+def warned_keys(caplog):
+    return [message.split()[0] for message in caplog.messages]
 
 
 def test_a_graph_key_wires_the_model_unless_it_is_declared_dense(caplog):
@@ -136,18 +145,18 @@ def test_a_graph_key_wires_the_model_unless_it_is_declared_dense(caplog):
     assert not fit(bare).graphs
     assert fit(bare, "RGRAPH.SPARSITY 0.25").graphs
     assert not fit("cifar10/mlp_dense", "RGRAPH.SPARSITY 0.25").graphs
-    assert "RGRAPH.SPARSITY has no effect" in caplog.text
+    assert warned_keys(caplog) == ["RGRAPH.SPARSITY"]
 
 
 def test_a_graph_in_a_file_on_a_dense_base_is_pointed_out(write, caplog):
     load_config(write("a.yaml", "_BASE_: cifar10/mlp_dense\nRGRAPH: {P: 0.2}\nOPTIM: {GAMMA: 0.5}"))
-    assert "RGRAPH.P has no effect" in caplog.text
-    assert "OPTIM.GAMMA has no effect" in caplog.text
+    assert warned_keys(caplog) == ["OPTIM.GAMMA", "RGRAPH.P"]
 
 
 def test_a_key_of_another_family_is_pointed_out(caplog):
     fit("digits/mlp", "MODEL.DEPTH 20")
-    assert "MODEL.DEPTH has no effect on MODEL.TYPE mlpnet" in caplog.text
+    assert warned_keys(caplog) == ["MODEL.DEPTH"]
+    assert "mlpnet" in caplog.text
 
 
 # The first three take their shapes from the data.

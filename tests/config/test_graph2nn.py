@@ -77,16 +77,16 @@ def test_an_unsupported_value_is_refused_by_name(name):
     default = graph2nn.FIXED[name][0]
     assert load_config("digits/mlp", {name: default}) == load_config("digits/mlp")
     other = {bool: not default, int: 7, str: "other"}[type(default)]
-    with pytest.raises(InputError, match=f"{name}: only"):
+    with pytest.raises(InputError, match=f"{name}: .*{default!r}.*{other!r}"):
         load_config("digits/mlp", {name: other})
 
 
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        ("RESNET.TRANS_FUN convtalk_transform", "does not suit MODEL.TYPE mlpnet"),
-        ("RESNET.TRANS_FUN linear_transform RGRAPH.ENABLED true", "contradicts"),
-        ("TEST.DATASET cifar10", "set both"),
+        ("RESNET.TRANS_FUN convtalk_transform", "RESNET.TRANS_FUN .*MODEL.TYPE mlpnet"),
+        ("RESNET.TRANS_FUN linear_transform RGRAPH.ENABLED true", "TRANS_FUN .*RGRAPH.ENABLED"),
+        ("TEST.DATASET cifar10", "TEST.DATASET .*TRAIN.DATASET"),
         ("EFFICIENT_NET.STEM_W 48", "RGRAPH.DIM_FIRST"),
     ],
 )

@@ -55,7 +55,7 @@ def test_a_fit_ends_within_tolerance_on_the_wanted_side_or_is_refused(model):
     except InputError as error:
         fitted, refusal = None, str(error)
     if fitted is None:
-        assert "the nearest cost is" in refusal or "fewer channels than the 4 nodes" in refusal
+        assert "MATCH.NEAREST" in refusal or "RGRAPH.GROUP_NUM" in refusal
         return
     for metric, budget in fitted.budget.amounts.items():
         cost = getattr(fitted, metric)
@@ -68,7 +68,7 @@ def test_a_fit_ends_within_tolerance_on_the_wanted_side_or_is_refused(model):
 
 def test_a_budget_below_the_stem_is_refused_with_the_nearest_cost():
     # At width 1: 3072 * 512 for the stem, 512 + 1 + 1 for the layers, 10 for the classifier.
-    with pytest.raises(InputError, match=r"nearest cost is 1,573,388 FLOPs.*SCALE_STEM"):
+    with pytest.raises(InputError, match=r"1,573,388 FLOPs.*MATCH.SCALE_STEM"):
         fit("cifar10/mlp_dense", "MATCH.TARGET 1M")
 
 
@@ -80,7 +80,7 @@ def test_a_scaled_stem_reaches_that_budget():
 
 
 def test_a_huge_budget_is_refused():
-    with pytest.raises(InputError, match="nearest cost"):
+    with pytest.raises(InputError, match="900,000,000,000,000 FLOPs"):
         fit("digits/mlp", "MATCH.TARGET 900T")
 
 
@@ -88,11 +88,11 @@ def test_stepwise_goes_on_with_tight_and_says_so(caplog):
     fitted = fit("digits/cnn", "MATCH.TOLERANCE 0.0002 MATCH.TARGET 100k")
     assert fitted.method == "tight"
     assert 0 <= fitted.gap <= 0.0002
-    assert "went on with tight" in caplog.text
+    assert "MATCH.TOLERANCE" in caplog.text
 
 
 def test_one_width_cannot_tilt_and_says_so():
-    with pytest.raises(InputError, match="cannot tilt"):
+    with pytest.raises(InputError, match="tilt"):
         fit("cifar10/mlp_best", "MATCH.METRIC both MATCH.TOLERANCE 0.001")
 
 
@@ -104,7 +104,7 @@ def test_both_metrics_meet_where_flops_alone_overspend_parameters():
 
 
 def test_a_layer_narrower_than_the_graph_is_refused():
-    with pytest.raises(InputError, match=r"stage1.block1.layer has 8 inputs.*wider stem.*fewer"):
+    with pytest.raises(InputError, match=r"stage1.block1.layer .*8 inputs.*DIM_FIRST.*GROUP_NUM"):
         fit("digits/mlp", "RGRAPH.DIM_FIRST 8")
 
 
@@ -139,10 +139,10 @@ def test_a_baseline_config_counts_as_it_would_be_trained(write):
 @pytest.mark.parametrize(
     ("baseline", "cause"),
     [
-        ("torchvision:resnet5", "did you mean resnet50"),
+        ("torchvision:resnet5", "resnet5.*resnet50"),
         ("torchvision:alexnet", r"\(1, 1, 8, 8\).*TRAIN\.IM_SIZE"),
-        ("loop.yaml", "its own baseline"),
-        ("absent.yaml", "no config file"),
+        ("loop.yaml", "loop.yaml .*circle"),
+        ("absent.yaml", "MATCH.BASELINE: .*absent.yaml"),
     ],
 )
 def test_bad_baselines_are_refused(write, baseline, cause):
@@ -174,7 +174,7 @@ class TestFittedConfig:
         assert fit(saved, "RGRAPH.DIM_LIST 100").start.widths == (100,)
 
     def test_its_flops_are_not_taken_for_parameters(self, saved):
-        with pytest.raises(InputError, match=r"was given for MATCH.METRIC flops"):
+        with pytest.raises(InputError, match=r"MATCH.TARGET 2,364,416 .*MATCH.METRIC flops"):
             fit(saved, "MATCH.METRIC params")
 
     def test_a_baseline_replaces_its_target(self, saved):
