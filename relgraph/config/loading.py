@@ -26,7 +26,7 @@ ConfigSource = str | Path | Mapping[str, Any] | Config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_ROOT = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
-_KNOWN_KEYS = graph2nn.LEGACY_KEYS | KEYS | SWEEP_KEYS
+_KNOWN_KEYS = KEYS | SWEEP_KEYS | graph2nn.LEGACY_KEYS
 _SECTIONS = {name.rpartition(".")[0] for name in _KNOWN_KEYS} - {""}
 _MODEL_KEYS = ("MODEL.TYPE", "MODEL.STRUCTURE")
 _RECIPE_KEYS = ("OPTIM.", "TRAIN.", "BN.", "DISTILL.", "DATA.AUGMENT")

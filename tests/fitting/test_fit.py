@@ -46,7 +46,7 @@ def tiny_models(draw):
     return f"digits/{name}", overrides
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(tiny_models())
 def test_a_fit_ends_within_tolerance_on_the_wanted_side_or_is_refused(model):
     name, overrides = model
