@@ -32,8 +32,8 @@ config first. A config may have up to 1 MB.
 
 In Python, `OPTIM.BASE_LR` is `config.optim.base_lr`. Keys marked † are no part of
 [a run's identity](training.md#run-folders), with one exception: `NUM_GPUS` changes batch norm, so
-it is part of the identity of any model but `gpt` and `transformer`. `SEARCH` and `ROBUSTNESS` decide
-the results of `relgraph search` and `relgraph robustness`, and `MEASURE` those of
+it is part of the identity of any model but `gpt` and `transformer`. `SEARCH` and `ROBUSTNESS`
+decide the results of `relgraph search` and `relgraph robustness`, and `MEASURE` those of
 [measured costs](costs.md). graph2nn's other keys are [listed separately](graph2nn.md).
 """
 

@@ -24,15 +24,6 @@ TRANSFORMS = {
     "mbtalkconv_transform": (("efficientnet",), "auto", True),
 }
 
-# No value of these can change a result.
-HARMLESS = {
-    "DIST_BACKEND": "nccl",
-    "HOST": "localhost",
-    "PORT": 12002,
-    "MEM.RELU_INPLACE": True,
-    "EFFICIENT_NET.DC_IMP": "tf",
-}
-
 # These are accepted at graph2nn's default only; the text says what to do instead.
 _SEED_RANGE = "set RGRAPH.SEED_TRAIN_START and RGRAPH.SEED_TRAIN_END"
 FIXED = {
@@ -68,16 +59,15 @@ LEGACY_KEYS = {
         _legacy_key("TEST.DATASET", ""),
         _legacy_key("TRAIN.START_CHECKPOINT", "", path="file"),
         _legacy_key("EFFICIENT_NET.STEM_W", 32, low=1, high=MAX_WIDTH),
-        *(_legacy_key(name, default) for name, default in HARMLESS.items()),
         *(_legacy_key(name, default, high=2**32) for name, (default, _) in FIXED.items()),
+        # No value of the rest can change a result.
+        _legacy_key("DIST_BACKEND", "nccl"),
+        _legacy_key("HOST", "localhost"),
+        _legacy_key("PORT", 12002),
+        _legacy_key("MEM.RELU_INPLACE", True),
+        _legacy_key("EFFICIENT_NET.DC_IMP", "tf"),
     )
 }
-
-
-def check_supported(name: str, value: Any) -> None:
-    if name in FIXED and value != FIXED[name][0]:
-        only, remedy = FIXED[name]
-        raise InputError(f"only {only!r} is supported, not {value!r}: {remedy}")
 
 
 def translate(values: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, dataclass_transform
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
@@ -54,6 +54,14 @@ class Rules:
     """Whether it acts only through the model, graphs, budget or weights, which stand for it."""
     data: bool = False
     """Whether it can change the batches. Runs share loaded data only if such keys are equal."""
+
+
+@dataclass_transform(frozen_default=True)
+class Section:
+    """Each subclass is a frozen dataclass, whose fields are keys or further sections."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
 
 
 def key(default: object, doc: str, **rules: Any) -> Any:

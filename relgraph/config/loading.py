@@ -170,7 +170,9 @@ def _convert(name: str, typed_value: Any, folder: Path) -> Any:
         if name in _MODEL_KEYS and isinstance(typed_value, str):
             return typed_value  # `config_of` refuses it, so that a sweep can skip only this model.
         raise
-    graph2nn.check_supported(name, value)
+    only, remedy = graph2nn.FIXED.get(name, (value, ""))
+    if value != only:
+        raise InputError(f"only {only!r} is supported, not {value!r}: {remedy}")
     if key.rules.path != "file":
         return value
 

@@ -6,7 +6,7 @@ A key that can change a result also needs a line in `runs/frozen_defaults.yaml`.
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ import yaml
 from yacs.config import CfgNode
 
 from relgraph.common.problems import SCORINGS
-from relgraph.config.keys import Key, data_key, key, neutral_key, settled_key
+from relgraph.config.keys import Key, Section, data_key, key, neutral_key, settled_key
 from relgraph.datasets.dataset import AUGMENTATIONS, HELD_OUT_NAMES
 from relgraph.datasets.images import DEFAULT_FOLDER
 from relgraph.datasets.sources import SOURCES
@@ -43,8 +43,7 @@ class OptimizerKind(NamedTuple):
 OPTIMIZERS = {"sgd": OptimizerKind("sgd"), "adamw": OptimizerKind("adamw")}
 
 
-@dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(Section):
     type: str = settled_key(
         "mlpnet",
         "The family, or `timm:NAME` or `torchvision:NAME` of [the zoo](models.md#the-zoo).",
@@ -52,13 +51,13 @@ class ModelConfig:
         spelling=family_name,
     )
     structure: str = key(
-        "", "A [structure](structures.md), such as `low_rank:0.25`.", spelling=structure_name
+        "", "A [structure](structures.md) in place of a graph.", spelling=structure_name
     )
     wire_attention: bool = settled_key(False, "Wire the projections of attention too.")
     args: str = settled_key(
         "", "For a constructor of the zoo, as in `depth=4, patch_size=4`.", spelling=arguments_text
     )
-    layers: int = settled_key(3, "Wired layers, or a Transformer's blocks.", low=1, high=1000)
+    layers: int = settled_key(3, "Wired MLP or CNN layers; Transformer blocks.", low=1, high=1000)
     depth: int = settled_key(0, "Depth of a ResNet.", high=2000)
     block: str = settled_key(
         "auto",
@@ -73,7 +72,7 @@ class ModelConfig:
     num_classes: int = settled_key(0, "Classes. 0 takes them from the data.", high=10**6)
     parameterization: str = key(
         "paper",
-        "[`mup`](tuning.md#one-recipe-for-all-widths) scales weights and rates to the model.",
+        "[`mup`](tuning.md#one-recipe-for-all-widths) adapts the recipe to width and density.",
         choices=("paper", "mup"),
     )
     base_dim_list: Ints = key(
@@ -83,8 +82,7 @@ class ModelConfig:
     heads: int = settled_key(4, "A GPT's heads of attention.", low=1, high=1024)
 
 
-@dataclass(frozen=True)
-class EfficientNetConfig:
+class EfficientNetConfig(Section):
     depths: Ints = settled_key((), "Blocks in each stage. Empty lists are B0's.", low=1, high=100)
     widths: Ints = settled_key(
         (), "The widths from which a `fixed` expansion is taken.", low=1, high=MAX_WIDTH
@@ -105,8 +103,7 @@ class EfficientNetConfig:
     dropout_ratio: float = settled_key(0.0, "Dropout before the classifier.", high=1)
 
 
-@dataclass(frozen=True)
-class GraphConfig:
+class GraphConfig(Section):
     enabled: bool | None = settled_key(
         None, "Wire the model by the graph. `auto` does so if any key of the graph is set."
     )
@@ -147,8 +144,7 @@ class GraphConfig:
     seed_train_end: int = settled_key(2, "One past the last training seed.", high=MAX_SEED + 1)
 
 
-@dataclass(frozen=True)
-class MatchConfig:
+class MatchConfig(Section):
     metric: str = settled_key("flops", "What to match.", choices=BUDGET_METRICS)
     method: str = settled_key(
         "stepwise", "The search for one metric.", choices=("stepwise", "tight", "scale")
@@ -173,14 +169,12 @@ class MatchConfig:
     nearest: bool = settled_key(False, "Where no widths meet the tolerance, train the nearest.")
 
 
-@dataclass(frozen=True)
-class MeasureConfig:
+class MeasureConfig(Section):
     batch_size: int = neutral_key(0, "Examples in a batch. 0 is one rank's in training.")
     threads: int = neutral_key(0, "CPU threads. 0 is torch's choice.", high=4096)
 
 
-@dataclass(frozen=True)
-class FittedConfig:
+class FittedConfig(Section):
     """These keys let a run's `config.yaml` ask for the same fit. Only the fitter reads them."""
 
     from_dim_list: Ints = settled_key((), "The widths before fitting.", low=1, high=MAX_WIDTH)
@@ -194,8 +188,7 @@ class FittedConfig:
     measured: str = settled_key("", "What a measured fit found, so that it is not measured again.")
 
 
-@dataclass(frozen=True)
-class DataConfig:
+class DataConfig(Section):
     root: str = neutral_key("", "The data. Empty: `~/.cache/relgraph`.", path="folder", data=True)
     download: bool = neutral_key(True, "Download a missing public data set.", data=True)
     channels: int = data_key(0, "Convert images to 1 or 3 channels. 0: the data's.", high=10**6)
@@ -229,8 +222,7 @@ class DataConfig:
     )
 
 
-@dataclass(frozen=True)
-class LoaderConfig:
+class LoaderConfig(Section):
     backend: str = data_key(
         "pillow", "What decodes image files; see [DALI](data.md#dali).", choices=("pillow", "dali")
     )
@@ -238,8 +230,7 @@ class LoaderConfig:
     pin_memory: bool = neutral_key(True, "Pin their batches, for faster copies to CUDA.", data=True)
 
 
-@dataclass(frozen=True)
-class TrainConfig:
+class TrainConfig(Section):
     dataset: str = data_key("digits", "The data set.", choices=SOURCES.keys())
     im_size: int = data_key(0, "Side of the images, in pixels. 0 is the data set's.", high=4096)
     batch_size: int = data_key(128, "Examples in a training step, over all ranks.", low=2)
@@ -272,15 +263,13 @@ class TrainConfig:
     auto_resume: bool = neutral_key(True, "Continue an unfinished run; if false, refuse it.")
 
 
-@dataclass(frozen=True)
-class TestConfig:
+class TestConfig(Section):
     batch_size: int = neutral_key(200, "Examples in an evaluation step.", low=1, data=True)
     weights: str = neutral_key("", "For `relgraph eval`: `last`, `best` or a file.", path="file")
     split: str = data_key("val", "Which to use, if data has both.", choices=HELD_OUT_NAMES.keys())
 
 
-@dataclass(frozen=True)
-class OptimConfig:
+class OptimConfig(Section):
     optimizer: str = key("sgd", "The optimiser.", choices=OPTIMIZERS.keys())
     max_epoch: int = key(200, "Epochs of training.", low=1, high=10**6)
     base_lr: float = key(0.1, "The learning rate before the policy scales it.")
@@ -305,8 +294,7 @@ class OptimConfig:
     final_factor: float = key(0.0, "The lowest share of the rate that the policy gives.", high=1)
 
 
-@dataclass(frozen=True)
-class NormConfig:
+class NormConfig(Section):
     eps: float = key(1e-5, "Added to the variance.", low=1e-12, high=1)
     mom: float = key(0.1, "Momentum of the running statistics.", high=1)
     zero_init_final_gamma: bool = key(False, "Start the last norm of each residual branch at 0.")
@@ -314,15 +302,13 @@ class NormConfig:
     num_samples_precise: int = key(1024, "Images for that, rounded up to whole batches.", low=1)
 
 
-@dataclass(frozen=True)
-class DistillConfig:
+class DistillConfig(Section):
     teacher: str = settled_key("", "Learn from this finished run too.", path="file")
     temperature: float = key(4.0, "Softens both models' predictions.", low=0.01, high=1000)
     weight: float = key(0.9, "The teacher's share of the loss; the labels have the rest.", high=1)
 
 
-@dataclass(frozen=True)
-class SearchConfig:
+class SearchConfig(Section):
     portion: float = neutral_key(
         0.5, "The share of images for the weights; the gates get the rest.", low=0.01, high=0.99
     )
@@ -330,12 +316,11 @@ class SearchConfig:
     warmup: float = neutral_key(0.1, "The share of the steps before gates learn.", high=0.9)
 
 
-@dataclass(frozen=True)
-class RobustnessConfig:
+class RobustnessConfig(Section):
     name: str = neutral_key("corrupted", "Letters and digits that begin the study's columns.")
     root: str = neutral_key("", "CIFAR-10-C or ImageNet-C. Empty: built-in ones.", path="folder")
     corruptions: tuple[str, ...] = neutral_key((), "Their names. Empty is all.")
-    severities: tuple[int, ...] = neutral_key((1, 2, 3, 4, 5), "From 1 to 5.", low=1, high=5)
+    severities: Ints = neutral_key((1, 2, 3, 4, 5), "From 1 to 5.", low=1, high=5)
     adapt: tuple[str, ...] = neutral_key(
         ("none",), "Each way of adapting to score.", choices=("none", "bn", "entropy")
     )
@@ -345,19 +330,16 @@ class RobustnessConfig:
     seed: int = neutral_key(0, "Seed of the noise, and of the order of images.", high=MAX_SEED)
 
 
-@dataclass(frozen=True)
-class CudnnConfig:
+class CudnnConfig(Section):
     benchmark: bool = neutral_key(False, "Let cuDNN time its algorithms and pick.")
 
 
-@dataclass(frozen=True)
-class TimingConfig:
+class TimingConfig(Section):
     num_iter: int = neutral_key(30, "Steps that `relgraph time` measures.", low=1)
     warmup_iter: int = neutral_key(3, "Steps that it runs before those.")
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Section):
     """The model, data, budget and recipe that a user asks for, checked and immutable.
 
     Make one with `load_config`, which also makes changed copies. Each section is an attribute, so
@@ -397,8 +379,7 @@ class Config:
     robustness: RobustnessConfig = RobustnessConfig()
 
 
-@dataclass(frozen=True)
-class SweepAxes:
+class SweepAxes(Section):
     configs: tuple[str, ...] = key(
         (), "The configs to sweep, under this file's other keys. Empty: this file.", path="file"
     )
@@ -418,8 +399,7 @@ class SweepAxes:
     measure: bool = key(True, "End a local sweep by [measuring](costs.md) latency and memory.")
 
 
-@dataclass(frozen=True)
-class TuneConfig:
+class TuneConfig(Section):
     trials: int = key(0, "Recipes to try for each model; see [Tuning](tuning.md).", high=4096)
     holdout: float = key(
         0.1, "The share of the training data to validate on, if it has none.", low=1e-6, high=0.9
@@ -432,8 +412,7 @@ class TuneConfig:
     )
 
 
-@dataclass(frozen=True)
-class LaunchConfig:
+class LaunchConfig(Section):
     executor: str = key("local", "Where runs train.", choices=("local", "slurm"))
     workers: int = key(0, "The most workers or Slurm tasks. 0: all cores or GPUs; 256 tasks.")
     threads: int = key(0, "Cores for each rank. 0: one, or with a GPU up to 8.", high=4096)
@@ -448,8 +427,7 @@ class LaunchConfig:
     sbatch: tuple[str, ...] = key((), "Slurm: further options, as in `[account=lab, qos=low]`.")
 
 
-@dataclass(frozen=True)
-class SweepConfig:
+class SweepConfig(Section):
     sweep: SweepAxes = SweepAxes()
     tune: TuneConfig = TuneConfig()
     launch: LaunchConfig = LaunchConfig()
@@ -458,7 +436,7 @@ class SweepConfig:
 def _declared_keys(section: Any, prefix: str = "") -> Iterator[Key]:
     for field in fields(section):
         name = prefix + field.name.upper()
-        if is_dataclass(field.default):
+        if isinstance(field.default, Section):
             yield from _declared_keys(field.default, f"{name}.")
         else:
             yield Key(name, field.type, field.default, field.metadata["rules"])

@@ -151,14 +151,13 @@ class Fit:
     @cached_property
     def config(self) -> Config:
         """The config with the fitted widths, which remembers the starting widths and the budget."""
+        both = len(self.budget.amounts) > 1
         values = {
             "RGRAPH.ENABLED": bool(self.graphs),
             "RGRAPH.DIM_LIST": self.dim_list,
             "RGRAPH.DIM_FIRST": self.dim_first,
             "MATCH.TARGET": self.target,
-            "MATCH.TARGET_PARAMS": self.budget.amounts["params"]
-            if len(self.budget.amounts) > 1
-            else 0,
+            "MATCH.TARGET_PARAMS": self.budget.amounts["params"] if both else 0,
             "MATCH.BASELINE": "",
             "FITTED.FROM_DIM_LIST": self.start.widths,
             "FITTED.FROM_DIM_FIRST": self.start.stem,
@@ -258,7 +257,8 @@ def describe_fit(fit: Fit) -> str:
         data = f"{problem.name}: inputs of {'x'.join(map(str, problem.shape))}, {outputs}"
     stem = f"{start.stem} -> {model.stem}" if start.stem != model.stem else model.stem
     side = "at or above" if given.rgraph.upper else "at or below"
-    side = "on either side" if fit.measurement and MEASURES[given.match.metric].is_noisy else side
+    if fit.measurement and MEASURES[given.match.metric].is_noisy:
+        side = "on either side"
     method = {"none": "not fitted", "tilt": "both metrics"}.get(fit.method, f"{fit.method}, {side}")
     widths = f"{list(start.widths)} -> {list(model.widths)}" if model.widths else "its own"
     rows = [
