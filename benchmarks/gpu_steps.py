@@ -18,7 +18,7 @@ from steps import resident_batches
 
 import relgraph
 from relgraph.training.learner import Learner
-from relgraph.training.loop import LOG_STEPS, unsaved_loop
+from relgraph.training.loop import LOG_STEPS, Loop
 from relgraph.training.runtime import device_name, pick_device, synchronize, torch_settings
 
 BF16, GRAPHS = "TRAIN.MIXED_PRECISION bf16", "TRAIN.CUDA_GRAPHS true"
@@ -50,7 +50,7 @@ def own_turns(fit, data, device):
     """Takes LOG_STEPS steps each time that it is advanced."""
     config = fit.config
     learner = Learner(relgraph.build_model(fit).to(device), config.optim, config.train)
-    turns = unsaved_loop(learner, resident_batches(fit, *data, device), seed=1).turns()
+    turns = Loop(learner, resident_batches(fit, *data, device), seed=1).turns()
     while True:
         with torch_settings(config):
             next(turns)

@@ -32,8 +32,8 @@ from relgraph.inference.trained import TrainedModel, load_model
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
+from relgraph.training.board import PALETTE
 from relgraph.training.criteria import Classification, Criterion, criterion_of
-from relgraph.training.pictures import PALETTE
 from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)

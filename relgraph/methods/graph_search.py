@@ -28,7 +28,7 @@ from relgraph.nn.rewiring import unwire
 from relgraph.nn.wired import WiredLayer
 from relgraph.training.criteria import evaluate
 from relgraph.training.learner import Learner
-from relgraph.training.loop import Diverged, Progress, Sink, unsaved_loop
+from relgraph.training.loop import Diverged, Loop, Progress, Sink
 from relgraph.training.runtime import pick_device, seed_torch, training_setup
 
 FINAL_TEMPERATURE = 0.2
@@ -97,7 +97,7 @@ def _learn(fit: Fit, gates: "Gates", seed: int, device: torch.device) -> None:
     learner = GateLearner(fit, gates, for_gates, len(data.train), seed)
     sinks = [_Printer(gates)] if config.log_dest == "stdout" else []
     try:
-        unsaved_loop(
+        Loop(
             learner, data.train, seed, lambda _: evaluate(learner.model, data.test or ()), sinks
         ).run()
     except Diverged as error:

@@ -38,7 +38,7 @@ from relgraph.runs.record import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.criteria import Forward, evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
-from relgraph.training.loop import Diverged, unsaved_loop
+from relgraph.training.loop import Diverged, Loop
 from relgraph.training.runtime import pick_device, training_setup
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ def adapted(model: nn.Module, method: str, data: TrainBatches, own: RobustnessCo
     if method == "entropy":
         optim = OptimConfig("adamw", own.epochs, own.lr, "exp", gamma=1, weight_decay=0)
         learner = Learner(_NormsOnly(model), optim, TrainConfig(), objective=entropy)
-        unsaved_loop(learner, data, own.seed).run()
+        Loop(learner, data, own.seed).run()
     update_norm_statistics(model, data.epoch(own.seed, epoch=0))
     return model
 

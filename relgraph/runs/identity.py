@@ -185,9 +185,9 @@ def _before_tuning(settings: Mapping[str, Any]) -> Settings:
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     """Name the settings in which two runs differ, with both values."""
+    there, here = (FROZEN_DEFAULTS | {"ranks": 1} | dict(each) for each in (stored, wanted))
     return "; ".join(
-        f"{name} is {stored.get(name, FROZEN_DEFAULTS.get(name))} there "
-        f"and {wanted.get(name, FROZEN_DEFAULTS.get(name))} here"
+        f"{name} is {there.get(name)} there and {here.get(name)} here"
         for name in sorted({*stored, *wanted})
         if stored.get(name) != wanted.get(name)
     )

@@ -19,7 +19,7 @@ from relgraph.runs.finding import TaskFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.stored import StoredRun, open_run
 from relgraph.training.job import Job, Method
-from relgraph.training.loop import Diverged
+from relgraph.training.loop import Diverged, Loop
 from relgraph.training.ranks import ALONE
 from relgraph.training.run import Run
 from relgraph.training.runtime import pick_device, training_setup
@@ -65,16 +65,19 @@ def _try(stored: StoredRun, today: Config, cache: DataCache, method: Method) -> 
 
 def _gives_its_figures(run: Run, epochs: int) -> bool:
     """Compare the run's first epochs, its optimiser's options and its last evaluation."""
-    saved = run.recorder.folder.step_checkpoints()
+    saved = run.folder.step_checkpoints()
     if not saved:
         return False
-    state = run.recorder.checkpoints.read(saved[-1])
+    state = run.checkpoints.read(saved[-1])
     history, groups = state["progress"]["history"], run.learner.state_dict().get("groups", [])
+    loop = Loop(run.learner, run.data.train, run.spec.seed, run.evaluate)
+    loop.wants_pause = lambda progress: progress.epochs_done >= epochs
     try:
-        pairs = list(zip(run.rehearse(epochs), history, strict=False))
+        loop.run()
         run.learner.load_state_dict(state)
     except (Diverged, RuntimeError, ValueError):
         return False
+    pairs = list(zip(loop.progress.history, history, strict=False))
     if not state["progress"]["losses"]:  # It was saved at the end of an epoch.
         pairs.append((run.evaluate(history[-1]["epoch"]), history[-1]))
     options = zip(map(_options, groups), map(_options, state.get("groups", [])), strict=False)

@@ -10,10 +10,13 @@ import torch
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
+from relgraph.common.problems import Scoring
 from relgraph.runs import migrate
 from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, checked_format
 from relgraph.runs.identity import Settings
 from relgraph.runs.weights import read_tensors
+from relgraph.training.learner import Learner
+from relgraph.training.loop import Progress, Record, Sink, evaluations
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +33,10 @@ class Checkpoints:
     seed: int
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        self._write(self.folder.checkpoints / f"step-{step:09d}.pt", state)
+        self.write(self.folder.checkpoints / f"step-{step:09d}.pt", state)
         self.keep_latest(2)
 
-    def save_best(self, state: dict[str, Any]) -> None:
-        self._write(self.folder.best_checkpoint, state)
-
-    def _write(self, path: Path, state: dict[str, Any]) -> None:
+    def write(self, path: Path, state: dict[str, Any]) -> None:
         run = {"settings": self.settings, "train_seed": self.seed}
         # Writing through a buffer makes a full disk a plain OSError, not an error inside torch.
         buffer = io.BytesIO()
@@ -72,6 +72,32 @@ class Checkpoints:
             remedy = f"restore it, or delete {self.folder.checkpoints} to start over"
             raise InputError(f"{damaged[0][1]}; {remedy}")
         return None
+
+
+class BestWeights(Sink):
+    """This sink saves the weights of the evaluation with the best leading score."""
+
+    def __init__(
+        self, checkpoints: Checkpoints, learner: Learner, scoring: Scoring, validates: bool
+    ) -> None:
+        self.checkpoints, self.learner = checkpoints, learner
+        self.standing, self.measure = scoring.standing, scoring.lead.on(validation=validates)
+        self.record: Record | None = None
+
+    def on_start(self, progress: Progress) -> None:
+        path = self.checkpoints.folder.best_checkpoint
+        if progress.history and path.exists():
+            try:
+                self.record = self.checkpoints.read(path)["record"]
+            except Damaged as error:
+                log.warning("%s; the best is now chosen among the remaining epochs", error)
+
+    def on_epoch(self, progress: Progress) -> None:
+        for record in evaluations(progress.history[-1:]):
+            if self.record is None or self.standing([record]) < self.standing([self.record]):
+                self.record = record
+                state = {**self.learner.weights(), "record": record}
+                self.checkpoints.write(self.checkpoints.folder.best_checkpoint, state)
 
 
 def _portable(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""This is the one training loop. It leaves all files to its sinks and its `save` function."""
+"""The one training loop leaves all files to its sinks and its `save` function."""
 
 import itertools
 import math
@@ -13,11 +13,10 @@ from torch import Tensor
 
 from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
-from relgraph.config.schema import Length, OptimConfig, epochs_of
+from relgraph.config.schema import Length
 from relgraph.loaders.batches import RawBatch, TrainBatches
 from relgraph.training.learner import Learner
 from relgraph.training.optimizers import learning_rate
-from relgraph.training.ranks import ALONE, World
 from relgraph.training.runtime import Turns, run_to_end
 
 LOG_STEPS = 10
@@ -27,14 +26,15 @@ Record = dict[str, Any]
 
 @dataclass
 class Progress:
-    """This says how far a run has come. Resuming needs only this and the learner's state."""
+    """A run's progress and the learner's state are all that resuming needs.
+
+    `history` has a record for each finished epoch, from epoch 0, which is before training.
+    `losses` and `seconds` belong to the epoch under way.
+    """
 
     history: list[Record] = field(default_factory=list)
-    """It has a record for each finished epoch, from epoch 0, which is before training."""
     losses: list[float] = field(default_factory=list)
-    """It has the loss of each step of the epoch under way."""
     seconds: float = 0.0
-    """This is the time that the epoch under way has taken so far."""
 
     @property
     def epochs_done(self) -> int:
@@ -66,14 +66,6 @@ class Diverged(Exception):
         self.step = step
 
 
-@dataclass(frozen=True)
-class Periods:
-    log_steps: int
-    eval_epochs: int
-    save_epochs: int
-    save_seconds: float
-
-
 @dataclass
 class Loop:
     """The loop trains, evaluates and saves one run. Every rank runs it in step with the others."""
@@ -81,21 +73,19 @@ class Loop:
     learner: Learner
     batches: TrainBatches
     seed: int
-    optim: OptimConfig
-    periods: Periods
-    evaluate: Callable[[int], dict[str, float]]
-    """It is given the number of finished epochs, and returns the model's scores."""
-    save: Callable[[Progress], None]
-    wants_pause: Callable[[Progress], bool]
+    evaluate: Callable[[int], dict[str, float]] = lambda epoch: {}
+    """Given the number of finished epochs, it returns the model's scores."""
+    sinks: Sequence[Sink] = ()
+    wants_pause: Callable[[Progress], bool] = lambda progress: False
     """It is asked after every step, and all ranks pause if it is true on any."""
-    sinks: Sequence[Sink]
-    progress: Progress
-    world: World
-    _last_saved: float = field(init=False, default_factory=time.monotonic)
+    save: Callable[[Progress], None] = lambda progress: None
+    progress: Progress = field(default_factory=Progress)
+    log_steps: int = LOG_STEPS
 
-    @property
-    def length(self) -> Length:
-        return Length(self.optim, len(self.batches))
+    def __post_init__(self) -> None:
+        self.optim, self.train = self.learner.optim, self.learner.train
+        self.world, self.length = self.learner.world, Length(self.optim, len(self.batches))
+        self._last_saved = time.monotonic()
 
     def run(self) -> bool:
         """Return True after the last epoch or False after a pause, or raise `Diverged`."""
@@ -113,7 +103,7 @@ class Loop:
                 return False
             loss = statistics.fmean(self.progress.losses)
             self._close_epoch(epoch + 1, loss, self._rate(self.length.after(epoch)))
-            if self._is_due(epoch + 1, self.periods.save_epochs):
+            if self._is_due(epoch + 1, self.train.checkpoint_period):
                 self._save()
         return True
 
@@ -129,7 +119,7 @@ class Loop:
             with self.learner.at_step(step + 1, length.steps, self.seed):
                 unread.append(self.learner.step(batch, self._rate(step), seed))
             pause = self._must_pause()
-            if pause or len(unread) == self.periods.log_steps or step + 1 == steps.stop:
+            if pause or len(unread) == self.log_steps or step + 1 == steps.stop:
                 yield
                 self._read_losses(unread)
                 self.progress.seconds = time.perf_counter() - started
@@ -137,7 +127,8 @@ class Loop:
                     sink.on_steps(self.progress)
                 if pause:
                     return False
-                if self.world.any(time.monotonic() - self._last_saved > self.periods.save_seconds):
+                minutes = (time.monotonic() - self._last_saved) / 60
+                if self.world.any(minutes > self.train.checkpoint_minutes):
                     self._save()
         return True
 
@@ -167,7 +158,7 @@ class Loop:
         record: Record = {"epoch": epoch, "train_seconds": seconds, "train_loss": loss, "lr": lr}
         if self.optim.max_steps:
             record["step"] = self._steps_done()
-        if self._is_due(epoch, self.periods.eval_epochs):
+        if self._is_due(epoch, self.train.eval_period):
             scores = self.evaluate(epoch)
             if not all(map(math.isfinite, scores.values())):
                 raise Diverged(self._steps_done())
@@ -197,26 +188,3 @@ def evaluations(history: Sequence[Record]) -> list[Record]:
     """Return the records that hold scores, as `metrics.jsonl` has them."""
     scored = (record for record in history if LOSS in record or VAL_LOSS in record)
     return [{name: v for name, v in record.items() if name != "time"} for record in scored]
-
-
-def unsaved_loop(
-    learner: Learner,
-    batches: TrainBatches,
-    seed: int,
-    evaluate: Callable[[int], dict[str, float]] = lambda epoch: {},
-    sinks: Sequence[Sink] = (),
-) -> Loop:
-    """Return a loop for a single process that never saves or pauses."""
-    return Loop(
-        learner=learner,
-        batches=batches,
-        seed=seed,
-        optim=learner.optim,
-        periods=Periods(LOG_STEPS, learner.train.eval_period, epochs_of(learner.optim), math.inf),
-        evaluate=evaluate,
-        save=lambda progress: None,
-        wants_pause=lambda progress: False,
-        sinks=sinks,
-        progress=Progress(),
-        world=ALONE,
-    )

@@ -1,12 +1,11 @@
-"""These sinks write a run's metrics, log and best weights, and call the user's callback."""
+"""These sinks write a run's metrics and its log, and call the user's callback."""
 
 import json
-import logging
 import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,8 @@ from tqdm import tqdm
 from relgraph.common.files import write_text
 from relgraph.common.problems import LOSS, VAL_LOSS, Scoring
 from relgraph.config.schema import Length
-from relgraph.runs.folder import Damaged, RecordedProgress, RunFolder, write_json
-from relgraph.training.checkpoints import Checkpoints
-from relgraph.training.learner import Learner
+from relgraph.runs.folder import RecordedProgress, RunFolder, write_json
 from relgraph.training.loop import Progress, Record, Sink, evaluations
-
-log = logging.getLogger(__name__)
 
 MAX_SILENT_SECONDS = 30
 RECORD_SECONDS = 2
@@ -63,89 +58,6 @@ class MetricsFile(Sink):
 
 def _json_lines(history: Sequence[Record]) -> str:
     return "".join(json.dumps(record) + "\n" for record in evaluations(history))
-
-
-class TensorBoard(Sink):
-    """This writes `train` and `eval` events, by epoch unless the run counts in steps.
-
-    The `constants`, such as FLOPs, go beside every epoch's figures. TensorBoard's view of
-    hyperparameters averages the runs of one `name`.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        scoring: Scoring,
-        constants: Mapping[str, float],
-        name: str,
-        hparams: Mapping[str, Any],
-    ) -> None:
-        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-        from torch.utils.tensorboard import SummaryWriter
-
-        # The history is written anew on resuming. Marking the lost epochs with `purge_step`
-        # would hide them from TensorBoard, but not from other readers of its files.
-        for stale in folder.rglob("events.out.tfevents.*"):
-            stale.unlink()
-        with SummaryWriter(str(folder)) as writer:
-            writer._get_file_writer().add_summary(hparams_pb(dict(hparams), name))
-        scores = [score.on(validation=v) for v in (False, True) for score in scoring.scores]
-        eval_tags = {prefix + score: prefix + score for score in scores for prefix in ("", "ema_")}
-        self.tags = {
-            "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
-            "eval": eval_tags | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
-        }
-        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.tags}
-        self.constants = constants
-
-    def on_start(self, progress: Progress) -> None:
-        self._write(progress.history)
-
-    def on_epoch(self, progress: Progress) -> None:
-        self._write(progress.history[-1:])
-
-    def close(self) -> None:
-        for writer in self.writers.values():
-            writer.close()
-
-    def _write(self, history: Sequence[Record]) -> None:
-        for name, writer in self.writers.items():
-            for record in history:
-                scalars = {tag: record[f] for f, tag in self.tags[name].items() if f in record}
-                if scalars.get("loss", scalars.get(VAL_LOSS)) is not None:
-                    for tag, value in {**scalars, **self.constants}.items():
-                        writer.add_scalar(tag, value, place_of(record), walltime=record["time"])
-            writer.flush()
-
-
-def place_of(record: Record) -> int:
-    """Return a record's position on TensorBoard's x axis."""
-    return int(record["step" if "step" in record else "epoch"])
-
-
-class BestWeights(Sink):
-    """This saves the weights of the evaluation with the best leading score."""
-
-    def __init__(
-        self, checkpoints: Checkpoints, learner: Learner, scoring: Scoring, validates: bool
-    ) -> None:
-        self.checkpoints, self.learner = checkpoints, learner
-        self.standing, self.measure = scoring.standing, scoring.lead.on(validation=validates)
-        self.record: Record | None = None
-
-    def on_start(self, progress: Progress) -> None:
-        path = self.checkpoints.folder.best_checkpoint
-        if progress.history and path.exists():
-            try:
-                self.record = self.checkpoints.read(path)["record"]
-            except Damaged as error:
-                log.warning("%s; the best is now chosen among the remaining epochs", error)
-
-    def on_epoch(self, progress: Progress) -> None:
-        for record in evaluations(progress.history[-1:]):
-            if self.record is None or self.standing([record]) < self.standing([self.record]):
-                self.record = record
-                self.checkpoints.save_best({**self.learner.weights(), "record": record})
 
 
 class CallbackSink(Sink):

@@ -106,7 +106,7 @@ def eleven_images():
     return data | {"OPTIM.MAX_EPOCH": 3, "TEST.BATCH_SIZE": 5, "MATCH.TOLERANCE": 0.1}
 
 
-def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cli, monkeypatch):
+def test_num_gpus_starts_ranks_whose_run_is_not_that_of_one_rank(eleven_images, cli, monkeypatch):
     fork_instead_of_spawning(monkeypatch)
     two = eleven_images | {"NUM_GPUS": 2, "BN.USE_PRECISE_STATS": False}
     (paused,) = train(tiny_config(two), lambda record: record["epoch"] == 2)
@@ -116,9 +116,8 @@ def test_num_gpus_starts_ranks_whose_checkpoint_resumes_on_one(eleven_images, cl
         assert alone[name] == pytest.approx(paused.record[name], rel=1e-5)
 
     (result,) = train(tiny_config(two | {"NUM_GPUS": 1}))
-    assert "ranks 2 -> 1" in result.record["notes"][0]
-    assert [line["epoch"] for line in metrics_of(result.folder)] == [0, 1, 2, 3]
-    assert (result.folder / "log.txt").read_text().count("epoch 1/3") == 1
+    assert (result.status, result.folder != paused.folder) == ("finished", True)
+    assert [line["epoch"] for line in metrics_of(paused.folder)] == [0, 1, 2]
 
 
 @pytest.mark.slow

@@ -1,0 +1,138 @@
+"""TensorBoard gets a run's scores and settings, and pictures of its graph, a batch and masks."""
+
+import colorsys
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor, nn
+
+from relgraph.common.problems import LOSS, SEGMENTATION, UNLABELLED, VAL_LOSS
+from relgraph.config.schema import KEYS, epochs_of
+from relgraph.config.space import in_words
+from relgraph.graphs.graph import Graph
+from relgraph.loaders.batches import Batch
+from relgraph.loaders.loader import Data
+from relgraph.runs.identity import RunSpec
+from relgraph.training.loop import Progress, Record, Sink, evaluations
+
+SHOWN, MAX_PREDICTIONS = 8, 10
+SIDE, MAX_DRAWN_EDGES = 320, 2000
+PALETTE = np.array(
+    [colorsys.hsv_to_rgb(n * 0.618 % 1, 0.75 - 0.2 * (n % 2), 0.95) for n in range(UNLABELLED)]
+    + [(0, 0, 0)]
+)
+"""Neighbouring classes get distant hues. What is unlabelled is black."""
+
+
+class TensorBoard(Sink):
+    """This sink writes `train` and `eval` events, by epoch unless the run counts in steps."""
+
+    def __init__(self, folder: Path, run: RunSpec, data: Data, model: nn.Module) -> None:
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.run, self.data, self.model = run, data, model
+        self.has_masks = run.fit.data.problem.name == SEGMENTATION
+        # The history is written anew on resuming. Marking the lost epochs with `purge_step`
+        # would hide them from TensorBoard, but not from other readers of its files.
+        for stale in folder.rglob("events.out.tfevents.*"):
+            stale.unlink()
+        with SummaryWriter(str(folder)) as writer:
+            writer._get_file_writer().add_summary(hparams_pb(*_hyperparameters(run)))
+        scores = run.fit.data.problem.scoring.scores
+        names = [score.on(validation=v) for v in (False, True) for score in scores]
+        eval_tags = {prefix + name: prefix + name for name in names for prefix in ("", "ema_")}
+        self.tags = {
+            "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
+            "eval": eval_tags | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
+        }
+        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.tags}
+
+    def on_start(self, progress: Progress) -> None:
+        fit, (channels, *sides) = self.run.fit, self.run.fit.data.image
+        for graph in fit.graphs[:1]:
+            self.writers["train"].add_image("graph", np.array(_drawn(graph)), 0, dataformats="HWC")
+        if channels in (1, 3) and min(sides) > 1:
+            batch = next(self.data.train.epoch(self.run.seed, 0))
+            self._add_picture("train", "batch", self._rows(batch), 0)
+        self._add_scalars(progress.history)
+
+    @torch.no_grad()
+    def on_epoch(self, progress: Progress) -> None:
+        record, held_out = progress.history[-1], self.data.validation or self.data.test
+        epochs = epochs_of(self.run.fit.given.optim)
+        is_due = (epochs - record["epoch"]) % math.ceil(epochs / MAX_PREDICTIONS) == 0
+        if self.has_masks and held_out and is_due and evaluations([record]):
+            spread = slice(None, None, max(1, held_out.examples // SHOWN))
+            batch = next(iter(replace(held_out, batch_size=SHOWN, shard=spread)))
+            rows = [*self._rows(batch), _coloured(self.model.eval()(batch.inputs).argmax(dim=1))]
+            self._add_picture("eval", "predictions", rows, _step(record))
+        self._add_scalars([record])
+
+    def close(self) -> None:
+        for writer in self.writers.values():
+            writer.close()
+
+    def _add_scalars(self, history: list[Record]) -> None:
+        costs = {"flops": self.run.fit.flops, "params": self.run.fit.params}
+        for name, writer in self.writers.items():
+            for record in history:
+                scalars = {tag: record[f] for f, tag in self.tags[name].items() if f in record}
+                if scalars.get("loss", scalars.get(VAL_LOSS)) is not None:
+                    for tag, value in (scalars | costs).items():
+                        writer.add_scalar(tag, value, _step(record), walltime=record["time"])
+            writer.flush()
+
+    def _rows(self, batch: Batch) -> Iterator[Tensor]:
+        images, scale = batch.inputs[:SHOWN].float().cpu(), self.data.normalization
+        if scale.mean:
+            mean, std = (torch.tensor(each).view(-1, 1, 1) for each in (scale.mean, scale.std))
+            images = images * std + mean
+        images = (images - images.min()) / (images.max() - images.min()).clamp(min=1e-12)
+        yield images[:, :3].expand(-1, 3, -1, -1)
+        if self.has_masks:
+            yield _coloured(batch.targets[:SHOWN])
+
+    def _add_picture(self, writer: str, tag: str, rows: Iterable[Tensor], step: int) -> None:
+        framed = (nn.functional.pad(row.float(), [1] * 4, value=1) for row in rows)
+        picture = torch.cat([torch.cat(list(row), 2) for row in framed], 1)
+        self.writers[writer].add_image(tag, picture, step)
+
+
+def _hyperparameters(run: RunSpec) -> tuple[dict[str, Any], str]:
+    """Return the columns and name of a model's row in the HParams view. Its seeds share both."""
+    fit, optim = run.fit, run.fit.given.optim
+    recipe = {"OPTIM.BASE_LR": optim.base_lr, "OPTIM.WEIGHT_DECAY": optim.weight_decay}
+    name = fit.given.label or f"{run.task} {fit.variant.name} {in_words(recipe)}"
+    keys = {key: value for key, value in run.settings.items() if key in KEYS}
+    columns = {"graph": fit.variant.name, "budget": fit.target, **recipe, **keys}
+    plain = {n: v if isinstance(v, int | float) else str(v) for n, v in columns.items()}
+    return plain, f"{name} #{run.digest[:4]}"
+
+
+def _step(record: Record) -> int:
+    return int(record["step" if "step" in record else "epoch"])
+
+
+def _coloured(masks: Tensor) -> Tensor:
+    return torch.from_numpy(PALETTE[masks.cpu().numpy() % len(PALETTE)]).permute(0, 3, 1, 2)
+
+
+def _drawn(graph: Graph) -> Image.Image:
+    """Draw the nodes on a circle, beside the adjacency matrix. matplotlib would be too slow."""
+    picture = Image.new("RGB", (2 * SIDE, SIDE), "white")
+    links = graph.adjacency.T | np.eye(graph.nodes, dtype=bool)
+    picture.paste(Image.fromarray(~links).resize((SIDE, SIDE), Image.Resampling.NEAREST), (SIDE, 0))
+    turns = np.exp(2j * np.pi * np.arange(graph.nodes) / graph.nodes)
+    places, pen = SIDE * (0.5 + 0.45 * np.c_[turns.imag, -turns.real]), ImageDraw.Draw(picture)
+    for ends in np.argwhere(graph.adjacency) if graph.adjacency.sum() <= MAX_DRAWN_EDGES else ():
+        pen.line(places[ends].ravel().tolist(), "grey")
+    for x, y in places.tolist():
+        pen.ellipse([x - 3, y - 3, x + 3, y + 3], "#0072b2")
+    return picture
