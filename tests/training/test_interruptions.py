@@ -238,8 +238,10 @@ class TestDamage:
         assert re.search(r"OPTIM.MAX_EPOCH\D+4\D+5", capsys.readouterr().out)
         longer.rename("aside")
         paused.path.rename(longer)
-        with pytest.raises(InputError, match=r"OPTIM.MAX_EPOCH\D+4\D+5"):
-            train(config(OPTIM__MAX_EPOCH=5))
+        (result,) = train(config(OPTIM__MAX_EPOCH=5))
+        assert (result.record["epoch"], result.folder != longer) == (5, True)
+        assert not (longer / "result.json").exists()
+        assert train(config())[0].folder == longer
 
     def test_another_runs_checkpoint_is_refused(self, paused):
         other = train(config(RGRAPH__SEED_TRAIN_START=0, RGRAPH__SEED_TRAIN_END=1))[0].folder
