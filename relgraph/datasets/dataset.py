@@ -3,10 +3,10 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -23,9 +23,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Pair = tuple[NDArray[Any], NDArray[Any]]
+Sliceable = TypeVar("Sliceable", NDArray[Any], list[Any])
 
 SAMPLED_IMAGES = 2048
 MAX_COMPARED = 200_000
+MAX_DIGESTED_BYTES = 2**29
 AUGMENTATIONS = ("none", "crop", "flip_crop", "imagenet")
 VAL_NAMES, TEST_NAMES = ("val", "valid", "validation"), ("test", "testing")
 HELD_OUT_NAMES = {"val": VAL_NAMES + TEST_NAMES, "test": TEST_NAMES + VAL_NAMES}
@@ -77,6 +79,23 @@ class Request:
     channels: int = 0
     needs_digest: bool = True
 
+    def find_splits(self, train: T | None, found: Callable[[str], T | None]) -> list[T]:
+        """Return what to train on, then anything to test on, then anything to validate on.
+
+        `found` looks a held-out split up by name. A trained model gets only what to score it on.
+        """
+
+        def first(names: tuple[str, ...]) -> list[T]:
+            return list(islice((each for each in map(found, names) if each and each != train), 1))
+
+        if self.validates and first(TEST_NAMES):
+            held_out = first(TEST_NAMES) + first(VAL_NAMES)
+        else:
+            held_out = first(HELD_OUT_NAMES[self.test_split])
+        if self.classes and held_out:
+            return held_out[:1]
+        return [] if train is None else [train, *held_out]
+
 
 @dataclass(frozen=True)
 class Split:
@@ -125,9 +144,9 @@ class Split:
         if not len(held_out):
             raise InputError(f"{request.root} has too few {noun} to hold any out for evaluation")
         log.warning(
-            "%s has no held-out split, so %d of its %d %s are set aside for evaluation "
-            "(DATA.HOLDOUT %g, DATA.SPLIT_SEED %d)",
-            *(request.root, len(held_out), len(self), noun, request.holdout, request.split_seed),
+            f"{request.root} has no held-out split, so {len(held_out)} of its {len(self)} {noun} "
+            f"are set aside for evaluation (DATA.HOLDOUT {request.holdout:g}, "
+            f"DATA.SPLIT_SEED {request.split_seed})"
         )
         return train, held_out
 
@@ -140,10 +159,8 @@ class Dataset:
     test: Split
     classes: tuple[str, ...]
     origin: str
-    """Where it was read from, for the log."""
     problem: Problem = IMAGE_CLASSIFICATION
     validation: Split | None = None
-    """The data's own validation split, if it has one and the request asked for it."""
     digest: str = ""
     """The digest of the training and test splits, or of a sample if they are very large."""
     validation_digest: str = ""
@@ -152,29 +169,37 @@ class Dataset:
     is_sampled: bool = False
     """Whether `digest` covers only some image files, so that `full_digest` must be computed."""
     notes: tuple[str, ...] = ()
-    """The warnings that were logged while it was read."""
     encoding: Mapping[str, Any] | None = None
-    """How a table's columns became features."""
 
     @property
     def layout(self) -> dict[str, Any]:
         """The shapes and types of one example, which a digest of its bytes does not cover."""
-        shape, dtype = self.problem.shape, self.problem.dtype
-        if self.train.on_disk:
-            shape, dtype = (), "uint8"
-        elif self.problem.examples == "images":
-            shape, dtype = self.train.inputs.shape[1:], self.train.inputs.dtype.name
-        return {
-            "shape": list(shape),
-            "dtype": dtype,
-            "target_shape": list(self.problem.target_shape),
-            "target_dtype": self.problem.target_dtype,
-        }
+        problem, shape, dtype = self.problem, self.problem.shape, self.problem.dtype
+        if problem.examples == "images":
+            shape = self.train.inputs.shape[1:]
+            dtype = "uint8" if self.train.on_disk else self.train.inputs.dtype.name
+        targets = {"target_shape": list(problem.target_shape), "target_dtype": problem.target_dtype}
+        return {"shape": list(shape), "dtype": dtype, **targets}
 
     @cached_property
     def training_sample(self) -> NDArray[np.uint64]:
         """Hashes of some training inputs, by which a run can spot them in another test set."""
         return image_hashes(self.train.sample(SAMPLED_IMAGES))
+
+    def note_overlap(self) -> None:
+        known = image_hashes(self.train.sample(MAX_COMPARED))
+        note_overlap(known, self.test, self.problem, is_whole=len(known) == len(self.train))
+
+    def with_digests(self) -> "Dataset":
+        """Identify the data by the bytes of its arrays, or by its labels and its files' bytes."""
+        digest, is_sampled = _digest(self.train, self.test)
+        val, val_digest = self.validation, ""
+        if val and val.on_disk:
+            content = val.labels.astype("<i8").tobytes() + image_hashes(val.inputs).tobytes()
+            val_digest = hashlib.sha256(content).hexdigest()[:16]
+        elif val:
+            val_digest = _digest(val, val)[0]
+        return replace(self, digest=digest, validation_digest=val_digest, is_sampled=is_sampled)
 
 
 class DataShape(NamedTuple):
@@ -208,7 +233,7 @@ class Source:
     is_built_in: bool = False
     """Whether it needs no `DATA.ROOT`."""
     revision: int = 1
-    """Raised when the way it splits or reads data changes, so that its runs get a new identity."""
+    """It rises when the way of splitting or reading changes, so that runs get a new identity."""
 
     @classmethod
     def inspected(cls, read: Callable[[Request], Dataset], **fields: Any) -> "Source":
@@ -222,25 +247,6 @@ class Source:
             return DataShape(channels, height, width, len(dataset.classes), dataset.problem)
 
         return cls(read, DataShape(0, 0, 0, 0), inspect, **fields)
-
-
-def find_splits(train: T | None, found: Callable[[str], T | None], request: Request) -> list[T]:
-    """Return what to train on, then anything to test on, then anything to validate on.
-
-    `found` looks a held-out split up by its name. For a trained model, the list has only what it
-    is to be scored on. The list is empty if its first entry is missing.
-    """
-
-    def first(names: tuple[str, ...]) -> list[T]:
-        return list(islice((each for each in map(found, names) if each and each != train), 1))
-
-    if request.validates and first(TEST_NAMES):
-        held_out = first(TEST_NAMES) + first(VAL_NAMES)
-    else:
-        held_out = first(HELD_OUT_NAMES[request.test_split])
-    if request.classes and held_out:
-        return held_out[:1]
-    return [] if train is None else [train, *held_out]
 
 
 def split_files(request: Request, endings: tuple[str, ...]) -> list[Path]:
@@ -257,27 +263,25 @@ def split_files(request: Request, endings: tuple[str, ...]) -> list[Path]:
 
     train = files[0] if len(files) == 1 else found("train")
     if not train:
-        raise DataNotFound(
-            f"one {endings[0]} file, or train{endings[0]} beside val{endings[0]} or "
-            f"test{endings[0]} (DATA.ROOT may be the file itself)"
-        )
-    return find_splits(train, found, request)
+        names = "one {0} file, or train{0} beside val{0} or test{0}".format(endings[0])
+        raise DataNotFound(f"{names} (DATA.ROOT may be the file itself)")
+    return request.find_splits(train, found)
 
 
-def with_array_digests(dataset: Dataset) -> Dataset:
-    """Identify a data set by the bytes of its arrays."""
-
-    def digest(*splits: Split) -> str:
-        found = hashlib.sha256()
-        for split in splits:
-            found.update(np.ascontiguousarray(split.inputs).data)
-            are_classes = split.labels is split.strata
-            found.update(np.ascontiguousarray(split.labels, "<i8" if are_classes else None).data)
-        return found.hexdigest()[:16]
-
-    if val := dataset.validation:
-        dataset = replace(dataset, validation_digest=digest(val, val))
-    return replace(dataset, digest=digest(dataset.train, dataset.test))
+def _digest(*splits: Split) -> tuple[str, bool]:
+    """Return the splits' digest, and whether their files are so many that it covers only some."""
+    digest, is_sampled = hashlib.sha256(), False
+    for split in splits:
+        labels = np.ascontiguousarray(split.labels, "<i8" if split.labels is split.strata else None)
+        parts: Iterable[Any] = np.ascontiguousarray(split.inputs), labels
+        if split.on_disk:
+            mean_size = np.mean([len(read_bytes(path)) for path in split.sample(100)])
+            paths = split.sample(max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
+            is_sampled |= len(paths) < len(split)
+            parts = chain([labels], map(read_bytes, paths))
+        for part in parts:
+            digest.update(part)
+    return digest.hexdigest()[:16], is_sampled
 
 
 def of_splits(
@@ -286,7 +290,7 @@ def of_splits(
     request: Request,
     origin: object,
     problem: Problem = IMAGE_CLASSIFICATION,
-    with_digests: Callable[[Dataset], Dataset] = with_array_digests,
+    **digests: Any,
 ) -> Dataset:
     """Return the data set of what `find_splits` found. Without a test split, one is set aside."""
     if request.classes:
@@ -294,15 +298,15 @@ def of_splits(
     if len(splits) == 1:
         splits = splits[0].split_off(request, problem.batch_noun)
     validation = splits[2] if len(splits) > 2 else None
-    dataset = Dataset(splits[0], splits[1], classes, str(origin), problem, validation)
-    return with_digests(dataset) if request.needs_digest else dataset
+    dataset = Dataset(splits[0], splits[1], classes, str(origin), problem, validation, **digests)
+    return dataset.with_digests() if request.needs_digest and not digests else dataset
 
 
 def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def evenly_spaced(items: NDArray[Any], most: int) -> NDArray[Any]:
+def evenly_spaced(items: Sliceable, most: int) -> Sliceable:
     """Return a sample of at most so many items, the same every time."""
     return items[:: max(1, -(-len(items) // most))]
 
@@ -313,15 +317,11 @@ def image_hashes(images: NDArray[Any]) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), "<u8")
 
 
-def note_overlap(
-    known: NDArray[np.uint64], test: Split, problem: Problem, *, is_whole: bool
-) -> None:
+def note_overlap(known: NDArray[Any], test: Split, problem: Problem, *, is_whole: bool) -> None:
     """Warn of test inputs among the `known` hashes of training inputs, which may be a sample."""
     noun, inputs = problem.batch_noun, test.sample(MAX_COMPARED)
     if len(shared := np.flatnonzero(np.isin(image_hashes(inputs), known))):
-        log.warning(
-            "%s%d of the %d %s are also training %s%s",
-            "" if is_whole and len(inputs) == len(test) else "at least ",
-            *(len(shared), len(test), noun, noun),
-            f", such as {inputs[shared[0]]}" if test.on_disk else "",
-        )
+        bound = "" if is_whole and len(inputs) == len(test) else "at least "
+        count = f"{bound}{len(shared)} of the {len(test)}"
+        example = f", such as {inputs[shared[0]]}" if test.on_disk else ""
+        log.warning(f"{count} {noun} are also training {noun}{example}")

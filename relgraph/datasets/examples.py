@@ -1,4 +1,8 @@
-"""Reads named arrays, from an `.npz` file or from a function that the user registered."""
+"""Reads a user's own examples, from an `.npz` file or from a function that the user registered.
+
+Named arrays of images with a class each are kept as arrays, which a loader may resize and augment.
+All other arrays, and every torch `Dataset`, are fetched by index and used as they are.
+"""
 
 import hashlib
 import logging
@@ -8,8 +12,8 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -37,7 +41,6 @@ from relgraph.datasets.dataset import (
     Source,
     Split,
     evenly_spaced,
-    find_splits,
     of_splits,
     short_digest,
 )
@@ -47,36 +50,41 @@ log = logging.getLogger(__name__)
 MAX_GIGABYTES = 16
 MAX_CLASSES = 100_000
 FEW_CLASSES, MAX_LONE_SHARE = 20, 0.1
+SAMPLED_EXAMPLES = 20_000
+"""The most examples of a split that `Dataset.digest` covers. Stored runs depend on this number."""
+_NOT_FOR_IMAGES = (REGRESSION, NEXT_TOKEN, SEGMENTATION)
+_SPLIT_NAMES = {"train", *HELD_OUT_NAMES["val"]}
 _ROLES = {
-    **dict.fromkeys(["x", "image", "images", "data", "inputs"], "images"),
-    **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
+    **dict.fromkeys(["x", "image", "images", "data", "inputs"], "inputs"),
+    **dict.fromkeys(["y", "label", "labels", "target", "targets"], "targets"),
 }
 
 
 def array_source(
     read: Callable[[Request], Any], problem: str = "auto", version: str | None = None
 ) -> Source:
-    """Return the source of what `read` gives, which is named arrays or torch `Dataset`s.
-
-    Arrays are taken for images with a class each, unless a problem of another kind is named.
-    """
+    """Return the source of what `read` gives, which is named arrays or torch `Dataset`s."""
 
     def read_dataset(request: Request) -> Dataset:
         given = read(request)
         if not isinstance(given, Mapping):
             given = {"train": given}
-        are_images = problem == "auto" and request.problem not in (
-            REGRESSION,
-            NEXT_TOKEN,
-            SEGMENTATION,
-        )
+        are_images = problem == "auto" and request.problem not in _NOT_FOR_IMAGES
         if request.problem == "auto":
             request = replace(request, problem=problem)
-        if "train" not in given and are_images:
-            dataset = _image_dataset(given, request)
+        if "train" in given:
+            if given.keys() - {"classes", *_SPLIT_NAMES}:
+                raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
+            names = request.find_splits("train", lambda name: name if name in given else None)
+            sources = {name: given[name] for name in names}
         else:
-            splits = given if "train" in given else _as_splits(given)
-            dataset = item_dataset(splits, request, (read, request.root), sample_only=bool(version))
+            with located(request.root):
+                sources = _array_splits(given, request, are_images=are_images)
+        classes = given.get("classes")
+        if are_images and "train" not in given:
+            dataset = _image_dataset(list(sources.values()), classes, request)
+        else:
+            dataset = _item_dataset(sources, classes, request, read, sample_only=bool(version))
         return replace(dataset, full_digest=short_digest(version)) if version else dataset
 
     return Source.inspected(read_dataset, problem="" if problem == "auto" else problem)
@@ -91,19 +99,16 @@ def read_npz(request: Request) -> Mapping[str, ArrayLike]:
             gigabytes = sum(member.file_size for member in archive.infolist()) / 2**30
         if gigabytes > MAX_GIGABYTES:
             raise ValueError(f"it unpacks to {gigabytes:.0f} GB; the limit is {MAX_GIGABYTES} GB")
-        with np.load(files[0], allow_pickle=False) as arrays:
-            return {name: _member(arrays, name) for name in arrays}
+        with np.load(files[0], allow_pickle=False) as stored:
+            arrays: dict[str, ArrayLike] = {}
+            for name in stored:
+                try:  # An array that is not used is only named, in a warning.
+                    arrays[name] = stored[name] if _meaning(name) or name == "classes" else ()
+                except ValueError:
+                    raise ValueError(f"{name} holds Python objects; save numbers or str") from None
+            return arrays
     except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {files[0]} as arrays of numbers: {error}") from None
-
-
-def _member(arrays: Mapping[str, NDArray[Any]], name: str) -> ArrayLike:
-    if not _meaning(name) and name != "classes":
-        return ()  # Only its name is needed, to say that it is not used.
-    try:
-        return arrays[name]
-    except ValueError:
-        raise ValueError(f"{name} holds Python objects; save it as numbers or str") from None
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
@@ -111,130 +116,103 @@ def _meaning(name: str) -> tuple[str, str] | None:
     words = re.split(r"[_\-. ]|(?<=^[xy])(?=train|test|val)", name.lower())
     roles = [_ROLES[word] for word in words if word in _ROLES]
     splits = [word for word in words if word not in _ROLES] or ["train"]
-    return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
+    is_known = len(roles) == len(splits) == 1 and splits[0] in _SPLIT_NAMES
+    return (splits[0], roles[0]) if is_known else None
 
 
-def _named(arrays: Mapping[str, ArrayLike]) -> dict[tuple[str, str], NDArray[Any]]:
-    meanings = {name: meaning for name in arrays if (meaning := _meaning(name))}
-    if twice := [name for name, own in meanings.items() if [*meanings.values()].count(own) > 1]:
-        raise InputError(f"{' and '.join(twice)} stand for the same thing; keep one")
-    return {meaning: np.asarray(arrays[name]) for name, meaning in meanings.items()}
+def _array_splits(
+    arrays: Mapping[str, ArrayLike], request: Request, *, are_images: bool
+) -> dict[str, Split]:
+    """Pair the inputs and targets of each split that the request needs."""
+    names: dict[tuple[str, str], str] = {}
+    for name in arrays:
+        if (meaning := _meaning(name)) and names.setdefault(meaning, name) != name:
+            raise InputError(f"{names[meaning]} and {name} stand for the same thing; keep one")
+    if unused := arrays.keys() - {"classes", *names.values()}:
+        log.warning("%s: the arrays %s are not used", request.root, ", ".join(sorted(unused)))
 
+    def found(split: str) -> str | None:
+        # Under validation, test inputs without targets are no split.
+        may_be_unlabelled = request.validates and split in TEST_NAMES
+        has_inputs = (split, "inputs") in names and not may_be_unlabelled
+        return split if has_inputs or (split, "targets") in names else None
 
-def _as_splits(arrays: Mapping[str, ArrayLike]) -> dict[str, Any]:
-    """Return each split's inputs and targets by its name, as `item_dataset` takes them."""
-    named = _named(arrays)
-    splits: dict[str, Any] = {"classes": arrays["classes"]} if "classes" in arrays else {}
-    for split in {split for split, _ in named}:
-        inputs, targets = (np.atleast_1d(named.get((split, r), ())) for r in ("images", "labels"))
-        if len(inputs) != len(targets):
-            raise InputError(
-                f"the {split} split has {len(inputs)} inputs and {len(targets)} targets"
-            )
-        inputs = _channels_first(inputs).astype(inputs.dtype) if inputs.ndim == 4 else inputs
-        splits[split] = Split(inputs, targets)
+    splits, roles = {}, ("inputs", "targets")
+    for split in request.find_splits(found("train"), found):
+        if lacking := [role for role in roles if (split, role) not in names]:
+            raise InputError(f"the {split} split lacks its {lacking[0]}")
+        x, y = (np.array(arrays[names[split, role]], ndmin=1, copy=None) for role in roles)
+        if len(x) != len(y) or not len(y):
+            raise InputError(f"the {split} split has {len(x)} inputs and {len(y)} targets")
+        if are_images:
+            y = _labels(y, split)
+        elif x.ndim == 4:
+            x = _channels_first(x).astype(x.dtype)
+        splits[split] = Split(x, y)
+    if not splits:
+        raise InputError("expected arrays named x_train, y_train, x_test and y_test, or x and y")
     return splits
 
 
-def _image_dataset(arrays: Mapping[str, ArrayLike], request: Request) -> Dataset:
-    with located(request.root):
-        pairs = _pairs(_named(arrays), request)
-        if not request.classes:
-            _check_labels(pairs[0][1], are_named="classes" in arrays)
-        values, names = _label_names(pairs[0][1], arrays.get("classes"))
-        for pair in pairs[1:]:
-            _check_held_out(pair, pairs[0][0], values)
-        splits = [Split(_channels_first(x), np.searchsorted(values, y)) for x, y in pairs]
-        if request.classes:
-            splits = [_renumbered(splits[0], names, request.classes)]
-    known = {"train", *HELD_OUT_NAMES["val"]}
-    unused = [n for n in arrays if n != "classes" and (_meaning(n) or ("",))[0] not in known]
-    if unused:
-        log.warning("%s: the arrays %s are not used", request.root, ", ".join(unused))
-    return of_splits(splits, request.classes or names, request, request.root)
-
-
-def _pairs(named: Mapping[tuple[str, str], NDArray[Any]], request: Request) -> list[Pair]:
-    def found(split: str) -> str | None:
-        # Under validation, test images without labels are no split.
-        may_be_unlabelled = request.validates and split in TEST_NAMES
-        has_images = (split, "images") in named and not may_be_unlabelled
-        return split if has_images or (split, "labels") in named else None
-
-    splits = find_splits(found("train"), found, request)
-    if not splits:
-        raise InputError(
-            "expected arrays named x_train, y_train, x_test and y_test (or train_images, "
-            "train_labels and so on), or just x and y"
-        )
-    return [_labelled(named, split) for split in splits]
-
-
-def _labelled(named: Mapping[Any, NDArray[Any]], split: str) -> Pair:
-    """Return a split's images, with one label for each as a whole number or a name."""
-    images, labels = named.get((split, "images")), named.get((split, "labels"))
-    if images is None or labels is None:
-        raise InputError(f"the {split} split lacks its {'images' if images is None else 'labels'}")
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1 or images.shape[:1] != labels.shape or not len(labels):
-        raise InputError(
-            f"the {split} split has images of shape {images.shape} and labels of shape "
-            f"{labels.shape}; it needs one label for each image"
-        )
-    if labels.dtype.kind == "f":
-        if not (np.isfinite(labels).all() and np.array_equal(labels, np.round(labels))):
+def _labels(targets: NDArray[Any], split: str) -> NDArray[Any]:
+    """Return one label for each image, as a whole number or a name."""
+    if targets.ndim == 2 and targets.shape[1] == 1:
+        targets = targets[:, 0]
+    if targets.ndim == 2 and np.isin(targets, (0, 1)).all() and (targets.sum(axis=1) == 1).all():
+        targets = targets.argmax(axis=1)
+    if targets.ndim != 1:
+        raise InputError(f"the {split} labels have shape {targets.shape}; give one for each image")
+    if targets.dtype.kind == "f":
+        if not (np.isfinite(targets).all() and np.array_equal(targets, np.round(targets))):
             raise InputError(f"the {split} labels are not whole numbers, so they name no classes")
-        labels = labels.astype(np.int64)
-    return images, labels.astype(str) if labels.dtype.kind == "S" else labels
+        return targets.astype(np.int64)
+    return targets.astype(str) if targets.dtype.kind == "S" else targets
 
 
-def _check_labels(labels: NDArray[Any], *, are_named: bool) -> None:
-    counts = np.unique(labels, return_counts=True)[1]
-    if not 2 <= len(counts) <= MAX_CLASSES:
-        raise InputError(f"there must be from 2 to {MAX_CLASSES:,} classes, not {len(counts):,}")
-    is_sparse = len(counts) > FEW_CLASSES and np.mean(counts == 1) > MAX_LONE_SHARE
-    if is_sparse and labels.dtype.kind != "U" and not are_named:
-        raise InputError(
-            f"the target has {len(counts):,} values in {len(labels):,} rows, {sum(counts == 1):,} "
-            "of them once, so it looks like a quantity; if they are classes, name them in an "
-            "array `classes`"
-        )
-
-
-def _check_held_out(pair: Pair, train: NDArray[Any], values: NDArray[Any]) -> None:
-    images, labels = pair
-    if (images.shape[1:], images.dtype) != (train.shape[1:], train.dtype):
-        shapes = (f"{each.dtype} of shape {each.shape[1:]}" for each in (train, images))
-        raise InputError("training images are {}, but held-out ones {}".format(*shapes))
-    if len(unknown := np.setdiff1d(labels, values)):
-        raise InputError(f"the held-out label {unknown[0]} never occurs in training")
-
-
-def _renumbered(split: Split, names: tuple[str, ...], classes: tuple[str, ...]) -> Split:
-    """Turn labels that index `names` into ones that index a trained model's `classes`."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    if unknown := [names[n] for n in np.unique(split.labels) if names[n] not in numbers]:
-        raise InputError(
-            f"the run has no class {unknown[0]}, but {classes[0]} and so on; an array `classes` "
-            "names the labels"
-        )
-    return Split(split.inputs, np.array([numbers.get(name, -1) for name in names])[split.labels])
+def _image_dataset(splits: list[Split], named: ArrayLike | None, request: Request) -> Dataset:
+    """Number the labels by the first split's classes, or by those of a trained model."""
+    with located(request.root):
+        values, names = _label_names(splits[0].labels, named, request)
+        classes, numbers = request.classes or names, np.arange(len(names))
+        if request.classes:
+            known = {name: number for number, name in enumerate(classes)}
+            numbers = np.array([known.get(name, -1) for name in names])
+        kinds = [f"{split.inputs.dtype} of shape {split.inputs.shape[1:]}" for split in splits]
+        numbered = []
+        for split, kind in zip(splits, kinds, strict=True):
+            if kind != kinds[0]:
+                raise InputError(f"training images are {kinds[0]}, but held-out ones {kind}")
+            if len(unknown := np.setdiff1d(split.labels, values)):
+                raise InputError(f"the held-out label {unknown[0]} never occurs in training")
+            places = np.searchsorted(values, split.labels)
+            if len(unknown := places[numbers[places] < 0]):
+                name = names[unknown.min()]
+                raise InputError(f"the run has no class {name}; an array `classes` names labels")
+            numbered.append(Split(_channels_first(split.inputs), numbers[places]))
+    return of_splits(numbered, classes, request, request.root)
 
 
 def _label_names(
-    labels: NDArray[Any], names: ArrayLike | None
+    labels: NDArray[Any], named: ArrayLike | None, request: Request
 ) -> tuple[NDArray[Any], tuple[str, ...]]:
     """Return the sorted values that a label can have, and their names."""
-    values = np.unique(labels)
-    if names is None or values.dtype.kind == "U":
+    values, counts = np.unique(labels, return_counts=True)
+    are_names = values.dtype.kind == "U"
+    if not request.classes:
+        if not 2 <= len(values) <= MAX_CLASSES:
+            raise InputError(f"there must be 2 to {MAX_CLASSES:,} classes, not {len(values):,}")
+        is_sparse = len(values) > FEW_CLASSES and np.mean(counts == 1) > MAX_LONE_SHARE
+        if is_sparse and not are_names and named is None:
+            raise InputError(
+                f"the target has {len(values):,} values in {len(labels):,} rows, so it looks like "
+                "a quantity; if they are classes, name them in an array `classes`"
+            )
+    if named is None or are_names:
         return values, tuple(map(str, values))
-    listed = tuple(np.ravel(names).astype(str).tolist())
-    if values[0] < 0 or values[-1] >= len(listed):
-        raise InputError(f"`classes` names labels 0 to {len(listed) - 1}, but others occur")
-    return np.arange(len(listed)), listed
+    names = tuple(np.ravel(named).astype(str).tolist())
+    if values[0] < 0 or values[-1] >= len(names):
+        raise InputError(f"`classes` names labels 0 to {len(names) - 1}, but others occur")
+    return np.arange(len(names)), names
 
 
 def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
@@ -251,22 +229,13 @@ def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
             # The two equal axes are height and width; failing that, the channels are the fewest.
             channels_last = first == middle or (middle != last and last < first)
             return np.ascontiguousarray(images.transpose(0, 3, 1, 2) if channels_last else images)
-    raise InputError(
-        f"cannot tell the channels in images of shape {images.shape}; give them as "
-        "N × H × W, N × H × W × C or N × C × H × W, with C unlike H and W"
-    )
-
-
-SAMPLED_EXAMPLES = 20_000
-"""The most examples of a split that `Dataset.digest` covers. Stored runs depend on this number."""
+    layouts = "N × H × W, N × H × W × C or N × C × H × W, with C unlike H and W"
+    raise InputError(f"cannot tell the channels in images of shape {images.shape}; use {layouts}")
 
 
 @dataclass(frozen=True)
 class Items(Split):
-    """A split whose examples are fetched from `source` when they are due.
-
-    `inputs` is a column of indices into `source`, and `labels` holds only zeros.
-    """
+    """A split that fetches its examples from `source`, by the column of indices in `inputs`."""
 
     source: Any
 
@@ -277,11 +246,21 @@ class Items(Split):
         """Fetch each example under a seed of its own, since a transform may draw at random."""
         places, pairs = self.inputs[indices, 0], []
         if isinstance(self.source, Split):  # Plain arrays need neither seeds nor a loop.
-            return _pair(self.source.examples(places), 0)
-        with _own_generators() as seed:
-            for place, number in zip(places, places if seeds is None else seeds, strict=True):
-                seed(int(number) % 2**32)
-                pairs.append(_pair(self.source[int(place)], place))
+            return _as_arrays(self.source.examples(places), 0)
+        torch = sys.modules.get("torch")  # A transform can only use it if the user imported it.
+        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+        try:
+            with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+                for place, number in zip(places, places if seeds is None else seeds, strict=True):
+                    seed = int(number) % 2**32
+                    random.seed(seed)
+                    np.random.seed(seed)  # noqa: NPY002
+                    if torch:
+                        torch.default_generator.manual_seed(seed)
+                    pairs.append(_as_arrays(self.source[int(place)], place))
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002
         for part in zip(*pairs, strict=True):
             if len(kinds := {(array.shape, array.dtype.name) for array in part}) > 1:
                 raise InputError("examples differ: {} and {}; make them alike".format(*kinds))
@@ -289,80 +268,43 @@ class Items(Split):
         return inputs, targets
 
 
-@contextmanager
-def _own_generators() -> Iterator[Callable[[int], None]]:
-    """Yield a function that seeds the global generators, and restore their states afterwards."""
-    torch = sys.modules.get("torch")  # A transform can only use it if the user imported it.
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-
-    def seed(number: int) -> None:
-        random.seed(number)
-        np.random.seed(number)  # noqa: NPY002
-        if torch:
-            torch.default_generator.manual_seed(number)
-
-    try:
-        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
-            yield seed
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-
-
-def _pair(item: Any, place: int) -> Pair:
+def _as_arrays(item: Any, place: int) -> Pair:
     """Return an example's input and target as arrays of the types that training takes."""
-    try:
-        if isinstance(item, tuple | list) and len(item) == 2 and not hasattr(item[0], "getpixel"):
-            inputs, target = map(np.asarray, item)
+    parts = item if isinstance(item, tuple | list) else [item]
+    if len(parts) == 2 and not hasattr(parts[0], "getpixel"):
+        with suppress(TypeError, ValueError, RuntimeError):
+            inputs, target = map(np.asarray, parts)
             if {inputs.dtype.kind, target.dtype.kind} <= set("biuf"):
                 inputs = inputs.astype(np.float32) if inputs.dtype == np.float64 else inputs
                 return inputs, target.astype(np.float32 if target.dtype.kind == "f" else np.int64)
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    parts = item if isinstance(item, tuple | list) else [item]
-    raise InputError(
-        f"example {place} is ({', '.join(type(part).__name__ for part in parts)}); it must be an "
-        "input and a target, as tensors on the CPU, arrays or numbers"
-    )
+    kinds = ", ".join(type(part).__name__ for part in parts)
+    raise InputError(f"example {place} is ({kinds}), not a pair of CPU tensors, arrays or numbers")
 
 
 class Scan(NamedTuple):
-    """What one pass over a split found."""
+    """The shapes, largest input, whole-number targets and digests that a pass over a split saw."""
 
     split: Items
     problem: Problem
-    """The shapes and types of its examples, and its vocabulary. The name is not settled yet."""
+    vocabulary: int
     targets: set[int]
-    """The whole numbers that occur in its targets."""
-    sample_digest: str
-    full_digest: str
+    digests: list[str]  # The sample's, and then the whole split's if that was read too.
 
 
-_SCANS: ContextVar[dict[Hashable, Scan] | None] = ContextVar("scans", default=None)
+_SCANS: ContextVar[dict[Hashable, Scan]] = ContextVar("scans")
 
 
 @contextmanager
 def scanning_once() -> Iterator[None]:
-    """Within this block, or a function decorated with it, scan each registered split only once.
+    """Scan each registered split only once within this block, which should span one command.
 
-    It is meant to span one command. Nothing is remembered after the outermost block has ended,
-    because a notebook may change its data between two calls.
+    Nothing is remembered afterwards, because a notebook may change its data between two calls.
     """
-    outer = _SCANS.get()
-    token = _SCANS.set({} if outer is None else outer)
+    token = _SCANS.set(_SCANS.get({}))
     try:
         yield
     finally:
         _SCANS.reset(token)
-
-
-def _scan_once(key: Hashable, source: Any, *, sample_only: bool) -> Scan:
-    scans = _SCANS.get()
-    if scans is None or isinstance(source, Split):  # Arrays are quick to scan, and large to keep.
-        return _scan(source, sample_only=sample_only)
-    if key not in scans:
-        scans[key] = _scan(source, sample_only=sample_only)
-    return scans[key]
 
 
 def _scan(source: Any, *, sample_only: bool) -> Scan:
@@ -381,77 +323,61 @@ def _scan(source: Any, *, sample_only: bool) -> Scan:
         chunks = np.array_split(part, 1 + len(part) // 64)
         for chunk in tqdm(chunks, "reading every example once", disable=None, leave=False, delay=5):
             # The first example joins each chunk, so that all are held to its shapes and types.
-            inputs, targets = (each[1:] for each in split.examples(np.r_[0, chunk]))
-            if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
+            x, y = (each[1:] for each in split.examples(np.r_[0, chunk]))
+            if not (np.isfinite(x).all() and np.isfinite(y).all()):
                 raise InputError(f"an example from {chunk[0]} to {chunk[-1]} is not finite")
-            digest.update(inputs.tobytes() + targets.tobytes())
-            if inputs.dtype.kind in "iu":
-                vocabulary = max(vocabulary, int(inputs.max()) + 1)
-            if targets.dtype.kind == "i":
-                values.update(np.unique(targets).tolist())
+            digest.update(x.tobytes() + y.tobytes())
+            if x.dtype.kind in "iu":
+                vocabulary = max(vocabulary, int(x.max()) + 1)
+            if y.dtype.kind == "i":
+                values.update(np.unique(y).tolist())
         digests.append(digest.hexdigest()[:16])
-    form = inputs.shape[1:], inputs.dtype.name, vocabulary, targets.shape[1:], targets.dtype.name
-    return Scan(split, Problem("", "examples", *form), values, digests[0], digests[-1])
+    problem = Problem("", "examples", x.shape[1:], x.dtype.name, 0, y.shape[1:], y.dtype.name)
+    return Scan(split, problem, vocabulary, values, digests)
 
 
-def item_dataset(
-    given: Mapping[str, Any], request: Request, key: Hashable, *, sample_only: bool
+def _item_dataset(
+    sources: Mapping[str, Any], named: Any, request: Request, read: Hashable, *, sample_only: bool
 ) -> Dataset:
-    """Return the data set of `given`, which has `train` and perhaps `val`, `test` and `classes`.
-
-    `key` stands for the registration that it came from. With `sample_only`, the user vouches for
-    the content, and no more than `SAMPLED_EXAMPLES` of each split are read.
-    """
-    names = find_splits("train", lambda name: name if name in given else None, request)
-    if given.keys() - {"train", "classes", *HELD_OUT_NAMES["val"]} or names[0] not in given:
-        raise InputError(f"expected the splits train, val and test, not {', '.join(given)}")
-    scans = []
-    for name in names:
+    """Scan the splits that the function `read` gave, and return their data set."""
+    scans, first = [], next(iter(sources.values()))
+    for name, source in sources.items():
+        # Arrays are quick to scan again, and large to keep.
+        known = {} if isinstance(source, Split) else _SCANS.get({})
+        key = read, request.root, name
         with located(f"the {name} split"):
-            scans.append(_scan_once((key, name), given[name], sample_only=sample_only))
-            first, own = (scans[n].problem._replace(vocabulary=0) for n in (0, -1))
-            if own != first:
+            if key not in known:
+                known[key] = _scan(source, sample_only=sample_only)
+            scans.append(known[key])
+            if (own := scans[-1].problem) != scans[0].problem:
                 raise InputError(f"it has {own.dtype} of {own.shape}, unlike the training split")
-    problem = _problem(scans, request.problem)
-    named = given.get("classes", getattr(given[names[0]], "classes", ()))
-    classes = _classes(scans, problem, request, tuple(map(str, named)) or request.classes)
-
-    def with_digests(dataset: Dataset) -> Dataset:
-        samples, wholes = [s.sample_digest for s in scans], [s.full_digest for s in scans]
-        split_by = "" if scans[1:] else f"{request.holdout} {request.split_seed}"
-        return replace(
-            dataset,
-            digest=short_digest(f"{samples[:2]} {split_by}"),
-            validation_digest=samples[2] if dataset.validation else "",
-            full_digest="" if wholes == samples else short_digest(" ".join(wholes)),
-        )
-
-    splits = [scan.split for scan in scans]
-    return of_splits(splits, classes, request, "the registered data", problem, with_digests)
-
-
-def _problem(scans: Sequence[Scan], name: str) -> Problem:
     problem = scans[0].problem._replace(
-        name=CLASSIFICATION if name == "auto" else name,
-        vocabulary=max(scan.problem.vocabulary for scan in scans),
+        name=CLASSIFICATION if request.problem == "auto" else request.problem,
+        examples="tokens" if request.problem == NEXT_TOKEN else "examples",
+        vocabulary=max(scan.vocabulary for scan in scans),
     )
-    if name != NEXT_TOKEN:
-        return problem
-    if len(problem.shape) != 1 or problem.shape != problem.target_shape:
-        raise InputError(
-            "for next_token, an input is a row of ids, and its target those that follow"
-        )
-    return problem._replace(examples="tokens")
+    names = tuple(map(str, getattr(first, "classes", ()) if named is None else named))
+    names = names or request.classes
+    count = _output_count(scans, problem, request, len(names))
+    samples, wholes = [s.digests[0] for s in scans], [s.digests[-1] for s in scans]
+    split_by = "" if scans[1:] else f"{request.holdout} {request.split_seed}"
+    digests = {
+        "digest": short_digest(f"{samples[:2]} {split_by}"),
+        "validation_digest": samples[2] if samples[2:] else "",
+        "full_digest": "" if wholes == samples else short_digest(" ".join(wholes)),
+    }
+    splits, classes = [scan.split for scan in scans], names or tuple(map(str, range(count)))
+    return of_splits(splits, classes, request, "the registered data", problem, **digests)
 
 
-def _classes(
-    scans: Sequence[Scan], problem: Problem, request: Request, names: tuple[str, ...]
-) -> tuple[str, ...]:
-    """Return a name for each of the model's outputs: each class, or each value of a quantity."""
+def _output_count(scans: list[Scan], problem: Problem, request: Request, named: int) -> int:
+    """Check that the targets suit the problem, and count its classes or a quantity's values."""
+    is_row = len(problem.shape) == 1 and problem.shape == problem.target_shape
+    if problem.name == NEXT_TOKEN and not is_row:
+        raise InputError("for next_token, an input is a row of ids, and its target the next ones")
     is_own, are_floats = problem.output_shape(1) is None, problem.target_dtype == "float32"
     if problem.name == REGRESSION or (is_own and are_floats):
-        count = (is_own and request.num_classes) or math.prod(problem.target_shape)
-        return names or tuple(map(str, range(count)))
+        return (is_own and request.num_classes) or math.prod(problem.target_shape)
     if are_floats or (problem.name == CLASSIFICATION and problem.target_shape):
         raise InputError(
             f"the targets are {problem.target_dtype} of shape {problem.target_shape}, which do "
@@ -461,7 +387,7 @@ def _classes(
     if problem.name == SEGMENTATION:
         values = values - {UNLABELLED} or {0}
     least = problem.vocabulary if problem.name == NEXT_TOKEN else 0
-    count = len(names) or request.num_classes or max(max(values) + 1, least)
+    count = named or request.num_classes or max(max(values) + 1, least)
     if not is_own and (min(values) < 0 or max(values) >= count):
         raise InputError(f"the targets must be classes from 0 to {count - 1:,}")
-    return names or tuple(map(str, range(count)))
+    return count

@@ -1,17 +1,14 @@
 """Reads folders of images: one for each class, as ImageNet has, or images beside their masks."""
 
-import hashlib
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import read_text
@@ -25,20 +22,9 @@ from relgraph.datasets.dataset import (
     Request,
     Split,
     evenly_spaced,
-    find_splits,
-    image_hashes,
     of_splits,
 )
-from relgraph.datasets.images import (
-    as_array,
-    entries,
-    named_folders,
-    open_image,
-    opened,
-    read_bytes,
-    subfolders,
-    upright,
-)
+from relgraph.datasets.images import decode_pairs, entries, named_folders, open_image, subfolders
 
 log = logging.getLogger(__name__)
 
@@ -47,32 +33,25 @@ SIDECAR_ENDINGS = {"txt", "json", "xml", "csv", "md", "yaml", "yml", "xmp", "aae
 LARGE_SIZE = 224
 MAX_NATIVE_SIZE = 96
 MAX_NESTING = 8
-MAX_DIGESTED_BYTES = 2**29
 MAX_MASKS_GIGABYTES = 8
 _TRAIN, _IMAGES, _MASKS = "train|training", "images?|imgs?", "masks?|labels?|annotations?"
 
 
-def image_files(folder: Path, sidecars: list[str] | None = None) -> np.ndarray:
+def image_files(folder: Path, sidecars: list[str] | None = None, depth: int = 0) -> list[str]:
     """Return the images below a folder. Notes and metadata are added to `sidecars` instead."""
-    images = []
-    for path in _files_below(folder, MAX_NESTING):
-        if _ending(path) not in SIDECAR_ENDINGS:
-            images.append(path)
-            if _ending(path) not in IMAGE_ENDINGS:
-                open_image(path, 3)  # Better to name a stray video now than mid-epoch.
-        elif sidecars is not None:
-            sidecars.append(path)
-    return np.array(images, dtype=object)
-
-
-def _files_below(folder: Path, levels: int) -> Iterator[str]:
-    if levels == 0:
+    if depth == MAX_NESTING:
         raise InputError(f"{folder} lies over {MAX_NESTING} folders deep; is a link circular?")
+    images = []
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _files_below(Path(entry.path), levels - 1)
-        else:
-            yield entry.path
+            images += image_files(Path(entry.path), sidecars, depth + 1)
+        elif _ending(entry.name) not in SIDECAR_ENDINGS:
+            images.append(entry.path)
+            if _ending(entry.name) not in IMAGE_ENDINGS:
+                open_image(entry.path, 3)  # Better to name a stray video now than mid-epoch.
+        elif sidecars is not None:
+            sidecars.append(entry.path)
+    return images
 
 
 def _ending(path: str) -> str:
@@ -87,7 +66,7 @@ def _split_folders(request: Request) -> list[Path]:
     def found(pattern: str) -> Path | None:
         return next(iter(named_folders(request.root, pattern)), None)
 
-    return find_splits(found(_TRAIN) or request.root, found, request)
+    return request.find_splits(found(_TRAIN) or request.root, found)
 
 
 def _origin(request: Request, folders: list[Path]) -> str:
@@ -96,17 +75,16 @@ def _origin(request: Request, folders: list[Path]) -> str:
     return str(folders[0] if request.classes else request.root)
 
 
-def inspect_class_folders(request: Request) -> DataShape:
+def inspect_classes(request: Request) -> DataShape:
     """Return the shape: small square images of one size keep it, and others get 224 pixels."""
     folders = _class_folders(_class_splits(request)[0])
-    sample = evenly_spaced(np.array(folders, dtype=object), 8)
-    files = [file for folder in sample for file in evenly_spaced(image_files(folder), 4)]
-    sides = {side for file in files for side in open_image(file, 3).size}
+    samples = (evenly_spaced(image_files(folder), 4) for folder in evenly_spaced(folders, 8))
+    sides = {side for files in samples for file in files for side in open_image(file, 3).size}
     size = min(sides) if len(sides) == 1 and min(sides) <= MAX_NATIVE_SIZE else LARGE_SIZE
     return DataShape(3, size, size, len(folders))
 
 
-def read_class_folders(request: Request) -> Dataset:
+def read_classes(request: Request) -> Dataset:
     """List the images. Classes are numbered once, by the sorted folders of the training split."""
     folders = _class_splits(request)
     classes = request.classes or tuple(map(_class_name, _class_folders(folders[0])))
@@ -114,16 +92,15 @@ def read_class_folders(request: Request) -> Dataset:
     empty = np.setdiff1d(range(len(classes)), splits[0].labels)
     if len(empty) and not request.classes:
         raise InputError(f"{folders[0] / classes[empty[0]]} holds no images; fill or remove it")
-    origin = _origin(request, folders)
-    return of_splits(splits, classes, request, origin, with_digests=_with_file_digests)
+    return of_splits(splits, classes, request, _origin(request, folders))
 
 
 def read_imagenet(request: Request) -> Dataset:
     for root in (request.root, *named_folders(request.root, r"imagenet.*|ilsvrc.*")):
         if has_splits(root):
-            return read_class_folders(replace(request, root=root))
+            return read_classes(replace(request, root=root))
     if request.classes:
-        return read_class_folders(request)
+        return read_classes(request)
     raise DataNotFound("train/ and val/, each with a folder of images for each class")
 
 
@@ -159,9 +136,7 @@ def _class_splits(request: Request) -> list[Path]:
 def _class_folders(split: Path) -> list[Path]:
     folders = subfolders(split)
     if len(folders) < 2:
-        raise InputError(
-            f"{split} must hold a folder for each of two or more classes, but has {len(folders)}"
-        )
+        raise InputError(f"{split} must hold two or more class folders, but has {len(folders)}")
     return sorted(folders, key=_class_name)
 
 
@@ -172,50 +147,30 @@ def _class_name(folder: Path) -> str:
 
 def list_split(split: Path, classes: tuple[str, ...]) -> Split:
     """Return the paths of the images in a split's class folders, with their labels."""
-    folders = subfolders(split)
+    folders = sorted(subfolders(split), key=_class_name)
     loose = [e.name for e in entries(split) if not e.is_dir() and _ending(e.name) in IMAGE_ENDINGS]
     if loose and not folders:
         raise InputError(
-            f"{split} is flat: {loose[0]} and its other images lie in no class folder, so they "
-            "have no labels. ImageNet's val/ is distributed that way; move each image into a "
-            "folder named as its class is in train/"
+            f"{split} is flat, as ImageNet's val/ is distributed, so {loose[0]} and the others "
+            "have no labels; move each into a folder named as its class is in train/"
         )
     if loose:
         log.warning("%s: left out %d image(s) in no class folder: %s", split, len(loose), loose[0])
 
     numbers = {name: number for number, name in enumerate(classes)}
-    files: list[str] = []
-    labels: list[int] = []
     sidecars: list[str] = []
-    for folder in sorted(folders, key=_class_name):
+    files, labels = [], []
+    for folder in folders:
         found = image_files(folder, sidecars)
-        if len(found) and _class_name(folder) not in numbers:
-            raise InputError(
-                f"{folder} is a class that the training split lacks; rename or move it"
-            )
-        files.extend(found)
-        labels.extend(numbers[_class_name(folder)] for _ in found)
+        if found and _class_name(folder) not in numbers:
+            raise InputError(f"{folder} is a class that training lacks; rename or move it")
+        files += found
+        labels += [numbers[_class_name(folder)] for _ in found]
     if sidecars:
         log.warning("left out %d file(s) that are no images: %s", len(sidecars), sidecars[0])
     if not files:
         raise InputError(f"{split} holds no images")
     return Split(np.array(files, dtype=object), np.array(labels, dtype=np.int64))
-
-
-def _with_file_digests(dataset: Dataset) -> Dataset:
-    """Identify a data set by its labels and its files' bytes. A huge one is marked as sampled."""
-    digest, is_sampled = hashlib.sha256(), False
-    for split in (dataset.train, dataset.test):
-        digest.update(split.labels.astype("<i8").data)
-        mean_size = np.mean([len(read_bytes(path)) for path in split.sample(100)])
-        paths = split.sample(max(1, int(MAX_DIGESTED_BYTES / (1 + mean_size))))
-        is_sampled |= len(paths) < len(split)
-        for path in paths:
-            digest.update(read_bytes(path))
-    if val := dataset.validation:
-        content = val.labels.astype("<i8").tobytes() + image_hashes(val.inputs).tobytes()
-        dataset = replace(dataset, validation_digest=hashlib.sha256(content).hexdigest()[:16])
-    return replace(dataset, digest=digest.hexdigest()[:16], is_sampled=is_sampled)
 
 
 def read_masks(request: Request) -> Dataset:
@@ -225,16 +180,19 @@ def read_masks(request: Request) -> Dataset:
     size = request.size or open_image(pairs[0][0][0], 3).size[::-1]
     gigabytes = sum(map(len, pairs)) * size[0] * size[1] * 4 / 2**30
     if gigabytes > MAX_MASKS_GIGABYTES:
-        raise InputError(
-            f"the images in {request.root} take {gigabytes:,.0f} GB, and the limit is "
-            f"{MAX_MASKS_GIGABYTES}; set a smaller TRAIN.IM_SIZE"
-        )
-    splits = [_read_pairs(each, size, request) for each in pairs]
-    for split, folder in zip(splits, folders, strict=True):
-        _check_not_binary(split.labels, folder)
-    classes = _mask_classes(request, splits[0].labels)
-    for split, files in zip(splits, pairs, strict=True):
-        _check_classes(split.labels, [mask for _, mask in files], len(classes))
+        limit = f"the limit is {MAX_MASKS_GIGABYTES}, so set a smaller TRAIN.IM_SIZE"
+        raise InputError(f"the images in {request.root} take {gigabytes:,.0f} GB; {limit}")
+    shape = request.channels or 3, *size
+    splits = [Split(*decode_pairs(each, shape, resize=bool(request.size))) for each in pairs]
+    occurs = [_occurring(s.labels, folder) for s, folder in zip(splits, folders, strict=True)]
+    classes = _mask_classes(request, np.flatnonzero(occurs[0].any(axis=0)).tolist())
+    for table, files in zip(occurs, pairs, strict=True):
+        masks, beyond = np.nonzero(table[:, len(classes) :])
+        if len(masks):
+            raise InputError(
+                f"{files[masks[0]][1]} has the class {len(classes) + beyond[0]}, but there are "
+                f"only 0 to {len(classes) - 1}, and {UNLABELLED} for unlabelled pixels"
+            )
     return masks_dataset(splits, classes, request, _origin(request, folders))
 
 
@@ -247,10 +205,16 @@ def masks_dataset(
 
 
 def _mask_pairs(folder: Path) -> list[tuple[str, str]]:
+    """Pair each image of a split with the mask of the same name."""
     parts = [named_folders(folder, names) for names in (_IMAGES, _MASKS)]
     if not all(parts):
         raise DataNotFound(f"train/ and val/ or test/, each with images/ and masks/ (see {folder})")
-    images, masks = (_by_stem(part[0]) for part in parts)
+    images, masks = dict[str, str](), dict[str, str]()
+    for files, (part, *_) in zip((images, masks), parts, strict=True):
+        for file in image_files(part):
+            stem = Path(file).relative_to(part).with_suffix("").as_posix()
+            if files.setdefault(stem, file) != file:
+                raise InputError(f"{files[stem]} and {file} have one name; keep one")
     for files, others, lacking in ((images, masks, "mask"), (masks, images, "image")):
         if alone := files.keys() - others.keys():
             raise InputError(f"{files[min(alone)]} has no {lacking} of the same name")
@@ -259,61 +223,21 @@ def _mask_pairs(folder: Path) -> list[tuple[str, str]]:
     return [(images[stem], masks[stem]) for stem in sorted(images)]
 
 
-def _by_stem(folder: Path) -> dict[str, str]:
-    files: dict[str, str] = {}
-    for file in image_files(folder):
-        stem = Path(file).relative_to(folder).with_suffix("").as_posix()
-        if files.setdefault(stem, file) != file:
-            raise InputError(f"{files[stem]} and {file} have one name; keep one")
-    return files
-
-
-def _read_pairs(pairs: list[tuple[str, str]], size: Sequence[int], request: Request) -> Split:
-    channels, wanted = request.channels or 3, (size[1], size[0])
-    images = np.empty((len(pairs), channels, *size), np.uint8)
-    masks = np.empty((len(pairs), *size), np.uint8)
-    for number, (image_file, mask_file) in enumerate(pairs):
-        image, mask = open_image(image_file, channels), _open_mask(mask_file)
-        if mask.size != image.size:
-            sizes = ("x".join(map(str, each.size)) for each in (mask, image))
-            raise InputError("{} is {}, but its image is {}".format(mask_file, *sizes))
-        if image.size != wanted and not request.size:
-            raise InputError(
-                f"{image_file} has another size than the first image; TRAIN.IM_SIZE resizes all"
-            )
-        images[number] = as_array(image.resize(wanted, Image.Resampling.BILINEAR))
-        masks[number] = np.asarray(mask.resize(wanted, Image.Resampling.NEAREST))
-    return Split(images, masks)
-
-
-def _open_mask(path: str) -> Image.Image:
-    """Return the mask's classes, which are its grey levels or the indices into its palette."""
-    with opened(path) as stored:
-        is_lossy, values = stored.format == "JPEG", np.asarray(upright(stored))
-    if values.ndim == 3:
-        colours = values[..., : 3 if values.shape[2] > 2 else 1]
-        if (colours != colours[..., :1]).any():
-            raise InputError(f"{path} is in colour; save masks as class numbers, or with a palette")
-        values = values[..., 0]
-    if is_lossy or not np.array_equal(values, values.astype(np.uint8)):
-        raise InputError(f"{path} must be a lossless image, such as a PNG, of classes up to 255")
-    return Image.fromarray(values.astype(np.uint8))
-
-
-def _check_not_binary(masks: NDArray[Any], folder: Path) -> None:
-    """Refuse black and white masks, whose foreground would be taken as unlabelled."""
-    are_binary = [set(np.unique(mask).tolist()) <= {0, UNLABELLED} for mask in masks]
+def _occurring(masks: NDArray[Any], folder: Path) -> NDArray[np.bool_]:
+    """Return a table of whether each mask has each class. Black and white masks are refused."""
+    occurs = np.array([np.bincount(mask.ravel(), minlength=256) > 0 for mask in masks])
+    are_binary = ~occurs[:, 1:UNLABELLED].any(axis=1)
     problem = f"hold only 0 and {UNLABELLED}, which means unlabelled; number the classes 0, 1, ..."
-    if all(are_binary):
+    if are_binary.all():
         raise InputError(f"the masks in {folder} {problem}")
-    count = sum(UNLABELLED in mask for mask in masks[are_binary])
+    count = occurs[are_binary, UNLABELLED].sum()
     if 2 * count > len(masks):
         log.warning("%d of the %d masks in %s %s", count, len(masks), folder, problem)
+    return occurs[:, :UNLABELLED]
 
 
-def _mask_classes(request: Request, masks: NDArray[Any]) -> tuple[str, ...]:
+def _mask_classes(request: Request, seen: list[int]) -> tuple[str, ...]:
     """Return the names in classes.txt, or else a trained model's, or else numbers."""
-    seen = sorted({value for mask in masks for value in np.unique(mask).tolist()} - {UNLABELLED})
     if (file := request.root / "classes.txt").is_file():
         names = [line.strip() for line in read_text(file, 1).splitlines() if line.strip()]
         if not 2 <= len(set(names)) == len(names) <= UNLABELLED:
@@ -329,12 +253,3 @@ def _mask_classes(request: Request, masks: NDArray[Any]) -> tuple[str, ...]:
             "if that is meant, name all classes in classes.txt, or set MODEL.NUM_CLASSES"
         )
     return tuple(map(str, range(request.num_classes or seen[-1] + 1)))
-
-
-def _check_classes(masks: NDArray[Any], files: list[str], count: int) -> None:
-    for mask, file in zip(masks, files, strict=True):
-        if len(unknown := mask[(mask >= count) & (mask != UNLABELLED)]):
-            raise InputError(
-                f"{file} has the class {unknown[0]}, but there are only 0 to {count - 1}, and "
-                f"{UNLABELLED} for unlabelled pixels"
-            )

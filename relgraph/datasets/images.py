@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,9 @@ log = logging.getLogger(__name__)
 DEFAULT_FOLDER = "~/.cache/relgraph-decoded"
 ENDING = ".pixels"
 MAX_REREAD_BYTES = 2**28
-_DIGEST = "[0-9a-f]" * 32
-Images = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
-"""Decoded images, which are one array if they all have the same shape."""
+Images = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]  # One array, if all have the same shape.
 
-_MODES = {1: "L", 3: "RGB"}
+_SIGNS_OF_CHANGE = attrgetter("st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 # The `Image.Transpose` that undoes each EXIF orientation.
 _TURNS: dict[object, int] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 # What operating systems leave beside the data, apart from names that start with a dot.
@@ -54,11 +53,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 def named_folders(root: Path, pattern: str) -> list[Path]:
     """Return the folders in `root` whose names match, in lower case and without punctuation."""
-    return [
-        folder
-        for folder in subfolders(root)
-        if re.fullmatch(pattern, re.sub(r"[\W_]", "", folder.name.lower()))
-    ]
+    names = {folder: re.sub(r"[\W_]", "", folder.name.lower()) for folder in subfolders(root)}
+    return [folder for folder, name in names.items() if re.fullmatch(pattern, name)]
 
 
 def read_bytes(path: str) -> bytes:
@@ -70,12 +66,12 @@ def read_bytes(path: str) -> bytes:
 
 
 def open_image(path: Path | str, channels: int) -> Image.Image:
-    with opened(path) as stored:
+    with _opened(path) as stored:
         return as_seen(stored, channels)
 
 
 @contextmanager
-def opened(path: Path | str) -> Iterator[Image.Image]:
+def _opened(path: Path | str) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as stored:
             yield stored
@@ -86,7 +82,7 @@ def opened(path: Path | str) -> Iterator[Image.Image]:
         raise InputError(f"cannot read the image {path} ({reason}); replace or remove it") from None
 
 
-def upright(image: Image.Image) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
     image.load()
     # `ImageOps.exif_transpose` would write the other tags again, and fail on an odd one.
     orientation = image.getexif().get(ExifTags.Base.Orientation)
@@ -95,7 +91,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 def as_seen(image: Image.Image, channels: int) -> Image.Image:
     """Return the image as a viewer shows it: upright, on white where transparent, in 8 bits."""
-    image = upright(image)
+    image = _upright(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them.
         pixels = np.asarray(image)
         if pixels.min() < 0 or pixels.max() >= 2**16:
@@ -106,7 +102,7 @@ def as_seen(image: Image.Image, channels: int) -> Image.Image:
     elif image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert(_MODES[channels])
+    return image.convert({1: "L", 3: "RGB"}[channels])
 
 
 def as_array(image: Image.Image) -> NDArray[np.uint8]:
@@ -114,12 +110,41 @@ def as_array(image: Image.Image) -> NDArray[np.uint8]:
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
+def decode_pairs(pairs: list[Any], shape: Sequence[int], *, resize: bool) -> tuple[Any, Any]:
+    """Decode pairs of files into one array of images, each of this shape, and one of masks."""
+    channels, wanted = shape[0], (shape[2], shape[1])
+    images = np.empty((len(pairs), *shape), np.uint8)
+    masks = np.empty((len(pairs), *shape[1:]), np.uint8)
+    for number, (image_file, mask_file) in enumerate(pairs):
+        image, mask = open_image(image_file, channels), _open_mask(mask_file)
+        if mask.size != image.size:
+            raise InputError(f"{mask_file} has the size {mask.size}, but its image {image.size}")
+        if image.size != wanted and not resize:
+            raise InputError(f"{image_file} differs in size from the first; set TRAIN.IM_SIZE")
+        images[number] = as_array(image.resize(wanted, Image.Resampling.BILINEAR))
+        masks[number] = np.asarray(mask.resize(wanted, Image.Resampling.NEAREST))
+    return images, masks
+
+
+def _open_mask(path: str) -> Image.Image:
+    """Return the mask's classes, which are its grey levels or the indices into its palette."""
+    with _opened(path) as stored:
+        is_lossy, values = stored.format == "JPEG", np.asarray(_upright(stored))
+    if values.ndim == 3:
+        colours = values[..., : 3 if values.shape[2] > 2 else 1]
+        if (colours != colours[..., :1]).any():
+            raise InputError(f"{path} is in colour; save masks as class numbers, or with a palette")
+        values = values[..., 0]
+    if is_lossy or not np.array_equal(values, values.astype(np.uint8)):
+        raise InputError(f"{path} must be a lossless image, such as a PNG, of classes up to 255")
+    return Image.fromarray(values.astype(np.uint8))
+
+
 @dataclass(frozen=True)
 class DiskCache:
     """A folder of decoded images, which are found by a digest of their files' bytes.
 
-    An entry holds the pixels of its images, then each one's shape, then a checksum of both. It
-    needs no lock, as it appears whole and two writers would write the same bytes.
+    An entry holds its images' pixels, their shapes and a checksum. It appears whole, with no lock.
     """
 
     folder: Path
@@ -133,23 +158,31 @@ class DiskCache:
         with suppress(OSError, ValueError):
             return _mapped(entry, len(paths))
         images = decode()
-        size = sum(image.nbytes + 12 for image in images) + 4
-        # A file may have changed while it was decoded.
-        if size <= self.max_bytes and self._entry(paths, how) == entry:
-            try:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                self.shrink_to(self.max_bytes - size)
-                _store(entry, images)
-            except OSError as error:
-                reason = f"{self.folder}: {error.strerror}"
-                log.warning("decoded images are not cached (%s); see DATA.DISK_CACHE", reason)
+        parts = [*images, np.array([image.shape for image in images], "<u4")]
+        room = self.max_bytes - sum(part.nbytes for part in parts) - 4
+        if room < 0 or self._entry(paths, how) != entry:  # A file may have changed meanwhile.
+            return images
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.shrink_to(room)
+            with replacing(entry) as file:
+                checksum = 0
+                for content in map(np.ndarray.tobytes, parts):
+                    file.write(content)
+                    checksum = zlib.crc32(content, checksum)
+                file.write(checksum.to_bytes(4))
+        except OSError as error:
+            log.warning("decoded images are not cached (%s); see DATA.DISK_CACHE", error)
         return images
 
     def digest(self, paths: Sequence[str] | NDArray[Any]) -> str:
         """Return a digest of all the files' bytes. A huge set's is kept until a file is touched."""
         from tqdm import tqdm
 
-        stats = [_status(path) for path in paths]
+        try:
+            stats = [_SIGNS_OF_CHANGE(status) for status in map(os.stat, paths)]
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
         memo = self.folder / f"{hashlib.sha256(repr(stats).encode()).hexdigest()[:32]}{ENDING}"
         is_huge = self.max_bytes and sum(size for size, *_ in stats) > MAX_REREAD_BYTES
         with suppress(OSError):
@@ -168,8 +201,8 @@ class DiskCache:
 
     def sizes(self) -> dict[Path, int]:
         """Return the size of each entry, whole or begun, with the one used last at the end."""
-        stats = {}
-        for pattern in (f"{_DIGEST}{ENDING}", f".{_DIGEST}{ENDING}.*.partial"):
+        stats, name = {}, "[0-9a-f]" * 32 + ENDING
+        for pattern in (name, f".{name}.*.partial"):
             for file in self.folder.glob(pattern):
                 with suppress(FileNotFoundError):
                     stats[file] = file.stat()
@@ -188,23 +221,6 @@ class DiskCache:
         for content in map(read_bytes, paths):
             digest.update(len(content).to_bytes(8) + content)
         return self.folder / f"{digest.hexdigest()[:32]}{ENDING}"
-
-
-def _status(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)  # noqa: PTH116 (for millions of files)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _store(entry: Path, images: Images) -> None:
-    shapes, checksum = np.array([image.shape for image in images], "<u4"), 0
-    with replacing(entry) as file:
-        for part in map(np.ndarray.tobytes, (*images, shapes)):
-            file.write(part)
-            checksum = zlib.crc32(part, checksum)
-        file.write(checksum.to_bytes(4))
 
 
 def _mapped(entry: Path, count: int) -> Images:

@@ -1,12 +1,10 @@
-"""The batches that training and evaluation see, for every kind of problem.
+"""The batches that training and evaluation see, normalised, augmented and mixed on the device.
 
 Their `source` is either a `Pixels`, which supplies images that have one label each, or a `Split`,
 which is asked for the inputs and targets of each batch.
 """
 
-import logging
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,12 +17,10 @@ from torch import Tensor, nn
 
 from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION, UNLABELLED, Problem
 from relgraph.common.seeding import keyed_generator
-from relgraph.datasets.dataset import Normalization, Pair, Split
+from relgraph.datasets.dataset import Normalization, Split
 from relgraph.models.plans import ImageShape
 
-log = logging.getLogger(__name__)
-
-PAD_SHARE = 1 / 8
+Tensors = dict[str, Tensor]
 LIGHTING_STD = 0.1
 # The principal components of ImageNet's colours (Krizhevsky et al., 2012), one in each column.
 _EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
@@ -33,41 +29,15 @@ _EIGENVECTORS = np.array(
 )
 
 
-def channel_statistics(images: NDArray[Any]) -> Normalization:
-    """Measure each channel, in pieces so that no float copy of all images is made."""
-    pieces = np.array_split(images, 1 + images.size // 2**22)
-    count, axes = images.size // images.shape[1], (0, 2, 3)
-    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
-    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
-    std = np.sqrt(np.sum(squares, axis=0) / count)
-    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
-        log.warning(
-            "the training images are almost blank; 16-bit files are scaled from their full "
-            "range, and transparent pixels become white"
-        )
-    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
-
-
-def column_statistics(values: NDArray[Any]) -> tuple[float, float]:
-    """Return the mean and deviation by which a table's column is normalised."""
-    if np.isin(values, (0, 1)).all():  # Scaling would make a rare category a huge input.
-        return 0.0, 1.0
-    with warnings.catch_warnings(action="ignore"):  # It may be all empty in a part of the rows.
-        mean, std = np.nanmean(values, dtype=np.float64), np.nanstd(values, dtype=np.float64)
-    return float(np.nan_to_num(mean)), float(np.nan_to_num(std)) or 1.0
-
-
-class Normalize(torch.nn.Module):
+class Normalize(nn.Module):
     """A module that turns stored inputs into a model's. It never changes the tensor it is given."""
 
-    def __init__(
-        self, normalization: Normalization, problem: Problem = IMAGE_CLASSIFICATION
-    ) -> None:
+    def __init__(self, normalization: Normalization, problem: Problem = IMAGE_CLASSIFICATION):
         super().__init__()
         self.problem, self.normalization = problem, normalization
         shape = [len(normalization.mean)] + ([1, 1] if problem.examples == "images" else [])
-        self.mean = torch.nn.Buffer(torch.tensor(normalization.mean).view(shape))
-        self.std = torch.nn.Buffer(torch.tensor(normalization.std).view(shape))
+        self.mean = nn.Buffer(torch.tensor(normalization.mean).view(shape))
+        self.std = nn.Buffer(torch.tensor(normalization.std).view(shape))
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.normalization.mean:
@@ -95,7 +65,7 @@ class Augmentation(NamedTuple):
 
     @classmethod
     def named(cls, name: str, image: ImageShape) -> "Augmentation":
-        pad = max(1, int(min(image.height, image.width) * PAD_SHARE))
+        pad = max(1, min(image.height, image.width) // 8)
         return {
             "none": cls(),
             "crop": cls(pad=pad),
@@ -104,7 +74,7 @@ class Augmentation(NamedTuple):
         }[name]
 
     def draw(self, rng: np.random.Generator, *size: int) -> dict[str, NDArray[np.generic]]:
-        """Return the random choices for `size` images, named as the arguments of `apply` are."""
+        """Return the random choices for `size` images, which `apply` takes by their names."""
         draws: dict[str, NDArray[np.generic]] = {}
         if self.flip:
             draws["flips"] = rng.random(size) < 0.5
@@ -115,30 +85,22 @@ class Augmentation(NamedTuple):
             draws["tints"] = (255 * strengths @ _EIGENVECTORS.T).astype(np.float32)
         return draws
 
-    def apply(
-        self,
-        pixels: Tensor,
-        normalize: torch.nn.Module,
-        flips: Tensor | None = None,
-        corners: Tensor | None = None,
-        tints: Tensor | None = None,
-    ) -> Tensor:
+    def apply(self, pixels: Tensor, normalize: nn.Module, **draws: Tensor) -> Tensor:
+        flips, corners, tints = draws.get("flips"), draws.get("corners"), draws.get("tints")
         if flips is not None:
             chosen = torch.arange(len(flips), device=flips.device) + len(flips) * flips
             pixels = torch.cat([pixels, pixels.flip(-1)]).index_select(0, chosen)
         images: Tensor = normalize(pixels if tints is None else pixels + tints[:, :, None, None])
-        return images if corners is None else _cropped(images, self.pad, corners)
-
-
-def _cropped(images: Tensor, pad: int, corners: Tensor) -> Tensor:
-    """Pad the images and crop each at its corner, by copying whole rows of pixels."""
-    padded, (height, width) = F.pad(images, [pad] * 4), images.shape[2:]
-    row_starts = torch.arange(0, padded.numel(), padded.shape[3], device=images.device)
-    offsets = corners[:, 1].add(corners[:, 0], alpha=padded.shape[3])
-    starts = (row_starts.view(padded.shape[:3])[..., :height] + offsets[:, None, None]).flatten()
-    runs = padded.flatten().unfold(0, width, 1)
-    # On a CPU, indexing moves single numbers. Elsewhere, `index_select` may copy all runs first.
-    return (runs.index_select(0, starts) if runs.is_cpu else runs[starts]).view(images.shape)
+        if corners is None:
+            return images
+        # The padded images are cropped at their corners by copying whole rows of pixels.
+        padded, (height, width) = F.pad(images, [self.pad] * 4), images.shape[2:]
+        row_starts = torch.arange(0, padded.numel(), padded.shape[3], device=images.device)
+        offsets = corners[:, 1].add(corners[:, 0], alpha=padded.shape[3])[:, None, None]
+        starts = (row_starts.view(padded.shape[:3])[..., :height] + offsets).flatten()
+        runs = padded.flatten().unfold(0, width, 1)
+        # On a CPU, indexing moves single numbers. Elsewhere, `index_select` may copy all runs.
+        return (runs.index_select(0, starts) if runs.is_cpu else runs[starts]).view(images.shape)
 
 
 class Mixing(NamedTuple):
@@ -154,8 +116,12 @@ class Mixing(NamedTuple):
         height, width = self.size
         if self.cutmix_alpha and (not self.mixup_alpha or rng.random() < 0.5):
             side_share = math.sqrt(rng.beta(self.cutmix_alpha, self.cutmix_alpha))
-            (top, bottom), (left, right) = (_span(side, side_share, rng) for side in self.size)
-            return [top, bottom, left, right, 1, (bottom - top) * (right - left) / (height * width)]
+            box = []
+            for side in self.size:  # The box has a random centre, and is cut off at the edges.
+                centre, reach = rng.uniform(0, side), side_share * side / 2
+                box += [max(0, round(centre - reach)), min(side, round(centre + reach))]
+            top, bottom, left, right = box
+            return [*box, 1, (bottom - top) * (right - left) / (height * width)]
         share = rng.beta(self.mixup_alpha, self.mixup_alpha)
         return [0, height, 0, width, share, share]
 
@@ -166,16 +132,6 @@ class Mixing(NamedTuple):
         one_hot = (labels[:, None] == torch.arange(self.classes, device=labels.device)).float()
         mixed = images.lerp(images.roll(1, dims=0), box * share_in_box)
         return mixed, one_hot.lerp(one_hot.roll(1, dims=0), share)
-
-
-def _span(side: int, share: float, rng: np.random.Generator) -> tuple[int, int]:
-    """Return this share of a side about a random centre, cut off at the image's edges."""
-    centre, reach = rng.uniform(0, side), share * side / 2
-    return max(0, round(centre - reach)), min(side, round(centre + reach))
-
-
-EVERYTHING = slice(None)
-Tensors = dict[str, Tensor]
 
 
 class Batch(NamedTuple):
@@ -196,22 +152,29 @@ class RawBatch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrainBatches:
-    """Shuffled, augmented, whole batches that depend only on the seed, the epoch and the step."""
-
+class _Batches:
     source: Any
     labels: NDArray[Any]
     batch_size: int
-    augmentation: Augmentation
-    normalize: Normalize
-    device: torch.device
-    shard: slice = field(default_factory=lambda: EVERYTHING)
-    """This rank's part of each batch."""
-    mixing: Mixing | None = None
 
     @property
     def examples(self) -> int:
         return len(self.labels)
+
+    def _fetched(self, device: torch.device, indices: NDArray[Any], seeds: Any = None) -> Batch:
+        arrays = self.source.examples(indices, seeds)
+        return Batch(*(torch.from_numpy(np.array(array)).to(device) for array in arrays))
+
+
+@dataclass(frozen=True)
+class TrainBatches(_Batches):
+    """Shuffled, augmented, whole batches that depend only on the seed, the epoch and the step."""
+
+    augmentation: Augmentation
+    normalize: Normalize
+    device: torch.device
+    shard: slice = field(default_factory=lambda: slice(None))  # This rank's part of each batch.
+    mixing: Mixing | None = None
 
     def __len__(self) -> int:
         return len(self.labels) // self.batch_size
@@ -257,13 +220,12 @@ class TrainBatches:
             rng = keyed_generator(seed, purpose, epoch, step)
             seeds = rng.integers(2**63, size=size)[self.shard]
             indices = order[step * size : (step + 1) * size][self.shard]
-            draws = {
-                name: own[self.shard] for name, own in self.augmentation.draw(rng, size).items()
-            }
+            draws = self.augmentation.draw(rng, size)
+            draws = {name: own[self.shard] for name, own in draws.items()}
             if self.mixing and purpose == "epoch":
                 draws["mix"] = np.array(self.mixing.draw(rng), np.float32)
             tensors = {name: torch.tensor(own, device=self.device) for name, own in draws.items()}
-            yield _on_device(self.source.examples(indices, seeds), self)._asdict() | tensors
+            yield self._fetched(self.device, indices, seeds)._asdict() | tensors
 
     def _prepare(
         self, inputs: Tensor, targets: Tensor, mix: Tensor | None = None, **draws: Tensor
@@ -281,36 +243,20 @@ class TrainBatches:
 
 
 @dataclass(frozen=True)
-class EvalBatches:
-    """Batches that hold every example exactly once, in order."""
+class EvalBatches(_Batches):
+    """Batches that hold every example exactly once, in order. Nothing is padded."""
 
-    source: Any
-    labels: NDArray[Any]
-    batch_size: int
     normalize: Normalize
     device: torch.device
-    shard: slice = field(default_factory=lambda: EVERYTHING)
-    """This rank's part of the examples. Parts may differ in size; nothing is padded."""
-
-    @property
-    def examples(self) -> int:
-        return len(self.labels)
+    shard: slice = field(default_factory=lambda: slice(None))  # This rank's part of the examples.
 
     def __iter__(self) -> Iterator[Batch]:
         indices, size = np.arange(len(self.labels))[self.shard], self.batch_size
         rows = [indices[start : start + size] for start in range(0, len(indices), size)]
-        stored: Iterator[Batch]
         if isinstance(self.source, Split):
-            stored = (_on_device(self.source.examples(row), self) for row in rows)
+            stored: Iterator[Batch] = (self._fetched(self.device, row) for row in rows)
         else:
             labels = torch.from_numpy(self.labels[indices]).to(self.device).split(size)
             stored = map(Batch, self.source.batches(rows), labels)
         for inputs, targets in stored:
             yield Batch(self.normalize(inputs), self.normalize.targets(targets))
-
-
-def _on_device(arrays: Pair, batches: TrainBatches | EvalBatches) -> Batch:
-    problem = batches.normalize.problem
-    if problem.dtype == "int64":  # Tokens are stored in the fewest bytes.
-        arrays = arrays[0].astype(np.int64), arrays[1].astype(problem.target_dtype)
-    return Batch(*(torch.from_numpy(np.array(array)).to(batches.device) for array in arrays))

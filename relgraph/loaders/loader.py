@@ -1,6 +1,8 @@
 """Turns a config's data set into streams of batches on a device."""
 
+import logging
 import math
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -22,33 +24,24 @@ from relgraph.datasets.images import open_image
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.specs import DataSpec, disk_cache
-from relgraph.loaders.batches import (
-    EVERYTHING,
-    Augmentation,
-    EvalBatches,
-    Mixing,
-    Normalize,
-    TrainBatches,
-    channel_statistics,
-    column_statistics,
-)
+from relgraph.loaders.batches import Augmentation, EvalBatches, Mixing, Normalize, TrainBatches
 from relgraph.loaders.pixels import DaliPixels, Pixels, Resident, Streamed, View, Workers
-from relgraph.loaders.reading import portions
+from relgraph.loaders.reading import portions, require_dali
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
 MAX_MEASURED_VALUES = 200_000_000
 
 
 class Data(NamedTuple):
-    """The batches of a run. A tuning trial has no `test`."""
+    """The batches of a run, and the warnings about its data. A tuning trial has no `test`."""
 
     train: TrainBatches
     test: EvalBatches | None
     validation: EvalBatches | None
     normalization: Normalization
     notes: tuple[str, ...] = ()
-    """The warnings that were logged about the data."""
 
 
 def view_of(spec: DataSpec) -> View:
@@ -62,7 +55,7 @@ class Loader:
     config: Config
     spec: DataSpec
     device: torch.device
-    shard: slice = field(default_factory=lambda: EVERYTHING)
+    shard: slice = field(default_factory=lambda: slice(None))
 
     def data(self, dataset: Dataset) -> Data:
         train, spec = self.config.train, self.spec
@@ -92,14 +85,14 @@ class Loader:
         problem, view = self.spec.problem, view_of(self.spec)
         found = SOURCES[self.spec.name].normalization or Normalization((), ())
         if problem.examples == "rows":
-            means, stds = zip(*map(column_statistics, train.inputs.T), strict=True)
+            means, stds = zip(*map(_column_statistics, train.inputs.T), strict=True)
             found = Normalization(means, stds)
         elif problem.examples == "images" and len(found.mean) != view.shape.channels:
             most = max(1, MAX_MEASURED_VALUES // math.prod(view.shape))
             if isinstance(source, Resident):
-                found = channel_statistics(evenly_spaced(source.on_host, most))
+                found = _channel_statistics(evenly_spaced(source.on_host, most))
             else:
-                found = channel_statistics(view.of_all(train.sample(most)))
+                found = _channel_statistics(view.of_all(train.sample(most)))
         if problem.name != REGRESSION:
             return found
         targets = train.labels
@@ -116,6 +109,7 @@ class Loader:
             return split
         images, view, loader = split.inputs, view_of(self.spec), self.config.data_loader
         if split.on_disk and loader.backend == "dali":
+            require_dali()
             return DaliPixels(images, view, self._workers, self.device)
         room, cache = self.config.data.cache_mb * MEGABYTE, disk_cache(self.config)
         value_bytes = 1 if split.on_disk else images.itemsize
@@ -124,10 +118,12 @@ class Loader:
             stacked = cache.images(images, view, cut) if split.on_disk else cut()
             return Resident(np.asarray(stacked), self.device)
         channels, workers = view.shape.channels, self._workers if split.on_disk else Workers(0)
-        if random_crops and split.on_disk and _decoded_bytes(images, channels) <= room:
-            whole = cache.images(images, channels, partial(_decode_whole, images, channels))
-            images = np.fromiter((x.transpose(2, 0, 1) for x in whole), object, len(split))
-            workers = Workers(0)
+        if random_crops and split.on_disk:
+            sample = _decode_whole(evenly_spaced(images, 32), channels)
+            if len(split) * np.mean([image.nbytes for image in sample]) <= room:
+                whole = cache.images(images, channels, partial(_decode_whole, images, channels))
+                images = np.fromiter((x.transpose(2, 0, 1) for x in whole), object, len(split))
+                workers = Workers(0)
         return Streamed(images, view, workers, self.device, loader.pin_memory)
 
     @cached_property
@@ -135,17 +131,35 @@ class Loader:
         return Workers(min(self.config.data_loader.num_workers, usable_cores()))
 
 
+def _channel_statistics(images: NDArray[Any]) -> Normalization:
+    """Measure each channel, in pieces so that no float copy of all images is made."""
+    pieces = np.array_split(images, 1 + images.size // 2**22)
+    count, axes = images.size // images.shape[1], (0, 2, 3)
+    mean = np.sum([piece.sum(axes, dtype=np.float64) for piece in pieces], axis=0) / count
+    squares = [np.square(piece - mean[:, None, None]).sum(axes) for piece in pieces]
+    std = np.sqrt(np.sum(squares, axis=0) / count)
+    if (images.dtype == np.uint8 and images.max() > 1 > std.max()) or not std.any():
+        log.warning(
+            "the training images are almost blank; 16-bit files are scaled from their full "
+            "range, and transparent pixels become white"
+        )
+    return Normalization(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()))
+
+
+def _column_statistics(values: NDArray[Any]) -> tuple[float, float]:
+    """Return the mean and deviation by which a table's column is normalised."""
+    if np.isin(values, (0, 1)).all():  # Scaling would make a rare category a huge input.
+        return 0.0, 1.0
+    with warnings.catch_warnings(action="ignore"):  # It may be all empty in a part of the rows.
+        mean, std = np.nanmean(values, dtype=np.float64), np.nanstd(values, dtype=np.float64)
+    return float(np.nan_to_num(mean)), float(np.nan_to_num(std)) or 1.0
+
+
 def _decode_whole(paths: NDArray[Any], channels: int) -> list[NDArray[np.uint8]]:
     """Decode the files at their own size, with the channels last as Pillow takes them back."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         arrays = pool.map(lambda path: np.asarray(open_image(path, channels)), paths)
         return [np.atleast_3d(array) for array in arrays]
-
-
-def _decoded_bytes(paths: NDArray[Any], channels: int) -> float:
-    """Estimate from a sample how much memory the decoded files would take."""
-    sample = _decode_whole(evenly_spaced(paths, 32), channels)
-    return len(paths) * float(np.mean([image.size for image in sample]))
 
 
 class DataCache:

@@ -1,6 +1,6 @@
 """Cuts images to a model's shape, and supplies them from the device, from memory or from disk.
 
-Every way gives the same pixels, so the cache's size and the number of workers change no result.
+Every way but DALI gives the same pixels, so the cache's size and the workers change no result.
 """
 
 import io
@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.util import Finalize
 from typing import Any, Protocol, TypeVar
@@ -21,11 +22,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 from relgraph.common.system import exit_with_parent
 from relgraph.datasets.images import as_array, as_seen, open_image, read_bytes
-from relgraph.loaders.reading import require_dali
 from relgraph.models.plans import ImageShape
 
 T = TypeVar("T")
@@ -37,15 +36,6 @@ IMAGENET_ZOOM = 256 / 224
 MIN_THREADED_SIZE = 64
 BATCHES_AHEAD = 2
 GRACE_SECONDS = 30
-
-
-def central_crop(image: Image.Image, size: int, zoom: float = 1.0) -> Image.Image:
-    """Resize the short side to `size * zoom` and cut out the middle, as torchvision does."""
-    short = round(size * zoom)
-    width, height = (int(short * side / min(image.size)) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    resized = image.resize((width, height), Image.Resampling.BILINEAR)
-    return resized.crop((left, top, left + size, top + size))
 
 
 def _random_box(sides: tuple[int, int], seed: int) -> tuple[int, int, int, int] | None:
@@ -80,28 +70,29 @@ class View:
             image = as_seen(Image.fromarray(pixels), channels)
         if crop_seed is not None and (box := _random_box(image.size, crop_seed)):
             return as_array(image.crop(box).resize((size, size), Image.Resampling.BILINEAR))
-        return as_array(central_crop(image, size, self._zoom(crop_seed)))
+        # The short side is resized and the middle cut out, with torchvision's rounding.
+        short = round(size * (IMAGENET_ZOOM if self.zoomed and crop_seed is None else 1))
+        width, height = (int(short * side / min(image.size)) for side in image.size)
+        left, top = round((width - size) / 2), round((height - size) / 2)
+        resized = image.resize((width, height), Image.Resampling.BILINEAR)
+        return as_array(resized.crop((left, top, left + size, top + size)))
 
     def box(self, sides: tuple[int, int], crop_seed: int | None) -> tuple[float, ...]:
         """Return the left, top, right and bottom of what `of` shows, to within a pixel."""
         if crop_seed is not None and (box := _random_box(sides, crop_seed)):
             return box
-        half, x, y = min(sides) / self._zoom(crop_seed) / 2, sides[0] / 2, sides[1] / 2
+        zoom = IMAGENET_ZOOM if self.zoomed and crop_seed is None else 1
+        half, x, y = min(sides) / zoom / 2, sides[0] / 2, sides[1] / 2
         return x - half, y - half, x + half, y + half
-
-    def _zoom(self, crop_seed: int | None) -> float:
-        return IMAGENET_ZOOM if self.zoomed and crop_seed is None else 1
 
     def of_all(self, images: NDArray[Any], crop_seeds: Iterable[int] | None = None) -> NDArray[Any]:
         if crop_seeds is None and not self.zoomed and images.shape[1:] == self.shape:
             return images
         seeds = [None] * len(images) if crop_seeds is None else crop_seeds
-        stacked = np.empty((len(images), *self.shape), dtype=np.uint8)
+        one_image = np.dtype((np.uint8, self.shape))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             apply = pool.map if self.shape.height > MIN_THREADED_SIZE else map
-            for index, array in enumerate(apply(self.of, images, seeds)):
-                stacked[index] = array
-        return stacked
+            return np.fromiter(apply(self.of, images, seeds), one_image, len(images))
 
 
 class Workers:
@@ -118,7 +109,7 @@ class Workers:
     def map(self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
         """Yield the results in order. Tensors come back through shared memory."""
         if not self.count:
-            yield from (function(*job) for job in jobs)
+            yield from itertools.starmap(function, jobs)
             return
         if self._pool is None:
             self._pool = ProcessPoolExecutor(self.count, initializer=_start)
@@ -166,14 +157,13 @@ class Resident:
         self.images = torch.from_numpy(self.on_host).to(device)
 
     def batches(self, rows: Rows, crop_seeds: Rows | None = None) -> Iterator[Tensor]:
-        rows = list(rows)
-        if rows:
+        if rows := list(rows):
             indices = torch.from_numpy(np.concatenate(rows)).to(self.images.device)
             for chosen in indices.split([len(row) for row in rows]):
                 yield self.images.index_select(0, chosen)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Streamed:
     """Images that are cut from files, or from decoded ones in memory, when their batch is due."""
 
@@ -184,76 +174,60 @@ class Streamed:
     pin_memory: bool = False
 
     def batches(self, rows: Rows, crop_seeds: Rows | None = None) -> Iterator[Tensor]:
-        for batch in self.workers.map(_cut, jobs_of(self.images, self.view, rows, crop_seeds)):
-            if self.pin_memory and self.device.type == "cuda":
-                yield batch.pin_memory().to(self.device, non_blocking=True)
-            else:
-                yield batch.to(self.device)
+        pins = self.pin_memory and self.device.type == "cuda"
+        for batch in self._in_workers(_cut, rows, crop_seeds):
+            yield (batch.pin_memory() if pins else batch).to(self.device, non_blocking=pins)
 
-
-def jobs_of(
-    images: NDArray[Any], view: View, rows: Rows, crop_seeds: Rows | None
-) -> Iterator[tuple[Any, ...]]:
-    """Return all that a worker needs for each batch."""
-    seeds = itertools.repeat(None) if crop_seeds is None else crop_seeds
-    return ((view, images[row], own) for row, own in zip(rows, seeds, strict=False))
+    def _in_workers(self, work: Callable[..., T], rows: Rows, seeds: Rows | None) -> Iterator[T]:
+        pairs = zip(rows, itertools.repeat(None) if seeds is None else seeds, strict=False)
+        return self.workers.map(work, ((self.view, self.images[row], own) for row, own in pairs))
 
 
 def _cut(view: View, images: NDArray[Any], crop_seeds: Iterable[int] | None) -> Tensor:
     return torch.from_numpy(view.of_all(images, crop_seeds))
 
 
-class DaliPixels:
-    """Images that DALI decodes when their batch is due, from files that the workers read."""
+class DaliPixels(Streamed):
+    """Image files that NVIDIA's DALI decodes and resizes, on the GPU or without one on the CPU.
 
-    def __init__(
-        self, paths: NDArray[Any], view: View, workers: Workers, device: torch.device
-    ) -> None:
-        require_dali()
-        self.paths, self.view, self.workers, self.device = paths, view, workers, device
-        self._pipeline: Any = None
+    The order and the crops are relgraph's own draws, so shards and resuming work as for any source.
+    """
+
+    _pipeline: Any = None
 
     def batches(self, rows: Rows, crop_seeds: Rows | None = None) -> Iterator[Tensor]:
-        jobs = jobs_of(self.paths, self.view, rows, crop_seeds)
-        for paths, encoded, lengths, boxes in self.workers.map(_read, jobs):
+        # The pipeline holds no batch between two calls, so passes may overlap.
+        for paths, encoded, lengths, boxes in self._in_workers(_read, rows, crop_seeds):
+            files = [part.numpy() for part in encoded.split(lengths)]
+            starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
+            if self._pipeline is None or self._pipeline.max_batch_size < len(files):
+                self._pipeline = self._new_pipeline(len(files))
             try:
-                batch = self._decoded([part.numpy() for part in encoded.split(lengths)], boxes)
+                (images,) = self._pipeline.run(files=files, starts=starts, ends=ends)
             except RuntimeError:
                 self._pipeline = None
                 for path in paths:  # DALI does not say which file is damaged.
                     open_image(path, self.view.shape.channels)
                 raise
-            yield batch
+            batch = torch.utils.dlpack.from_dlpack(images.as_tensor()).permute(0, 3, 1, 2)
+            yield batch.to(self.device, copy=True, memory_format=torch.contiguous_format)
 
-    def _decoded(self, files: list[NDArray[np.uint8]], boxes: NDArray[np.float32]) -> Tensor:
-        """Decode one batch. The pipeline holds none between calls, so passes may overlap."""
-        if self._pipeline is None or self._pipeline.max_batch_size < len(files):
-            self._pipeline = _pipeline(self.view, len(files), self.workers.count, self.device)
-        corners = {"starts": boxes[:, [1, 0]].copy(), "ends": boxes[:, [3, 2]].copy()}
-        (images,) = self._pipeline.run(files=files, **corners)
-        batch: Tensor = from_dlpack(images.as_tensor())
-        return batch.permute(0, 3, 1, 2).to(
-            self.device, copy=True, memory_format=torch.contiguous_format
-        )
+    def _new_pipeline(self, batch_size: int) -> Any:
+        from nvidia.dali import Pipeline, fn, types
 
-
-def _pipeline(view: View, batch_size: int, threads: int, device: torch.device) -> Any:
-    from nvidia.dali import Pipeline, fn, types
-
-    gpu = torch.empty(0, device=device).device.index if device.type == "cuda" else None
-    with Pipeline(batch_size, max(1, threads), gpu, prefetch_queue_depth=1) as pipeline:
-        files, starts, ends = (fn.external_source(name=n) for n in ("files", "starts", "ends"))
-        colours = types.RGB if view.shape.channels == 3 else types.GRAY
-        where = "cpu" if gpu is None else "mixed"
-        images = fn.decoders.image(files, device=where, output_type=colours)
-        pipeline.set_outputs(fn.resize(images, size=view.shape[1:], roi_start=starts, roi_end=ends))
-    return pipeline
+        (channels, *size), threads = self.view.shape, max(1, self.workers.count)
+        gpu = torch.empty(0, device=self.device).device.index  # It is None on a CPU.
+        with Pipeline(batch_size, threads, gpu, prefetch_queue_depth=1) as pipeline:
+            files, starts, ends = (fn.external_source(name=n) for n in ("files", "starts", "ends"))
+            colours = types.RGB if channels == 3 else types.GRAY
+            where = "cpu" if gpu is None else "mixed"
+            images = fn.decoders.image(files, device=where, output_type=colours)
+            pipeline.set_outputs(fn.resize(images, size=size, roi_start=starts, roi_end=ends))
+        return pipeline
 
 
-def _read(
-    view: View, paths: NDArray[Any], crop_seeds: Any
-) -> tuple[NDArray[Any], Tensor, list[int], NDArray[np.float32]]:
-    """Return the files' bytes, end to end, and the box to cut from each."""
+def _read(view: View, paths: NDArray[Any], crop_seeds: Any) -> tuple[Any, Tensor, list[int], Any]:
+    """Return the paths, the files' bytes end to end, their lengths and the box to cut from each."""
     files, sizes = zip(*(_plain_file(path, view.shape.channels) for path in paths), strict=True)
     boxes = list(map(view.box, sizes, [None] * len(paths) if crop_seeds is None else crop_seeds))
     encoded = torch.frombuffer(bytearray().join(files), dtype=torch.uint8)
@@ -263,14 +237,12 @@ def _read(
 def _plain_file(path: str, channels: int) -> tuple[bytes, tuple[int, int]]:
     """Return a file's bytes and size. Pillow decodes any that DALI would show differently."""
     content = read_bytes(path)
-    try:
+    with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         image = Image.open(io.BytesIO(content), formats=["JPEG"])
         is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         # DALI fills a truncated image with grey.
         if image.mode in ("RGB", "L") and is_upright and content.endswith(b"\xff\xd9"):
             return content, image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        pass
     seen, plain = open_image(path, channels), io.BytesIO()
     seen.save(plain, "PPM")
     return plain.getvalue(), seen.size

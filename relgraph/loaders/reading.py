@@ -14,14 +14,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.text import noted
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config, updated
-from relgraph.datasets.dataset import (
-    MAX_COMPARED,
-    DataNotFound,
-    Dataset,
-    Split,
-    image_hashes,
-    note_overlap,
-)
+from relgraph.datasets.dataset import DataNotFound, Dataset, Split
 from relgraph.datasets.sources import SOURCES
 from relgraph.fitting.specs import DataSpec, check_classes, data_request, disk_cache, missing_data
 
@@ -43,13 +36,15 @@ def read_dataset(
     try:
         with noted() as notes:
             dataset = source.read(request)
-            _check(config, spec, dataset, for_training=for_training)
+            if source.is_built_in and config.data.root:
+                log.warning("DATA.ROOT has no effect on TRAIN.DATASET %s", spec.name)
+            _check_inputs(spec, dataset)
+            if for_training:
+                _check_training(config, spec, dataset)
     except DataNotFound as missing:
         if not (source.torchvision_name and config.data.download):
             raise missing_data(config, missing) from None
-        log.warning("found no %s in %s; downloading it", config.train.dataset, request.root)
-        if failure := _download(source.torchvision_name, request.root):
-            raise missing_data(config, missing, f" Downloading it failed: {failure}.") from None
+        _download(config, source.torchvision_name, request.root, missing)
         offline = updated(config, {"DATA.DOWNLOAD": False})
         return read_dataset(offline, spec, for_training=for_training, **of_a_run)
     if dataset.is_sampled:
@@ -58,10 +53,10 @@ def read_dataset(
     return replace(dataset, notes=tuple(notes))
 
 
-def _download(torchvision_name: str, root: Path) -> str | None:
-    """Put the data set below `root`, and return the reason if that fails."""
+def _download(config: Config, torchvision_name: str, root: Path, missing: DataNotFound) -> None:
     from torchvision import datasets
 
+    log.warning("found no %s in %s; downloading it", config.train.dataset, root)
     before = {folder for folder in (root, *root.glob("*"), *root.glob("*/*")) if folder.is_dir()}
     # torchvision sets no time limit, and a firewall that drops packets would hang it for minutes.
     timeout = socket.getdefaulttimeout()
@@ -73,61 +68,39 @@ def _download(torchvision_name: str, root: Path) -> str | None:
             if folder not in before:
                 with contextlib.suppress(OSError):
                     folder.rmdir()  # Only what the attempt left empty.
-        return str(error).strip().splitlines()[-1]
+        reason = str(error).strip().splitlines()[-1]
+        raise missing_data(config, missing, f" Downloading it failed: {reason}.") from None
     finally:
         socket.setdefaulttimeout(timeout)
-    return None
 
 
-def _check(config: Config, spec: DataSpec, dataset: Dataset, *, for_training: bool) -> None:
-    if SOURCES[spec.name].is_built_in and config.data.root:
-        log.warning("DATA.ROOT has no effect on %s; TRAIN.DATASET says what it holds", spec.name)
-    if dataset.problem.has_labelled_images != spec.problem.has_labelled_images:
+def _check_inputs(spec: DataSpec, dataset: Dataset) -> None:
+    """Refuse inputs that cannot be brought to the model's shape."""
+    images, are_images = dataset.train.inputs, dataset.problem.has_labelled_images
+    if are_images != spec.problem.has_labelled_images:
         raise InputError(
             f"{dataset.origin} is of another kind than the model takes; for a torch Dataset, leave "
             "TRAIN.IM_SIZE and DATA.CHANNELS unset"
         )
-    if for_training:
-        check_classes(spec.classes, len(dataset.classes), dataset.origin)
-        _check_enough_examples(config, spec, dataset)
-    if dataset.problem.has_labelled_images:
-        _check_images(spec, dataset)
-    elif for_training and dataset.problem.examples != "tokens":  # Short windows recur by chance.
-        known = image_hashes(dataset.train.sample(MAX_COMPARED))
-        note_overlap(
-            known, dataset.test, dataset.problem, is_whole=len(known) == len(dataset.train)
-        )
-    if for_training and config.data_loader.backend == "dali":
-        if not dataset.train.on_disk:
-            raise InputError(
-                f"DATA_LOADER.BACKEND dali decodes class folders, and {dataset.origin} holds arrays"
-            )
-        require_dali()
-
-
-def _check_images(spec: DataSpec, dataset: Dataset) -> None:
-    images = dataset.train.inputs
     if dataset.train.on_disk:
         if spec.image.channels not in (1, 3):
             raise InputError(f"DATA.CHANNELS is {spec.image.channels}; image files give 1 or 3")
-    elif spec.augment == "imagenet" or images.shape[1:] != spec.image:
+    elif are_images and (spec.augment == "imagenet" or images.shape[1:] != spec.image):
         are_pictures = images.dtype == np.uint8 and images.shape[1] in (1, 3, 4)
         if not (are_pictures and spec.image.height == spec.image.width):
             raise InputError(
-                f"{dataset.origin} holds {images.dtype} arrays of shape {images.shape[1:]}, and "
-                "only grey or colour bytes can be cut to squares; leave TRAIN.IM_SIZE, "
-                "DATA.CHANNELS and DATA.AUGMENT unset"
+                f"{dataset.origin} holds {images.dtype} arrays of shape {images.shape[1:]}, which "
+                "cannot be resized; leave TRAIN.IM_SIZE, DATA.CHANNELS and DATA.AUGMENT unset"
             )
 
 
 def require_dali() -> None:
     if not (find_spec("nvidia") and find_spec("nvidia.dali")):
-        raise InputError(
-            "DATA_LOADER.BACKEND dali needs NVIDIA's DALI, on Linux: install the dali extra"
-        )
+        raise InputError("DATA_LOADER.BACKEND dali needs Linux and the dali extra; install that")
 
 
-def _check_enough_examples(config: Config, spec: DataSpec, dataset: Dataset) -> None:
+def _check_training(config: Config, spec: DataSpec, dataset: Dataset) -> None:
+    check_classes(spec.classes, len(dataset.classes), dataset.origin)
     (used, spare), noun = portions(config, spec, dataset), dataset.problem.batch_noun
     if len(used) < config.train.batch_size:
         raise InputError(
@@ -136,14 +109,20 @@ def _check_enough_examples(config: Config, spec: DataSpec, dataset: Dataset) -> 
         )
     if (dropped := len(used) % config.train.batch_size) > MAX_DROPPED_SHARE * len(used):
         log.warning(
-            "each epoch leaves out %d of the %d training %s, which fill no whole batch; "
-            "a lower TRAIN.BATCH_SIZE uses more",
-            *(dropped, len(used), noun),
+            f"each epoch leaves out {dropped} of the {len(used)} training {noun}, which fill no "
+            "whole batch; a lower TRAIN.BATCH_SIZE uses more"
         )
     if spare is None and config.train.validate:
         raise InputError(NO_VALIDATION)
     if spare is not None and not len(spare):
         raise InputError(f"{dataset.origin} has too few {noun} to spare any for validation")
+    # Short windows of text recur by chance.
+    if not dataset.problem.has_labelled_images and dataset.problem.examples != "tokens":
+        dataset.note_overlap()
+    if config.data_loader.backend == "dali":
+        if not dataset.train.on_disk:
+            raise InputError(f"DATA_LOADER.BACKEND dali needs class folders, not {dataset.origin}")
+        require_dali()
 
 
 def portions(config: Config, spec: DataSpec, dataset: Dataset) -> tuple[Split, Split | None]:

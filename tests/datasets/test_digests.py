@@ -9,7 +9,7 @@ from PIL import Image
 
 import relgraph
 from relgraph import InputError
-from relgraph.datasets import examples, folders
+from relgraph.datasets import examples
 from relgraph.fitting.specs import data_spec
 from relgraph.loaders.reading import read_dataset
 from tests.helpers import tiny_config
@@ -92,7 +92,7 @@ def test_a_small_set_needs_no_second_digest():
 
 @pytest.mark.parametrize("name", ["train", "val", "test"])
 def test_every_file_of_a_huge_folder_counts(monkeypatch, name):
-    monkeypatch.setattr(folders, "MAX_DIGESTED_BYTES", 1)
+    monkeypatch.setattr("relgraph.datasets.dataset.MAX_DIGESTED_BYTES", 1)
     for split in ("train", "val", "test"):
         for number in range(4):
             folder = Path("photos", split, "ab"[number % 2])

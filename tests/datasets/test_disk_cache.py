@@ -125,7 +125,7 @@ def test_a_second_run_decodes_nothing_and_has_the_same_weights(augment, monkeypa
     assert not Path("home").exists()
     run("first")
     # Only a sample is still opened, to estimate whether whole images fit in memory.
-    monkeypatch.setattr("relgraph.loaders.loader._decoded_bytes", lambda *_: 0)
+    monkeypatch.setattr("relgraph.loaders.loader.open_image", lambda *_: np.zeros((8, 8, 3), "u1"))
     monkeypatch.setattr(decoding.Image, "open", None)
     second = run("second")
     assert_same_weights(second.folder, uncached.folder)

@@ -220,14 +220,14 @@ class TestArrays:
         ("arrays", "cause"),
         [
             ({"arr_0": images}, "x_train"),
-            ({"x": images, "y": labels[1:]}, r"\(11,\)"),
+            ({"x": images, "y": labels[1:]}, "12 .*11"),
             ({"x": images, "y": labels, "labels": labels}, "y and labels"),
             ({"x": images, "y": labels + np.inf}, "whole"),
             ({"x": images, "y": labels / 2}, "whole"),
             ({"x": images * np.nan, "y": labels}, "finite"),
             ({"x": images, "y": labels.astype(object)}, " y .*objects"),
             ({"x": images[:, :, :3, :3], "y": labels}, "channels"),
-            ({"x": images, "y": labels, "x_test": images}, "test .*labels"),
+            ({"x": images, "y": labels, "x_test": images}, "test .*targets"),
             ({"x": images, "y": labels, "x_test": images, "y_test": labels + 1}, "label 3"),
             ({"x": images, "y": labels, "x_test": images / 255, "y_test": labels}, "float64"),
         ],
@@ -265,3 +265,16 @@ def test_a_warning_about_the_data_reaches_the_record_and_the_report(caplog):
     assert result.record["notes"] == caplog.messages[-2:]
     reported = " ".join(analysis.read_results("runs").notes)
     assert all(note in reported for note in result.record["notes"])
+
+
+@pytest.mark.parametrize("problem", ["auto", "regression"])
+def test_arrays_of_any_problem_are_paired_alike(problem):
+    x, y = np.arange(120.0).reshape(20, 1, 2, 3), np.arange(20) % 2
+    config = config_for("npz", "a.npz", DATA__PROBLEM=problem)
+    np.savez("a.npz", x=x, y=y, x_test=x[:5] + 1, y_test=y[:5], x_tset=x)
+    dataset = read(config)
+    assert (len(dataset.train), len(dataset.test)) == (20, 5)
+    assert "x_tset" in dataset.notes[0]
+    np.savez("a.npz", x=x[:0], y=y[:0])
+    with pytest.raises(InputError, match=r"a\.npz.*train .* 0 "):
+        read(config)

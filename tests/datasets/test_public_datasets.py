@@ -101,6 +101,19 @@ def test_a_truncated_idx_file_is_named(write):
         read("mnist")
 
 
+@pytest.mark.parametrize(
+    ("name", "other"), [("mnist", "fashion_mnist"), ("fashion_mnist", "mnist")]
+)
+def test_the_two_mnists_are_told_apart_by_their_classes_sizes(write, name, other):
+    labels = np.arange(60_000) % (9 if other == "mnist" else 10)
+    write_idx(write, "data", "")
+    write("data/train-images-idx3-ubyte", struct.pack(">4I", 2051, 60_000, 1, 1) + bytes(60_000))
+    write("data/train-labels-idx1-ubyte", struct.pack(">2I", 2049, 60_000) + bytes(labels.tolist()))
+    with pytest.raises(InputError, match=rf"TRAIN\.DATASET {other}"):
+        read(name)
+    assert len(read(other).train) == 60_000
+
+
 def test_the_real_fashion_mnist_is_not_taken_for_mnist():
     root = Path("/usr/share/datasets/fashion-mnist")
     if not root.exists():

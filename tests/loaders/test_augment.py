@@ -7,7 +7,7 @@ from torchvision import transforms
 from relgraph.datasets.dataset import Normalization
 from relgraph.datasets.sources import CIFAR_NORMALIZATION
 from relgraph.loaders.batches import Augmentation, EvalBatches, Normalize, TrainBatches
-from relgraph.loaders.pixels import IMAGENET_ZOOM, Resident, View, central_crop
+from relgraph.loaders.pixels import Resident, View
 from relgraph.models.plans import ImageShape
 
 CPU = torch.device("cpu")
@@ -42,7 +42,8 @@ def test_the_evaluation_crop_is_torchvisions(size):
     pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
     picture = Image.fromarray(pixels)
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(picture))
-    assert np.array_equal(central_crop(picture, 224, IMAGENET_ZOOM), expected)
+    ours = View(ImageShape(3, 224, 224), zoomed=True).of(picture)
+    assert np.array_equal(ours.transpose(1, 2, 0), expected)
 
 
 def test_random_crops_are_distributed_as_torchvisions():

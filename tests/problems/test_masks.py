@@ -84,7 +84,7 @@ def test_a_mask_is_the_same_in_any_mode(folders, mode):
 @pytest.mark.parametrize(
     ("mask", "cause"),
     [
-        (Image.new("L", (9, 9)), "3.png .*9x9.*18x13"),
+        (Image.new("L", (9, 9)), "3.png .*9, 9.*18, 13"),
         (Image.new("L", (18, 13), 7), "3.png .* 7"),
         (Image.new("RGB", (18, 13), "red"), "3.png .*colour"),
         (None, "images/3.png .*mask"),

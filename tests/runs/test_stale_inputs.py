@@ -13,7 +13,6 @@ from torch import nn
 
 import relgraph
 from relgraph import analysis, load_config, load_run, plan, train
-from relgraph.datasets import folders
 from relgraph.models.families import FAMILIES
 from relgraph.runs.identity import model_contents
 from relgraph.sweeps import running
@@ -69,7 +68,7 @@ def test_corrected_class_names_give_a_new_run():
 
 
 def test_one_changed_file_of_a_huge_set_gives_a_new_run(monkeypatch):
-    monkeypatch.setattr(folders, "MAX_DIGESTED_BYTES", 1)
+    monkeypatch.setattr("relgraph.datasets.dataset.MAX_DIGESTED_BYTES", 1)
     monkeypatch.setattr("relgraph.datasets.images.MAX_REREAD_BYTES", 1)
     config = tiny_config(save_folders())
     first, again = (train(config)[0].folder for _ in range(2))
