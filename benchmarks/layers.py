@@ -11,11 +11,12 @@ import time
 
 import numpy as np
 import torch
+from torch import nn
 
 import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose
-from relgraph.nn.backends.base import Window, Workload
+from relgraph.nn.backends.base import Workload
 from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.training.runtime import training_setup
 
@@ -48,10 +49,10 @@ def main():
         LINEAR + CONVOLUTIONS, GRAPHS
     ):
         wiring = Wiring(relgraph.ws_flex(nodes, density, 0.2))
-        window = Window((kernel, kernel), padding=(kernel // 2, kernel // 2))
-        layer = (
-            WiredConv(width, width, window, wiring) if kernel else WiredLinear(width, width, wiring)
-        )
+        if kernel:
+            layer = WiredConv(nn.Conv2d(width, width, kernel, 1, kernel // 2, bias=False), wiring)
+        else:
+            layer = WiredLinear(nn.Linear(width, width, bias=False), wiring)
         seconds = fastest(
             layer, torch.randn(batch, width, *[side, side] * bool(kernel), requires_grad=True)
         )

@@ -10,7 +10,7 @@ from relgraph.common.errors import InputError
 from relgraph.common.problems import NEXT_TOKEN
 from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.specs import base_spec, layers_of
-from relgraph.models.cost import METRICS, Cost, per_token
+from relgraph.models.cost import Cost, per_token
 from relgraph.models.families import plan_of
 from relgraph.models.plans import Factory
 from relgraph.models.structures import DENSE
@@ -53,8 +53,7 @@ def build_model(fit: Fit, seed: int = 1) -> nn.Module:
 
 
 def measure_cost(model: nn.Module, image: Any, operators: Operators | None = None) -> Cost:
-    counted = count(model, image, operators=operators)
-    return {name: getattr(counted, name) for name in METRICS}
+    return vars(count(model, image, operators=operators))
 
 
 def audit(fit: Fit) -> str:
@@ -65,7 +64,12 @@ def audit(fit: Fit) -> str:
         check_cost(model, image, fit.cost, getattr(plan, "operators", None), fit.model.tokens)
     else:
         judge = "fvcore"
-        measured = {**measure_cost(model, image), "dense_flops": _fvcore_flops(model, *image)}
+        with evaluating(model, Example(image)):
+            from fvcore.nn import FlopCountAnalysis
+
+            analysis = FlopCountAnalysis(model, image).unsupported_ops_warnings(False)
+            flops = analysis.uncalled_modules_warnings(False).by_operator()
+        measured = {**measure_cost(model, image), "dense_flops": flops["conv"] + flops["linear"]}
         if any(cost != fit.cost[name] for name, cost in measured.items()):
             raise RuntimeError(f"fvcore gives {measured}, but the plan gives {fit.cost}")
     if fit.model.problem.name == NEXT_TOKEN:
@@ -104,12 +108,3 @@ def _check_causal(model: nn.Module, fit: Fit) -> None:
                     f"with {code}, a position sees later tokens, so its loss would mean nothing; "
                     "a layer may mix a position with earlier ones only"
                 )
-
-
-def _fvcore_flops(model: nn.Module, images: torch.Tensor) -> int:
-    with evaluating(model, Example((images,))):
-        from fvcore.nn import FlopCountAnalysis
-
-        analysis = FlopCountAnalysis(model, images).unsupported_ops_warnings(False)
-        counts = analysis.uncalled_modules_warnings(False).by_operator()
-    return int(counts["conv"] + counts["linear"])

@@ -1,4 +1,4 @@
-"""These searches find whole-number widths whose cost meets a budget. They know nothing of models.
+"""`WidthSearch` finds whole-number widths whose cost meets a budget, by one of these searches.
 
 - `stepwise` is the paper's search, which scales the widths and then moves them one by one.
 - `tighten` tries all widths near a point, to come closer.
@@ -28,10 +28,10 @@ MAX_POINTS, MAX_CANDIDATES = 2_000_000, 300
 SCALE_BISECTIONS, TILT_BISECTIONS = 20, 14
 MAX_SCALE, MAX_TILT = math.log(64), math.log(8)
 NOISY_NEIGHBOURS = 6
-CLOSE_ENOUGH = 0.25
-"""`scaled` stops once it misses the budget by no more than this share of the tolerance."""
-FINE = 12
-"""A width of so many steps moves finely enough for a noisy cost."""
+CLOSE_ENOUGH = 0.25  # `scaled` stops once it misses the budget by this share of the tolerance.
+FINE = 12  # A width of so many steps moves finely enough for a noisy cost.
+SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
+LANES = 16, 8  # Vector and matrix units take so many channels at once.
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,11 @@ class Goal:
 
     costs: Callable[[Widths], Costs]
     budgets: Costs
-    upper: bool = True
-    """The cost must end at or above the budget if this is true, and otherwise at or below."""
+    upper: bool = True  # The cost must end at or above the budget, or else at or below it.
     tolerance: float = 0.02
     max_width: int = 100_000
-    allows: Callable[[Widths], bool] = lambda widths: True
-    """This tells whether a model of these widths can be built. Any widths can be counted."""
-    is_noisy: bool = False
-    """A noisy cost, such as latency, may end on either side of the budget."""
+    allows: Callable[[Widths], bool] = lambda widths: True  # Can such a model be built?
+    is_noisy: bool = False  # A noisy cost, such as latency, may end on either side of the budget.
 
     def gaps(self, widths: Widths) -> tuple[float, ...]:
         """Return the signed distance from each budget, relative to it."""
@@ -74,20 +71,30 @@ class Found(NamedTuple):
 
 
 class Stalled(Exception):
-    """`stepwise` raises this when the first width cannot go on towards the budget."""
-
-    def __init__(self, widths: Widths) -> None:
-        self.widths = widths
+    """`stepwise` raises this, with the widths it reached, if it cannot get to the budget."""
 
 
-def stepwise(goal: Goal, start: Widths, rounds: int) -> Widths:
+def stepwise(goal: Goal, widths: Widths, rounds: int) -> Widths:
     """Scale all widths `rounds` times, walk the first across the budget, then trim the others.
 
     Only the first budget counts. Each phase leaves widths that meet it exactly as they are.
     """
-    widths = _scale(goal, start, rounds)
+    for _ in range(rounds):
+        factor = round(math.sqrt(goal.budgets[0] / goal.costs(widths)[0]), 2)
+        widths = _with_first(widths, round(widths[0] * factor))
+        if max(widths) > goal.max_width:
+            raise Stalled(_with_first(widths, widths[0] * goal.max_width // max(widths)))
     widths = _walk(goal, widths)
-    return _trim(goal, widths)
+    direction = _direction(goal, widths)
+    for stage in range(1, len(widths)):
+        for _ in range(round(widths[stage] / widths[0])):
+            moved = (*widths[:stage], max(1, widths[stage] + direction), *widths[stage + 1 :])
+            if _direction(goal, moved) == 0:
+                return moved
+            if _direction(goal, moved) != direction:
+                break
+            widths = moved
+    return widths
 
 
 def _direction(goal: Goal, widths: Widths) -> int:
@@ -99,15 +106,6 @@ def _direction(goal: Goal, widths: Widths) -> int:
 def _with_first(widths: Widths, first: int) -> Widths:
     first = max(1, first)
     return tuple(max(1, round(first * (width / widths[0]))) for width in widths)
-
-
-def _scale(goal: Goal, widths: Widths, rounds: int) -> Widths:
-    for _ in range(rounds):
-        factor = round(math.sqrt(goal.budgets[0] / goal.costs(widths)[0]), 2)
-        widths = _with_first(widths, round(widths[0] * factor))
-        if max(widths) > goal.max_width:
-            raise Stalled(_with_first(widths, widths[0] * goal.max_width // max(widths)))
-    return widths
 
 
 def _walk(goal: Goal, widths: Widths) -> Widths:
@@ -127,19 +125,6 @@ def _walk(goal: Goal, widths: Widths) -> Widths:
     return back if _direction(goal, back) != unwanted else before
 
 
-def _trim(goal: Goal, widths: Widths) -> Widths:
-    direction = _direction(goal, widths)
-    for stage in range(1, len(widths)):
-        for _ in range(round(widths[stage] / widths[0])):
-            moved = (*widths[:stage], max(1, widths[stage] + direction), *widths[stage + 1 :])
-            if _direction(goal, moved) == 0:
-                return moved
-            if _direction(goal, moved) != direction:
-                break
-            widths = moved
-    return widths
-
-
 def tighten(goal: Goal, widths: Widths, method: str, *, sided: bool) -> Found:
     """Search around the widths, and again around the result while that misses the tolerance."""
     for _ in range(MAX_TIGHT_MOVES):
@@ -154,7 +139,13 @@ def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widt
 
     With `sided`, only those on the wanted side count. Of equal ones, the nearest wins.
     """
-    axes = _axes(centre, radius, goal.max_width)
+    radii = np.full(len(centre), radius)
+    while np.prod(2.0 * radii + 1) > MAX_POINTS:
+        radii[radii.argmax()] -= 1
+    axes = [
+        np.arange(max(1, width - reach), max(width, min(goal.max_width, width + reach)) + 1)
+        for width, reach in zip(centre, radii, strict=True)
+    ]
     gaps = (_predict(goal, centre, axes) - goal.budgets) / goal.budgets
     misses = np.abs(gaps).max(axis=-1)
     if sided:
@@ -174,17 +165,6 @@ def best_nearby(goal: Goal, centre: Widths, radius: int, *, sided: bool) -> Widt
         if qualifies(widths) and (best is None or goal.miss(widths) < goal.miss(best)):
             best = widths
     return best
-
-
-def _axes(centre: Widths, radius: int, max_width: int) -> list[NDArray[np.int64]]:
-    """Return the values that each width may take. Radii shrink until the box is small enough."""
-    radii = np.full(len(centre), radius)
-    while np.prod(2.0 * radii + 1) > MAX_POINTS:
-        radii[radii.argmax()] -= 1
-    return [
-        np.arange(max(1, width - reach), max(width, min(max_width, width + reach)) + 1)
-        for width, reach in zip(centre, radii, strict=True)
-    ]
 
 
 def _predict(goal: Goal, centre: Widths, axes: list[NDArray[np.int64]]) -> NDArray[np.float64]:
@@ -222,7 +202,7 @@ def scaled(goal: Goal, start: Widths, *, sided: bool) -> Widths:
     for is_farther in (False, True):
         widths, free = start, set(range(len(start)))
         while free:
-            around = _around(goal, _path(widths, free, goal.max_width))
+            around = _around(goal, widths, free)
             found += around
             best = _best(goal, found, sided)
             if goal.miss(best) <= CLOSE_ENOUGH * goal.tolerance:
@@ -238,14 +218,6 @@ def scaled(goal: Goal, start: Widths, *, sided: bool) -> Widths:
     return best
 
 
-def _path(start: Widths, free: set[int], most: int) -> Callable[[float], Widths]:
-    def at(doublings: float) -> Widths:
-        moved = (min(most, max(1, round(width * 2**doublings))) for width in start)
-        return tuple(new if i in free else start[i] for i, new in enumerate(moved))
-
-    return at
-
-
 def _best(goal: Goal, found: list[Widths], sided: bool) -> Widths:
     return min(
         found,
@@ -253,8 +225,12 @@ def _best(goal: Goal, found: list[Widths], sided: bool) -> Widths:
     )
 
 
-def _around(goal: Goal, at: Callable[[float], Widths]) -> list[Widths]:
-    """Return the widths on either side of the budget, or those at the end of the path `at`."""
+def _around(goal: Goal, start: Widths, free: set[int]) -> list[Widths]:
+    """Scale the `free` widths. Return those on either side of the budget, or where scaling ends."""
+
+    def at(doublings: float) -> Widths:
+        moved = (min(goal.max_width, max(1, round(width * 2**doublings))) for width in start)
+        return tuple(new if i in free else start[i] for i, new in enumerate(moved))
 
     def is_low(place: float) -> bool:
         return goal.gaps(at(place))[0] < 0 or not goal.allows(at(place))
@@ -284,10 +260,7 @@ def _around(goal: Goal, at: Callable[[float], Widths]) -> list[Widths]:
 
 
 def tilted(goal: Goal, start: Widths, depths: Sequence[float]) -> Widths:
-    """Return widths near the point where both budgets are met.
-
-    `depths` places each width between the input (0) and the output (1).
-    """
+    """Return widths that nearly meet both budgets. `depths` run from input (0) to output (1)."""
 
     def widths_at(scale: float, tilt: float) -> Widths:
         return tuple(
@@ -311,16 +284,8 @@ def _root(rising: Callable[[float], float], reach: float) -> float:
     low, high = -reach, reach
     for _ in range(TILT_BISECTIONS):
         middle = (low + high) / 2
-        if rising(middle) < 0:
-            low = middle
-        else:
-            high = middle
+        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
     return (low + high) / 2
-
-
-SMALL_ROUNDS, LARGE_ROUNDS = 15, 9
-LANES = 16, 8
-"""Vector and matrix units take so many channels at once."""
 
 
 @dataclass(frozen=True)
@@ -379,7 +344,16 @@ class WidthSearch:
         Hardware pads channels, so time rises in stairs. If the model could be wider at no cost, or
         the budget lies between two stairs, the search is repeated in steps of whole vectors.
         """
-        found = self._measured(cost, budget, tolerance, is_noisy)
+
+        def run(search: WidthSearch) -> Found:
+            def costs(counts: Widths) -> Costs:
+                widths = search._widths(counts)
+                return (cost(widths) if self.allows(widths) else 0,)
+
+            goal = Goal(costs, (budget,), self.upper, tolerance, is_noisy=is_noisy)
+            return search._search(goal, "scale")
+
+        found = run(self)
         if not is_noisy or (found.met and cost(found.widths) == budget):  # The baseline itself.
             return found
         for lanes in LANES:
@@ -388,21 +362,10 @@ class WidthSearch:
             is_wider = sum(padded) > (1 + tolerance) * sum(found.widths) and self.allows(padded)
             is_free = is_wider and cost(padded) <= (1 + tolerance / 2) * budget
             if is_free or not found.met:
-                coarser = replace(self, start=padded, multiples=steps)
-                other = coarser._measured(cost, budget, tolerance, is_noisy)
+                other = run(replace(self, start=padded, multiples=steps))
                 if is_free or other.met:
                     found = other
         return found
-
-    def _measured(
-        self, cost: Callable[[Widths], int], budget: int, tolerance: float, is_noisy: bool
-    ) -> Found:
-        def costs(counts: Widths) -> Costs:
-            widths = self._widths(counts)
-            return (cost(widths) if self.allows(widths) else 0,)
-
-        goal = Goal(costs, (budget,), self.upper, tolerance, is_noisy=is_noisy)
-        return self._search(goal, "scale")
 
     def _search(self, goal: Goal, method: str) -> Found:
         """Search for counts of steps, which `goal.costs` takes, and return them as widths."""
@@ -425,7 +388,7 @@ class WidthSearch:
         try:
             counts, stalled = stepwise(goal, start, self.rounds), False
         except Stalled as stall:
-            counts, stalled = stall.widths, True
+            counts, stalled = stall.args[0], True
         if len(goal.budgets) > 1:
             stages = len(start) - self.has_stem
             depths = [stage / max(1, stages - 1) for stage in range(stages)] + [0.0] * self.has_stem

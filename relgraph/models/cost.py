@@ -10,8 +10,7 @@ from relgraph.models import plans
 from relgraph.models.plans import ImageShape, Node
 from relgraph.models.structures import DENSE, Layer, Structure
 
-Cost = Mapping[str, int]
-"""A cost maps names in `METRICS` to amounts."""
+Cost = Mapping[str, int]  # The keys are names in `METRICS`.
 
 
 class Metric(NamedTuple):
@@ -35,8 +34,7 @@ class Measure(NamedTuple):
 
     unit: str
     is_noisy: bool = False
-    function: Callable[[Any, Any], object] | None = None
-    """A registered cost has the user's function, which takes the model and a batch of inputs."""
+    function: Callable[[Any, Any], object] | None = None  # A user's takes the model and inputs.
 
     @property
     def is_measured(self) -> bool:
@@ -72,68 +70,56 @@ def misfit(layers: Iterable[Layer], structure: Structure) -> str | None:
     return None
 
 
-def list_layers(node: Node, image: ImageShape) -> list[Layer]:
+def list_layers(plan: Node, image: ImageShape) -> list[Layer]:
     """Return the plan's layers that hold parameters, with their sizes for this image."""
     layers: list[Layer] = []
-    _follow(node, image, "", layers)
+
+    def add(layer: Layer, given: int) -> None:
+        if layer.inputs != given:
+            raise InputError(f"layer {layer.name} takes {layer.inputs} channels, not {given}")
+        layers.append(layer)
+
+    def follow(node: Node, shape: ImageShape, name: str) -> ImageShape:
+        """Add the layers of `node` to the list, and return the shape of its output."""
+        prefix, given = f"{name}." if name else "", shape.channels
+        match node:
+            case plans.Chain(steps):
+                for step_name, step in steps:
+                    shape = follow(step, shape, prefix + step_name)
+            case plans.Conv(inputs, outputs, kernel, stride, block, depthwise, bias):
+                shape = _slide(shape, outputs, kernel, stride, kernel // 2)
+                kind = f"{'depthwise' if depthwise else 'conv'} {kernel}x{kernel}"
+                connections = outputs if depthwise else inputs * outputs
+                sizes = connections, kernel**2, shape.height * shape.width, outputs * bias
+                add(Layer(name, kind, inputs, outputs, block, *sizes), given)
+            case plans.Linear(inputs, outputs, block, bias):
+                layer = Layer(name, "linear", inputs, outputs, block, inputs * outputs)
+                add(layer._replace(other_params=outputs * bias), given)
+                shape = ImageShape(outputs, 1, 1)
+            case plans.Norm(channels):
+                add(Layer(name, "norm", channels, channels, other_params=2 * channels), given)
+            case plans.Residual(branch, shortcut):
+                output = follow(branch, shape, prefix + "branch")
+                if shortcut is not None:
+                    shape = follow(shortcut, shape, prefix + "shortcut")
+                if output != shape:
+                    raise InputError(f"{name} adds a branch of {output} to a shortcut of {shape}")
+            case plans.Gate(branch):
+                follow(branch, shape, prefix + "branch")
+            case plans.MaxPool(kernel, stride, padding):
+                shape = _slide(shape, given, kernel, stride, padding)
+            case plans.AveragePool():
+                shape = ImageShape(given, 1, 1)
+            case plans.Flatten():
+                shape = ImageShape(math.prod(shape), 1, 1)
+            case plans.Activation() | plans.Dropout():
+                pass
+            case _:
+                assert_never(node)
+        return shape
+
+    follow(plan, image, "")
     return layers
-
-
-def _follow(node: Node, shape: ImageShape, name: str, layers: list[Layer]) -> ImageShape:
-    """Add the layers of `node` to the list, and return the shape of its output."""
-    match node:
-        case plans.Chain(steps):
-            for step_name, step in steps:
-                shape = _follow(step, shape, _child(name, step_name), layers)
-            return shape
-        case plans.Conv():
-            _check_channels(name, node.inputs, shape)
-            shape = _slide(shape, node.outputs, node.kernel, node.stride, node.kernel // 2)
-            layers.append(_conv_layer(name, node, shape))
-            return shape
-        case plans.Linear(inputs, outputs, block, bias):
-            _check_channels(name, inputs, shape)
-            size, biases = inputs * outputs, outputs * bias
-            layers.append(Layer(name, "linear", inputs, outputs, block, size, other_params=biases))
-            return ImageShape(outputs, 1, 1)
-        case plans.Norm(channels):
-            _check_channels(name, channels, shape)
-            layers.append(Layer(name, "norm", channels, channels, other_params=2 * channels))
-            return shape
-        case plans.Activation() | plans.Dropout():
-            return shape
-        case plans.Residual(branch, shortcut):
-            output = _follow(branch, shape, _child(name, "branch"), layers)
-            if shortcut is not None:
-                shape = _follow(shortcut, shape, _child(name, "shortcut"), layers)
-            if output != shape:
-                raise InputError(f"{name} adds a branch of {output} to a shortcut of {shape}")
-            return output
-        case plans.Gate(branch):
-            _follow(branch, shape, _child(name, "branch"), layers)
-            return shape
-        case plans.MaxPool(kernel, stride, padding):
-            return _slide(shape, shape.channels, kernel, stride, padding)
-        case plans.AveragePool():
-            return ImageShape(shape.channels, 1, 1)
-        case plans.Flatten():
-            return ImageShape(math.prod(shape), 1, 1)
-        case _:
-            assert_never(node)
-
-
-def _conv_layer(name: str, conv: plans.Conv, output: ImageShape) -> Layer:
-    return Layer(
-        name,
-        f"{'depthwise' if conv.depthwise else 'conv'} {conv.kernel}x{conv.kernel}",
-        conv.inputs,
-        conv.outputs,
-        conv.block,
-        connections=conv.outputs if conv.depthwise else conv.inputs * conv.outputs,
-        kernel_area=conv.kernel**2,
-        positions=output.height * output.width,
-        other_params=conv.outputs * conv.bias,
-    )
 
 
 def _slide(shape: ImageShape, channels: int, kernel: int, stride: int, padding: int) -> ImageShape:
@@ -142,12 +128,3 @@ def _slide(shape: ImageShape, channels: int, kernel: int, stride: int, padding: 
     if min(height, width) < 1:
         raise InputError(f"a window of {kernel} does not fit a map of {shape}; use larger images")
     return ImageShape(channels, height, width)
-
-
-def _check_channels(name: str, expected: int, shape: ImageShape) -> None:
-    if expected != shape.channels:
-        raise InputError(f"layer {name} takes {expected} channels, but is given {shape.channels}")
-
-
-def _child(parent: str, name: str) -> str:
-    return f"{parent}.{name}" if parent else name

@@ -1,7 +1,6 @@
-"""This module holds the table of model families, by their `MODEL.TYPE`.
+"""This module describes the built-in model families, and lists all families by `MODEL.TYPE`.
 
-The names `timm:NAME` and `torchvision:NAME` all belong to one family, the zoo, whose models
-`nn.zoo` builds.
+The names `timm:NAME` and `torchvision:NAME` all belong to one family, the zoo (see `nn.zoo`).
 """
 
 import ast
@@ -12,29 +11,21 @@ from typing import Any
 
 from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.text import plain_name
-from relgraph.models.plans import (
-    RELU,
-    Activation,
-    AveragePool,
-    Conv,
-    Dropout,
-    EfficientNetSpec,
-    Factory,
-    Flatten,
-    Gate,
-    Linear,
-    MaxPool,
-    ModelSpec,
-    Node,
-    Residual,
-    Slot,
-    chain,
-    normed,
-    pooled_head,
-    stages,
-)
+from relgraph.models import plans
+from relgraph.models.plans import Conv, Factory, Linear, ModelSpec, Node, Slot, chain, normed
 
-STEM_POOL = MaxPool(kernel=3, stride=2, padding=1)
+STEM_POOL = plans.MaxPool(kernel=3, stride=2, padding=1)
+TRANSFORMER_HEADS = 4
+ATTENTION = "MODEL.WIRE_ATTENTION"
+SIZE_HINT = "raise TRAIN.IM_SIZE, or adapt the model with MODEL.ARGS, as in patch_size=4"
+_STEMS_AND_HEADS = {"stem", "conv1", "patch_embed", "conv_head", "head", "heads", "classifier"}
+LARGE_RESNET_STAGES = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+}
 
 
 def mlp(spec: ModelSpec) -> Node:
@@ -44,9 +35,9 @@ def mlp(spec: ModelSpec) -> Node:
         return normed(Linear(slot.inputs, slot.outputs, spec.wire(slot.position)))
 
     return chain(
-        flatten=Flatten(),
+        flatten=plans.Flatten(),
         stem=normed(Linear(math.prod(spec.image), spec.stem)),
-        **stages(spec.stem, [width], [spec.layers], [1], layer),
+        **plans.stages(spec.stem, [width], [spec.layers], [1], layer),
         head=chain(classifier=Linear(width, spec.classes, bias=True)),
     )
 
@@ -54,9 +45,7 @@ def mlp(spec: ModelSpec) -> Node:
 def cnn(spec: ModelSpec) -> Node:
     widths = spec.stage_widths(3)
     if spec.layers % 3:
-        raise InputError(
-            f"MODEL.LAYERS is {spec.layers}, but a cnn has three equal stages; use 3, 6, 9, ..."
-        )
+        raise InputError(f"MODEL.LAYERS is {spec.layers}, but a cnn needs a multiple of 3")
 
     def layer(slot: Slot) -> Node:
         return normed(Conv(slot.inputs, slot.outputs, 3, slot.stride, spec.wire(slot.position)))
@@ -64,8 +53,8 @@ def cnn(spec: ModelSpec) -> Node:
     return chain(
         stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2 if spec.large else 1)),
         pool=STEM_POOL if spec.large or spec.pool_stem else None,
-        **stages(spec.stem, widths, [spec.layers // 3] * 3, [2, 2, 2], layer),
-        head=pooled_head(widths[-1], spec.classes),
+        **plans.stages(spec.stem, widths, [spec.layers // 3] * 3, [2, 2, 2], layer),
+        head=plans.pooled_head(widths[-1], spec.classes),
     )
 
 
@@ -77,12 +66,12 @@ def vgg(spec: ModelSpec) -> Node:
         conv = normed(Conv(slot.inputs, slot.outputs, 3, 1, spec.wire(slot.position)))
         # Tiny images are down to one pixel before the last pools.
         pools = slot.stride == 2 and short_side >= 2**slot.stage
-        return chain(pool=MaxPool(kernel=2, stride=2) if pools else None, conv=conv)
+        return chain(pool=plans.MaxPool(kernel=2, stride=2) if pools else None, conv=conv)
 
     return chain(
         stem=normed(Conv(spec.image.channels, spec.stem, 3)),
-        **stages(spec.stem, [*widths, widths[-1]], [1, 2, 2, 2, 2], [1, 2, 2, 2, 2], layer),
-        head=pooled_head(widths[-1], spec.classes),
+        **plans.stages(spec.stem, [*widths, widths[-1]], [1, 2, 2, 2, 2], [1, 2, 2, 2, 2], layer),
+        head=plans.pooled_head(widths[-1], spec.classes),
     )
 
 
@@ -98,59 +87,39 @@ def mobilenet(spec: ModelSpec) -> Node:
 
     return chain(
         stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2)),
-        **stages(spec.stem, widths, [1, 2, 2, 6, 2], [1, 2, 2, 2, 2], pair),
-        head=pooled_head(widths[-1], spec.classes),
+        **plans.stages(spec.stem, widths, [1, 2, 2, 6, 2], [1, 2, 2, 2, 2], pair),
+        head=plans.pooled_head(widths[-1], spec.classes),
     )
-
-
-LARGE_STAGE_DEPTHS = {
-    18: (2, 2, 2, 2),
-    34: (3, 4, 6, 3),
-    50: (3, 4, 6, 3),
-    101: (3, 4, 23, 3),
-    152: (3, 8, 36, 3),
-}
 
 
 def resnet(spec: ModelSpec) -> Node:
     """Return a ResNet (He et al., 2016) in its ImageNet (large) or CIFAR (small) form."""
-    depths = _stage_depths(spec)
+    if spec.large and spec.depth in LARGE_RESNET_STAGES:
+        depths: tuple[int, ...] = LARGE_RESNET_STAGES[spec.depth]
+    elif not spec.large and spec.depth >= 8 and (spec.depth - 2) % 6 == 0:
+        depths = ((spec.depth - 2) // 6,) * 3
+    else:
+        raise InputError(
+            f"MODEL.DEPTH is {spec.depth} and MODEL.FORM {'large' if spec.large else 'small'}; a "
+            f"large resnet's depth is in {[*LARGE_RESNET_STAGES]}, a small one's 8, 14, 20, ..."
+        )
     widths = spec.stage_widths(len(depths))
     kernel, stride = (7, 2) if spec.large else (3, 1)
 
     def block(slot: Slot) -> Node:
         wire = spec.wire(slot.position)
-        branch = BRANCHES[spec.block](slot, wire)
-        shortcut = _shortcut(slot, None if spec.block == "bottleneck" else wire)
-        return chain(sum=Residual(branch, shortcut), act=RELU)
+        branch, shortcut = BRANCHES[spec.block](slot, wire), None
+        if slot.inputs != slot.outputs or slot.stride != 1:
+            wire = None if spec.block == "bottleneck" else wire
+            shortcut = normed(Conv(slot.inputs, slot.outputs, 1, slot.stride, wire), None)
+        return chain(sum=plans.Residual(branch, shortcut), act=plans.RELU)
 
     return chain(
         stem=normed(Conv(spec.image.channels, spec.stem, kernel, stride)),
         pool=STEM_POOL if spec.large else None,
-        **stages(spec.stem, widths, depths, (1, 2, 2, 2)[: len(depths)], block),
-        head=pooled_head(widths[-1], spec.classes),
+        **plans.stages(spec.stem, widths, depths, (1, 2, 2, 2)[: len(depths)], block),
+        head=plans.pooled_head(widths[-1], spec.classes),
     )
-
-
-def _stage_depths(spec: ModelSpec) -> tuple[int, ...]:
-    if spec.large:
-        if spec.depth in LARGE_STAGE_DEPTHS:
-            return LARGE_STAGE_DEPTHS[spec.depth]
-        form, other, depths = "large", "small", ", ".join(map(str, LARGE_STAGE_DEPTHS))
-    else:
-        if spec.depth >= 8 and (spec.depth - 2) % 6 == 0:
-            return ((spec.depth - 2) // 6,) * 3
-        form, other, depths = "small", "large", "8, 14, 20, 26, ..."
-    raise InputError(
-        f"MODEL.DEPTH is {spec.depth}, but a {form} resnet has a depth of {depths}; "
-        f"use one of those, or set MODEL.FORM to {other}"
-    )
-
-
-def _shortcut(slot: Slot, wire: int | None) -> Node | None:
-    if slot.inputs == slot.outputs and slot.stride == 1:
-        return None
-    return normed(Conv(slot.inputs, slot.outputs, 1, slot.stride, wire), None)
 
 
 def _basic(slot: Slot, wire: int | None) -> Node:
@@ -184,52 +153,6 @@ BRANCHES = {"basic": _basic, "separable": _separable, "bottleneck": _bottleneck}
 def efficientnet(spec: ModelSpec) -> Node:
     """Return an EfficientNet (Tan and Le, 2019)."""
     net = spec.efficient_net
-    _check_stages(net)
-    widths = spec.stage_widths(len(net.depths))
-    activation = Activation(net.act_fun)
-
-    def block(slot: Slot) -> Node:
-        wire, ratio = spec.wire(slot.position), net.exp_ratios[slot.stage]
-        is_fixed = spec.wired and net.expansion == "fixed" and ratio != 1
-        inner = ratio * (net.widths[slot.stage] if is_fixed else slot.inputs)
-        kernel = net.kernels[slot.stage]
-        has_skip = slot.stride == 1 and slot.inputs == slot.outputs
-        has_se = net.se_enabled and net.se_ratio
-        squeezed = max(1, int(slot.inputs * net.se_ratio))
-        branch = chain(
-            expand=normed(Conv(slot.inputs, inner, 1, 1, wire), activation) if ratio != 1 else None,
-            depthwise=normed(Conv(inner, inner, kernel, slot.stride, depthwise=True), activation),
-            se=_squeeze_excite(inner, squeezed, activation) if has_se else None,
-            project=normed(Conv(inner, slot.outputs, 1, 1, wire), None, ends_branch=has_skip),
-        )
-        return Residual(branch, drop=net.dc_ratio) if has_skip else branch
-
-    return chain(
-        stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2), activation),
-        **stages(spec.stem, widths, net.depths, net.strides, block),
-        head=chain(
-            widen=normed(Conv(widths[-1], net.head_w, 1), activation),
-            pool=AveragePool(),
-            flatten=Flatten(),
-            dropout=Dropout(net.dropout_ratio) if net.dropout_ratio else None,
-            classifier=Linear(net.head_w, spec.classes, bias=True),
-        ),
-    )
-
-
-def _squeeze_excite(channels: int, squeezed: int, activation: Activation) -> Node:
-    return Gate(
-        chain(
-            pool=AveragePool(),
-            squeeze=Conv(channels, squeezed, 1, bias=True),
-            act=activation,
-            excite=Conv(squeezed, channels, 1, bias=True),
-            sigmoid=Activation("sigmoid"),
-        )
-    )
-
-
-def _check_stages(net: EfficientNetSpec) -> None:
     for name in ("widths", "exp_ratios", "kernels", "strides"):
         if len(getattr(net, name)) != len(net.depths):
             raise InputError(
@@ -238,12 +161,42 @@ def _check_stages(net: EfficientNetSpec) -> None:
             )
     if not all(kernel % 2 for kernel in net.kernels):
         raise InputError(f"EFFICIENT_NET.KERNELS must be odd, unlike {list(net.kernels)}")
+    widths = spec.stage_widths(len(net.depths))
+    activation = plans.Activation(net.act_fun)
 
+    def block(slot: Slot) -> Node:
+        wire, ratio = spec.wire(slot.position), net.exp_ratios[slot.stage]
+        is_fixed = spec.wired and net.expansion == "fixed" and ratio != 1
+        inner = ratio * (net.widths[slot.stage] if is_fixed else slot.inputs)
+        kernel = net.kernels[slot.stage]
+        has_skip = slot.stride == 1 and slot.inputs == slot.outputs
+        squeezed = max(1, int(slot.inputs * net.se_ratio))
+        excitation = chain(
+            pool=plans.AveragePool(),
+            squeeze=Conv(inner, squeezed, 1, bias=True),
+            act=activation,
+            excite=Conv(squeezed, inner, 1, bias=True),
+            sigmoid=plans.Activation("sigmoid"),
+        )
+        branch = chain(
+            expand=normed(Conv(slot.inputs, inner, 1, 1, wire), activation) if ratio != 1 else None,
+            depthwise=normed(Conv(inner, inner, kernel, slot.stride, depthwise=True), activation),
+            se=plans.Gate(excitation) if net.se_enabled and net.se_ratio else None,
+            project=normed(Conv(inner, slot.outputs, 1, 1, wire), None, ends_branch=has_skip),
+        )
+        return plans.Residual(branch, drop=net.dc_ratio) if has_skip else branch
 
-TRANSFORMER_HEADS = 4
-ATTENTION = "MODEL.WIRE_ATTENTION"
-SIZE_HINT = "raise TRAIN.IM_SIZE, or adapt the model with MODEL.ARGS, as in patch_size=4"
-_STEMS_AND_HEADS = {"stem", "conv1", "patch_embed", "conv_head", "head", "heads", "classifier"}
+    return chain(
+        stem=normed(Conv(spec.image.channels, spec.stem, 3, stride=2), activation),
+        **plans.stages(spec.stem, widths, net.depths, net.strides, block),
+        head=chain(
+            widen=normed(Conv(widths[-1], net.head_w, 1), activation),
+            pool=plans.AveragePool(),
+            flatten=plans.Flatten(),
+            dropout=plans.Dropout(net.dropout_ratio) if net.dropout_ratio else None,
+            classifier=Linear(net.head_w, spec.classes, bias=True),
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -254,10 +207,8 @@ class Family:
     keys: tuple[str, ...] = ()
     small_stem: int = 16
     large_stem: int = 16
-    is_users: bool = False
-    """The code of a user's or a library's family can change while its name stays the same."""
-    revision: int = 1
-    """Raise this when the built-in family's behaviour changes, so its runs get a new identity."""
+    is_users: bool = False  # A user's or a library's code can change under the same name.
+    revision: int = 1  # Raise it if a built-in family's behaviour changes, to get new runs.
 
 
 def gpt(spec: ModelSpec) -> Factory:
@@ -269,11 +220,8 @@ def gpt(spec: ModelSpec) -> Factory:
             f"MODEL.HEADS ({spec.heads}) divides, and a hidden width, such as "
             f"{[32 * spec.heads, 128 * spec.heads]}"
         )
-    return Factory("architectures.GPT", _is_not_head, keep_ends=False, multiples=(spec.heads, 1))
-
-
-def _is_not_head(name: str, _: Any) -> bool:
-    return name != "head"
+    multiples = spec.heads, 1
+    return Factory("architectures:GPT", lambda name, _: name != "head", False, multiples=multiples)
 
 
 def zoo(spec: ModelSpec) -> Factory:
@@ -285,7 +233,7 @@ def zoo(spec: ModelSpec) -> Factory:
             return False
         return spec.wire_attention or not ("attn" in name or "attention" in name)
 
-    return Factory("zoo.zoo_model", is_wirable, hint=SIZE_HINT)
+    return Factory("zoo:zoo_model", is_wirable, hint=SIZE_HINT)
 
 
 def is_zoo(family: str) -> bool:
@@ -293,7 +241,7 @@ def is_zoo(family: str) -> bool:
 
 
 ZOO = Family(zoo, ("MODEL.ARGS", ATTENTION), 0, 0, is_users=True)
-_TRANSFORMER = Factory("architectures.Transformer", stem_multiple=TRANSFORMER_HEADS)
+_TRANSFORMER = Factory("architectures:Transformer", stem_multiple=TRANSFORMER_HEADS)
 
 
 class _Families(dict[str, Family]):
@@ -310,10 +258,10 @@ FAMILIES = _Families(
     efficientnet=Family(efficientnet, ("EFFICIENT_NET.",), small_stem=32, large_stem=32),
     vgg=Family(vgg, small_stem=64, large_stem=64),
     mobilenet=Family(mobilenet, small_stem=32, large_stem=32),
-    torchvision_resnet=Family(Factory("architectures.torchvision_resnet")),
+    torchvision_resnet=Family(Factory("architectures:torchvision_resnet")),
     transformer=Family(_TRANSFORMER, ("MODEL.LAYERS", ATTENTION), small_stem=64, large_stem=192),
     gpt=Family(gpt, ("MODEL.LAYERS", "MODEL.HEADS"), small_stem=0, large_stem=0),
-    unet=Family(Factory("architectures.UNet"), small_stem=0, large_stem=0),
+    unet=Family(Factory("architectures:UNet"), small_stem=0, large_stem=0),
 )
 
 

@@ -1,7 +1,7 @@
-"""A plan is a tree of the nodes in this file, and it describes a model without building it.
+"""A model family turns a `ModelSpec` into a plan, or into a `Factory` of torch modules.
 
-`models.cost` counts a plan and `nn.build` builds it, so the cost and the model cannot drift apart.
-Stored runs hold digests of the nodes' class and field names, so those names must not change.
+A plan is a tree of nodes that describes a model without building it. `models.cost` counts it and
+`nn.build` builds it. Stored runs hold digests of the nodes' class and field names, so keep those.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -46,14 +46,11 @@ class Linear:
 
 @dataclass(frozen=True, slots=True)
 class Norm:
-    """A batch norm normalises feature maps, or vectors if it is `flat`.
-
-    With `ends_branch`, its scale starts at zero under `BN.ZERO_INIT_FINAL_GAMMA`.
-    """
+    """A batch norm normalises feature maps, or vectors if it is `flat`."""
 
     channels: int
     flat: bool = False
-    ends_branch: bool = False
+    ends_branch: bool = False  # Then its scale starts at zero under `BN.ZERO_INIT_FINAL_GAMMA`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +99,7 @@ class Residual:
 
     branch: "Node"
     shortcut: "Node | None" = None
-    drop: float = 0.0
-    """Training skips the branch for each image with this probability (stochastic depth)."""
+    drop: float = 0.0  # The chance that training skips the branch for an image (stochastic depth).
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,16 +120,13 @@ def chain(**steps: Node | None) -> Chain:
 
 
 class Slot(NamedTuple):
-    """A slot gives one block's channels and stride, and its place in the model.
-
-    `stage` counts the stages from 0, and `position` counts the blocks of all stages from 0.
-    """
+    """A slot gives one block's channels and stride, and its place in the model, from 0."""
 
     inputs: int
     outputs: int
     stride: int
     stage: int
-    position: int
+    position: int  # This counts the blocks of all stages.
 
 
 def normed(
@@ -236,21 +229,17 @@ class ModelSpec:
         return position if self.wired else None
 
 
-Select = Callable[[str, Any], bool]
-"""Such a function is given a layer's name and module, and says whether to wire it."""
+Select = Callable[[str, Any], bool]  # Given a layer's name and module, it says whether to wire it.
 
 
 @dataclass(frozen=True)
 class Factory:
     """A factory makes a torch module from widths. It also says how to wire and count that."""
 
-    make: Callable[..., Any] | str
-    """A string such as `zoo.zoo_model` names a function in `relgraph.nn`, which imports torch."""
+    make: Callable[..., Any] | str  # A string names a function in `relgraph.nn`, which needs torch.
     select: Select | None = None
     keep_ends: bool = True
     operators: Mapping[str, Any] = field(default_factory=dict)
-    multiples: tuple[int, ...] = ()
-    """Each width must be a multiple of its entry here."""
+    multiples: tuple[int, ...] = ()  # Each width must be a multiple of its entry here.
     stem_multiple: int = 1
-    hint: str = ""
-    """This advice is added to the error when the model does not accept its input."""
+    hint: str = ""  # This advice is added to the error when the model refuses its input.

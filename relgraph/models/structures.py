@@ -28,16 +28,12 @@ class Layer(NamedTuple):
     inputs: int
     outputs: int
     block: int | None = None
-    connections: int = 0
-    """So many pairs of an input and an output channel have weights, before wiring."""
+    connections: int = 0  # The pairs of an input and an output channel with weights, if dense.
     kernel_area: int = 1
-    positions: int = 1
-    """Each weight is used so many times for one example."""
-    other_params: int = 0
-    """These are the biases, and a norm's scales and shifts."""
+    positions: int = 1  # The number of times that each weight is used for one example.
+    other_params: int = 0  # The biases, and a norm's scales and shifts.
     other_acts: int = 0
-    tokens: int = 1
-    """One example has so many tokens, and costs are given for one of them."""
+    tokens: int = 1  # The tokens in one example. Costs are given for one of them.
 
     @property
     def dense_weights(self) -> int:
@@ -48,8 +44,7 @@ class Layer(NamedTuple):
 class Structure:
     """The base structure is dense. Costs are for one output position, and leave the bias out."""
 
-    revision: ClassVar[int] = 1
-    """Raise this when the built-in layer's behaviour changes, so its runs get a new identity."""
+    revision: ClassVar[int] = 1  # Raise it if the layer's behaviour changes, to get new runs.
 
     @property
     def multiple(self) -> int:
@@ -83,17 +78,14 @@ class Relational(Structure):
     wirings: tuple[Wiring, ...]
 
     def misfit(self, layer: Layer) -> str | None:
-        nodes = self.wirings[0].graph.nodes
-        if min(layer.inputs, layer.outputs) < nodes:
-            return f"fewer channels than the {nodes} nodes"
-        return None
+        nodes, fewest = self.wirings[0].graph.nodes, min(layer.inputs, layer.outputs)
+        return f"fewer channels than the {nodes} nodes" if fewest < nodes else None
 
     def flops(self, layer: Layer) -> int:
         return self.wiring(layer.block or 0).count(layer.inputs, layer.outputs) * layer.kernel_area
 
     def wiring(self, block: int) -> Wiring:
-        # At other widths, a factory may make more layers.
-        return self.wirings[block % len(self.wirings)]
+        return self.wirings[block % len(self.wirings)]  # Other widths may give more layers.
 
 
 @dataclass(frozen=True)
@@ -123,10 +115,7 @@ def moving_share(step: int, steps: int) -> float:
 
 @dataclass(frozen=True)
 class TwoFactors(Structure):
-    """The layer is a product of two factors: one with the whole kernel, then a pointwise one.
-
-    Each is block-diagonal, with `multiple` blocks.
-    """
+    """A factor with the whole kernel precedes a pointwise one. Each has `multiple` blocks."""
 
     def inner(self, layer: Layer) -> int:
         """Return the number of channels between the two factors."""
@@ -174,8 +163,7 @@ class UsersStructure(Structure):
     make: Callable[..., Any]
     multiple_of: Callable[[Any], int] | int
     value: float | None
-    gives_a_mask: Callable[["UsersStructure", Layer], bool]
-    """This function tells whether `make` returns a mask, which takes torch to find out."""
+    gives_a_mask: Callable[["UsersStructure", Layer], bool]  # Finding that out takes torch.
 
     @property
     def multiple(self) -> int:
@@ -235,16 +223,14 @@ STRUCTURES: dict[str, Callable[[float | None], Structure]] = {
 
 def structure_name(text: str) -> str:
     """Return the canonical spelling, such as `low_rank:0.25`. It is empty for a dense model."""
-    return _parse(text)[0]
+    return _parse(text)[0] if text else ""
 
 
 def named_structure(text: str) -> Structure:
-    return _parse(text)[1]
+    return _parse(text)[1] if text else DENSE
 
 
 def _parse(text: str) -> tuple[str, Structure]:
-    if not text:
-        return "", DENSE
     typed, colon, number = text.partition(":")
     name = next((name for name in STRUCTURES if plain_name(name) == plain_name(typed)), None)
     if name is None:

@@ -1,6 +1,6 @@
 """These built-in families are ordinary torch models that know nothing of graphs.
 
-They are torchvision's ResNet-18, a vision Transformer, a GPT and a U-Net. `nn.factories` wires and
+They are torchvision's ResNet-18, a vision Transformer, a GPT and a U-Net. `nn.build` wires and
 counts them just as it does a model that a user registers.
 """
 
@@ -61,8 +61,7 @@ class Transformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.embed(images).flatten(2).transpose(1, 2) + self.places
-        logits: Tensor = self.classifier(self.norm(self.blocks(tokens)).mean(dim=1))
-        return logits
+        return cast(Tensor, self.classifier(self.norm(self.blocks(tokens)).mean(dim=1)))
 
 
 class CausalAttention(nn.Module):
@@ -83,8 +82,7 @@ class CausalAttention(nn.Module):
             for layer in (self.query, self.key, self.value)
         )
         mixed = F.scaled_dot_product_attention(q, self.k_norm(k), v, is_causal=True)
-        result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
-        return result
+        return cast(Tensor, self.out(mixed.transpose(1, 2).flatten(2)))
 
 
 class Block(nn.Module):
@@ -96,8 +94,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = tokens + self.attention(self.norm1(tokens))
-        result: Tensor = tokens + self.down(F.gelu(self.up(self.norm2(tokens))))
-        return result
+        return cast(Tensor, tokens + self.down(F.gelu(self.up(self.norm2(tokens)))))
 
 
 class GPT(nn.Module):
@@ -119,8 +116,7 @@ class GPT(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         tokens = self.embed(ids) + self.places.weight[: ids.shape[1]]
-        logits: Tensor = self.head(self.norm(self.blocks(tokens)))
-        return logits
+        return cast(Tensor, self.head(self.norm(self.blocks(tokens))))
 
 
 def _normed(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -137,8 +133,7 @@ class Up(nn.Module):
 
     def forward(self, maps: Tensor, skip: Tensor) -> Tensor:
         larger = F.interpolate(self.narrow(maps), skip.shape[2:])
-        result: Tensor = self.mix(torch.add(larger, skip))
-        return result
+        return cast(Tensor, self.mix(torch.add(larger, skip)))
 
 
 class UNet(nn.Module):
@@ -161,5 +156,4 @@ class UNet(nn.Module):
         maps = skips.pop()
         for level in self.up:
             maps = level(maps, skips.pop())
-        logits: Tensor = self.head(maps)
-        return logits
+        return cast(Tensor, self.head(maps))

@@ -1,12 +1,16 @@
-"""This module builds the torch module that a plan describes, with seeded initial weights."""
+"""This module builds a seeded torch module from a plan, or from a factory that takes widths.
 
-import importlib
+A factory's dense model is also traced into a list of layers, which `models.cost` can then price
+under any graph or structure.
+"""
+
 import inspect
 import itertools
 import math
+import pkgutil
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
 import numpy as np
 import torch
@@ -27,7 +31,8 @@ from relgraph.nn.backends.cpu import FastMaxPool2d
 from relgraph.nn.calls import Example, blank_inputs, evaluating
 from relgraph.nn.counting import count_call
 from relgraph.nn.rewiring import choose_layers, open_attention, replace_layers, restructure
-from relgraph.nn.structured import DenseLayer, Position, sizes_of, structured
+from relgraph.nn.structured import Position, sizes_of, structured
+from relgraph.nn.wired import DenseLayer
 
 LINEAR_STD = 0.01
 ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
@@ -36,17 +41,14 @@ ACTIVATIONS = {"relu": nn.ReLU, "swish": nn.SiLU, "sigmoid": nn.Sigmoid}
 class ResidualBlock(nn.Module):
     def __init__(self, branch: nn.Module, shortcut: nn.Module, drop: float) -> None:
         super().__init__()
-        self.branch = branch
-        self.shortcut = shortcut
-        self.drop = drop
+        self.branch, self.shortcut, self.drop = branch, shortcut, drop
 
     def forward(self, features: Tensor) -> Tensor:
         added: Tensor = self.branch(features)
         if self.training and self.drop:
             one_per_example = added.new_ones(len(added), *[1] * (added.dim() - 1))
             added = added * F.dropout(one_per_example, self.drop)
-        total: Tensor = added + self.shortcut(features)
-        return total
+        return cast(Tensor, added + self.shortcut(features))
 
 
 class GatedBlock(nn.Module):
@@ -55,8 +57,7 @@ class GatedBlock(nn.Module):
         self.branch = branch
 
     def forward(self, features: Tensor) -> Tensor:
-        gated: Tensor = features * self.branch(features)
-        return gated
+        return cast(Tensor, features * self.branch(features))
 
 
 def build(
@@ -65,37 +66,42 @@ def build(
     if isinstance(plan := plan_of(spec), Factory):
         dense = dense_model(plan, spec, keyed_seed(seed, "weights"))
         return with_structure(plan, dense, structure, Position(0, 0, seed, backend))
-    return _Builder(structure, norm, seed, backend).module(plan)
+    rng, numbers = keyed_generator(seed, "weights"), itertools.count()
 
+    def layer(dense: DenseLayer, block: int | None) -> nn.Module:
+        """Initialise and wire `dense`, which is on the `meta` device and so has no weights yet."""
+        if block is None:
+            return _initialized(dense.to_empty(device="cpu"), dense, rng)
+        at = Position(block, next(numbers), seed, backend)
+        if isinstance(structure, Relational):  # Only its live weights are ever drawn.
+            return _initialized(structured(structure, dense, at), dense, rng)
+        _initialized(dense.to_empty(device="cpu"), dense, rng)
+        return structured(structure, dense, at)
 
-class _Builder:
-    def __init__(self, structure: Structure, norm: NormConfig, seed: int, backend: str) -> None:
-        self.structure, self.norm, self.seed, self.backend = structure, norm, seed, backend
-        self.rng = keyed_generator(seed, "weights")
-        self.numbers = itertools.count()
-
-    def module(self, node: plans.Node) -> nn.Module:
+    def module(node: plans.Node) -> nn.Module:
         match node:
             case plans.Chain(steps):
-                return nn.Sequential(OrderedDict((name, self.module(step)) for name, step in steps))
+                return nn.Sequential(OrderedDict((name, module(step)) for name, step in steps))
             case plans.Conv(inputs, outputs, kernel, stride, block, depthwise, bias):
                 groups = inputs if depthwise and block is None else 1
                 sizes = inputs, outputs, kernel, stride, kernel // 2, 1, groups
-                return self._layer(nn.Conv2d(*sizes, bias, device="meta"), block)
+                return layer(nn.Conv2d(*sizes, bias, device="meta"), block)
             case plans.Linear(inputs, outputs, block, bias):
-                return self._layer(nn.Linear(inputs, outputs, bias, device="meta"), block)
-            case plans.Norm():
-                return self._norm(node)
+                return layer(nn.Linear(inputs, outputs, bias, device="meta"), block)
+            case plans.Norm(channels, flat, ends_branch):
+                made = (nn.BatchNorm1d if flat else nn.BatchNorm2d)(channels, norm.eps, norm.mom)
+                if ends_branch and norm.zero_init_final_gamma:
+                    nn.init.zeros_(made.weight)
+                return made
             case plans.Activation(kind):
                 return ACTIVATIONS[kind]()
             case plans.Dropout(rate):
                 return nn.Dropout(rate)
             case plans.Residual(branch, shortcut, drop):
-                main = self.module(branch)  # The branch draws its weights first.
-                skip = self.module(shortcut) if shortcut else nn.Identity()
-                return ResidualBlock(main, skip, drop)
+                main = module(branch)  # The branch draws its weights first.
+                return ResidualBlock(main, module(shortcut) if shortcut else nn.Identity(), drop)
             case plans.Gate(branch):
-                return GatedBlock(self.module(branch))
+                return GatedBlock(module(branch))
             case plans.MaxPool(kernel, stride, padding):
                 return FastMaxPool2d(kernel, stride, padding)
             case plans.AveragePool():
@@ -105,35 +111,21 @@ class _Builder:
             case _:
                 assert_never(node)
 
-    def _norm(self, norm: plans.Norm) -> nn.Module:
-        kind = nn.BatchNorm1d if norm.flat else nn.BatchNorm2d
-        module = kind(norm.channels, eps=self.norm.eps, momentum=self.norm.mom)
-        if norm.ends_branch and self.norm.zero_init_final_gamma:
-            nn.init.zeros_(module.weight)
-        return module
+    return module(plan)
 
-    def _layer(self, dense: DenseLayer, block: int | None) -> nn.Module:
-        """Initialise and wire `dense`, which is on the `meta` device and so has no weights yet."""
-        if block is None:
-            return self._initialized(dense.to_empty(device="cpu"), dense)
-        at = Position(block, next(self.numbers), self.seed, self.backend)
-        if isinstance(self.structure, Relational):  # Only its live weights are ever drawn.
-            return self._initialized(structured(self.structure, dense, at), dense)
-        self._initialized(dense.to_empty(device="cpu"), dense)
-        return structured(self.structure, dense, at)
 
-    @torch.no_grad()
-    def _initialized(self, layer: nn.Module, dense: DenseLayer) -> nn.Module:
-        weights, *biases = layer.parameters()
-        outputs, _, *kernel = dense.weight.shape
-        std = LINEAR_STD
-        if kernel:  # This is He's rule for the fan-out, counting live weights only.
-            live_share = weights.numel() / dense.weight.numel()
-            std = math.sqrt(2 / (math.prod(kernel) * outputs * live_share))
-        weights.copy_(torch.from_numpy(self.rng.standard_normal(weights.shape, np.float32)) * std)
-        for bias in biases:
-            bias.zero_()
-        return layer
+@torch.no_grad()
+def _initialized(layer: nn.Module, dense: DenseLayer, rng: np.random.Generator) -> nn.Module:
+    weights, *biases = layer.parameters()
+    outputs, _, *kernel = dense.weight.shape
+    std = LINEAR_STD
+    if kernel:  # This is He's rule for the fan-out, counting live weights only.
+        live_share = weights.numel() / dense.weight.numel()
+        std = math.sqrt(2 / (math.prod(kernel) * outputs * live_share))
+    weights.copy_(torch.from_numpy(rng.standard_normal(weights.shape, np.float32)) * std)
+    for bias in biases:
+        bias.zero_()
+    return layer
 
 
 def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
@@ -141,12 +133,10 @@ def dense_model(factory: Factory, spec: ModelSpec, seed: int = 0) -> nn.Module:
     offered = {n: getattr(spec, n) for n in ("image", "classes", "stem", "layers", "depth")}
     if spec.problem != IMAGE_CLASSIFICATION:
         offered |= {"input_shape": spec.problem.shape, "vocabulary": spec.problem.vocabulary}
-    if isinstance(factory.make, str):
-        module, _, name = factory.make.partition(".")
-        make = getattr(importlib.import_module(f"relgraph.nn.{module}"), name)
+    make: Any = factory.make
+    if isinstance(make, str):
+        make = pkgutil.resolve_name(f"relgraph.nn.{make}")
         offered["spec"] = spec
-    else:
-        make = factory.make
     wanted = list(inspect.signature(make).parameters)[1:]
     if not (spec.widths or is_zoo(spec.family)):
         raise InputError(f"RGRAPH.DIM_LIST is empty, but {spec.family} needs its widths")

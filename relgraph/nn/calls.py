@@ -34,20 +34,18 @@ def example_for(model: nn.Module, example: Any) -> Example:
             raise InputError("give the shape of one input, as in example=(3, 224, 224)")
         example = first.in_features
     if isinstance(example, Mapping):
-        call = Example((), dict(example))
+        given = Example((), dict(example))
     else:
         items = tuple(example) if isinstance(example, tuple | list) else (example,)
         if all(isinstance(item, Integral) and int(item) >= 0 for item in items):
             like = next((p for p in model.parameters() if p.is_floating_point()), torch.ones(()))
             items = (torch.zeros(1, *items, dtype=like.dtype, device=like.device),)
-        call = Example(items)
-    shape = next((leaf.shape for leaf in tree_leaves(call) if isinstance(leaf, Tensor)), ())
+        given = Example(items)
+    shape = next((leaf.shape for leaf in tree_leaves(given) if isinstance(leaf, Tensor)), ())
     has_time_first = any(getattr(m, "batch_first", True) is False for m in model.modules())
     if shape[:1] != (1,) and not (has_time_first and len(shape) == 3 and shape[1] == 1):
-        raise InputError(
-            "the example must be a shape, or arguments with tensors for a batch of one"
-        )
-    return call
+        raise InputError("the example must be a shape, or arguments for a batch of one")
+    return given
 
 
 @contextmanager

@@ -5,12 +5,12 @@ Any other is refused, so that no work is ever silently counted as zero.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -71,41 +71,9 @@ def count(model: nn.Module, example: Any = None, *, operators: Operators | None 
     return count_call(model, example_for(model, example), operators or {})
 
 
-class Product(NamedTuple):
-    flops: int
-    acts: int
-    factors: tuple[Tensor, ...] = ()
-    """The product uses all elements of these equally often, so dead ones lower its cost."""
-
-
-def _matrices(result: Tensor, a: Tensor, b: Tensor, *_: Any) -> Product:
-    return Product(a.numel() * (b.shape[-1] if b.dim() > 1 else 1), result.numel(), (a, b))
-
-
-def _convolution(result: Tensor, maps: Tensor, weight: Tensor, *options: Any) -> Product:
-    spread = maps if options[4] else result  # A transposed one spreads each input.
-    return Product(spread.numel() * math.prod(weight.shape[1:]), result.numel(), (weight,))
-
-
-def _attention(result: Tensor, queries: Tensor, keys: Tensor, values: Tensor, *_: Any) -> Product:
-    scores = math.prod(result.shape[:-1]) * keys.shape[-2]
-    return Product(scores * (keys.shape[-1] + values.shape[-1]), scores + result.numel())
-
-
-def _bilinear(result: Tensor, a: Tensor, b: Tensor, weight: Tensor, *_: Any) -> Product:
-    return Product(result.numel() * math.prod(weight.shape[1:]), result.numel(), (weight,))
-
-
-_PRODUCTS: dict[str, Callable[..., Product]] = {
-    **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "grouped_mm", "int_mm"], _matrices),
-    **dict.fromkeys(
-        ["addmm", "addmv", "addbmm", "baddbmm"],
-        lambda result, bias, *factors: _matrices(result, *factors),
-    ),
-    "convolution": _convolution,
-    "scaled_dot_product_attention": _attention,
-    "bilinear": _bilinear,
-}
+_BIASED = {"addmm", "addmv", "addbmm", "baddbmm"}
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot", "grouped_mm", "int_mm", *_BIASED}
+_PRODUCTS |= {"convolution", "scaled_dot_product_attention", "bilinear"}
 """Linear layers, recurrent cells, `matmul` and `einsum` are made of these."""
 
 _FREE_WORDS = """
@@ -127,10 +95,7 @@ _FREE = """
 
 def operator_name(operator: Any) -> str:
     """Return `add` for `aten::add_.Tensor`. Other libraries' operators keep their prefix."""
-    return _short_name(operator._schema.name)
-
-
-def _short_name(name: str) -> str:
+    name: str = operator if isinstance(operator, str) else operator._schema.name
     return name.removeprefix("aten::").strip("_")
 
 
@@ -151,16 +116,6 @@ def is_free(operator: Any) -> bool:
     )
 
 
-def pruned(model: nn.Module) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield each pruned parameter, with its mask and their product as it was last computed."""
-    for module in model.modules():
-        for hook in module._forward_pre_hooks.values():
-            if isinstance(hook, BasePruningMethod):
-                name = hook._tensor_name
-                original, mask = (getattr(module, f"{name}_{part}") for part in ("orig", "mask"))
-                yield original, mask, getattr(module, name)
-
-
 class DeadWeights:
     """This follows masked and pruned weights through a call, to know which elements are dead.
 
@@ -171,9 +126,15 @@ class DeadWeights:
         self._masks: dict[int, tuple[Tensor, Tensor]] = {}
         self._live = {storage_of(m.live) for m in model.modules() if isinstance(m, WiredLayer)}
         self._pruned = {}
-        for original, mask, weight in pruned(model):
-            self._pruned[storage_of(original)] = mask
-            self._mark(weight, mask)
+        self.counts: dict[int, int] = {}  # The dead elements of each pruned parameter, by its `id`.
+        for module in model.modules():
+            for hook in module._forward_pre_hooks.values():
+                if isinstance(hook, BasePruningMethod):
+                    name = hook._tensor_name
+                    original, mask = (getattr(module, name + end) for end in ("_orig", "_mask"))
+                    self._pruned[storage_of(original)] = mask
+                    self.counts[id(original)] = int((mask == 0).sum())
+                    self._mark(getattr(module, name), mask)
 
     def live_share(self, tensor: Tensor) -> Fraction:
         mask = self._mask_of(tensor)
@@ -202,24 +163,19 @@ class DeadWeights:
 
 def count_call(model: nn.Module, example: Example, operators: Operators) -> Count:
     counter = _Counter(DeadWeights(model), operators, example)
-    # Below autograd, an operator such as `lstm` comes whole, before those that it is made of.
-    with (
-        evaluating(model, example),
-        counter.watching_functions(),
-        counter.watching_structures(model),
-        torch._C._AutoDispatchBelowAutograd(),
-        counter,
-    ):
-        model(*example.args, **example.kwargs)
+    with evaluating(model, example), ExitStack() as undo:
+        counter.watch(model, undo)
+        # Below autograd, an operator such as `lstm` comes whole, before those that it is made of.
+        with torch._C._AutoDispatchBelowAutograd(), counter:
+            model(*example.args, **example.kwargs)
     if counter.unknown:
         names = list(dict.fromkeys(counter.unknown))
         raise InputError(
             f"the cost of {', '.join(names)} is not known; give its multiply-adds, as in "
             f"operators={{{names[0]!r}: lambda input_shapes, output_shapes: ...}}"
         )
-    dead = {id(original): int((mask == 0).sum()) for original, mask, _ in pruned(model)}
     used = (p for p in model.parameters() if not nn.parameter.is_lazy(p))
-    params = sum(parameter.numel() - dead.get(id(parameter), 0) for parameter in used)
+    params = sum(p.numel() - counter.dead.counts.get(id(p), 0) for p in used)
     return Count(counter.flops, params, counter.acts, counter.dense_flops)
 
 
@@ -227,7 +183,7 @@ class _Counter(TorchDispatchMode):
     def __init__(self, dead: DeadWeights, user_costs: Operators, example: Example) -> None:
         super().__init__()
         self.dead = dead
-        self.user_costs = {_short_name(name): cost for name, cost in user_costs.items()}
+        self.user_costs = {operator_name(name): cost for name, cost in user_costs.items()}
         self.flops = self.dense_flops = self.acts = self.computations = 0
         self.unknown: list[str] = []
         self.in_structure = False
@@ -251,9 +207,9 @@ class _Counter(TorchDispatchMode):
             later = (kwargs.get(argument.name) for argument in func._schema.arguments[len(args) :])
             self._add_user_cost(name, (*args, *later), result)
         elif name in _PRODUCTS:
-            self._add(_PRODUCTS[name](result, *args))
+            self._add_product(name, args, result)
         elif name in ("mul", "addcmul") and self._is_product(args[-2:], result):
-            self._add(Product(result.numel(), result.numel()))
+            self._add(result.numel(), result.numel())
         elif is_free(func):
             self.dead.follow(name, args, result)
         else:
@@ -268,10 +224,26 @@ class _Counter(TorchDispatchMode):
         spreads = bool(inputs) and all(result.numel() > factor.numel() for factor in inputs)
         return spreads or (self.in_structure and len(inputs) == 1)
 
-    def _add(self, product: Product) -> None:
-        self.flops += round(product.flops * math.prod(map(self.dead.live_share, product.factors)))
-        self.dense_flops += product.flops
-        self.acts += product.acts
+    def _add(self, flops: int, acts: int, *factors: Tensor) -> None:
+        """Add a product that uses all elements of `factors` equally often; dead ones are free."""
+        self.flops += round(flops * math.prod(map(self.dead.live_share, factors)))
+        self.dense_flops += flops
+        self.acts += acts
+
+    def _add_product(self, name: str, args: Sequence[Any], result: Tensor) -> None:
+        acts = result.numel()
+        if name == "convolution":
+            spread = args[0] if args[6] else result  # A transposed one spreads each input.
+            self._add(spread.numel() * math.prod(args[1].shape[1:]), acts, args[1])
+        elif name == "bilinear":
+            self._add(acts * math.prod(args[2].shape[1:]), acts, args[2])
+        elif name == "scaled_dot_product_attention":
+            keys, values = args[1:3]
+            scores = math.prod(result.shape[:-1]) * keys.shape[-2]
+            self._add(scores * (keys.shape[-1] + values.shape[-1]), scores + acts)
+        else:
+            a, b = args[1:3] if name in _BIASED else args[:2]
+            self._add(a.numel() * (b.shape[-1] if b.dim() > 1 else 1), acts, a, b)
 
     def _add_user_cost(self, name: str, inputs: Sequence[Any], result: Any) -> None:
         shapes = (
@@ -279,49 +251,38 @@ class _Counter(TorchDispatchMode):
             for values in (inputs, result if isinstance(result, tuple) else [result])
         )
         cost = self.user_costs[name]
-        self._add(Product(int(cost(*shapes) if callable(cost) else cost), 0))
+        self._add(int(cost(*shapes) if callable(cost) else cost), acts=0)
 
-    @contextmanager
-    def watching_structures(self, model: nn.Module) -> Iterator[None]:
-        """Note when a structure's factors run, as their pointwise products count as work."""
+    def watch(self, model: nn.Module, undo: ExitStack) -> None:
+        """Watch structures, whose pointwise products are work, and users' autograd `Function`s."""
 
         def note(is_inside: bool, *_: Any) -> None:
             self.in_structure = is_inside
 
-        with ExitStack() as undo:
-            for layer in (m.factors for m in model.modules() if isinstance(m, Factored)):
-                undo.enter_context(layer.register_forward_pre_hook(partial(note, True)))
-                undo.enter_context(layer.register_forward_hook(partial(note, False)))
-            yield
-
-    @contextmanager
-    def watching_functions(self) -> Iterator[None]:
-        """Watch users' autograd `Function`s, which may compute where torch does not see it."""
-        with ExitStack() as undo:
-            for function in torch.autograd.Function.__subclasses__():
-                if function.__module__.partition(".")[0] not in ("torch", "relgraph"):
-                    name = f"prim::PythonOp.{function.__name__}"
-                    watched = staticmethod(partial(self._forward, name, function.forward))
-                    undo.enter_context(mock.patch.object(function, "forward", watched))
-            yield
+        for layer in (m.factors for m in model.modules() if isinstance(m, Factored)):
+            undo.enter_context(layer.register_forward_pre_hook(partial(note, True)))
+            undo.enter_context(layer.register_forward_hook(partial(note, False)))
+        for function in torch.autograd.Function.__subclasses__():  # They may compute unseen.
+            if function.__module__.partition(".")[0] not in ("torch", "relgraph"):
+                name = f"prim::PythonOp.{function.__name__}"
+                watched = staticmethod(partial(self._forward, name, function.forward))
+                undo.enter_context(mock.patch.object(function, "forward", watched))
 
     def _forward(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         before = vars(self) | {"unknown": list(self.unknown)}
         result = forward(*args, **kwargs)
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
         if name in self.user_costs:
             for total in ("flops", "dense_flops", "unknown"):
                 setattr(self, total, before[total])
-            self._add_user_cost(name, [arg for arg in args if isinstance(arg, Tensor)], result)
-        elif self.computations == before["computations"] and not _is_view(result, args):
-            self.unknown.append(name)
+            self._add_user_cost(name, tensors, result)
+        elif self.computations == before["computations"]:
+            places = {tensor.data_ptr() for tensor in tensors}
+            if not (isinstance(result, Tensor) and result.data_ptr() in places):  # It is no view.
+                self.unknown.append(name)
         return result
 
 
 def _by_storage(values: Any) -> dict[int, Tensor]:
     """Map storage numbers to tensors. Holding a tensor keeps its number from being reused."""
     return {storage_of(leaf): leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
-
-
-def _is_view(result: Any, args: Sequence[Any]) -> bool:
-    places = {arg.data_ptr() for arg in args if isinstance(arg, Tensor)}
-    return isinstance(result, Tensor) and result.data_ptr() in places

@@ -70,7 +70,11 @@ def parameterize(model: nn.Module, base: nn.Module, spec: ModelSpec) -> None:
     base_modules = dict(base.named_modules())
     for name, module in model.named_modules():
         if hasattr(module, "head_dim") and hasattr(base_modules.get(name), "head_dim"):
-            _scale_attention(module, math.sqrt(base_modules[name].head_dim / module.head_dim))
+            factor = math.sqrt(base_modules[name].head_dim / module.head_dim)
+            if isinstance(module, nn.MultiheadAttention | Attention):
+                module.register_forward_pre_hook(partial(_scale_keys, factor), with_kwargs=True)
+            elif isinstance(keys := getattr(module, "k_norm", None), nn.Module):  # As in timm.
+                keys.register_forward_hook(partial(_scale_output, factor))
 
 
 def _sizes(model: nn.Module) -> dict[str, _Sizes]:
@@ -104,9 +108,8 @@ def _factor_fans(layer: _Sizes, whole: Fans) -> dict[str, Fans]:
     fans = {}
     for name, parameter in layer.parameter.factors.named_parameters():
         module = layer.parameter.factors.get_submodule(name.rpartition(".")[0])
-        is_layer = isinstance(module, _ConvNd)
         if parameter.dim() > 1:
-            fan_in = parameter[0].numel() if is_layer else parameter.shape[-1]
+            fan_in = parameter[0].numel() if isinstance(module, _ConvNd) else parameter.shape[-1]
             outputs = parameter.numel() / fan_in / layer.outputs
             found = Fans(whole.outputs * outputs, whole.fan_in * fan_in / layer.fan_in)
         else:
@@ -160,13 +163,6 @@ def _classifier(model: nn.Module, sizes: dict[str, _Sizes], spec: ModelSpec) -> 
             f"{classes} outputs, whose weights are not tied"
         )
     return heads[-1]
-
-
-def _scale_attention(module: nn.Module, factor: float) -> None:
-    if isinstance(module, nn.MultiheadAttention | Attention):
-        module.register_forward_pre_hook(partial(_scale_keys, factor), with_kwargs=True)
-    elif isinstance(keys := getattr(module, "k_norm", None), nn.Module):  # As in timm.
-        keys.register_forward_hook(partial(_scale_output, factor))
 
 
 def _scale_output(factor: float, _: nn.Module, inputs: Any, output: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
-"""`wire` replaces the layers of any torch module by ones that a graph or structure wires."""
+"""`wire` replaces the layers of any torch module by ones that a graph or structure wires.
+
+Attention is first given projections that are plain linear layers, if it is to be wired too.
+"""
 
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast, get_args
 
 import torch
@@ -17,16 +20,9 @@ from relgraph.common.errors import InputError, not_one_of
 from relgraph.config.schema import BACKENDS
 from relgraph.graphs.graph import GraphLike, as_graph
 from relgraph.models.plans import Select
-from relgraph.models.structures import (
-    DENSE,
-    Relational,
-    Sparse,
-    Structure,
-    named_structure,
-    wired_by,
-)
-from relgraph.nn.structured import DenseLayer, Factored, Position, sizes_of, structured
-from relgraph.nn.wired import WiredLayer
+from relgraph.models.structures import DENSE, Relational, Structure, named_structure, wired_by
+from relgraph.nn.structured import Factored, Position, sizes_of, structured
+from relgraph.nn.wired import DenseLayer, WiredLayer
 
 log = logging.getLogger(__name__)
 M = TypeVar("M", bound=nn.Module)
@@ -93,7 +89,7 @@ def structure_for(graph: GraphLike | str | None) -> Structure:
     if not isinstance(graph, str):
         return wired_by([] if graph is None else [as_graph(graph)])
     structure = named_structure(graph)
-    if isinstance(structure, Sparse) and structure.growth:
+    if getattr(structure, "growth", None):
         log.warning("the weights of %s move only in steps that relgraph.regrowing encloses", graph)
     return structure
 
@@ -114,7 +110,7 @@ def restructure(
     }
     replace_layers(model, replacements)
     if any(isinstance(module, Factored) for module in model.modules()):
-        leave_fused_paths(model)
+        _leave_fused_paths(model)
 
 
 def choose_layers(
@@ -128,6 +124,7 @@ def choose_layers(
     owners = owner_counts(model)
     names, chosen, left = list(layers), {}, {}
     for name, layer in layers.items():
+        has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
         if keep_ends and name in (names[0], names[-1]):
             left[name] = "the first layer" if name == names[0] else "the last layer"
         elif not name:
@@ -136,7 +133,7 @@ def choose_layers(
             left[name] = f"a {type(layer).__name__}"
         elif getattr(layer, "groups", 1) > 1:
             left[name] = "grouped"
-        elif owners[id(layer.weight)] != 1 or _has_hooks(layer):
+        elif owners[id(layer.weight)] != 1 or has_hooks:
             left[name] = "tied weights, or hooks"
         elif select and not select(name, layer):
             left[name] = "not selected"
@@ -144,23 +141,17 @@ def choose_layers(
             raise InputError(f"{name} lies on the meta device; give the model weights first")
         else:
             chosen[name] = _as_linear(layer) if is_gpt2_linear(layer) else cast(DenseLayer, layer)
-    return chosen, left | _other_weights(model, layers.values())
+    known = {part for layer in layers.values() for part in layer.modules()}
+    for name, module in model.named_modules():  # Embeddings, fused experts and the like remain.
+        for leaf, parameter in module.named_parameters(recurse=False):
+            if module not in known and not is_lazy(parameter) and parameter.dim() > 1:
+                left[name or leaf] = f"weights of a {type(module).__name__}"
+    return chosen, left
 
 
 def owner_counts(model: nn.Module) -> Counter[int]:
     """Count the modules that hold each parameter, by its `id`. A tied one has several."""
     return Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
-
-
-def _other_weights(model: nn.Module, layers: Iterable[nn.Module]) -> dict[str, str]:
-    """Describe the matrices outside these layers, such as embeddings and fused experts."""
-    known = {part for layer in layers for part in layer.modules()}
-    others = {}
-    for name, module in model.named_modules():
-        for leaf, parameter in module.named_parameters(recurse=False):
-            if module not in known and not is_lazy(parameter) and parameter.dim() > 1:
-                others[name or leaf] = f"weights of a {type(module).__name__}"
-    return others
 
 
 def is_gpt2_linear(layer: nn.Module) -> bool:
@@ -173,10 +164,6 @@ def _as_linear(layer: Any) -> nn.Linear:
     linear.weight = nn.Parameter(layer.weight.detach().T, layer.weight.requires_grad)
     linear.bias = layer.bias
     return linear
-
-
-def _has_hooks(layer: nn.Module) -> bool:
-    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
 def replace_layers(model: nn.Module, layers: Mapping[str, nn.Module]) -> None:
@@ -207,8 +194,7 @@ def _describe(left: dict[str, str]) -> str:
 class Attention(nn.Module):
     """This copy of an `nn.MultiheadAttention` has an `nn.Linear` for each projection."""
 
-    in_proj_bias = None
-    """None keeps torch's Transformer layers off their fused path, which skips the projections."""
+    in_proj_bias = None  # This keeps torch's Transformer layers off a path that skips our layers.
 
     def __init__(self, fused: nn.MultiheadAttention) -> None:
         super().__init__()
@@ -275,14 +261,13 @@ def open_attention(model: nn.Module) -> None:
     """Replace each `nn.MultiheadAttention` inside the model, unless it adds keys of its own."""
     opened: dict[nn.Module, Attention] = {}
     for name, module in list(model.named_modules(remove_duplicate=False)):
-        if not name or type(module) is not nn.MultiheadAttention:
-            continue
-        if module.bias_k is None and not module.add_zero_attn:
+        is_attention = name and type(module) is nn.MultiheadAttention
+        if is_attention and module.bias_k is None and not module.add_zero_attn:
             model.set_submodule(name, opened.setdefault(module, Attention(module)))
-    leave_fused_paths(model)
+    _leave_fused_paths(model)
 
 
-def leave_fused_paths(model: nn.Module) -> None:
+def _leave_fused_paths(model: nn.Module) -> None:
     """Make torch's encoders call their layers in inference too, and not just read the weights."""
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoderLayer):

@@ -1,6 +1,7 @@
 """This module makes the layer that each structure puts in place of a dense one.
 
-It also moves the weights of the two structures that change in training, SET and RigL.
+A graph or a mask gives a `WiredLayer`, whose weights SET and RigL move in training. Low-rank,
+Monarch and a user's modules give a `Factored` layer, which has smaller factors for a weight.
 """
 
 import copy
@@ -20,25 +21,17 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.graphs.graph import Graph, Wiring
-from relgraph.models.structures import (
-    Layer,
-    RandomMask,
-    Relational,
-    Sparse,
-    Structure,
-    TwoFactors,
-    UsersStructure,
-    moving_share,
-)
+from relgraph.models import structures
+from relgraph.models.structures import Layer, RandomMask, Relational, Structure, UsersStructure
 from relgraph.nn.backends import BACKENDS, cpu
 from relgraph.nn.backends.base import Blocks, Window, product_type
 from relgraph.nn.modes import is_traced
-from relgraph.nn.wired import MaskedConv, WiredConv, WiredLayer, WiredLinear
+from relgraph.nn.wired import DenseLayer, WiredLayer, wired_copy
 
-DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 KERNEL_MIN_BATCH, KERNEL_MAX_CHANNELS = 16, 64
 """Our CPU kernel beats oneDNN on groups this narrow, which oneDNN pads to whole vectors."""
 GAIN_SAMPLES, GAIN_ROUNDS, GAIN_TOLERANCE = 1024, 50, 0.01
+_COMPLETE = Wiring(Graph(np.ones((2, 2))))
 
 
 class BlockConv(nn.Conv2d):
@@ -47,17 +40,7 @@ class BlockConv(nn.Conv2d):
     backend = "auto"
 
     def forward(self, maps: Tensor) -> Tensor:
-        if not self._suits_the_kernel(maps):
-            return super().forward(maps)
-        nodes = torch.arange(self.groups + 1)
-        inputs, outputs = self.in_channels // self.groups, self.out_channels // self.groups
-        blocks = Blocks(nodes * inputs, nodes * outputs, edges=nodes[:-1, None].repeat(1, 2))
-        pairs: Any = self.kernel_size, self.stride, self.padding, self.dilation
-        live = self.weight.flatten(0, 1)
-        return cpu.convolve(maps, live, self.out_channels, blocks, Window(*pairs))
-
-    def _suits_the_kernel(self, maps: Tensor) -> bool:
-        return (
+        suits_kernel = (
             self.backend in ("auto", "kernel")
             and not is_traced(maps)
             and not BACKENDS["kernel"].why_unavailable(maps.device.type)
@@ -69,6 +52,14 @@ class BlockConv(nn.Conv2d):
             and self.padding_mode == "zeros"
             and not isinstance(self.padding, str)
         )
+        if not suits_kernel:
+            return super().forward(maps)
+        nodes = torch.arange(self.groups + 1)
+        inputs, outputs = self.in_channels // self.groups, self.out_channels // self.groups
+        blocks = Blocks(nodes * inputs, nodes * outputs, edges=nodes[:-1, None].repeat(1, 2))
+        pairs: Any = self.kernel_size, self.stride, self.padding, self.dilation
+        live = self.weight.flatten(0, 1)
+        return cpu.convolve(maps, live, self.out_channels, blocks, Window(*pairs))
 
 
 class BlockLinear(nn.Module):
@@ -102,7 +93,7 @@ class Shuffle(nn.Module):
         if self.groups == 1:
             return features
         dim = self.dim % features.dim()
-        grouped: Tensor = features.unflatten(dim, (self.groups, -1))
+        grouped = torch.unflatten(features, dim, (self.groups, -1))
         return grouped.transpose(dim, dim + 1).flatten(dim, dim + 1)
 
 
@@ -113,8 +104,7 @@ class Factored(nn.Module):
         super().__init__()
         self.factors, self.bias = factors, dense.bias
         self.outputs, self.inputs, *self.kernel = dense.weight.shape
-        axes = zip(self.kernel, getattr(dense, "dilation", ()), strict=True)
-        self.receptive_field = [(size - 1) * dilation + 1 for size, dilation in axes]
+        self.dilation = getattr(dense, "dilation", ())
 
     def forward(self, features: Tensor) -> Tensor:
         result: Tensor = self.factors(features)
@@ -139,8 +129,8 @@ class Factored(nn.Module):
     def gain(self) -> float:
         """Return the outputs' RMS for unit noise, at the middle of a map, away from padding."""
         like, generator = self.matrices()[0], torch.Generator().manual_seed(0)
-        shape = GAIN_SAMPLES, self.inputs, *(2 * size - 1 for size in self.receptive_field)
-        noise = torch.randn(shape, generator=generator).to(like)
+        sides = (2 * (k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+        noise = torch.randn(GAIN_SAMPLES, self.inputs, *sides, generator=generator).to(like)
         buffers = {name: buffer.clone() for name, buffer in self.factors.named_buffers()}
         with torch.random.fork_rng(devices=[]):
             result = torch.func.functional_call(self.factors, buffers, noise)
@@ -176,13 +166,10 @@ class TwoFactorLayer(Factored):
     @property
     def weight(self) -> Tensor:
         """Return the product of the factors, as a dense layer would hold it."""
-        first, *others = cast(nn.Sequential, self.factors)
-        blocks = cast(Tensor, first.weight).flatten(1).chunk(self.groups)
-        matrix: Tensor = torch.block_diag(*blocks)
+        _, shuffle, second = self.factors.children()
+        matrix: Tensor = torch.block_diag(*self.matrices()[0].flatten(1).chunk(self.groups))
         columns = matrix.view(-1, self.inputs, *self.kernel).transpose(0, 1)
-        for factor in others:
-            columns = factor(columns)
-        return columns.transpose(0, 1)
+        return cast(Tensor, second(shuffle(columns))).transpose(0, 1)
 
 
 def rms(values: Tensor) -> float:
@@ -193,9 +180,6 @@ def rms(values: Tensor) -> float:
 def gain_of(weight: Tensor) -> float:
     """Return the RMS of the outputs that a layer with this weight gives for unit noise."""
     return rms(weight) * math.sqrt(weight[0].numel())
-
-
-_COMPLETE = Wiring(Graph(np.ones((2, 2))))
 
 
 class Position(NamedTuple):
@@ -224,7 +208,7 @@ def structured(structure: Structure, dense: DenseLayer, at: Position) -> nn.Modu
 
 @structured.register
 def _relational(structure: Relational, dense: DenseLayer, at: Position) -> WiredLayer:
-    return _wired_like(dense, structure.wiring(at.block), at.backend, at.rescale)
+    return wired_copy(dense, structure.wiring(at.block), at.backend, at.rescale)
 
 
 @structured.register
@@ -237,7 +221,7 @@ def _random_mask(structure: RandomMask, dense: DenseLayer, at: Position) -> Wire
 
 
 @structured.register
-def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
+def _sparse(structure: structures.Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
     count = structure.flops(sizes_of(dense))
     layer = _masked(dense, _random_places(dense.weight.numel(), count, at.layer_seed), at)
     layer.growth = structure.growth
@@ -245,7 +229,7 @@ def _sparse(structure: Sparse, dense: DenseLayer, at: Position) -> WiredLayer:
 
 
 @structured.register
-def _two_factors(structure: TwoFactors, dense: DenseLayer, at: Position) -> Factored:
+def _two_factors(structure: structures.TwoFactors, dense: DenseLayer, at: Position) -> Factored:
     inner = structure.inner(sizes_of(dense))
     layer = TwoFactorLayer(dense, inner, structure.multiple, at.layer_seed, at.backend)
     return _matched_to(dense, layer)
@@ -306,7 +290,7 @@ def _random_places(size: int, count: int, seed: int) -> Tensor:
 
 
 def _masked(dense: DenseLayer, places: Tensor, at: Position) -> WiredLayer:
-    layer, weights = _wired_like(dense, _COMPLETE, "masked", False), dense.weight.flatten()
+    layer, weights = wired_copy(dense, _COMPLETE, "masked", False), dense.weight.flatten()
     scale = math.sqrt(len(weights) / max(1, len(places))) if at.rescale else 1
     layer.keep_only(places, weights[places] * scale)
     return layer
@@ -316,27 +300,6 @@ def _matched_to(dense: DenseLayer, layer: Factored) -> Factored:
     layer.set_gain(gain_of(dense.weight))
     layer.factors.to(dense.weight).requires_grad_(dense.weight.requires_grad)
     return layer.train(dense.training)
-
-
-def _wired_like(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
-    """Return a wired copy of `dense`. One on the `meta` device gives zero weights on the CPU."""
-    weight, has_bias = dense.weight, dense.bias is not None
-    sizes = weight.shape[1], weight.shape[0]
-    layer: WiredLayer
-    if isinstance(dense, nn.Linear):
-        layer = WiredLinear(*sizes, wiring, has_bias, backend)
-    elif weight.dim() == 4 and dense.padding_mode == "zeros" and not isinstance(dense.padding, str):
-        pairs = dense.kernel_size, dense.stride, dense.padding, dense.dilation
-        layer = WiredConv(*sizes, Window(*((a, b) for a, b in pairs)), wiring, has_bias, backend)
-    else:
-        layer = MaskedConv(dense, wiring)
-    if weight.is_meta:
-        return layer
-    live = weight.detach()[torch.from_numpy(wiring.mask(*sizes)).to(weight.device)]
-    scale = math.sqrt(weight.numel() / live.numel()) if rescale else 1
-    layer.live = nn.Parameter(live * scale, weight.requires_grad)
-    layer.bias = cast(nn.Parameter | None, dense.bias)
-    return layer.to(weight.device).train(dense.training)
 
 
 def sizes_of(layer: DenseLayer, name: str = "", block: int = 0, positions: int = 1) -> Layer:
@@ -365,14 +328,13 @@ def regrowing(
         A context manager for the forward pass, the backward pass and the optimiser's step.
         In distributed training, every rank must enter it.
     """
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
 
     def total(gradient: Tensor) -> Tensor:
-        if is_distributed:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.all_reduce(gradient)
         return gradient
 
-    share = moving_share(step, steps)
+    share = structures.moving_share(step, steps)
     return regrowth_step(moving_layers(model), optimizer.state, step, share, 0, total)
 
 
@@ -419,8 +381,7 @@ def _move(layers: list[WiredLayer], state: dict[str, Tensor], scores: Tensor, sh
 
     All is done in place, as a CUDA graph needs. Stable sorts break ties alike on all ranks.
     """
-    live, connections = layers[0].live, layers[0].connections
-    assert connections is not None
+    live, connections = layers[0].live, layers[0].get_buffer("connections")
     count = min(round(share * len(live)), len(scores) - len(live))
     dropped = live.abs().argsort(stable=True)[:count]
     grown = scores.index_fill(0, connections, -1).argsort(descending=True, stable=True)[:count]

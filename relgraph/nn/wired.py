@@ -4,7 +4,7 @@ import copy
 import ctypes
 import logging
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,19 +13,12 @@ from relgraph.common.errors import InputError
 from relgraph.graphs.graph import Wiring
 from relgraph.models.structures import Growth
 from relgraph.nn.backends import BACKENDS, choose
-from relgraph.nn.backends.base import (
-    GROUP_MULTIPLE,
-    Blocks,
-    Padding,
-    Shape,
-    Window,
-    Workload,
-    product_type,
-    scattered,
-)
+from relgraph.nn.backends.base import Blocks, Shape, Window, Workload, product_type, scattered
 from relgraph.nn.modes import is_traced, run_while_compiling
 
 log = logging.getLogger(__name__)
+DenseLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+GROUP_MULTIPLE = 8  # Grouped convolutions are fast only for multiples of so many channels.
 
 
 class WiredLayer(nn.Module):
@@ -35,27 +28,24 @@ class WiredLayer(nn.Module):
     `weight[mask]`. Every back end reads that layout as it is, and checkpoints store it.
     """
 
-    connections: Tensor | None
-    """A mask that no graph gives has the flat indices of its live weights here."""
+    connections: Tensor | None  # The live weights' flat indices, for a mask that no graph gives.
     graph_digest: Tensor
 
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        kernel: tuple[int, ...],
-        wiring: Wiring,
-        bias: bool,
-        backend: str,
-    ) -> None:
+    def __init__(self, dense: DenseLayer, wiring: Wiring, backend: str = "auto") -> None:
+        """Take the sizes of `dense`, and begin with zero weights on the CPU."""
         super().__init__()
-        self.inputs, self.outputs, self.kernel, self.backend = inputs, outputs, kernel, backend
+        outputs, inputs, *kernel = dense.weight.shape
+        self.inputs, self.outputs, self.kernel = inputs, outputs, tuple(kernel)
+        self.backend, self.dense_size = backend, dense.weight.numel()
+        for name in dense.__constants__:  # Models read `in_features`, `stride` and the like.
+            setattr(self, name, getattr(dense, name))
+        # This copy has None for its parameters, and the list keeps it from being a submodule.
+        self._template: Any = [copy.deepcopy(dense, dict.fromkeys(map(id, dense.parameters())))]
         self.live = nn.Parameter(torch.zeros(wiring.count(inputs, outputs), *kernel))
-        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.bias = None if dense.bias is None else nn.Parameter(torch.zeros(outputs))
         self.blocks = Blocks.of(wiring, inputs, outputs)
-        padding = Padding.of(self.blocks, GROUP_MULTIPLE if kernel else 1)
         sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
-        self.shape = Shape(*sizes, padding)
+        self.shape = Shape(*sizes, self.blocks.padding(GROUP_MULTIPLE if kernel else 1))
         self.growth: Growth | None = None  # How SET or RigL chooses new connections.
         self.probe: Tensor | None = None  # RigL adds zeros to the dense weight for its gradient.
         self._indices: dict[str, tuple[Tensor, ...]] = {}
@@ -70,15 +60,10 @@ class WiredLayer(nn.Module):
         self.connections, self.backend = places.to(values.device), "masked"
 
     @property
-    def dense_size(self) -> int:
-        return self.outputs * self.inputs * math.prod(self.kernel)
-
-    @property
     def weight(self) -> Tensor:
         """Return the weights as a dense layer holds them, with zeros for the dead ones."""
-        dense: Tensor
         if self.live.numel() == self.dense_size:
-            dense = self.live
+            dense: Tensor = self.live
         elif self.connections is not None:
             dense = scattered(self.live, self.connections, self.dense_size, 1)
             if self.probe is not None:
@@ -90,14 +75,9 @@ class WiredLayer(nn.Module):
 
     def to_dense(self) -> Any:
         """Return torch's own layer, with the same weights."""
-        with torch.device("meta"):
-            layer = self._empty_dense()
-        layer.register_parameter("weight", nn.Parameter(self.weight.detach()))
-        layer.register_parameter("bias", self.bias)
+        layer = copy.deepcopy(self._template[0])
+        layer.weight, layer.bias = nn.Parameter(self.weight.detach()), self.bias
         return layer
-
-    def _empty_dense(self) -> nn.Module:
-        raise NotImplementedError
 
     def backend_for(self, work: Workload) -> str:
         if not self.kernel:  # A linear layer takes each position as an image.
@@ -122,72 +102,56 @@ class WiredLayer(nn.Module):
 
     def extra_repr(self) -> str:
         share = self.live.numel() / self.dense_size
-        return f"{self.inputs}, {self.outputs}, live={share:.1%}, backend={self.backend}"
+        window = f", kernel={self.kernel}, stride={self.stride}" if self.kernel else ""
+        return f"{self.inputs}, {self.outputs}, live={share:.1%}, backend={self.backend}{window}"
 
 
 class WiredLinear(WiredLayer):
-    def __init__(
-        self, inputs: int, outputs: int, wiring: Wiring, bias: bool = False, backend: str = "auto"
-    ) -> None:
-        super().__init__(inputs, outputs, (), wiring, bias, backend)
-        self.in_features, self.out_features = inputs, outputs
-
     def forward(self, features: Tensor) -> Tensor:
         backend = "masked"
         if not is_traced(features) and features.numel() and features.shape[-1] == self.inputs:
             backend = self._backend_on(features, features.numel() // self.inputs, 1)
         return BACKENDS[backend].linear(self, features)
 
-    def _empty_dense(self) -> nn.Linear:
-        return nn.Linear(self.inputs, self.outputs)
-
 
 class WiredConv(WiredLayer):
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        window: Window,
-        wiring: Wiring,
-        bias: bool = False,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(inputs, outputs, window.kernel, wiring, bias, backend)
-        self.window = window
-        self.in_channels, self.out_channels = inputs, outputs
-        self.kernel_size, self.stride, self.padding, self.dilation = window
+    def __init__(self, dense: Any, wiring: Wiring, backend: str = "auto") -> None:
+        super().__init__(dense, wiring, backend)
+        self.window = Window(dense.kernel_size, dense.stride, dense.padding, dense.dilation)
 
     def forward(self, maps: Tensor) -> Tensor:
         backend = "masked"  # It also raises torch's usual error for maps that do not fit.
-        is_plain_batch = not is_traced(maps) and maps.dim() == 4 and maps.numel()
-        if is_plain_batch and maps.shape[1] == self.inputs:
+        if not is_traced(maps) and maps.dim() == 4 and maps.numel() and maps.size(1) == self.inputs:
             height, width = self.window.output_size(*maps.shape[2:])
             if min(height, width) > 0:
                 backend = self._backend_on(maps, len(maps), height * width)
         return BACKENDS[backend].conv2d(self, maps, self.window)
 
-    def _empty_dense(self) -> nn.Conv2d:
-        return nn.Conv2d(self.inputs, self.outputs, *self.window)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, kernel={self.kernel}, stride={self.stride}"
-
 
 class MaskedConv(WiredLayer):
     """This wires a 1-D or 3-D convolution, or one with unusual padding, by a plain mask."""
 
-    def __init__(self, dense: nn.Conv1d | nn.Conv2d | nn.Conv3d, wiring: Wiring) -> None:
-        sizes = dense.in_channels, dense.out_channels, dense.kernel_size
-        super().__init__(*sizes, wiring, bias=False, backend="masked")
-        self._template = [copy.deepcopy(dense).to("meta")]  # A list hides it from the module.
-        self.in_channels, self.out_channels = sizes[:2]
-
     def forward(self, maps: Tensor) -> Tensor:
-        result: Tensor = self._template[0]._conv_forward(maps, self.weight, self.bias)
-        return result
+        return cast(Tensor, self._template[0]._conv_forward(maps, self.weight, self.bias))
 
-    def _empty_dense(self) -> nn.Module:
-        return copy.deepcopy(self._template[0])
+
+def wired_copy(dense: DenseLayer, wiring: Wiring, backend: str, rescale: bool) -> WiredLayer:
+    """Return a wired layer with the live weights of `dense`, or zeros if it is on `meta`."""
+    weight = dense.weight
+    if isinstance(dense, nn.Linear):
+        layer: WiredLayer = WiredLinear(dense, wiring, backend)
+    elif weight.dim() == 4 and dense.padding_mode == "zeros" and not isinstance(dense.padding, str):
+        layer = WiredConv(dense, wiring, backend)
+    else:
+        layer = MaskedConv(dense, wiring, "masked")
+    if weight.is_meta:
+        return layer
+    mask = torch.from_numpy(wiring.mask(layer.inputs, layer.outputs))
+    live = weight.detach()[mask.to(weight.device)]
+    scale = math.sqrt(weight.numel() / live.numel()) if rescale else 1
+    layer.live = nn.Parameter(live * scale, weight.requires_grad)
+    layer.bias = cast(nn.Parameter | None, dense.bias)
+    return layer.to(weight.device).train(dense.training)
 
 
 @run_while_compiling
@@ -219,11 +183,10 @@ def allows_channels_last(model: nn.Module, device: torch.device) -> bool:
         return True
     lanes = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
     for name, layer in model.named_modules():
-        if (
-            isinstance(layer, nn.Conv2d | WiredConv)
-            and max(layer.kernel_size) == 1 < max(layer.stride)
-            and layer.in_channels < lanes * getattr(layer, "groups", 1)
-        ):
+        conv: Any = layer
+        is_conv = isinstance(layer, nn.Conv2d | WiredConv)
+        is_strided = is_conv and max(conv.kernel_size) == 1 < max(conv.stride)
+        if is_strided and conv.in_channels < lanes * conv.groups:
             log.warning("TRAIN.CHANNELS_LAST is ignored: torch corrupts memory with it in %s", name)
             return False
     return True

@@ -5,8 +5,7 @@ import importlib
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -130,27 +129,26 @@ SCALINGS["timm.models.deit"] = SCALINGS["timm.models.vision_transformer"]
 
 
 class _ArgumentsRead(Exception):
-    """This stops a constructor as soon as its arguments have been read."""
+    """This stops a constructor, and carries out the widths and multiples that it was given."""
 
 
 @cache
 def published_widths(spec: ModelSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the published widths and what each must be a multiple of, if they can be scaled."""
-    widths: list[int] = []
-    multiples: list[int] = []
 
     def read(scaling: Scaling, given: Arguments) -> Arguments:
-        widths.extend(scaling.widths(given))
+        widths = tuple(scaling.widths(given))
         is_gated = re.search("Gated|Glu", repr(given.get("mlp_layer")))  # Half gates the rest.
-        if widths:
-            multiples.append(given.get(scaling.heads, 1))
-            multiples.extend([2 if is_gated else 1] * (len(widths) - 1))
-        raise _ArgumentsRead
+        multiples = given.get(scaling.heads, 1), *(2 if is_gated else 1 for _ in widths[1:])
+        raise _ArgumentsRead(widths, multiples if widths else ())
 
-    if _builder(spec)[1] in SCALINGS:
-        with suppress(_ArgumentsRead), torch.random.fork_rng(devices=[]):
-            _create(spec, read)
-    return tuple(widths), tuple(multiples)
+    try:
+        if _builder(spec)[1] in SCALINGS:
+            with torch.random.fork_rng(devices=[]):
+                _create(spec, read)
+    except _ArgumentsRead as found:
+        return found.args[0], found.args[1]
+    return (), ()
 
 
 def zoo_model(widths: Sequence[int], spec: ModelSpec) -> nn.Module:
@@ -175,36 +173,25 @@ def _create(spec: ModelSpec, change: Callable[[Scaling, Arguments], Arguments]) 
     model_class = getattr(importlib.import_module(module), scaling.class_name)
     init = model_class.__init__
 
-    def patched_init(model: nn.Module, *args: Any, **kwargs: Any) -> None:
+    def patched_init(model: Any, *args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(init).bind(model, *args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
         given |= {name: options.pop(name) for name in options.keys() & given.keys()}
         given |= change(scaling, given)
-        with _planes(model, given.pop("planes", None)):
-            init(*bound.args, **bound.kwargs)
+        if planes := given.pop("planes", None):  # torchvision's ResNet takes no widths.
+            make, each = model._make_layer, iter(planes)
+            vars(model)["_make_layer"] = lambda block, _, *a, **k: make(block, next(each), *a, **k)
+        init(*bound.args, **bound.kwargs)
+        if planes:
+            del model._make_layer
+            model.fc = nn.Linear(model.inplanes, model.fc.out_features)
 
     with mock.patch.object(model_class, "__init__", patched_init):
         model = build()
     if options:
-        unknown = ", ".join(options)
-        raise InputError(f"MODEL.ARGS: the constructor of {spec.family} takes no {unknown}")
+        raise InputError(f"MODEL.ARGS: {spec.family} takes no {', '.join(options)}")
     return model
-
-
-@contextmanager
-def _planes(resnet: Any, planes: Sequence[int] | None) -> Iterator[None]:
-    """Set the widths of torchvision's ResNet, which takes them only through `_make_layer`."""
-    if planes is None:
-        yield
-        return
-    widths, make = iter(planes), resnet._make_layer
-    vars(resnet)["_make_layer"] = lambda block, _, *args, **kwargs: make(
-        block, next(widths), *args, **kwargs
-    )
-    yield
-    del resnet._make_layer
-    resnet.fc = nn.Linear(resnet.inplanes, resnet.fc.out_features)
 
 
 def _builder(spec: ModelSpec) -> tuple[Callable[..., nn.Module], str]:

@@ -9,7 +9,7 @@ import hashlib
 import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,11 +56,10 @@ def _layer_digest(
     def make() -> Any:
         return users_layer(structure, dense_layer(kind, inputs, outputs), seed=0)
 
-    with stock_operators(), _seeded():
+    with _seeded():
         if isinstance(mask := make(), Tensor):
             return _tensor_digest(mask.flatten().nonzero())
-    kernel = dense_layer(kind, 1, 1).weight.shape[2:]
-    image: Any = (inputs, *kernel)
+    image: Any = (inputs, *dense_layer(kind, 1, 1).weight.shape[2:])
     layer_spec = replace(spec, image=image, classes=1, problem=IMAGE_CLASSIFICATION)
     return _model_digest(lambda: nn.Sequential(make(), nn.Flatten()), layer_spec, [])
 
@@ -75,9 +74,9 @@ def _model_digest(make: Callable[[], nn.Module], spec: ModelSpec, names: list[st
 
 
 def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
-    with stock_operators(), _seeded(), torch.enable_grad(), _Trace() as trace:
-        model = make()
-        images = random_inputs(spec, 2)
+    trace = _Trace()
+    with _seeded(), torch.enable_grad(), trace:
+        model, images = make(), random_inputs(spec, 2)
         try:
             outputs = [model.eval()(images), model.train()(images)]
             if spec.problem != IMAGE_CLASSIFICATION:
@@ -89,21 +88,19 @@ def _traced(make: Callable[[], nn.Module], spec: ModelSpec) -> "_Trace":
         gradients = [parameter.grad for parameter in model.parameters()]
         state = model.state_dict()
         trace.lines.append(trace.describe([outputs, gradients, list(state), list(state.values())]))
-    result: _Trace = trace
-    return result
+    return trace
 
 
 @contextmanager
 def _seeded() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw)
-    random.seed(0)
-    np.random.seed(0)  # noqa: NPY002
-    torch.default_generator.manual_seed(0)
-    try:
+    """Use stock operators, and seed for a while every global generator that a model may use."""
+    with stock_operators(), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        torch.default_generator.manual_seed(0)
         yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
 
 
 class _Trace(TorchDispatchMode):

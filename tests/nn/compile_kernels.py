@@ -20,7 +20,7 @@ from relgraph.nn import backends
 from relgraph.nn.backends import triton_kernels
 from relgraph.nn.backends.base import Window
 from relgraph.nn.modes import allow_tf32
-from relgraph.nn.wired import WiredConv, WiredLinear
+from tests.nn.layers import wired_conv, wired_linear
 
 
 class AbsentGpu:
@@ -70,8 +70,8 @@ def main(capability):
     compiled, wiring = compiling_for(int(capability)), Wiring(relgraph.ws_flex(64, 0.14, 0.25))
     window = Window((3, 3), padding=(1, 1))
     layers = [
-        (WiredLinear(1522, 1522, wiring, backend="triton"), (128, 1522)),
-        (WiredConv(660, 660, window, wiring, backend="triton"), (32, 660, 14, 14)),
+        (wired_linear(1522, 1522, wiring, backend="triton"), (128, 1522)),
+        (wired_conv(660, 660, window, wiring, backend="triton"), (32, 660, 14, 14)),
     ]
     precisions = [(torch.bfloat16, False), (torch.float32, False), (torch.float32, True)]
     for (layer, shape), (dtype, tf32) in itertools.product(layers, precisions):

@@ -11,10 +11,10 @@ from torch.autograd.functional import hessian, jacobian
 import relgraph
 from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import choose, cpu
-from relgraph.nn.backends.base import Blocks, Window, Workload
+from relgraph.nn.backends.base import OUTPUTS, Blocks, Window, Workload
 from relgraph.nn.backends.cpu import FastMaxPool2d
-from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
+from tests.nn.layers import wired_conv, wired_linear
 
 WIRING = Wiring(relgraph.ws_flex(8, 0.3, 0.5))
 KERNELS = [f"kernel {number}" for number in range(len(cpu.INSTRUCTION_SETS))]
@@ -77,14 +77,14 @@ def test_a_convolution_agrees_with_the_masked_form(
     backend, graph, inputs, outputs, sliding, batch, dtype
 ):
     (window, size), wiring = sliding, Wiring(graph)
-    layer = WiredConv(inputs, outputs, window, wiring, bias=True, backend=backend)
+    layer = wired_conv(inputs, outputs, window, wiring, bias=True, backend=backend)
     assert_agrees(layer, wiring, (batch, inputs, *size), dtype)
 
 
 @given(graphs(), WIDTHS, st.integers(1, 250), st.lists(st.integers(0, 37), max_size=2), PRECISIONS)
 def test_a_linear_layer_agrees_with_the_masked_form(backend, graph, inputs, outputs, batch, dtype):
     wiring = Wiring(graph)
-    layer = WiredLinear(inputs, outputs, wiring, bias=True, backend=backend)
+    layer = wired_linear(inputs, outputs, wiring, bias=True, backend=backend)
     assert_agrees(layer, wiring, (*batch, inputs), dtype)
 
 
@@ -100,7 +100,7 @@ def test_a_linear_layer_agrees_with_the_masked_form(backend, graph, inputs, outp
     ],
 )
 def test_batches_of_many_chunks_agree(backend, window, shape):
-    assert_agrees(WiredConv(11, 21, window, WIRING, bias=True, backend=backend), WIRING, shape)
+    assert_agrees(wired_conv(11, 21, window, WIRING, bias=True, backend=backend), WIRING, shape)
 
 
 @given(
@@ -119,7 +119,7 @@ def test_max_pooling_is_torchs_with_ties_and_nan(
 
 
 def test_second_derivatives_and_torchs_transforms_work(backend):
-    layer = WiredConv(9, 10, Window((2, 2), (2, 1)), WIRING, backend=backend).double()
+    layer = wired_conv(9, 10, Window((2, 2), (2, 1)), WIRING, backend=backend).double()
     live = torch.randn_like(layer.live, requires_grad=True)
     maps = torch.randn(2, 9, 3, 3, dtype=torch.float64, requires_grad=True)
 
@@ -133,7 +133,7 @@ def test_second_derivatives_and_torchs_transforms_work(backend):
 
 
 def test_vectorised_jacobians_and_hessians_equal_the_looped_ones(backend):
-    layer = WiredConv(9, 8, Window((2, 2)), WIRING, backend=backend).double()
+    layer = wired_conv(9, 8, Window((2, 2)), WIRING, backend=backend).double()
     torch.nn.init.normal_(layer.live)
     model = torch.nn.Sequential(layer, FastMaxPool2d(2, 2, 0), torch.nn.Tanh())
     maps = torch.randn(1, 9, 3, 3, dtype=torch.float64, requires_grad=True)
@@ -166,7 +166,7 @@ def test_a_model_exports_to_stock_operators_and_compiles_whole(backend):
 
 
 def test_other_layouts_precisions_and_modes(backend):
-    layer = WiredConv(12, 17, Window((3, 3), padding=(1, 1)), WIRING, backend=backend)
+    layer = wired_conv(12, 17, Window((3, 3), padding=(1, 1)), WIRING, backend=backend)
     torch.nn.init.normal_(layer.live, std=0.1)
     maps = torch.randn(5, 12, 6, 6)
     with torch.inference_mode():
@@ -186,7 +186,7 @@ def test_other_layouts_precisions_and_modes(backend):
 
 @needs_kernel
 def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
-    layer = WiredConv(40, 50, Window((3, 3), (2, 2), (1, 1)), WIRING, backend="kernel")
+    layer = wired_conv(40, 50, Window((3, 3), (2, 2), (1, 1)), WIRING, backend="kernel")
     torch.nn.init.normal_(layer.live)
     maps, before, results = (
         torch.randn(20, 40, 30, 30, requires_grad=True),
@@ -226,7 +226,7 @@ def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
 def test_the_kernel_refuses_arrays_that_do_not_fit(change, complaint):
     def run(**given):
         *arrays, window, instruction_set = given.values()
-        cpu._compiled.run(cpu.OUTPUTS, tuple(arrays), window, instruction_set, 1, 0)
+        cpu._compiled.run(OUTPUTS, tuple(arrays), window, instruction_set, 1, 0)
         return arrays[0]
 
     good = {
@@ -262,13 +262,13 @@ def test_the_rule(monkeypatch, asked, width, density, device, is_built, chosen):
     monkeypatch.setattr(cpu, "INSTRUCTION_SETS", [("avx2", 8)] * is_built)
     monkeypatch.setattr("relgraph.nn.backends.triton._runs_on", lambda device: device == "cuda")
     monkeypatch.setattr("relgraph.nn.backends.base.dense_speedup", lambda dtype: 1)
-    layer = WiredLinear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
+    layer = wired_linear(width, width, Wiring(relgraph.ws_flex(64, density, 0.2)))
     assert choose(asked, layer.shape, Workload(128, 1, device, torch.float32)) == chosen
 
 
 def test_a_layer_compiled_before_its_first_call_makes_its_mask_once(monkeypatch):
     """As in a resumed run, where no evaluation comes before the first step."""
-    layer, masks, graphs = WiredLinear(20, 20, WIRING, backend="masked"), [], []
+    layer, masks, graphs = wired_linear(20, 20, WIRING, backend="masked"), [], []
     mask = Blocks.mask
     monkeypatch.setattr(Blocks, "mask", lambda *given: masks.append(1) or mask(*given))
     torch.compiler.reset()

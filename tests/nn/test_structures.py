@@ -289,7 +289,7 @@ class TestUsersStructure:
             return relgraph.train(load_config("digits/mlp", words))[0].folder
 
         first = folder(bottleneck)
-        assert folder(lambda dense, rank: bottleneck(dense, rank)) == first
+        assert folder(bottleneck) == first
         assert folder(lambda dense, rank: bottleneck(dense, rank).append(nn.Tanh())) != first
 
     def test_other_code_at_another_budget_is_another_model(self):

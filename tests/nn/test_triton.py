@@ -14,8 +14,8 @@ from relgraph.graphs.graph import Wiring
 from relgraph.nn.backends import triton
 from relgraph.nn.backends.base import Blocks, Window
 from relgraph.nn.backends.triton import tile_starts, tiles_of
-from relgraph.nn.wired import WiredConv, WiredLinear
 from tests.helpers import fit, graphs
+from tests.nn.layers import wired_conv, wired_linear
 from tests.nn.test_backends import WIRING, windows
 from tests.processes import finish, start
 
@@ -76,7 +76,7 @@ def test_a_convolution_agrees(dtype, graph, inputs, outputs, sliding, batch, is_
     (window, size), wiring = sliding, Wiring(graph)
     layout = torch.channels_last if is_channels_last else torch.contiguous_format
     maps = torch.empty(batch, inputs, *size, dtype=dtype, memory_format=layout)
-    assert_agrees(WiredConv(inputs, outputs, window, wiring, backend="triton"), wiring, maps)
+    assert_agrees(wired_conv(inputs, outputs, window, wiring, backend="triton"), wiring, maps)
 
 
 @anywhere
@@ -85,13 +85,13 @@ def test_a_convolution_agrees(dtype, graph, inputs, outputs, sliding, batch, is_
 @given(graphs(), st.integers(1, 150), st.integers(1, 150), st.lists(st.integers(1, 12), max_size=2))
 def test_a_linear_layer_agrees(dtype, graph, inputs, outputs, batch):
     wiring = Wiring(graph)
-    layer = WiredLinear(inputs, outputs, wiring, backend="triton")
+    layer = wired_linear(inputs, outputs, wiring, backend="triton")
     assert_agrees(layer, wiring, torch.empty(*batch, inputs, dtype=dtype))
 
 
 @anywhere
 def test_a_weight_gradient_in_several_shares_agrees():
-    layer = WiredConv(11, 21, Window((2, 1)), WIRING, backend="triton")
+    layer = wired_conv(11, 21, Window((2, 1)), WIRING, backend="triton")
     assert_agrees(layer, WIRING, torch.empty(16, 11, 10, 9, dtype=torch.float16))
 
 
@@ -99,7 +99,7 @@ def test_a_weight_gradient_in_several_shares_agrees():
 def test_second_derivatives_are_the_masked_forms():
     def second(backend):
         torch.manual_seed(0)
-        layer = WiredConv(9, 10, Window((2, 2), (2, 1)), WIRING, backend=backend).to(DEVICE)
+        layer = wired_conv(9, 10, Window((2, 2), (2, 1)), WIRING, backend=backend).to(DEVICE)
         torch.nn.init.normal_(layer.live)
         both = torch.randn(2, 9, 3, 3, device=DEVICE, requires_grad=True), layer.live
         firsts = torch.autograd.grad(layer(both[0]).sin().sum(), both, create_graph=True)
@@ -160,23 +160,23 @@ def test_the_kernels_compile_without_spills(capability):
 )
 def test_resnet34s_layers_agree(cuda, widths, window, side, dtype):
     wiring = Wiring(fit("imagenet/resnet34_best").graphs[0])
-    layer = WiredConv(*widths, window, wiring, backend="triton")
+    layer = wired_conv(*widths, window, wiring, backend="triton")
     assert_agrees(layer, wiring, torch.empty(32, widths[0], side, side, dtype=dtype))
 
 
 @pytest.mark.gpu
 def test_tf32_is_used_only_where_it_is_allowed(cuda, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    conv = WiredConv(90, 90, Window(), WIRING, backend="triton")
+    conv = wired_conv(90, 90, Window(), WIRING, backend="triton")
     assert all(3e-5 < error < 3e-3 for error in errors_of(conv, WIRING, torch.empty(8, 90, 4, 4)))
-    assert_agrees(WiredLinear(90, 90, WIRING, backend="triton"), WIRING, torch.empty(128, 90))
+    assert_agrees(wired_linear(90, 90, WIRING, backend="triton"), WIRING, torch.empty(128, 90))
 
 
 @pytest.mark.gpu
 def test_maps_beyond_two_billion_elements(cuda):
     if torch.cuda.mem_get_info()[0] < 40e9:
         pytest.skip("needs 40 GB")
-    layer = WiredConv(528, 528, Window(), WIRING, backend="triton").to(cuda)
+    layer = wired_conv(528, 528, Window(), WIRING, backend="triton").to(cuda)
     torch.nn.init.normal_(layer.live, std=0.1)
     maps = torch.randn(256, 528, 128, 128, device=cuda, dtype=torch.bfloat16)
     with torch.no_grad():

@@ -24,10 +24,10 @@ from relgraph.models.structures import DENSE, wired_by
 from relgraph.nn.backends import BACKENDS
 from relgraph.nn.backends.base import Window, Workload
 from relgraph.nn.structured import Position, structured
-from relgraph.nn.wired import WiredConv, WiredLinear
 from relgraph.plan import Flatten, chain
 from relgraph.training.criteria import CRITERIA, criterion_of
 from tests.helpers import fit, tiny_config
+from tests.nn.layers import wired_conv, wired_linear
 from tests.problems.small import SMALL, small
 
 GRAPH = relgraph.ws_flex(8, 0.3, 0.5)
@@ -75,7 +75,7 @@ def test_a_back_end_gives_the_three_products_of_the_dense_matrix(name, is_conv):
         pytest.skip(reason)
     torch.manual_seed(0)
     window = Window((3, 3), (2, 2), (1, 1))
-    layer = WiredConv(11, 19, window, wiring) if is_conv else WiredLinear(11, 19, wiring)
+    layer = wired_conv(11, 19, window, wiring) if is_conv else wired_linear(11, 19, wiring)
     nn.init.normal_(layer.live)
     mask = torch.from_numpy(wiring.mask(11, 19))
     dense = torch.zeros(19, 11, *layer.kernel)

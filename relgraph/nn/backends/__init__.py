@@ -16,8 +16,7 @@ BACKENDS: dict[str, Backend] = {
     "masked": Masked(),
 }
 """`auto` considers only the first of these that runs on the device and estimates its time."""
-MARGIN = 0.8
-"""`auto` takes that back end only if it should need less than this share of `masked`'s time."""
+MARGIN = 0.8  # It is taken only if it should need less than this share of `masked`'s time.
 
 
 def choose(asked: str, shape: Shape, work: Workload) -> str:

@@ -1,6 +1,7 @@
 """A back end is one way to multiply by a wired layer's live weights.
 
-This module has the interface, and `differentiable`, which makes a torch operator of a kernel.
+This module has the interface, the two back ends that need only torch's own operators, and
+`differentiable`, with which the others make a torch operator of their kernels.
 """
 
 import platform
@@ -18,6 +19,7 @@ from relgraph.graphs.graph import Wiring, channel_owners
 from relgraph.nn.modes import is_batched
 
 Pair = tuple[int, int]
+OUTPUTS, INPUTS, WEIGHTS = range(3)  # A kernel computes one of these tensors from the other two.
 
 
 class Window(NamedTuple):
@@ -40,10 +42,7 @@ class Window(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Each node owns a range of inputs and of outputs, and each edge is a dense block of weights.
-
-    The tensors are small, and stay on the CPU.
-    """
+    """Each node owns a range of channels, and each edge a block of weights. They stay on a CPU."""
 
     input_starts: Tensor  # Each node's first channel, and then the number of channels.
     output_starts: Tensor
@@ -52,10 +51,8 @@ class Blocks(NamedTuple):
     @classmethod
     def of(cls, wiring: Wiring, inputs: int, outputs: int) -> "Blocks":
         nodes = wiring.graph.nodes
-        starts = (
-            np.searchsorted(channel_owners(width, nodes), np.arange(nodes + 1))
-            for width in (inputs, outputs)
-        )
+        owners = (channel_owners(width, nodes) for width in (inputs, outputs))
+        starts = (np.searchsorted(each, np.arange(nodes + 1)) for each in owners)
         return cls(*map(torch.from_numpy, (*starts, wiring.edges)))
 
     @property
@@ -73,19 +70,12 @@ class Blocks(NamedTuple):
         rows = self.output_starts.diff()
         return self.reads(inputs).repeat_interleave(rows, dim=0, output_size=outputs)
 
-
-class Padding(NamedTuple):
-    """Padded nodes have as many rows (outputs) and columns (inputs) as the largest one needs."""
-
-    rows: int
-    columns: int
-
-    @classmethod
-    def of(cls, blocks: Blocks, multiple: int) -> "Padding":
-        targets, sources = blocks.edges.T
-        reads = torch.bincount(targets, blocks.input_starts.diff()[sources])
-        largest = (int(sizes.max()) for sizes in (blocks.output_starts.diff(), reads))
-        return cls(*(-(-size // multiple) * multiple for size in largest))
+    def padding(self, multiple: int) -> Pair:
+        """Return the most outputs of any node and the most inputs that one reads, rounded up."""
+        targets, sources = self.edges.T
+        reads = torch.bincount(targets, self.input_starts.diff()[sources])
+        rows, columns = int(self.output_starts.diff().max()), int(reads.max())
+        return rows + -rows % multiple, columns + -columns % multiple
 
 
 def places_of(mask: Tensor, count: int) -> Tensor:
@@ -108,7 +98,7 @@ class Shape(NamedTuple):
     taps: int
     connections: int
     nodes: int
-    padding: Padding
+    padding: Pair  # `gather` pads every node to so many rows (outputs) and columns (inputs).
 
 
 class Workload(NamedTuple):
@@ -136,8 +126,7 @@ class Operands(Protocol):
 class Backend:
     """A back end computes a layer's outputs, with gradients for its inputs and live weights."""
 
-    fallback = "masked"
-    """This back end is used instead wherever the present one cannot run."""
+    fallback = "masked"  # That back end is used wherever this one cannot run.
 
     def why_unavailable(self, device: str) -> str | None:
         """Return the reason why it cannot run on this kind of device, or None if it can."""
@@ -180,76 +169,9 @@ def product_type(inputs: Tensor) -> torch.dtype:
     return inputs.dtype
 
 
-OUTPUTS, INPUTS, WEIGHTS = range(3)
-Product = Callable[..., Tensor]
-"""A product computes one of these three tensors from the other two: the outputs, or a gradient.
-Its arguments are the wanted role, the other two tensors in order, the result's shape, and then
-whatever describes the layer."""
-
-
-def allocate(wanted: int, a: Tensor, b: Tensor, shape: list[int], *_: object) -> Tensor:
-    """Return an empty result. The weights' gradient has at least single precision."""
-    dtype = torch.promote_types(a.dtype, torch.float32) if wanted == WEIGHTS else a.dtype
-    return a.new_empty(shape, dtype=dtype)
-
-
-def differentiable(name: str, layer_schema: str, compute: Product) -> Product:
-    """Define the operator `relgraph::<name>`, whose gradients are `compute` in its other roles."""
-    schema = f"(int wanted, Tensor a, Tensor b, SymInt[] shape, {layer_schema}) -> Tensor"
-
-    def on_contiguous(wanted: int, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-        return compute(wanted, a.contiguous(), b.contiguous(), *rest)
-
-    torch.library.define(f"relgraph::{name}", schema)
-    torch.library.impl(f"relgraph::{name}", "default", on_contiguous)
-    torch.library.register_fake(f"relgraph::{name}", allocate)
-    operator = getattr(torch.ops.relgraph, name).default
-
-    def save(ctx: Any, inputs: Any, output: Any = None) -> None:
-        ctx.wanted, a, b, _, *ctx.layer = inputs
-        ctx.save_for_backward(a, b)
-
-    def gradients_of(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        run: Product = operator if is_batched(grad) else Wired.apply
-        tensors = list(ctx.saved_tensors)
-        tensors.insert(ctx.wanted, grad.contiguous())
-        roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
-        gradients = [
-            run(role, *tensors[:role], *tensors[role + 1 :], tensors[role].shape, *ctx.layer)
-            if is_needed
-            else None
-            for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
-        ]
-        return None, *gradients, None, *[None] * len(ctx.layer)
-
-    torch.library.register_autograd(f"relgraph::{name}", gradients_of, setup_context=save)
-
-    class Wired(torch.autograd.Function):
-        """A call of this is cheaper than one of the operator, which only transforms need."""
-
-        @staticmethod
-        def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
-            ctx.wanted, ctx.layer = wanted, layer
-            ctx.save_for_backward(a, b)
-            run = operator if torch.compiler.is_compiling() else on_contiguous
-            return run(wanted, a, b, shape, *layer)
-
-        @staticmethod
-        def backward(ctx: Any, *grad: Any) -> tuple[Tensor | None, ...]:
-            return gradients_of(ctx, grad[0])
-
-    def product(*arguments: Any) -> Tensor:
-        result: Tensor = Wired.apply(*arguments)
-        return result
-
-    return product
-
-
-GROUP_MULTIPLE = 8
-"""Grouped convolutions have fast kernels only for multiples of this number of channels."""
-
-
 class Masked(Backend):
+    """This reference for all other back ends multiplies by a dense weight with zeros."""
+
     def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
         return (places_of(blocks.mask(shape.inputs, shape.outputs), shape.connections),)
 
@@ -275,46 +197,100 @@ def dense_speedup(dtype: torch.dtype) -> float:
     return 2.5 if dtype == torch.bfloat16 and has_bf16() else 1
 
 
-class Indices(NamedTuple):
-    sources: Tensor  # The input channel in each column of each node.
-    weights: Tensor  # The place of each live connection among nodes × rows × columns.
-    results: Tensor  # The place of each output among nodes × rows.
-
-
 class Gather(Backend):
+    """This collects each node's inputs, pads all nodes to one size, and does a grouped product."""
+
     def relative_time(self, shape: Shape, work: Workload) -> float | None:
         if work.device != "cpu":
             return None
-        sources, columns = shape.nodes * shape.padding.columns, work.batch * work.pixels
-        padded = sources * shape.padding.rows * shape.taps
+        sources, columns = shape.nodes * shape.padding[1], work.batch * work.pixels
+        padded = sources * shape.padding[0] * shape.taps
         products = padded * (columns / dense_speedup(work.dtype) + 180)
         time = products + 70 * (sources + shape.inputs + shape.outputs) * columns + 7e6
         return time / time_on_cpu(shape, work)
 
-    def indices(self, blocks: Blocks, shape: Shape) -> Indices:
+    def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
+        """Return each padded column's input channel, and the places of weights and of outputs."""
         (rows, columns), inputs = shape.padding, shape.inputs
         reads = F.pad(blocks.reads(inputs), (0, max(0, columns - inputs)))
         sources = reads.byte().argsort(dim=1, descending=True, stable=True)[:, :columns]
         is_row = torch.arange(rows, device="cpu") < blocks.output_starts.diff()[:, None]
         is_weight = is_row[:, :, None] & reads.gather(1, sources)[:, None, :]
         weights, results = places_of(is_weight, shape.connections), places_of(is_row, shape.outputs)
-        return Indices(sources.flatten() % inputs, weights, results)
+        return sources.flatten() % inputs, weights, results
 
     def _linear(self, layer: Operands, rows: Tensor) -> Tensor:
-        indices, weights = _padded(layer)
+        sources, places, results = layer.indices("gather")
         nodes, padding = layer.shape.nodes, layer.shape.padding
-        # With channels first, each index moves a whole row.
-        sources = rows.T.contiguous().index_select(0, indices.sources)
-        products = weights.view(nodes, *padding) @ sources.view(nodes, padding.columns, len(rows))
-        return products.flatten(0, 1).index_select(0, indices.results).T.contiguous()
+        weights = scattered(layer.live, places, nodes * padding[0], padding[1])
+        gathered = rows.T.contiguous().index_select(0, sources)  # Each index moves a whole row.
+        products = weights.view(nodes, *padding) @ gathered.view(nodes, padding[1], len(rows))
+        return products.flatten(0, 1).index_select(0, results).T.contiguous()
 
     def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
-        indices, weights = _padded(layer)
-        sources = maps.index_select(1, indices.sources)
-        products = F.conv2d(sources, weights, None, *window[1:], layer.shape.nodes)
-        return products.index_select(1, indices.results)
+        sources, places, results = layer.indices("gather")
+        nodes, (rows, columns) = layer.shape.nodes, layer.shape.padding
+        weights = scattered(layer.live, places, nodes * rows, columns)
+        products = F.conv2d(maps.index_select(1, sources), weights, None, *window[1:], nodes)
+        return products.index_select(1, results)
 
 
-def _padded(layer: Operands) -> tuple[Indices, Tensor]:
-    indices, (rows, columns) = Indices(*layer.indices("gather")), layer.shape.padding
-    return indices, scattered(layer.live, indices.weights, layer.shape.nodes * rows, columns)
+def _allocate(wanted: int, a: Tensor, b: Tensor, shape: list[int], *_: object) -> Tensor:
+    """Return an empty result. The weights' gradient has at least single precision."""
+    dtype = torch.promote_types(a.dtype, torch.float32) if wanted == WEIGHTS else a.dtype
+    return a.new_empty(shape, dtype=dtype)
+
+
+def differentiable(name: str, layer_schema: str, kernel: Callable[..., None]) -> Any:
+    """Define the operator `relgraph::<name>`, whose gradients are `kernel` in its other roles.
+
+    The kernel is given the wanted role, all three tensors and the layer, and fills in the wanted
+    tensor. The result's `apply` takes that role, the other two tensors, a shape and the layer.
+    """
+    schema = f"(int wanted, Tensor a, Tensor b, SymInt[] shape, {layer_schema}) -> Tensor"
+
+    def compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
+        tensors = [a.contiguous(), b.contiguous()]
+        tensors.insert(wanted, _allocate(wanted, a, b, shape))
+        kernel(wanted, tensors, *layer)
+        return tensors[wanted]
+
+    torch.library.define(f"relgraph::{name}", schema)
+    torch.library.impl(f"relgraph::{name}", "default", compute)
+    torch.library.register_fake(f"relgraph::{name}", _allocate)
+    operator = getattr(torch.ops.relgraph, name).default
+
+    def save(ctx: Any, inputs: Any, output: Any = None) -> None:
+        ctx.wanted, a, b, _, *ctx.layer = inputs
+        ctx.save_for_backward(a, b)
+
+    def gradients_of(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        run = operator if is_batched(grad) else Wired.apply
+        tensors = list(ctx.saved_tensors)
+        tensors.insert(ctx.wanted, grad.contiguous())
+        roles = [role for role in (OUTPUTS, INPUTS, WEIGHTS) if role != ctx.wanted]
+        gradients = [
+            run(role, *tensors[:role], *tensors[role + 1 :], tensors[role].shape, *ctx.layer)
+            if is_needed
+            else None
+            for role, is_needed in zip(roles, ctx.needs_input_grad[1:3], strict=True)
+        ]
+        return None, *gradients, None, *[None] * len(ctx.layer)
+
+    torch.library.register_autograd(f"relgraph::{name}", gradients_of, setup_context=save)
+
+    class Wired(torch.autograd.Function):
+        """A call of this is cheaper than one of the operator, which only transforms need."""
+
+        @staticmethod
+        def forward(ctx: Any, wanted: int, a: Tensor, b: Tensor, shape: Any, *layer: Any) -> Any:
+            ctx.wanted, ctx.layer = wanted, layer
+            ctx.save_for_backward(a, b)
+            run = operator if torch.compiler.is_compiling() else compute
+            return run(wanted, a, b, shape, *layer)
+
+        @staticmethod
+        def backward(ctx: Any, *grad: Any) -> tuple[Tensor | None, ...]:
+            return gradients_of(ctx, grad[0])
+
+    return Wired

@@ -9,18 +9,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from relgraph.nn.backends.base import (
-    OUTPUTS,
-    Backend,
-    Blocks,
-    Operands,
-    Shape,
-    Window,
-    Workload,
-    allocate,
-    differentiable,
-    time_on_cpu,
-)
+from relgraph.nn.backends import base
+from relgraph.nn.backends.base import Backend, Blocks, Operands, Shape, Window, Workload
 from relgraph.nn.modes import is_traced
 
 try:
@@ -30,11 +20,9 @@ except ImportError:
 
 INSTRUCTION_SETS: list[tuple[str, int]] = _compiled.instruction_sets() if _compiled else []
 """These run here, fastest first, each with its float32 lanes. An unbuilt kernel has none."""
-CHOSEN = 0
-"""The kernel uses the instruction set at this index."""
+CHOSEN = 0  # The kernel uses the instruction set at this index.
 TASK_CHANNELS: int = _compiled.TASK_CHANNELS if _compiled else 0
-POOLED = 3
-"""`run` does max pooling when it is given this in place of a product's role."""
+POOLED = 3  # `_run` does max pooling when it is given this in place of a product's role.
 MAX_POOLED_SIDE = 2**15
 
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -53,12 +41,8 @@ def parallel_address() -> int:
 
 def on_every_thread(action: Callable[[], object]) -> None:
     """Call `action` on each of torch's threads, or only on this one if OpenMP is out of reach."""
-
-    def work(_: object) -> None:
-        action()
-
     if parallel_address():
-        _Parallel(parallel_address())(_Work(work), None, torch.get_num_threads(), 0)
+        _Parallel(parallel_address())(_Work(lambda _: action()), None, torch.get_num_threads(), 0)
     else:
         action()
 
@@ -82,7 +66,7 @@ class CpuKernel(Backend):
         packing += 100 * shape.outputs * columns * (rows * work.pixels < lanes)
         tasks = shape.nodes * -(-rows // TASK_CHANNELS) if parallel_address() else 1
         time = (products + packing) * max(1, torch.get_num_threads() / tasks) + 4e6
-        return time / time_on_cpu(shape, work)
+        return time / base.time_on_cpu(shape, work)
 
     def variant(self) -> str:
         return INSTRUCTION_SETS[CHOSEN][0]
@@ -96,26 +80,19 @@ def convolve(maps: Tensor, live: Tensor, outputs: int, blocks: Blocks, window: W
     dtype = torch.promote_types(live.dtype, torch.float32)
     shape = (maps.shape[0], outputs, *window.output_size(*maps.shape[2:]))
     factors = maps.to(dtype).contiguous(), live.to(dtype)
-    return _product(OUTPUTS, *factors, shape, *blocks, window.numbers()).to(live.dtype)
+    result: Tensor = _Product.apply(base.OUTPUTS, *factors, shape, *blocks, window.numbers())
+    return result.to(live.dtype)
 
 
-def run(wanted: int, tensors: list[Tensor], window: list[int]) -> None:
+def _run(wanted: int, tensors: list[Tensor], *layer: Any) -> None:
     """Call the kernel, which writes into one or more of the tensors. Those must be contiguous."""
-    arrays = tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
+    *blocks, window = layer
+    arrays = tuple(tensor.detach().contiguous().numpy() for tensor in (*tensors, *blocks))
     _compiled.run(wanted, arrays, window, CHOSEN, torch.get_num_threads(), parallel_address())
 
 
-def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
-    *blocks, window = layer
-    tensors = [a, b]
-    tensors.insert(wanted, allocate(wanted, a, b, shape))
-    run(wanted, [*tensors, *blocks], window)
-    return tensors[wanted]
-
-
-_product = differentiable(
-    "wired", "Tensor input_starts, Tensor output_starts, Tensor edges, int[] window", _compute
-)
+_SCHEMA = "Tensor input_starts, Tensor output_starts, Tensor edges, int[] window"
+_Product = base.differentiable("wired", _SCHEMA, _run)
 
 
 class FastMaxPool2d(nn.MaxPool2d):
@@ -126,22 +103,20 @@ class FastMaxPool2d(nn.MaxPool2d):
         self.window = Window((side, side), (stride, stride), (padding, padding))
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_traced(input) or torch.compiler.is_compiling() or not self._suits_kernel(input):
-            return cast(Tensor, super().forward(input))
-        return cast(Tensor, _Pool.apply(input, self.window))
-
-    def _suits_kernel(self, maps: Tensor) -> bool:
-        """torch is already fast on channels-last maps, and has the best errors for bad inputs."""
-        return bool(
-            INSTRUCTION_SETS
-            and maps.is_cpu
-            and maps.dtype in (torch.float32, torch.float64)
-            and maps.dim() == 4
-            and maps.numel()
-            and maps.is_contiguous()
-            and max(maps.shape[2:]) <= MAX_POOLED_SIDE
-            and min(self.window.output_size(*maps.shape[2:])) > 0
+        # torch is already fast on channels-last maps, and has the best errors for bad inputs.
+        suits_kernel = (
+            not (is_traced(input) or torch.compiler.is_compiling())
+            and INSTRUCTION_SETS
+            and input.is_cpu
+            and input.dtype in (torch.float32, torch.float64)
+            and input.dim() == 4
+            and input.numel()
+            and input.is_contiguous()
+            and max(input.shape[2:]) <= MAX_POOLED_SIDE
+            and min(self.window.output_size(*input.shape[2:])) > 0
         )
+        pooled = _Pool.apply(input, self.window) if suits_kernel else super().forward(input)
+        return cast(Tensor, pooled)
 
 
 class _Pool(torch.autograd.Function):
@@ -149,7 +124,7 @@ class _Pool(torch.autograd.Function):
     def forward(ctx: Any, maps: Tensor, window: Window) -> Tensor:
         pooled = maps.new_empty(*maps.shape[:2], *window.output_size(*maps.shape[2:]))
         places = torch.empty_like(pooled, dtype=torch.int64)
-        run(POOLED, [pooled, maps, places], window.numbers())
+        _run(POOLED, [pooled, maps, places], window.numbers())
         ctx.window = window
         ctx.save_for_backward(maps, places)
         return pooled

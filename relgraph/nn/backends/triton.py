@@ -7,36 +7,23 @@ import importlib.util
 import math
 import os
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relgraph.nn.backends.base import (
-    INPUTS,
-    OUTPUTS,
-    WEIGHTS,
-    Backend,
-    Blocks,
-    Operands,
-    Shape,
-    Window,
-    allocate,
-    differentiable,
-    product_type,
-)
+from relgraph.nn.backends import base
+from relgraph.nn.backends.base import INPUTS, OUTPUTS, WEIGHTS, Blocks, Operands, Shape, Window
 from relgraph.nn.modes import has_tf32, is_batched, run_while_compiling, uses_tf32
 
 IS_INSTALLED = importlib.util.find_spec("triton") is not None
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-PROGRAMS = 1024
-"""A weight gradient's columns are shared out until about so many programs have work."""
+PROGRAMS = 1024  # A weight gradient's columns are shared out among about so many programs.
 MIN_STEPS = 8
 TRANSPOSED_BLOCK = 64
-SOURCE_MULTIPLE = 128
-"""Tables are padded to a multiple of this, so that a kernel may read them in whole blocks."""
+SOURCE_MULTIPLE = 128  # Tables are padded to this, so that a kernel may read them in whole blocks.
 
 
 class Tiles(NamedTuple):
@@ -79,28 +66,12 @@ def _cut(places: NDArray[np.int32], node_starts: Tensor, rows: int) -> Tiles:
     return Tiles(*(torch.from_numpy(np.asarray(table, np.int32)) for table in tables))
 
 
-class Axis(NamedTuple):
-    """Target `t` reads, at tap `k`, source `(t * stride + offset + k * step) / divisor`."""
-
-    targets: int
-    sources: int
-    taps: int
-    stride: int
-    offset: int
-    step: int
-    divisor: int
-
-
 class Launch(NamedTuple):
     SOURCES: int
     COLUMNS: int
     num_warps: int
     num_stages: int
     SWAP: bool = False
-
-
-def tile_rows(taps: int) -> int:
-    return 64 if taps > 1 else 32
 
 
 def _launch(wanted: int, dtype: torch.dtype, columns: int) -> Launch:
@@ -112,28 +83,29 @@ def _launch(wanted: int, dtype: torch.dtype, columns: int) -> Launch:
     return Launch(32, 128, 4, 5) if columns > 1024 else Launch(64, 64, 4, 3)
 
 
-class Triton(Backend):
+class Triton(base.Backend):
     def why_unavailable(self, device: str) -> str | None:
         return None if _runs_on(device) else "Triton needs its package, and a GPU from Ampere on"
 
     def indices(self, blocks: Blocks, shape: Shape) -> tuple[Tensor, ...]:
-        forth, back = tiles_of(blocks, shape.inputs, shape.outputs, tile_rows(shape.taps))
+        forth, back = tiles_of(blocks, shape.inputs, shape.outputs, 64 if shape.taps > 1 else 32)
         return *forth, *back
 
     def _linear(self, layer: Operands, rows: Tensor) -> Tensor:
-        given = rows.to(product_type(rows))[:, :, None, None]
+        given = rows.to(base.product_type(rows))[:, :, None, None]
         tiles = *layer.indices("triton"), Window().numbers(), "nchw", uses_tf32("matmul")
-        return _product(OUTPUTS, given, layer.live, (len(rows), layer.shape.outputs, 1, 1), *tiles)
+        shape = len(rows), layer.shape.outputs, 1, 1
+        return cast(Tensor, _Product.apply(OUTPUTS, given, layer.live, shape, *tiles))
 
     def _conv2d(self, layer: Operands, maps: Tensor, window: Window) -> Tensor:
         """The result is channels-last if the maps are."""
         is_last = not maps.is_contiguous() and maps.stride(1) == 1
         size, batch, outputs = window.output_size(*maps.shape[2:]), len(maps), layer.shape.outputs
         order, shape = ("hwcn", (*size, outputs)) if is_last else ("chwn", (outputs, *size))
-        maps = (maps.permute(0, 2, 3, 1) if is_last else maps).to(product_type(maps))
+        maps = (maps.permute(0, 2, 3, 1) if is_last else maps).to(base.product_type(maps))
         given = _transposed(maps.flatten(1)).view(*maps.shape[1:], batch)
         tiles = *layer.indices("triton"), window.numbers(), order, uses_tf32("conv")
-        result = _product(OUTPUTS, given, layer.live, (*shape, batch), *tiles)
+        result = _Product.apply(OUTPUTS, given, layer.live, (*shape, batch), *tiles)
         result = _transposed(result.view(-1, batch)).view(batch, *shape)
         return result.permute(0, 3, 1, 2) if is_last else result
 
@@ -143,63 +115,59 @@ def _runs_on(device: str) -> bool:
     return IS_INSTALLED and (has_tf32() if device == "cuda" else IS_INTERPRETED and device == "cpu")
 
 
-def _compute(wanted: int, a: Tensor, b: Tensor, shape: list[int], *layer: Any) -> Tensor:
+def _run(wanted: int, tensors: list[Tensor], *layer: Any) -> None:
     from relgraph.nn.backends import triton_kernels as kernels
 
     *tables, window, order, tf32 = layer
-    tensors = [a, b]
-    tensors.insert(wanted, allocate(wanted, a, b, shape))
     outputs, inputs = (maps.permute(*map(order.index, "nchw")) for maps in tensors[:WEIGHTS])
     is_back, live = wanted == INPUTS, tensors[WEIGHTS]
     read, written = (outputs, inputs) if is_back else (inputs, outputs)
     tiles = Tiles(*(tables[4:] if is_back else tables[:4]))
     (count, rows, width), taps = tiles.places.shape, window[0] * window[1]
     columns = written.numel() // written.shape[1]
-    launch = _launch(wanted, a.dtype, columns)
+    launch = _launch(wanted, outputs.dtype, columns)
     down, across = (
         _axis(written.shape[2 + axis], read.shape[2 + axis], *window[axis::2], is_back=is_back)
         for axis in range(2)
     )
-    maps = read, _strides(read), written, _strides(written)
+    # The kernels take the strides between images, between channels and between pixels.
+    strides = [(*maps.stride()[:2], maps.stride(3)) for maps in (read, written)]
+    maps = read, strides[0], written, strides[1]
     options = {"DOWN": down, "ACROSS": across, "ROWS": rows, **launch._asdict()}
     options["PRECISION"] = "tf32" if tf32 else "ieee"
     blocks, sizes = math.ceil(columns / launch.COLUMNS), (count, width, len(read))
-    with torch.cuda.device_of(a):
+    with torch.cuda.device_of(read):
         if wanted != WEIGHTS:
             size, block = tiles.places.numel(), 4 * SOURCE_MULTIPLE
-            packed = a.new_empty(taps, size)
+            packed = read.new_empty(taps, size)
             kernels.pack[size // block,](live, tiles.places, packed, size, taps, block)
             del options["SWAP"]
             kernels.multiply[count * blocks,](*maps, packed, *tiles[:3], *sizes, **options)
-            return tensors[wanted]
+            return
         programs = count * taps * width // launch.SOURCES
         steps = min(blocks, max(MIN_STEPS, math.ceil(blocks * programs / PROGRAMS)))
         shares = math.ceil(blocks / steps)
-        sums = live if shares == 1 else live.new_empty(shares, *shape)
+        sums = live if shares == 1 else live.new_empty(shares, *live.shape)
         kernels.correlate[programs, shares](
             *maps, sums, *tiles, *sizes, len(live), steps, **options
         )
-    return live if shares == 1 else torch.sum(sums, dim=0, out=live)
+    if shares > 1:
+        torch.sum(sums, dim=0, out=live)
 
 
 def _axis(
     targets: int, sources: int, taps: int, stride: int, padding: int, step: int, *, is_back: bool
 ) -> tuple[int, ...]:
+    """Return an axis as the kernels take it: targets, sources, taps, stride, offset, step, divisor.
+
+    At tap `k`, target `t` reads the source `(t * stride + offset + k * step) / divisor`.
+    """
     slide = (1, padding, -step, stride) if is_back else (stride, -padding, step, 1)
-    return tuple(Axis(targets, sources, taps, *slide))
+    return targets, sources, taps, *slide
 
 
-def _strides(maps: Tensor) -> tuple[int, ...]:
-    """Return the strides between images, between channels and between pixels."""
-    return *maps.stride()[:2], maps.stride(3)
-
-
-_product = differentiable(
-    "tiled",
-    ", ".join(f"Tensor {way}_{name}" for way in ("forth", "back") for name in Tiles._fields)
-    + ", int[] window, str order, bool tf32",
-    _compute,
-)
+_TABLES = ", ".join(f"Tensor {way}_{name}" for way in ("forth", "back") for name in Tiles._fields)
+_Product = base.differentiable("tiled", f"{_TABLES}, int[] window, str order, bool tf32", _run)
 
 
 def _transposed(matrix: Tensor) -> Tensor:

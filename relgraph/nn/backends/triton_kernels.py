@@ -10,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def _slid(position, tap, AXIS: tl.constexpr):
-    """Return where a tap reads along one `triton.Axis`, and whether anything is there."""
+    """Return where a tap reads along one `triton._axis`, and whether anything is there."""
     reached = position * AXIS[3] + AXIS[4] + tap * AXIS[5]
     source = reached // AXIS[6]
     return source, (reached >= 0) & (reached % AXIS[6] == 0) & (source < AXIS[1])
