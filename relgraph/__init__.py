@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from relgraph.config.loading import load_config as load_config
     from relgraph.config.schema import Config as Config
     from relgraph.fits import fit as fit
+    from relgraph.fitting.build import Match as Match
     from relgraph.fitting.build import build_model as build_model
+    from relgraph.fitting.build import match as match
     from relgraph.fitting.fitted import Fit as Fit
     from relgraph.fitting.fitter import make_graph as make_graph
-    from relgraph.fitting.match import Match as Match
-    from relgraph.fitting.match import match as match
     from relgraph.graphs.drawing import draw_graph as draw_graph
     from relgraph.graphs.files import read_graph as read_graph
     from relgraph.graphs.generators import ws_flex as ws_flex

@@ -32,7 +32,7 @@ from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.models.cost import MEASURES
-from relgraph.nn.calls import random_inputs, random_targets
+from relgraph.nn.build import random_inputs, random_targets
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.stored import finished_runs, open_run, overridden

@@ -25,7 +25,7 @@ from relgraph.fitting.build import build_model
 from relgraph.loaders.batches import Normalize
 from relgraph.loaders.loader import view_of
 from relgraph.loaders.pixels import IMAGENET_ZOOM
-from relgraph.nn.calls import blank_inputs
+from relgraph.nn.build import blank_inputs
 from relgraph.nn.rewiring import unwire
 from relgraph.runs.record import read_result
 from relgraph.runs.stored import StoredRun, open_run

@@ -216,9 +216,8 @@ def gpt(spec: ModelSpec) -> Factory:
         raise InputError("a gpt takes token ids, as TRAIN.DATASET text gives them")
     if len(spec.widths) != 2 or (spec.widths[0] % spec.heads):
         raise InputError(
-            f"RGRAPH.DIM_LIST is {list(spec.widths)}, but a gpt takes an embedding that "
-            f"MODEL.HEADS ({spec.heads}) divides, and a hidden width, such as "
-            f"{[32 * spec.heads, 128 * spec.heads]}"
+            f"RGRAPH.DIM_LIST is {list(spec.widths)}, but a gpt takes two widths: an embedding "
+            f"that MODEL.HEADS ({spec.heads}) divides, and a hidden width"
         )
     multiples = spec.heads, 1
     return Factory("architectures:GPT", lambda name, _: name != "head", False, multiples=multiples)

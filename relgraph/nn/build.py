@@ -1,7 +1,7 @@
 """This module builds a seeded torch module from a plan, or from a factory that takes widths.
 
 A factory's dense model is also traced into a list of layers, which `models.cost` can then price
-under any graph or structure.
+under any graph or structure. The last functions make inputs and targets that suit a model.
 """
 
 import inspect
@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import IMAGE_CLASSIFICATION
+from relgraph.common.problems import IMAGE_CLASSIFICATION, REGRESSION
 from relgraph.common.seeding import keyed_generator, keyed_seed
 from relgraph.config.schema import NormConfig
 from relgraph.models import plans
@@ -28,8 +28,7 @@ from relgraph.models.families import is_zoo, plan_of
 from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import DENSE, Layer, Relational, Structure
 from relgraph.nn.backends.cpu import FastMaxPool2d
-from relgraph.nn.calls import Example, blank_inputs, evaluating
-from relgraph.nn.counting import count_call
+from relgraph.nn.counting import Example, count_call, evaluating
 from relgraph.nn.rewiring import choose_layers, open_attention, replace_layers, restructure
 from relgraph.nn.structured import Position, sizes_of, structured
 from relgraph.nn.wired import DenseLayer
@@ -257,3 +256,29 @@ class _WeightUses(TorchFunctionMode):
                 )
             self.positions[name] += result.numel() // len(leaf)
         return result
+
+
+def blank_inputs(spec: ModelSpec, batch: int = 1) -> Tensor:
+    # Fingerprints record the very calls that this and `random_inputs` make, arguments included.
+    if spec.problem == IMAGE_CLASSIFICATION:
+        return torch.zeros(batch, *spec.image)
+    return torch.zeros(batch, *spec.problem.shape, dtype=getattr(torch, spec.problem.dtype))
+
+
+def random_inputs(spec: ModelSpec, batch: int) -> Tensor:
+    if spec.problem == IMAGE_CLASSIFICATION:
+        return torch.randn(batch, *spec.image)
+    blank = blank_inputs(spec, batch)
+    if blank.is_floating_point():
+        return blank.normal_()
+    return blank.random_(spec.problem.vocabulary or 2)
+
+
+def random_targets(spec: ModelSpec, batch: int) -> Tensor:
+    """Return targets for a batch. Zeros and ones suit most losses of a quantity."""
+    problem = spec.problem
+    if problem.name == REGRESSION:
+        return torch.randn(batch, spec.classes)
+    if problem.target_dtype == "float32":
+        return torch.randint(2, (batch, *problem.target_shape)).float()
+    return torch.randint(spec.classes, (batch, *problem.target_shape))

@@ -5,29 +5,60 @@ Any other is refused, so that no work is ever silently counted as zero.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial
-from typing import Any
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.prune import BasePruningMethod
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
-from relgraph.nn.calls import Example, evaluating, example_for, storage_of
-from relgraph.nn.structured import Factored
+from relgraph.nn.structured import BlockConv, Factored
 from relgraph.nn.wired import WiredLayer
 
 Shapes = list[list[int] | None]
 Operators = Mapping[str, int | Callable[[Shapes, Shapes], int]]
 """These map an operator's name to its cost, or to a function of its input and output shapes."""
+
+_BIASED = {"addmm", "addmv", "addbmm", "baddbmm"}
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot", "grouped_mm", "int_mm", *_BIASED}
+_PRODUCTS |= {"convolution", "scaled_dot_product_attention", "bilinear"}
+"""Linear layers, recurrent cells, `matmul` and `einsum` are made of these."""
+
+_FREE_WORDS = """
+    norm pool softmax upsample dropout pad embedding shuffle index scatter unique _like new_ assert
+    copy _loss as_strided resize squeeze transpose
+"""
+_FREE = """
+    all amax amin aminmax any argmax argmin bernoulli bincount block_diag bucketize cat clone
+    col2im count_nonzero cummax cummin cumprod cumsum diag_embed equal exponential fill flip
+    floor_divide gather gelu glu grid_sampler_2d grid_sampler_3d hardshrink hardsigmoid hardswish
+    hardtanh histc im2col isin kthvalue leaky_relu local_scalar_dense log_sigmoid_forward
+    logcumsumexp logsumexp masked_fill masked_select max mean median min mish mode multinomial
+    nanmedian nansum nonzero nonzero_static pack_padded_sequence prelu_kernel prod put random
+    repeat repeat_interleave roll rot90 rrelu_with_noise searchsorted set silu softplus softshrink
+    sort stack std std_mean sum take threshold topk trace tril triu uniform unsafe_split
+    unsafe_split_with_sizes unsafe_view var var_mean where zero elu celu addr complex polar
+"""
+
+
+class Example(NamedTuple):
+    """An example holds the arguments of a call with a batch of one."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -71,26 +102,74 @@ def count(model: nn.Module, example: Any = None, *, operators: Operators | None 
     return count_call(model, example_for(model, example), operators or {})
 
 
-_BIASED = {"addmm", "addmv", "addbmm", "baddbmm"}
-_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot", "grouped_mm", "int_mm", *_BIASED}
-_PRODUCTS |= {"convolution", "scaled_dot_product_attention", "bilinear"}
-"""Linear layers, recurrent cells, `matmul` and `einsum` are made of these."""
+def example_for(model: nn.Module, example: Any) -> Example:
+    """Return the call that a user gave as a shape, or as a tuple or dict of arguments."""
+    if example is None:
+        first = next((m for m in model.modules() if list(m.parameters(recurse=False))), None)
+        if not (isinstance(model, nn.Sequential) and isinstance(first, nn.Linear)):
+            raise InputError("give the shape of one input, as in example=(3, 224, 224)")
+        example = first.in_features
+    if isinstance(example, Mapping):
+        given = Example((), dict(example))
+    else:
+        items = tuple(example) if isinstance(example, tuple | list) else (example,)
+        if all(isinstance(item, Integral) and int(item) >= 0 for item in items):
+            like = next((p for p in model.parameters() if p.is_floating_point()), torch.ones(()))
+            items = (torch.zeros(1, *items, dtype=like.dtype, device=like.device),)
+        given = Example(items)
+    shape = next((leaf.shape for leaf in tree_leaves(given) if isinstance(leaf, Tensor)), ())
+    has_time_first = any(getattr(m, "batch_first", True) is False for m in model.modules())
+    if shape[:1] != (1,) and not (has_time_first and len(shape) == 3 and shape[1] == 1):
+        raise InputError("the example must be a shape, or arguments for a batch of one")
+    return given
 
-_FREE_WORDS = """
-    norm pool softmax upsample dropout pad embedding shuffle index scatter unique _like new_ assert
-    copy _loss as_strided resize squeeze transpose
-"""
-_FREE = """
-    all amax amin aminmax any argmax argmin bernoulli bincount block_diag bucketize cat clone
-    col2im count_nonzero cummax cummin cumprod cumsum diag_embed equal exponential fill flip
-    floor_divide gather gelu glu grid_sampler_2d grid_sampler_3d hardshrink hardsigmoid hardswish
-    hardtanh histc im2col isin kthvalue leaky_relu local_scalar_dense log_sigmoid_forward
-    logcumsumexp logsumexp masked_fill masked_select max mean median min mish mode multinomial
-    nanmedian nansum nonzero nonzero_static pack_padded_sequence prelu_kernel prod put random
-    repeat repeat_interleave roll rot90 rrelu_with_noise searchsorted set silu softplus softshrink
-    sort stack std std_mean sum take threshold topk trace tril triu uniform unsafe_split
-    unsafe_split_with_sizes unsafe_view var var_mean where zero elu celu addr complex polar
-"""
+
+@contextmanager
+def stock_operators() -> Iterator[None]:
+    """Turn off fused and compiled kernels, which hide products and differ between machines."""
+    with ExitStack() as undo:
+        undo.enter_context(warnings.catch_warnings(action="ignore"))
+        undo.enter_context(torch.random.fork_rng(devices=[]))
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(sdpa_kernel(SDPBackend.MATH))
+        for library in (torch.backends.mkldnn, torch.backends.cudnn):
+            _override(library, "enabled", False, undo)
+        attention = torch.backends.mha
+        undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module, example: Example) -> Iterator[None]:
+    """Put the model in eval mode on stock operators, and report its errors as bad input."""
+    with ExitStack() as undo, stock_operators(), torch.no_grad():
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            if isinstance(module, WiredLayer | BlockConv):
+                _override(module, "backend", "masked", undo)
+        with suppress(NotImplementedError):  # An exported model has one mode.
+            model.eval()
+        try:
+            yield
+        except InputError:
+            raise
+        except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
+            tensors = (leaf for leaf in tree_leaves(example) if isinstance(leaf, Tensor))
+            shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
+            reason = str(error).partition("\n")[0]
+            message = f"the model cannot be traced on an input of {shapes}: {reason}"
+            raise InputError(message) from error
+
+
+def _override(owner: object, name: str, value: object, undo: ExitStack) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def storage_of(tensor: Tensor) -> int:
+    """Return a number that a tensor shares with its views, for as long as one of them lives."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
 
 def operator_name(operator: Any) -> str:

@@ -15,7 +15,8 @@ from torch.nn.modules.conv import _ConvNd
 
 from relgraph.common.errors import InputError
 from relgraph.models.plans import ModelSpec
-from relgraph.nn.calls import Example, blank_inputs, evaluating
+from relgraph.nn.build import blank_inputs
+from relgraph.nn.counting import Example, evaluating
 from relgraph.nn.rewiring import Attention, is_gpt2_linear, owner_counts
 from relgraph.nn.structured import Factored, gain_of, rms
 from relgraph.nn.wired import WiredLayer
@@ -158,10 +159,7 @@ def _classifier(model: nn.Module, sizes: dict[str, _Sizes], spec: ModelSpec) -> 
         with evaluating(model, example):
             model(*example.args)
     if not heads or owner_counts(model)[id(sizes[heads[-1]].parameter)] > 1:
-        raise InputError(
-            f"MODEL.PARAMETERIZATION mup needs a classifier: a linear or convolution layer of "
-            f"{classes} outputs, whose weights are not tied"
-        )
+        raise InputError(f"MODEL.PARAMETERIZATION mup needs an untied {classes}-way classifier")
     return heads[-1]
 
 

@@ -44,7 +44,7 @@ class WiredLayer(nn.Module):
         self.live = nn.Parameter(torch.zeros(wiring.count(inputs, outputs), *kernel))
         self.bias = None if dense.bias is None else nn.Parameter(torch.zeros(outputs))
         self.blocks = Blocks.of(wiring, inputs, outputs)
-        sizes = inputs, outputs, math.prod(kernel), len(self.live), self.blocks.nodes
+        sizes = inputs, outputs, math.prod(kernel), len(self.live), wiring.graph.nodes
         self.shape = Shape(*sizes, self.blocks.padding(GROUP_MULTIPLE if kernel else 1))
         self.growth: Growth | None = None  # How SET or RigL chooses new connections.
         self.probe: Tensor | None = None  # RigL adds zeros to the dense weight for its gradient.

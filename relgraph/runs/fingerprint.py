@@ -26,9 +26,8 @@ from relgraph.common.problems import IMAGE_CLASSIFICATION
 from relgraph.fitting.specs import layers_of
 from relgraph.models.plans import Factory, ModelSpec
 from relgraph.models.structures import UsersStructure
-from relgraph.nn.build import dense_model
-from relgraph.nn.calls import random_inputs, stock_operators, storage_of
-from relgraph.nn.counting import operator_name
+from relgraph.nn.build import dense_model, random_inputs
+from relgraph.nn.counting import operator_name, stock_operators, storage_of
 from relgraph.nn.structured import dense_layer, users_layer
 
 REFERENCE_WIDTH = 192

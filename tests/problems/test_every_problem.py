@@ -13,7 +13,7 @@ import relgraph
 from relgraph import InputError, analysis
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
-from relgraph.nn.calls import random_inputs
+from relgraph.nn.build import random_inputs
 from tests.helpers import assert_same_weights, metrics_of, tiny_config, untimed
 from tests.problems.small import LEADS, SMALL, small, trained
 

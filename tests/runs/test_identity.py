@@ -11,7 +11,7 @@ import relgraph
 from relgraph.config.schema import KEYS, data_settings, flatten, updated
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
-from relgraph.nn.calls import random_inputs
+from relgraph.nn.build import random_inputs
 from relgraph.runs.identity import RunSpec
 
 SMALL = {"DEVICE": "cpu", "TRAIN.PORTION": 0.5, "MATCH.TOLERANCE": 0.2, "DATA.DOWNLOAD": False}

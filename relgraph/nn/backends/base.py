@@ -55,13 +55,10 @@ class Blocks(NamedTuple):
         starts = (np.searchsorted(each, np.arange(nodes + 1)) for each in owners)
         return cls(*map(torch.from_numpy, (*starts, wiring.edges)))
 
-    @property
-    def nodes(self) -> int:
-        return len(self.input_starts) - 1
-
     def reads(self, inputs: int) -> Tensor:
         """Return a nodes × inputs matrix that is true for the channels that a node reads."""
-        links = torch.zeros(self.nodes, self.nodes, dtype=torch.bool, device="cpu")
+        nodes = len(self.input_starts) - 1
+        links = torch.zeros(nodes, nodes, dtype=torch.bool, device="cpu")
         links[self.edges[:, 0], self.edges[:, 1]] = True
         return links.repeat_interleave(self.input_starts.diff(), dim=1, output_size=inputs)
 
