@@ -74,10 +74,10 @@ def list_layers(plan: Node, image: ImageShape) -> list[Layer]:
     """Return the plan's layers that hold parameters, with their sizes for this image."""
     layers: list[Layer] = []
 
-    def add(layer: Layer, given: int) -> None:
-        if layer.inputs != given:
-            raise InputError(f"layer {layer.name} takes {layer.inputs} channels, not {given}")
-        layers.append(layer)
+    def add(new: Layer, given: int) -> None:
+        if new.inputs != given:
+            raise InputError(f"layer {new.name} takes {new.inputs} channels, but is given {given}")
+        layers.append(new)
 
     def follow(node: Node, shape: ImageShape, name: str) -> ImageShape:
         """Add the layers of `node` to the list, and return the shape of its output."""
