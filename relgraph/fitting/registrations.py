@@ -77,6 +77,15 @@ def _digest_now(key: tuple[str, str], code: object) -> tuple[str, InputError | N
         return " ".join(key), error
 
 
+def costs_digest() -> str:
+    """Digest the code of all registered costs. It is empty if there is none."""
+    functions = {name: each.function for name, each in MEASURES.items() if each.function}
+    try:
+        return code_digest(functions) if functions else ""
+    except InputError:
+        return uuid.uuid4().hex[:12]
+
+
 @contextmanager
 def holding_code(config: Config) -> Iterator[dict[str, str]]:
     """Yield digests of the config's registered code by kind, and keep them fixed meanwhile.

@@ -28,6 +28,7 @@ from relgraph.config.schema import Config, updated
 from relgraph.config.variants import UNWIRED
 from relgraph.fitting.build import build_model
 from relgraph.fitting.fitted import Conditions, Fit, measured_batch
+from relgraph.fitting.registrations import costs_digest
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
@@ -213,7 +214,7 @@ def measure_models(models: Mapping[RunFolder, Fit], config: Config) -> None:
 
     They take turns in groups. The smallest is in every group, and carries the scale between them.
     """
-    asked, pass_id = conditions_of(config), uuid.uuid4().hex[:12]
+    asked, origin = conditions_of(config), {"pass": uuid.uuid4().hex[:12], "code": costs_digest()}
     print(f"measuring {counted(len(models), 'model')} for {asked}", flush=True)
     shared = {"DEVICE": config.device, "MEASURE.BATCH_SIZE": asked.batch_size}
     shared["MEASURE.THREADS"] = asked.threads
@@ -237,7 +238,7 @@ def measure_models(models: Mapping[RunFolder, Fit], config: Config) -> None:
                 if MEASURES[name].is_noisy:
                     noise[name] = margins[number]
             conditions = conditions_of(updated(fit.given, shared))._asdict()
-            record = {"pass": pass_id, "conditions": conditions, "costs": costs, "noise": noise}
+            record = {**origin, "conditions": conditions, "costs": costs, "noise": noise}
             write_json(group[number].costs, record)
 
 

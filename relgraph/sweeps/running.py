@@ -16,7 +16,7 @@ from relgraph.config.sweeps import TaskConfig, load_sweep
 from relgraph.config.variants import WIRED, Variant
 from relgraph.datasets.examples import scanning_once
 from relgraph.fitting.fitted import Conditions, Fit
-from relgraph.fitting.registrations import holding_code
+from relgraph.fitting.registrations import costs_digest, holding_code
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.runs.finding import SWEEPS
 from relgraph.runs.folder import RunFolder, check_writable
@@ -174,7 +174,7 @@ def run_sweep(
 
 
 def _measure(swept: Sweep) -> None:
-    """Measure the trained models, unless one pass has measured them all with the wanted batch."""
+    """Measure the trained models, unless one pass has measured all with this batch and code."""
     config, models = swept.tasks[0].config, dict[Path, tuple[RunFolder, Fit]]()
     for task in swept.tasks:
         for model in task.models:
@@ -182,7 +182,8 @@ def _measure(swept: Sweep) -> None:
             models |= {folder.costs: (folder, model.fit) for folder in ended}
     stored = [folder.read_costs() for folder, _ in models.values()]
     is_one_pass = len({costs.get("pass") for costs in stored}) <= 1 and all(stored)
-    if not (is_one_pass and all(Conditions(**c["conditions"]).suit(config) for c in stored)):
+    is_same_code = is_one_pass and all(costs_digest() in ("", c.get("code")) for c in stored[:1])
+    if not (is_same_code and all(Conditions(**c["conditions"]).suit(config) for c in stored)):
         from relgraph.inference.measuring import measure_models
 
         measure_models(dict(models.values()), config)

@@ -156,6 +156,17 @@ def test_an_edited_cost_reuses_no_stored_measurement(padding_clock, baseline):
     assert saved.cost["energy"] == pytest.approx(5 * first.params, abs=1)
 
 
+@pytest.mark.usefixtures("registry")
+def test_a_finished_sweep_is_measured_again_for_an_edited_cost(clock, in_process):
+    def swept(value):
+        relgraph.register_cost("mine", lambda model, inputs: value)
+        runs = relgraph.sweep(tiny_config({"OPTIM.MAX_EPOCH": 1})).runs
+        return runs["cost_mine"].tolist(), min(Path("runs").rglob("costs.json")).read_text()
+
+    first = swept(5)
+    assert (first[0], swept(5), swept(7)[0]) == ([5, 5], first, [7, 7])
+
+
 def test_a_time_that_no_width_meets_is_refused(clock):
     with pytest.raises(InputError, match=r"MATCH\.NEAREST"):
         fit("digits/mlp", "MATCH.METRIC latency MATCH.TARGET 5us RGRAPH.ENABLED false")
