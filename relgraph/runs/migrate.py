@@ -240,27 +240,21 @@ def plans(stored: Sequence[dict[str, Any]], out_dir: Path) -> list[dict[str, Any
     An earlier release named some folders otherwise. Its runs that never started are dropped once
     a later plan lists them again, or they would count as pending for ever.
     """
-    upgraded, listed_later = [], dict[tuple[Any, ...], list[Settings]]()
+    listed: dict[tuple[Any, ...], int] = {}  # The newest format in which each run is planned.
     for plan in reversed(stored):
-        tasks = [task if is_current(plan) else _planned_task(task) for task in plan["tasks"]]
-        for task in tasks:
-            known = [(name, v) for name, v in task["settings"].items() if name not in _RETIRED]
-            for model in task["models"]:
-                key = task["settings"].get("TASK"), model["variant"]["name"], model["trial"]
-                if not is_current(plan):
-                    model["seeds"] = [
-                        seed
-                        for seed in model["seeds"]
-                        if (out_dir / model["folder"] / f"seed{seed}").exists()
-                        or not any(
-                            seed in later["seeds"] and all(later.get(n) == v for n, v in known)
-                            for later in listed_later.get(key, ())
-                        )
-                    ]
-                later = task["settings"] | {"seeds": model["seeds"]}
-                listed_later.setdefault(key, []).append(later)
-        upgraded.append({"tasks": tasks, "skipped": plan.get("skipped", [])})
-    return upgraded[::-1]
+        version = plan["format_version"]
+        plan["tasks"] = [
+            task if is_current(plan) else _planned_task(task) for task in plan["tasks"]
+        ]
+        for task, model in ((task, model) for task in plan["tasks"] for model in task["models"]):
+            key = task["label"], model["variant"]["name"], model["trial"]
+            model["seeds"] = [
+                seed
+                for seed in model["seeds"]
+                if listed.setdefault((*key, seed), version) <= version
+                or (out_dir / model["folder"] / f"seed{seed}").exists()
+            ]
+    return [{"skipped": []} | plan for plan in stored]
 
 
 def _planned_task(task: Mapping[str, Any]) -> dict[str, Any]:

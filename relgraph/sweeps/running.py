@@ -180,10 +180,15 @@ def _measure(swept: Sweep) -> None:
         for model in task.models:
             ended = (folder for folder in task.folders(model) if folder.result.exists())
             models |= {folder.costs: (folder, model.fit) for folder in ended}
-    stored = [folder.read_costs() for folder, _ in models.values()]
-    is_one_pass = len({costs.get("pass") for costs in stored}) <= 1 and all(stored)
-    is_same_code = is_one_pass and all(costs_digest() in ("", c.get("code")) for c in stored[:1])
-    if not (is_same_code and all(Conditions(**c["conditions"]).suit(config) for c in stored)):
+    stored, code = [folder.read_costs() for folder, _ in models.values()], costs_digest()
+    is_current = all(
+        costs
+        and costs["pass"] == stored[0]["pass"]
+        and code in ("", costs.get("code"))
+        and Conditions(**costs["conditions"]).suit(config)
+        for costs in stored
+    )
+    if not is_current:
         from relgraph.inference.measuring import measure_models
 
         measure_models(dict(models.values()), config)
