@@ -59,7 +59,7 @@ def main(root):
         (fit, dataset), npz = read(root), Path(scratch, "images.npz")
         arrays = {}
         for name, split in (("train", dataset.train), ("test", dataset.test)):
-            arrays[f"x_{name}"] = view_of(fit.data).of_all(split.images)
+            arrays[f"x_{name}"] = view_of(fit.data).of_all(split.inputs)
             arrays[f"y_{name}"] = split.labels
         np.savez(npz, **arrays)
         ways = {

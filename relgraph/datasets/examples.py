@@ -116,8 +116,7 @@ def _meaning(name: str) -> tuple[str, str] | None:
     words = re.split(r"[_\-. ]|(?<=^[xy])(?=train|test|val)", name.lower())
     roles = [_ROLES[word] for word in words if word in _ROLES]
     splits = [word for word in words if word not in _ROLES] or ["train"]
-    is_known = len(roles) == len(splits) == 1 and splits[0] in _SPLIT_NAMES
-    return (splits[0], roles[0]) if is_known else None
+    return (splits[0], roles[0]) if len(roles) == len(splits) == 1 else None
 
 
 def _array_splits(
@@ -128,7 +127,10 @@ def _array_splits(
     for name in arrays:
         if (meaning := _meaning(name)) and names.setdefault(meaning, name) != name:
             raise InputError(f"{names[meaning]} and {name} stand for the same thing; keep one")
-    if unused := arrays.keys() - {"classes", *names.values()}:
+    known = {name for (split, _), name in names.items() if split in _SPLIT_NAMES}
+    if not are_images and (misspelt := set(names.values()) - known):
+        raise InputError(f"{min(misspelt)} is of none of the splits train, val and test")
+    if unused := arrays.keys() - {"classes", *known}:
         log.warning("%s: the arrays %s are not used", request.root, ", ".join(sorted(unused)))
 
     def found(split: str) -> str | None:

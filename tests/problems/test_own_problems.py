@@ -228,3 +228,11 @@ def test_what_is_no_data_set(given, cause):
 def test_what_is_no_score(scores, cause):
     with pytest.raises(InputError, match=cause):
         relgraph.register_problem("mine", len, scores)
+
+
+def test_arrays_of_a_misspelt_split_are_refused():
+    x, y = np.eye(8), np.arange(8.0)
+    np.savez("d.npz", x_train=x, y_train=y, x_tset=x, y_tset=y)
+    keys = {"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz", "DATA.PROBLEM": "regression"}
+    with pytest.raises(InputError, match="x_tset"):
+        relgraph.fit(tiny_config(keys))
