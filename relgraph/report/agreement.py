@@ -69,10 +69,8 @@ def task_correlations(results: Results) -> pd.DataFrame:
         tables.append(table.assign(spearman=_correlations(ranks[0], ranks[1], is_shared)))
     table = pd.concat(tables).query(f"graphs >= {MIN_GRAPHS}").dropna(ignore_index=True)
     with np.errstate(divide="ignore"):
-        z, half = (
-            np.arctanh(table["pearson"]),
-            stats.norm.isf(ALPHA / 2) / np.sqrt(table["graphs"] - 3),
-        )
+        z = np.arctanh(table["pearson"])
+    half = stats.norm.isf(ALPHA / 2) / np.sqrt(table["graphs"] - 3)
     return table.assign(low=np.tanh(z - half), high=np.tanh(z + half))[columns]
 
 
@@ -91,12 +89,8 @@ def epoch_correlations(results: Results) -> pd.DataFrame:
         if len(task.graphs) >= MIN_GRAPHS and len(task.learning[0]) > 1:
             curves = task.learning[0].reindex(columns=task.graphs.index).dropna(thresh=MIN_GRAPHS)
             errors, final = curves.to_numpy(float), task.graphs["error"].to_numpy()
-            each = zip(
-                curves.index,
-                curves.count(axis=1),
-                _correlations(errors, final, ~np.isnan(errors)),
-                strict=True,
-            )
+            pearson = _correlations(errors, final, ~np.isnan(errors))
+            each = zip(curves.index, curves.count(axis=1), pearson, strict=True)
             rows += [(task.name, *values) for values in each]
     return pd.DataFrame(rows, columns=["task", "epoch", "graphs", "pearson"]).dropna()
 
@@ -135,10 +129,8 @@ def _samples(task: Task) -> Iterator[tuple[object, ...]]:
             sample = rng.permutation(len(graphs)) < size
             found = Box.around(points[sample][as_good_as_best(errors[sample])]).holds(points)
             overlaps.append((found & inside).sum() / (found | inside).sum())
-            maps.append(
-                [binned_means(points[s], means[s], edges).ravel() for s in (sample, ~sample)]
-            )
-        own, rest = np.swapaxes(maps, 0, 1)
+            maps += [binned_means(points[s], means[s], edges).ravel() for s in (sample, ~sample)]
+        own, rest = np.array(maps[::2]), np.array(maps[1::2])
         pearson = pd.Series(_correlations(own, rest, ~np.isnan(own + rest))).dropna().median()
         yield task.name, size, *np.quantile(overlaps, [0.25, 0.5, 0.75]), pearson
 

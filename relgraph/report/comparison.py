@@ -214,12 +214,13 @@ class Comparison:
         tests = np.where(planned, self._tests(planned=True), self._tests(planned=False))
         return judge(a, b, models, tests).assign(a=a.index, b=b.index, planned=planned, tests=tests)
 
-    def against_baseline(self, task: Task) -> pd.DataFrame:
-        """Return the rows of `pairs` that set a task's models against its baseline, by graph."""
-        own = self.models[self.models["task"] == task.name]
-        baselines = own.index[own["role"] == BASELINE]
-        pairs = self.pairs[self.pairs["a"].isin(own.index) & self.pairs["b"].isin(baselines)]
-        return pairs[JUDGED].set_axis(own["graph"][pairs["a"]])
+    @cached_property
+    def against_baselines(self) -> dict[str, pd.DataFrame]:
+        """For each task, the rows of `pairs` that set its models against its baseline, by graph."""
+        pairs = self.pairs.join(self.models[["task", "graph"]], "a")
+        baselines = self.models["task"][self.models["role"] == BASELINE]
+        pairs = pairs[pairs["b"].map(baselines) == pairs["task"]].set_index("graph")
+        return {task: rows[JUDGED] for task, rows in pairs.groupby("task")}
 
     def against_controls(self, graphs: pd.DataFrame, controls: pd.DataFrame) -> pd.DataFrame:
         """Judge each graph against the control in the same row, as unplanned pairs are judged."""

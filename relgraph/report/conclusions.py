@@ -272,9 +272,7 @@ def task_verdict(results: Results, task: Task) -> str:
         )
     verdicts = results.against_baseline(task)["verdict"].reindex(task.graphs.index)
     if pair["verdict"] != BETTER and len(others := verdicts.index[verdicts == BETTER]):
-        text += (
-            f" The baseline is beaten by {counted(len(others), 'other graph')}: {_some(others)}."
-        )
+        text += f" Other graphs do beat the baseline: {_some(others)}."
     return text
 
 

@@ -19,7 +19,7 @@ from relgraph.report import figures
 from relgraph.report.columns import PLAIN_MEASURES, PLANE, SAME_COST, as_error, label
 from relgraph.report.figures import BLACK, BLUE, VERMILION, Look, NothingToPlot, as_text, panels
 from relgraph.report.graph_statistics import ALPHA, bin_edges, binned_means, quadratic_band
-from relgraph.report.results import Results
+from relgraph.report.results import Results, as_list
 from relgraph.report.sources.merge import graphs_of
 from relgraph.report.tables import ALL_GRAPHS, controls_table
 from relgraph.report.task import Task
@@ -83,7 +83,7 @@ def plot_measures(
         A panel for each measure, with the baseline's band, and a quadratic where a test finds one.
     """
     chosen = results.task(task)
-    names = [measures] if isinstance(measures, str) else list(measures or results.measures)
+    names = as_list(measures or results.measures)
     known = list(dict.fromkeys((*results.measures, *PLAIN_MEASURES)))
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{not_one_of(unknown[0], known)}; read_results(measures=...) adds others")
@@ -173,10 +173,8 @@ def plot_controls(results: Results, task: str | None = None) -> Figure:
         half = rows["high"] - rows["difference"]
         axes.errorbar(rows["difference"], range(len(names)), None, half, "o", color=BLUE, ms=4)
         axes.axvline(0, color=BLACK, lw=0.8)
-        words = (
-            f"graph minus {control}" if chosen.score.lower_is_better else f"{control} minus graph"
-        )
-        axes.set_xlabel(words + (" (points)" if chosen.score.unit == "%" else ""))
+        sides = ("graph", control) if chosen.score.lower_is_better else (control, "graph")
+        axes.set_xlabel(" minus ".join(sides) + (" (points)" if chosen.score.unit == "%" else ""))
     grid[0].set_yticks(range(len(names)), [as_text(name, 40) for name in names], size=8)
     grid[0].set(ylim=(len(names) - 0.5, -0.5), ylabel="graph")
     return figure
@@ -212,10 +210,8 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     figure, grid = panels(len(parts), (4.0, 3.7), chosen.name)
     for axes, part in zip(grid, parts, strict=True):
         if len(graphs) > 1:
-            for edge in (part[graphs].min(axis=1), part[graphs].max(axis=1)):
-                axes.plot(
-                    edge.dropna(), ":", color=figures.SKY, lw=0.8, label="range of the graphs"
-                )
+            edges = part[graphs].dropna(how="all").agg(["min", "max"], axis=1)
+            axes.plot(edges, ":", color=figures.SKY, lw=0.8, label=["range of the graphs", "_"])
         for name, look in looks.items():
             mean = part[name].dropna()
             std = stds.reindex(mean.index, columns=[name])[name]

@@ -172,8 +172,10 @@ def bin_edges(points: Floats) -> list[Floats]:
 
 def binned_means(points: Floats, errors: Floats, edges: list[Floats]) -> Floats:
     """Return the mean error in each bin, which is NaN in a bin without a graph."""
-    sums, counts = (np.histogramdd(points, edges, weights=each)[0] for each in (errors, None))
-    return np.asarray(sums / np.where(counts, counts, np.nan))
+    side = len(edges[0]) - 1
+    columns, rows = (np.digitize(v, e[1:-1]) for v, e in zip(points.T, edges, strict=True))
+    sums, counts = (np.bincount(columns * side + rows, each, side**2) for each in (errors, None))
+    return np.asarray(sums / np.where(counts, counts, np.nan)).reshape(side, side)
 
 
 class Effect(NamedTuple):

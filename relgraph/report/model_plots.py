@@ -96,13 +96,11 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
     # One collapsed trial would flatten all others. The limit is Tukey's outer fence.
     low, high = errors.quantile([0.25, 0.75])
     is_far = errors > max(high + 3 * (high - low), errors[trials["chosen"]].max())
-    trials = trials.assign(
-        error=errors.mask(is_far), lost=is_far | (trials["status"] == "diverged")
-    )
+    trials["error"] = errors.mask(is_far)
+    trials["lost"] = is_far | (trials["status"] == "diverged")
     crosses = "; × diverged or far worse" if trials["lost"].any() else ""
-    figure, grid = panels(
-        len(keys), (4.0, 3.9), f"{chosen.name} (filled: chosen{crosses})", sharey=True
-    )
+    figure, grid = panels(len(keys), (4.0, 3.9), sharey=True)
+    figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{crosses})", size=10)
     for axes, key in zip(grid, keys, strict=True):
         for name, look in looks.items():
             own = trials[trials["model"] == name].dropna(subset=key)
@@ -227,9 +225,8 @@ def _finish_panel(axes: Axes, scaling: Scaling, column: str) -> None:
     own = points[points["widths"] == NO_WIDTHS][:MAX_SHOWN]
     for name, x, y in own[["model", column, "error"]].itertuples(index=False):
         axes.plot(x, y, "*", color=figures.BLACK, ms=10, label="at its own cost")
-        axes.annotate(
-            as_text(name, 30), (x, y), (-6, -9), textcoords="offset points", size=7, ha="right"
-        )
+        shift: Look = {"xytext": (-6, -9), "textcoords": "offset points"}
+        axes.annotate(as_text(name, 30), (x, y), size=7, ha="right", **shift)
     _cost_axis(axes, scaling.column if column == scaling.cost else column)
     figures.log_if_wide(axes, "y", points["error"], span=3)
     low, high = points["error"].min(), points["error"].max()
@@ -281,13 +278,10 @@ def plot_pareto(results: Results, cost: str | None = None) -> Figure:
     """
     shown = []
     for scaling in results.scalings(cost):
-        costs = scaling.points[scaling.recorded].drop(columns="tune_flops", errors="ignore")
-        if cost is None:
-            shown += [
-                (scaling, name) for name in costs if costs[name].max() > 1.1 * costs[name].min()
-            ]
-        elif scaling.cost in scaling.recorded:
-            shown.append((scaling, scaling.cost))
+        for name in scaling.recorded:
+            varies = scaling.points[name].max() > 1.1 * scaling.points[name].min()
+            if name == scaling.cost or (cost is None and varies and name != "tune_flops"):
+                shown.append((scaling, name))
     shown = shown[:MAX_PANELS]
     if not shown or (cost is None and max(len(scaling.points) for scaling, _ in shown) < 3):
         raise NothingToPlot("too few models differ in a cost")

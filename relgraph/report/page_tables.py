@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -116,7 +117,7 @@ def _means(rows: pd.DataFrame, score: Score) -> list[str]:
 
 
 def _yes_or_no(flags: pd.Series) -> pd.Series:
-    return flags.map({True: "yes", False: "no"})
+    return flags.map({True: "yes", False: "no"}).astype(object)
 
 
 def _mean_of(score: Score) -> str:
@@ -146,35 +147,30 @@ def ranking(comparison: Comparison) -> Table:
 
 
 def costs(comparison: Comparison) -> Table:
-    models = comparison.models[:MAX_MODELS]
-    shown = {_heading(label(name)): (name, name) for name in cost_columns(models)}
+    costs = cost_columns(comparison.models)
+    models = comparison.models[:MAX_MODELS].dropna(how="all", subset=costs)
+    shown = {_heading(label(name)): (name, name) for name in costs}
     if comparison.metric not in ("", "both", "flops", "params", "acts"):
         shown["As matched"] = "cost", comparison.metric
-    models = models[: len(models) if models[cost_columns(models)].notna().any(axis=None) else 0]
-    columns = {
-        "Model": models.index
-        + (models["widths"] == NO_WIDTHS).map({True: " (own cost)", False: ""})
-    }
+    names = models.index.where(models["widths"] != NO_WIDTHS, models.index + " (own cost)")
+    columns = {"Model": names}
     for title, (column, metric) in shown.items():
         amounts = models[column].astype(float).map(lambda amount: float(f"{amount:.3g}"))
-        columns[title] = amounts.map(lambda n, unit=metric: cost_in_words(n, unit), "ignore")
+        columns[title] = amounts.map(partial(cost_in_words, metric=metric), "ignore")
     noise = models["latency_noise"].where(models["latency"].notna())
     columns["Latency's noise"] = _numbers(noise, ".0%")
-    caption = "What each model costs. `relgraph measure DIR` adds latency and peak memory."
+    remark = "`relgraph measure DIR` adds latency and peak memory"
     if conditions := comparison.models["measured_on"].max():
-        caption = (
-            f"What each model costs. Latency and peak memory in training are for {conditions}."
-        )
-    return _table("costs", caption, columns)
+        remark = f"Latency and a training step's peak memory are for {conditions}"
+    return _table("costs", f"What each model costs. {remark}.", columns)
 
 
 def pairs(comparison: Comparison) -> Table:
     score, rows = comparison.score, comparison.tested_pairs
     caption = "The 95% intervals of the planned pairs hold at once; others allow for all pairs."
     if len(comparison.models) > MAX_MODELS:
-        caption += (
-            f" summary.json has all {len(rows):,}, of which {rows['differs'].sum():,} differ."
-        )
+        clear = rows["differs"].sum()
+        caption += f" summary.json has all {len(rows):,}, of which {clear:,} differ."
         rows = rows[:MAX_MODELS]
     ends = as_difference(rows["test_low"], score), as_difference(rows["test_high"], score)
     columns = {
@@ -192,13 +188,11 @@ def pairs(comparison: Comparison) -> Table:
 def curves(scaling: Scaling) -> Table:
     rows = scaling.curves
     known = rows.dropna(subset="multiplier")
-    multipliers = pd.Series(
-        map(times, known["multiplier"], known["low"], known["high"]), known.index
-    )
+    multipliers = {r.Index: times(r.multiplier, r.low, r.high) for r in known.itertuples()}
     columns = {
         "Model": rows.index,
         "Against": known["baseline"].reindex(rows.index),
-        "Multiplier": multipliers.reindex(rows.index),
+        "Multiplier": map(multipliers.get, rows.index),
         "Exponent": _estimates(rows[["exponent", "exponent_low", "exponent_high"]], ".3f"),
         "Floor": _scores(rows["floor"], scaling.score),
         "From": [about(cost, scaling) for cost in rows["cost_low"]],
@@ -235,9 +229,7 @@ def overview(results: Results, summary: pd.DataFrame) -> Table:
         "Baseline": _scores(rows["baseline_err"], score),
         "Best": _scores(rows["best_err"], score),
         "Held-out": _scores(rows["held_out_err"], score),
-        "Beats baseline": _yes_or_no(rows["best_beats_baseline"])
-        .astype(object)
-        .fillna("no verdict"),
+        "Beats baseline": _yes_or_no(rows["best_beats_baseline"]).fillna("no verdict"),
         "Sweet spot: clustering": _ranges(rows["clustering_low"], rows["clustering_high"], ".3f"),
         "path length": _ranges(rows["path_length_low"], rows["path_length_high"], ".3f"),
     }
@@ -335,9 +327,7 @@ def best_graphs(results: Results, task: Task) -> Table:
     caption = "Means ± the deviation over seeds. The 95% intervals hold for all graphs at once."
     if len(graphs) > len(rows):
         better = (graphs["verdict"] == "better").sum()
-        caption += (
-            f" The best {len(rows)} of {len(graphs):,}, of which {better:,} beat the baseline."
-        )
+        caption += f" The first {len(rows)} of {len(graphs):,}; {better:,} beat the baseline."
     return _table("graphs", caption, columns)
 
 

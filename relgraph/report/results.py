@@ -111,27 +111,25 @@ class Results:
     def all_tasks(self) -> list[Task]:
         curves, leads, tasks = dict(list(self.curves.groupby("task"))), leads_of(self.runs), []
         for name, runs in self.runs.groupby("task", sort=False):
-            lead = self.scores[leads[runs.index[0]]]
+            lead, own = self.scores[leads[runs.index[0]]], curves.get(name, self.curves[:0])
             score = self.scores[self.error or lead.name]
-            tasks.append(
-                Task(name, score, lead, runs, curves.get(name, self.curves[:0]), self.measures)
-            )
+            tasks.append(Task(name, score, lead, runs, own, self.measures))
         return tasks
 
     @cached_property
     def all_comparisons(self) -> list[Comparison]:
         return compared(self.all_tasks, self.trials, self.model_labels)
 
-    @cached_property
-    def holding(self) -> dict[str, Comparison]:
-        """The comparison that holds each task, for the tasks that have a finished run."""
-        return {task.name: each for each in self.all_comparisons for task in each.tasks}
+    def holding(self, task: Task) -> Comparison | None:
+        """Return the comparison that holds a task, which needs a finished run for that."""
+        return next((each for each in self.all_comparisons if task in each.tasks), None)
 
     def against_baseline(self, task: Task) -> pd.DataFrame:
         """Return the verdicts on a task's models against its baseline, by graph."""
-        if task.baseline is None:
-            return pd.DataFrame(columns=JUDGED).astype(dict.fromkeys(JUDGED[:3], float))
-        return self.holding[task.name].against_baseline(task)
+        comparison = self.holding(task)
+        if comparison and task.name in comparison.against_baselines:
+            return comparison.against_baselines[task.name]
+        return pd.DataFrame(columns=JUDGED).astype(dict.fromkeys(JUDGED[:3], float))
 
     def best_pair(self, task: Task) -> dict[str, Any]:
         """Return the verdict on a task's best graph against its baseline, or its `obstacle`."""
@@ -166,9 +164,8 @@ class Results:
     @cached_property
     def with_curves(self) -> list[Scaling]:
         """The scalings that have enough budgets: in the cost that was matched, then in latency."""
-        timed = [
-            s for s in self.scalings("latency") if s.metric != "latency" and "latency" in s.recorded
-        ]
+        timed = [each for each in self.scalings("latency") if each.metric != "latency"]
+        timed = [each for each in timed if "latency" in each.recorded]
         return [scaling for scaling in self.scalings() + timed if scaling.has_curves]
 
 
@@ -213,9 +210,7 @@ def read_results(
         >>> relgraph.analysis.read_results(pd.DataFrame(runs), error="f1", better="high")
         <Results: 1 task(s), 4 of 4 runs done>
     """
-    measures, tasks, tune = (
-        [n] if isinstance(n, str) else list(n) for n in (measures, tasks, tune)
-    )
+    measures, tasks, tune = (as_list(names) for names in (measures, tasks, tune))
     known = STRUCTURAL_MEASURES + columns.PLAIN_MEASURES
     if unknown := [name for name in measures if name not in known]:
         raise InputError(f"the measure {not_one_of(unknown[0], known)}")
@@ -233,14 +228,16 @@ def read_results(
         part = _only(part, tasks)
     results = _results(part, error, measures)
     if better and results.score.lower_is_better != (better == "low"):
-        raise InputError(
-            f"{results.error} is not better when {better}; --error names another score"
-        )
+        raise InputError(f"{results.error} is not better when {better}; name yours with --error")
     if of_models := {old: new for old, new in (labels or {}).items() if old not in names}:
         results = _with_model_labels(results, of_models, names)
     for note in part.notes:
         log.warning("%s", note)
     return results
+
+
+def as_list(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def results_of(records: Sequence[RunRecord], skipped: Sequence[str] = ()) -> Results:
@@ -320,9 +317,8 @@ def _labelled(part: Part, labels: Mapping[str, str]) -> Part:
         for name in part.runs[column].unique():
             if seen.setdefault(new(name), name) != name:
                 raise InputError(f"{seen[new(name)]} and {name} would both be called {new(name)}")
-    part = part.changed(
-        lambda table: table.assign(**table.filter([*_LABELLED, "control_of"]).map(new))
-    )
+    named = [*_LABELLED, "control_of"]
+    part = part.changed(lambda table: table.assign(**table.filter(named).map(new)))
     return replace(part, graphs={new(name): each for name, each in part.graphs.items()})
 
 

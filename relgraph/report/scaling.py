@@ -99,9 +99,7 @@ class Scaling:
             note = "No curve: its tasks of one budget need a family each."
             return Series(name, points, None, note)
         errors = {task.name: task.errors for task in self.tasks}
-        samples = pd.DataFrame(
-            [errors[point.task].loc[point.graph] for point in points.itertuples()]
-        )
+        samples = pd.DataFrame([errors[row.task].loc[row.graph] for row in points.itertuples()])
         # Two budgets whose nearest widths are the same give one point.
         samples = samples.groupby(points["cost"].to_numpy()).mean()
         costs, least_std = samples.index.to_numpy(float), points["least_std"].max()
@@ -109,11 +107,10 @@ class Scaling:
             curve = power_laws.fit_curve(costs, samples.to_numpy(float), least_std, seed)
         except power_laws.NoCurve as reason:
             return Series(name, points, None, f"No curve: {reason}.")
+        _, steepest = power_laws.exponent_interval(curve)
         notes = {
             "The points cannot fix the floor, which is held at 0.": not curve.has_floor,
-            "The points cannot bound the exponent.": np.isinf(
-                power_laws.exponent_interval(curve)[1]
-            ),
+            "The points cannot bound the exponent.": np.isinf(steepest),
             "The points stray from the law, so its intervals are widened.": curve.is_bent,
             "With one seed, only the points' scatter tells the noise.": points["seeds"].max() == 1,
             "Seeds that diverged are left out.": points["diverged"].any(),

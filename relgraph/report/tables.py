@@ -203,12 +203,12 @@ def controls_table(results: Results, task: str | None = None) -> pd.DataFrame:
     controls = chosen.models[chosen.models["role"].isin(CONTROLS)]
     controls = controls[controls["control_of"].isin(chosen.graphs.index)]
     columns = ["control", "graph", "graph_err", "control_err"]
-    if controls.empty:
+    if controls.empty or not (comparison := results.holding(chosen)):
         return pd.DataFrame(columns=columns + _VERDICT)
     graphs = chosen.models.loc[controls["control_of"]]
     values = controls["role"], graphs.index, graphs["error"], controls["error"]
     pairs = pd.DataFrame(dict(zip(columns, map(list, values), strict=True)))
-    pairs = pairs.join(results.holding[chosen.name].against_controls(graphs, controls)[_VERDICT])
+    pairs = pairs.join(comparison.against_controls(graphs, controls)[_VERDICT])
 
     # Here each graph is a sample, so one seed for each suffices.
     kinds = pairs.groupby("control")
@@ -232,20 +232,20 @@ def family_table(results: Results) -> pd.DataFrame:
         Each model's error and costs, and the `verdict` against its family's dense model. Of more
         than three graphs only the best is listed, with the held-out error beside its own.
     """
+    columns = [*SAME_COST, "family", "task", "model", "graph", *_MEAN, "widths", "flops", "params"]
+    columns += ["gap", "train_seconds", "held_out_err", *_VERDICT]
     rows = []
     for task in results.all_tasks:
         is_search = len(task.graphs) > MAX_LISTED_GRAPHS
-        graphs = task.graphs[:1] if is_search else task.graphs
-        dense, structures = (task.models[task.models["role"] == r] for r in (BASELINE, STRUCTURE))
-        models = pd.concat([dense, graphs, structures]).dropna(subset="budget")
-        for name, model in models.join(results.against_baseline(task)).iterrows():
-            row = {**model, "family": model["family"] or task.name, "model": name, "graph": name}
-            if is_search and name in graphs.index:
+        graphs = task.graphs.index[:1] if is_search else task.graphs.index
+        dense, rivals = (task.models.index[task.models["role"] == r] for r in (BASELINE, STRUCTURE))
+        models = task.models.filter(columns).loc[[*dense, *graphs, *rivals]].dropna(subset="budget")
+        for name, row in models.join(results.against_baseline(task)).to_dict("index").items():
+            row |= {"family": row["family"] or task.name, "model": name, "graph": name}
+            if is_search and name in graphs:
                 row["model"] = f"best of {len(task.graphs):,}"
                 row["held_out_err"] = np.nan if task.held_out is None else task.held_out
             rows.append(row)
-    columns = [*SAME_COST, "family", "task", "model", "graph", *_MEAN, "widths", "flops", "params"]
-    columns += ["gap", "train_seconds", "held_out_err", *_VERDICT]
     table = pd.DataFrame(rows, columns=columns)
     return table.sort_values([*SAME_COST, "family"], kind="stable", ignore_index=True)
 

@@ -71,9 +71,8 @@ class Task:
         if self.chosen_by:
             scores = self.finished.reindex(columns=self.chosen_by)
             means = scores.groupby(self.finished["graph"]).mean()
-            return errors.loc[
-                by_validation(means, self.lead, means.index.isin(self.diverged.index))
-            ]
+            diverged = means.index.isin(self.diverged.index)
+            return errors.loc[by_validation(means, self.lead, diverged)]
         # Among equals the most variable comes first, as a test against it rules out the fewest.
         keys = np.array([-errors.var(axis=1, ddof=0), errors.mean(axis=1)], float)
         return errors.iloc[np.lexsort(keys.round(TIE_DECIMALS))]
@@ -82,7 +81,8 @@ class Task:
     def models(self) -> pd.DataFrame:
         """A row for each model with a finished run, in the order of `errors`."""
         runs, errors = self.finished.groupby("graph"), self.errors
-        return (runs.first().reindex(errors.index)).assign(
+        models = runs.first().reindex(errors.index)
+        return models.assign(
             error=errors.mean(axis=1),
             deviation=errors.std(axis=1),
             seeds=errors.count(axis=1),

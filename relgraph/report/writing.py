@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ import pandas as pd
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
-from relgraph.common.problems import Score
 from relgraph.common.tables import FORMULA_START
 from relgraph.report import conclusions
 from relgraph.report.columns import as_difference, as_error, cost_columns
@@ -65,9 +63,8 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
             file.write(content)
 
     def write_summary(names: set[str]) -> None:
-        write(
-            SUMMARY_FILE, json.dumps(summary | {"files": sorted(names)}, indent=2).encode() + b"\n"
-        )
+        text = json.dumps(summary | {"files": sorted(names)}, indent=2)
+        write(SUMMARY_FILE, f"{text}\n".encode())
 
     # The summary claims the files first, so that an interrupted report can be written again.
     write_summary(earlier | set(files))
@@ -127,10 +124,8 @@ def _files(results: Results) -> dict[str, bytes]:
 def _csv(table: pd.DataFrame) -> bytes:
     """Return a CSV in which a spreadsheet takes no text for a formula."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    guarded = texts.replace(f"^(?={FORMULA_START})", "'", regex=True)
-    text: str = table.assign(**guarded).to_csv(
-        index=False, float_format="%.10g", lineterminator="\n"
-    )
+    table = table.assign(**texts.replace(f"^(?={FORMULA_START})", "'", regex=True))
+    text: str = table.to_csv(index=False, float_format="%.10g", lineterminator="\n")
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark.
 
 
@@ -167,48 +162,30 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _interval(
-    low: float, high: float, turn: Callable[..., float], score: Score
-) -> tuple[float, ...]:
-    return tuple(sorted([turn(low, score), turn(high, score)]))
+def _rows(table: pd.DataFrame, *fields: str) -> Any:
+    """Return these fields of each row. An `interval` is made of the columns `low` and `high`."""
+    for name in (name for name in fields if name.endswith("interval")):
+        ends = table[[name.replace("interval", end) for end in ("low", "high")]].to_numpy(float)
+        table = table.assign(**{name: list(map(tuple, np.sort(ends)))})
+    return table[list(fields)].to_dict("records")
 
 
 def _comparison_summary(comparison: Comparison) -> dict[str, Any]:
-    score, orders, models = comparison.score, comparison.orders, comparison.models
-    costs = models[cost_columns(models)].astype(float).round().astype("Int64").to_dict("index")
+    score, orders, pairs = comparison.score, comparison.orders, comparison.tested_pairs
+    models = comparison.models.reset_index(names="name").rename(columns={"error": "mean"})
+    costs = models[cost_columns(models)].astype(float).round().astype("Int64")
+    models = models.assign(**costs, **as_error(models[["mean", "low", "high"]], score))
+    models["measured_on"] = models["measured_on"].replace("", None)
+    pairs = pairs.assign(**as_difference(pairs.filter(regex="difference|low|high"), score))
+    of_a_pair = ["a", "b", "difference", "interval", "verdict", "differs", "planned", "samples"]
     return {
         "name": comparison.name,
         "dataset": comparison.dataset,
         "metric": comparison.metric,
         "budget": comparison.budget,
         "score": score.name,
-        "models": [
-            {
-                "name": model.Index,
-                "mean": as_error(model.error, score),
-                "interval": _interval(model.low, model.high, as_error, score),
-                "task": model.task,
-                "graph": model.graph,
-                **costs[model.Index],
-                "measured_on": model.measured_on or None,
-            }
-            for model in models.itertuples()
-        ],
-        "pairs": [
-            {
-                "a": pair.a,
-                "b": pair.b,
-                "difference": as_difference(pair.difference, score),
-                "interval": _interval(pair.low, pair.high, as_difference, score),
-                "verdict": pair.verdict,
-                "differs": pair.differs,
-                "planned": pair.planned,
-                "samples": pair.samples,
-                "test_interval": _interval(pair.test_low, pair.test_high, as_difference, score),
-                "beyond_test_set": pair.beyond_test_set,
-            }
-            for pair in comparison.tested_pairs.itertuples()
-        ],
+        "models": _rows(models, "name", "mean", "interval", "task", "graph", *costs, "measured_on"),
+        "pairs": _rows(pairs, *of_a_pair, "test_interval", "beyond_test_set"),
         "leader_costs_more_than": list(comparison.cheaper_rivals.index),
         "leader_is_slower_than": list(comparison.faster_rivals.index),
         "untuned_order": orders and orders[0],
@@ -219,27 +196,18 @@ def _comparison_summary(comparison: Comparison) -> dict[str, Any]:
 
 
 def _scaling_summary(scaling: Scaling) -> dict[str, Any]:
-    points = scaling.pareto(scaling.cost)
+    points, curves = scaling.pareto(scaling.cost), scaling.curves.reset_index(names="name")
+    curves["costs"] = curves[["cost_low", "cost_high"]].to_numpy().tolist()
+    curves["floor"] = as_error(curves["floor"], scaling.score)
+    curves["baseline"] = curves["baseline"].replace("", None)
+    of_a_curve = ["name", "costs", "floor", "exponent", "exponent_interval", "baseline"]
     return {
         "name": scaling.name,
         "dataset": scaling.dataset,
         "metric": scaling.metric,
         "cost": scaling.column,
-        "models": [
-            {
-                "name": curve.Index,
-                "costs": (curve.cost_low, curve.cost_high),
-                "floor": as_error(curve.floor, scaling.score),
-                "exponent": curve.exponent,
-                "exponent_interval": (curve.exponent_low, curve.exponent_high),
-                "baseline": curve.baseline or None,
-                "multiplier": curve.multiplier,
-                "interval": (curve.low, curve.high),
-                "note": curve.note,
-            }
-            for curve in scaling.curves.itertuples()
-        ],
+        "models": _rows(curves, *of_a_curve, "multiplier", "interval", "note"),
         "crossings": scaling.crossings.to_dict("records"),
-        "pareto": points.loc[points["on_front"], ["model", "task"]].to_dict("records"),
+        "pareto": _rows(points[points["on_front"]], "model", "task"),
         "conclusion": conclusions.gain(scaling),
     }

@@ -18,7 +18,10 @@ FIGURES = ["baseline_err", "best_err", "held_out_err"]
 FIGURES += [f"{name}_{end}" for name in ("clustering", "path_length") for end in ("low", "high")]
 
 
-@pytest.mark.parametrize("source", ["published_results.csv.gz", "graph2nn/final_results"])
+@pytest.mark.parametrize(
+    "source",
+    ["published_results.csv.gz", pytest.param("graph2nn/final_results", marks=pytest.mark.slow)],
+)
 def test_the_published_figures(shared, source):
     results = analysis.read_results(shared / "reference" / source)
     summary = analysis.summary_table(results)

@@ -14,6 +14,7 @@ from relgraph.analysis import read_results, scaling_law, scaling_table
 from relgraph.report.conclusions import scaling_caveats
 from relgraph.report.power_laws import NoCurve, fit_curve, multiplier
 from relgraph.report.scaling import on_the_front
+from relgraph.report.writing import summary_in
 
 BUDGETS = 1e6 * 2.0 ** np.arange(0, 8, 2)
 
@@ -73,12 +74,11 @@ def test_a_model_off_its_budgets_is_compared_at_its_real_costs():
     assert curves(laws, **costs).loc["mlp g", "multiplier"] == pytest.approx(1, 0.01)
 
 
-def test_the_winner_at_equal_flops_can_lose_in_time(cli):
+def test_the_winner_at_equal_flops_can_lose_in_time():
     laws = {"dense": DENSE, "g": lambda cost: DENSE(2 * cost)}
     latency = {"latency": lambda name, budget: int(budget * (3 if name == "g" else 1))}
-    sweep(laws, **latency).to_csv("results.csv", index=False)
-    assert cli("analyze", "results.csv", "--out", "report").status == 0
-    summary = json.loads(Path("report/summary.json").read_text())
+    results = read_results(sweep(laws, **latency))
+    summary = summary_in(results)
     found = {
         each["cost"]: {model["name"]: model["multiplier"] for model in each["models"]}["mlp g"]
         for each in summary["scaling"]
@@ -86,7 +86,16 @@ def test_the_winner_at_equal_flops_can_lose_in_time(cli):
     assert found == pytest.approx({"flops": 2, "latency": 2 / 3}, 0.01)
     assert [each["leader_is_slower_than"] for each in summary["comparisons"]] == [["mlp dense"]] * 4
     assert "3.0 times" in summary["comparisons"][0]["conclusion"]
-    assert {"figures/scaling.png", "figures/pareto.png"} <= set(summary["files"])
+    for plot in (analysis.plot_scaling, analysis.plot_pareto):
+        assert [axes.get_xlabel() for axes in plot(results).axes] == ["FLOPs", "latency"]
+
+
+@pytest.mark.slow
+def test_a_report_has_the_curves_and_the_fronts():
+    folder = analysis.write_report(read_results(sweep({"dense": DENSE})), "report").parent
+    files = json.loads(Path(folder, "summary.json").read_text())["files"]
+    expected = "figures/scaling.png", "figures/pareto.png", "tables/scaling_FLOPs-curves.md"
+    assert set(expected) <= set(files)
 
 
 def test_times_under_other_conditions_are_not_compared():

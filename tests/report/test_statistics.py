@@ -99,10 +99,15 @@ def test_no_number_of_seeds_shows_no_difference():
     ("graphs", "options", "levels"),
     [
         (50, {}, (0.025, 0.01)),
-        (8, {"seeds": 2, "shared": 1.0}, (0.025, 0.01)),
-        (30, {"noise": np.r_[0.3, np.linspace(0.15, 0.6, 30)]}, (0.025, 0.025)),
+        pytest.param(8, {"seeds": 2, "shared": 1.0}, (0.025, 0.01), marks=pytest.mark.slow),
         pytest.param(
-            30, {"noise": np.r_[[0.3] * 28, [1.5] * 3]}, (0.07, 0.07), marks=pytest.mark.slow
+            30,
+            {"noise": np.r_[0.3, np.linspace(0.15, 0.6, 30)]},
+            (0.025, 0.025),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            30, {"noise": np.r_[[0.3] * 28, [1.5] * 3]}, (0.025, 0.07), marks=pytest.mark.slow
         ),
     ],
     ids=["equal noise", "seeds that all models feel", "unequal noise", "erratic graphs"],

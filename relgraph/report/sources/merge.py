@@ -29,6 +29,8 @@ from relgraph.report.columns import (
 )
 from relgraph.runs.identity import distinct_names
 
+_OF_A_PART = ["part", "run", "place", "file"]
+_DTYPES: dict[object, str] = {int: "Int64", float: "float64"}
 _SAME_SCORE = 1e-4
 # Tables round differently, and a spreadsheet rounds what it shows.
 _TOLERANCES = {"first_width": 0, "nodes": 0} | dict.fromkeys([*PLANE, "live_share"], 0.011)
@@ -69,13 +71,15 @@ def merge(parts: list[Part]) -> Part:
     trials = _trials(trials, runs)
     runs = _each_once(runs, notes)
     _check_models(runs)
-    runs = _with_costs(runs)
+    runs = _sorted(_with_costs(runs))
     scores = scores_of(runs)
     kept = ["part", "run", "epoch", *(name for name in curves if name in scores or name == "step")]
-    curves = runs[["part", "run", *RUN]].merge(curves.reindex(columns=kept).astype(float))
+    curves = curves.reindex(columns=kept).astype(float).sort_values("epoch", kind="stable")
+    curves = runs[["part", "run", *RUN]].merge(curves)
     graphs = {name: graphs for part in parts for name, graphs in part.graphs.items()}
     files = [file for part in parts for file in part.files]
-    runs, curves = _sorted(runs, runs), _sorted(curves.astype({"epoch": "Int64"}), runs)
+    runs, curves = (t.drop(columns=_OF_A_PART, errors="ignore") for t in (runs, curves))
+    curves = curves.astype({"epoch": "Int64"})
     return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files, trials)
 
 
@@ -88,7 +92,7 @@ def _trials(trials: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     return trials.sort_values([*STUDY, "trial"], ignore_index=True)
 
 
-def _as_texts(values: pd.Series) -> pd.Series:
+def _as_texts(values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
     return values.astype(object).where(values.notna(), "").astype(str)
 
 
@@ -104,12 +108,10 @@ def _with_key_values(table: pd.DataFrame) -> pd.DataFrame:
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     scores = scores_of(runs)
     types = {name: columns.type_of(name, scores) for name in (*COLUMNS, *runs)}
-    runs = runs.reindex(columns=["part", "run", "place", "file", *filter(types.get, types)])
-    for name, kind in types.items():
-        if kind is str:
-            runs[name] = _as_texts(runs[name])
-        elif kind in (int, float):
-            runs[name] = runs[name].astype("Int64" if kind is int else float)
+    runs = runs.reindex(columns=[*_OF_A_PART, *filter(types.get, types)])
+    texts = [name for name in runs if types.get(name) is str]
+    runs = runs.assign(**_as_texts(runs[texts]))
+    runs = runs.astype({name: _DTYPES[kind] for name, kind in types.items() if kind in _DTYPES})
     runs["baseline"] = runs["role"] == BASELINE
     implied = (runs["sparsity"] + 1 / runs["nodes"].astype(float)).mask(runs["baseline"], 1)
     runs["live_share"] = runs["live_share"].fillna(implied.clip(upper=1))
@@ -175,9 +177,7 @@ def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         )
     notes.append(f"{len(pairs):,} run(s) are given twice, and the first copy counts.")
     if differ.any():
-        notes[-1] += (
-            f" {differ.sum():,} of the copies have other errors, as after training elsewhere."
-        )
+        notes[-1] += f" {differ.sum():,} have other errors, as after training elsewhere."
     return runs
 
 
@@ -209,16 +209,13 @@ def _check_models(runs: pd.DataFrame) -> None:
             raise InputError(f"{task} has finished runs of {lengths}; give each recipe a task")
 
 
-def _sorted(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+def _sorted(runs: pd.DataFrame) -> pd.DataFrame:
     """Sort by task, graph and seed, so that the order of rows and paths bears on no result."""
-    tasks = runs.drop_duplicates("task").set_index("task")
+    tasks = runs[["task", *columns.OF_A_TASK]].drop_duplicates("task").set_index("task")
     tasks = tasks.loc[sorted(tasks.index, key=natural_order)].sort_values(columns.OF_A_TASK)
     graphs = pd.Index(sorted(runs["graph"].unique(), key=natural_order))
-    numbers = table[["epoch", "train_seed"]].to_numpy(float, na_value=np.nan).T
-    keys = *numbers, graphs.get_indexer(table["graph"]), tasks.index.get_indexer(table["task"])
-    return table.iloc[np.lexsort(keys)].drop(
-        columns=["part", "run", "place", "file"], errors="ignore"
-    )
+    ranks = graphs.get_indexer(runs["graph"]), tasks.index.get_indexer(runs["task"])
+    return runs.iloc[np.lexsort((runs["train_seed"].to_numpy(float), *ranks))]
 
 
 def graphs_of(
@@ -229,10 +226,9 @@ def graphs_of(
         return known[name]
     if model["generator"] not in ("ws", "") or model[GENERATOR_NUMBERS].isna().any():
         return ()
+    nodes, sparsity, p, seed = model[GENERATOR_NUMBERS]
     try:
-        graph = ws_flex(
-            int(model["nodes"]), model["sparsity"], model["p"], int(model["graph_seed"])
-        )
+        graph = ws_flex(int(nodes), sparsity, p, int(seed))
     except InputError:
         return ()
     for measure in (clustering, path_length):
@@ -252,7 +248,7 @@ def with_measures(part: Part, names: Sequence[str]) -> pd.DataFrame:
         if graphs := graphs_of(runs["graph"][row], runs.loc[row], part.graphs):
             found[number] = np.mean([_measures(graph, names) for graph in graphs], axis=0)
     values = pd.DataFrame(found, names, dtype=float).T.reindex(numbers).set_axis(numbers.index)
-    return runs.fillna(values)
+    return runs.assign(**runs[list(names)].fillna(values))
 
 
 def _measures(graph: Graph, names: Sequence[str]) -> list[float]:

@@ -163,10 +163,7 @@ def _runs_in(table: pd.DataFrame, known: Mapping[str, Score], unread: list[str])
     """Check a typed table, and part it into its runs and their curves."""
     recorded = [name for name in table if name in known]
     deciding = [name for name in recorded if name.endswith("_err")] or recorded
-    deciding = [
-        *deciding,
-        *set(table.get("ranked_by", ())).intersection(recorded).difference(deciding),
-    ]
+    deciding = sorted({*deciding, *table.get("ranked_by", ())} & set(recorded))
     identity = ["graph"] if "graph" in table else GENERATOR_NUMBERS
     _require(table, ["train_seed", *identity, *(deciding or [columns.TOP1])], unread)
     if table.empty:
