@@ -17,3 +17,5 @@ from relgraph.models.plans import chain as chain
 from relgraph.models.plans import normed as normed
 from relgraph.models.plans import pooled_head as pooled_head
 from relgraph.models.plans import stages as stages
+
+__all__ = [name for name in dir() if not name.startswith("_")]

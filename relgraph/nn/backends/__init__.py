@@ -1,7 +1,4 @@
-"""A fixed rule chooses each wired layer's back end, so that a run can be repeated exactly.
-
-The back ends' estimates of time are fitted to single layers, as `benchmarks/layers.py` times them.
-"""
+"""A fixed rule chooses each wired layer's back end, so that a run can be repeated exactly."""
 
 import torch
 

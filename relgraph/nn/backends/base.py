@@ -1,7 +1,7 @@
 """A back end is one way to multiply by a wired layer's live weights.
 
 This module has the interface, the two back ends that need only torch's own operators, and
-`differentiable`, with which the others make a torch operator of their kernels.
+`differentiable`, which wraps a kernel. Time estimates are fitted to `benchmarks/layers.py`.
 """
 
 import platform
