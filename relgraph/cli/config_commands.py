@@ -263,7 +263,7 @@ def _sample(arguments: argparse.Namespace) -> None:
     """Make a catalogue of WS-flex graphs, spread evenly over clustering and path length."""
     from tqdm import tqdm
 
-    from relgraph.graphs.sampling import Sample, sample_graphs
+    from relgraph.graphs.generators import Sample, sample_graphs
 
     out = arguments.out and output_path(arguments.out, overwrite=False)
     with tqdm(unit="graph", disable=None, leave=False) as bar:

@@ -42,27 +42,21 @@ def read_text(path: Path, max_megabytes: int, *, gzipped_too: bool = False) -> s
     check_file(path, max_megabytes)
     try:
         raw = path.read_bytes()
+        if gzipped_too and raw.startswith(b"\x1f\x8b"):
+            with gzip.open(path) as file:
+                raw = file.read(max_megabytes * MEGABYTE + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if gzipped_too and raw.startswith(b"\x1f\x8b"):
-        raw = _unpacked(path, max_megabytes)
+    if len(raw) > max_megabytes * MEGABYTE:
+        raise InputError(f"{path} unpacks to more than the limit of {max_megabytes} MB")
     decoded = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     is_guessed = decoded.contains_replacement_characters or not encoding.startswith(_ENCODINGS)
     if (text and is_guessed) or "\0" in text:
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; use UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-
-
-def _unpacked(path: Path, max_megabytes: int) -> bytes:
-    try:
-        with gzip.open(path) as file:
-            raw = file.read(max_megabytes * MEGABYTE + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-    if len(raw) > max_megabytes * MEGABYTE:
-        raise InputError(f"{path} unpacks to more than the limit of {max_megabytes} MB")
-    return raw
 
 
 @contextmanager

@@ -1,23 +1,19 @@
 """The one reader of tables: CSV and TSV (gzipped or not), .xlsx, Parquet and DataFrames.
 
-`read_cells` gives every cell as text, for a caller that knows the type of each column and
-converts it with `convert_cells`. `read_table` infers which columns hold numbers. Both find the
-header below any title, skip blank rows, comments and repeated headers, and index the rows by
-their line in the file. pandas is imported inside the functions, as it is slow to import.
+`split_rows` turns text into cells, indexed by their line in the file. On top of it, `read_cells`
+serves callers that know each column's type, and `read_table` infers which columns hold numbers.
+pandas is imported inside the functions, as it is slow to import.
 """
 
 from __future__ import annotations
 
-import csv
 import io
 import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,24 +25,25 @@ from relgraph.common.files import MEGABYTE, check_file, read_text
 if TYPE_CHECKING:
     import pandas as pd
 
-DELIMITERS = ("\t", ";", ",", "|", " ")
-"""A space stands for any run of spaces and tabs."""
-COMMENT_MARKS = ("#", "%")
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
 FORMULA_START = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. It is written behind an apostrophe, and read without."""
 MAX_TITLE_ROWS, MAX_CELLS, MAX_UNPACKED_MEGABYTES = 40, 100_000_000, 32
-
 IsComment = Callable[[list[str], list[str]], bool]
 """A test of whether a row that starts with # or % is a comment, given it and the header."""
 
+_AS_TEXT = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+_AS_TEXT |= {"skipinitialspace": True, "low_memory": False}
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+"""The characters that mark decimals and thousands."""
+_NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{1}]\d{{3}})+|\d+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[-+]?\d+)?%?"
+_NUMBERS = {name: re.compile(r"(?!0\d+$)" + _NUMBER.format(*_MARKS[name])) for name in _MARKS}
+# Currency signs and gaps are dropped. Between digits a gap must mark thousands, unlike in 5'10.
+_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
+_SIGNS = re.compile(rf"[$€£¥]|(?<!\d){_GAP}|{_GAP}(?!\d)|{_GAP}(?=\d{{3}}(?!\d))")
+_ACCOUNTANTS_MINUS = re.compile(r"^(?:\(([\d.,%]+)\)|([\d.,]+)-)$")
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
-
-@lru_cache(maxsize=2**14)
 def column_name(cell: str) -> str:
     """Return a name in snake case, so that `Graph Seed` and `# graph-seed` are one column."""
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
@@ -62,125 +59,46 @@ def find_column(columns: Collection[str], name: str) -> str:
     raise InputError(f"the column {not_one_of(name, columns)}")
 
 
-def with_decimal_point(cell: str) -> str:
-    """Respell a spreadsheet's `0,125` or `12,5 %` so that Python can read it."""
-    if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?\s*%?", cell):
-        cell = cell.replace(",", ".")
-    return re.sub(r"^([-+]?[\d.]+)\s*%$", r"\1e-2", cell)
-
-
-def as_number(cell: str) -> float | None:
-    """Return a cell's number or None. A comma marks decimals, 5% is 0.05, and true is 1."""
-    try:
-        return float(cell)
-    except ValueError:
-        with suppress(ValueError):
-            return float(with_decimal_point(cell.replace("\N{MINUS SIGN}", "-")))
-    return {"true": 1.0, "false": 0.0}.get(cell.lower())
-
-
-def convert_cells(cells: pd.Series, convert: Callable[[str], Any]) -> pd.Series:
-    """Convert each distinct cell of a column once, adding its line to any `InputError`."""
-    import pandas as pd
-
-    codes, distinct = pd.factorize(cells.to_numpy(object))
-    values: list[Any] = []
-    try:
-        for cell in distinct:
-            values.append(convert(cell))
-    except InputError as error:
-        place = place_of(cells, codes == len(values))
-        raise InputError(f"{place}, {cells.name}: {error}") from None
-    return pd.Series(values).take(codes).set_axis(cells.index)
-
-
 def place_of(cells: pd.Series | pd.DataFrame, is_meant: Any) -> str:
     """Return the place, such as `line 7`, of the first cell for which `is_meant` is true."""
     return f"{cells.index.name or 'row'} {cells.index[np.argmax(is_meant)]}"
-
-
-def _has_no_numbers(cells: list[str], header: list[str]) -> bool:
-    return all(as_number(cell) is None for cell in cells[1:])
-
-
-def read_cells(
-    source: Path | pd.DataFrame,
-    known: Collection[str],
-    aliases: Mapping[str, str],
-    max_megabytes: int,
-    is_comment: IsComment = _has_no_numbers,
-) -> pd.DataFrame:
-    """Return a table's cells as stripped text, with "" for an empty one.
-
-    Columns are renamed by `column_name` and then by `aliases`. The header is the early row that
-    names the most `known` columns; a file that names none gives no rows. A known column that is
-    there twice is refused, and the caller checks for those that are missing. The index is named
-    `line`, or `row` for Parquet and DataFrames, whose named index becomes a column. Errors name
-    the file.
-    """
-
-    def rename(cell: str) -> str:
-        return aliases.get(column_name(cell), column_name(cell))
-
-    if isinstance(source, Path) and source.suffix.lower() != ".parquet":
-        text = table_text(source, max_megabytes)
-        with located(source):
-            delimiter, header = _find_header(text, DELIMITERS, known, rename)
-            if set(map(rename, header.cells)).isdisjoint(known):
-                text = ""
-            table = read_body(text, delimiter, header, is_comment)
-    else:
-        frame = _read_parquet(source, max_megabytes) if isinstance(source, Path) else source
-        frame = frame.reset_index(drop=not any(frame.index.names)).rename_axis("row")
-        frame.index += int(isinstance(source, Path))
-        table = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
-    table.columns = [rename(str(column)) for column in table.columns]
-    with located(source if isinstance(source, Path) else "the DataFrame"):
-        _check_distinct(table.columns[table.columns.isin(list(known))])
-    return table
-
-
-def _check_distinct(names: pd.Index) -> None:
-    if names.has_duplicates:
-        raise InputError(f"two columns are named {names[names.duplicated()][0]}; rename one")
 
 
 def table_text(path: Path, max_megabytes: int) -> str:
     """Return the text of a file, unpacked if need be, or a workbook's sheet with tabs."""
     check_file(path, max_megabytes)
     with path.open("rb") as file:
-        is_workbook = file.read(4) == b"PK\x03\x04"
-    if not is_workbook:
-        return read_text(path, max_megabytes, gzipped_too=True)
+        if file.read(4) != b"PK\x03\x04":
+            return read_text(path, max_megabytes, gzipped_too=True)
     try:
         sheets = _filled_sheets(path)
     except Exception as error:  # A damaged workbook raises all manner of errors.
         raise InputError(f"{path} is no readable .xlsx workbook ({error}); use CSV") from None
     if len(sheets) > 1:
         raise InputError(f"{path} has the sheets {', '.join(sheets)}; keep one in each file")
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(next(iter(sheets.values()), ()))
-    return text.getvalue()
+    return "".join(sheets.values())
 
 
-def _filled_sheets(path: Path) -> dict[str, list[list[str]]]:
-    """Return the cells of each sheet as shown. `pd.read_excel` would turn 12% into 0.12."""
+def _filled_sheets(path: Path) -> dict[str, str]:
+    """Return the text of each sheet as it is shown. `pd.read_excel` would turn 12% into 0.12."""
     import openpyxl
+    import pandas as pd
 
     def as_shown(cell: Any) -> str:
         if isinstance(cell.value, int | float) and cell.number_format.endswith("%"):
             return f"{100 * cell.value:.12g}%"
         return "" if cell.value is None else " ".join(str(cell.value).split())
 
-    with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MEGABYTES * MEGABYTE:
-            raise ValueError(f"it unpacks to over {MAX_UNPACKED_MEGABYTES} MB, which is the limit")
+    sheets = {}
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        sheets = {}
+        size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+        if size > MAX_UNPACKED_MEGABYTES * MEGABYTE:
+            raise ValueError(f"it unpacks to over {MAX_UNPACKED_MEGABYTES} MB, which is the limit")
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # Some programs state a wrong size.
-            sheets[sheet.title] = [list(map(as_shown, row)) for row in sheet.iter_rows()]
-    return {title: rows for title, rows in sheets.items() if any(map(any, rows))}
+            rows = pd.DataFrame(list(map(as_shown, row)) for row in sheet.iter_rows())
+            sheets[sheet.title] = rows.to_csv(None, sep="\t", header=False, index=False)
+    return {title: text for title, text in sheets.items() if text.strip('"\t\r\n')}
 
 
 def _read_parquet(path: Path, max_megabytes: int) -> pd.DataFrame:
@@ -200,128 +118,151 @@ def _read_parquet(path: Path, max_megabytes: int) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
 
 
-def split_rows(text: str, delimiter: str) -> Iterator[Row]:
-    """Yield the rows that hold anything, of any length, without the empty cells at their ends."""
-    if delimiter == " ":
-        text = text.replace("\t", " ")
-    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
-    # A quote that is never closed swallows the last line, which is added to reveal that.
-    reader = csv.reader(chain(lines, ["\0"]), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if cells == ["\0"]:
-                return
-            if cells and cells[-1].endswith("\0"):
-                raise csv.Error("a quote is never closed")
-            cells = list(map(str.strip, cells))
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {line} cannot be split into cells ({error})") from None
+def find_delimiter(text: str, count_known: Callable[[list[str]], int]) -> str | None:
+    """Return the delimiter that gives a line the most known names, or else splits the most lines.
 
-
-def _find_header(
-    text: str, delimiters: Iterable[str], known: Iterable[str], rename: Callable[[str], str]
-) -> tuple[str, Row]:
-    """Return the delimiter and the early row that name the most known columns, or the widest."""
-    early, names = text[: text.find("\n", 30_000) + 1 or None], set(known)
-    candidates = []
-    for delimiter in delimiters:
-        with suppress(InputError):  # A wrong delimiter can leave a quote open.
-            for row in islice(split_rows(early, delimiter), MAX_TITLE_ROWS):
-                candidates.append((delimiter, row))
-
-    def merit(candidate: tuple[str, Row]) -> tuple[int, bool, int]:
-        delimiter, (_, cells) = candidate
-        return len(names.intersection(map(rename, cells))), delimiter != " ", len(cells)
-
-    return max(candidates, key=merit, default=(",", Row(1, [])))
-
-
-def read_body(
-    text: str, delimiter: str, header: Row, is_comment: IsComment = _has_no_numbers, **options: Any
-) -> pd.DataFrame:
-    """Return the rows below `header` as text, indexed by line, and refuse a row that is too long.
-
-    `options` go to `pd.read_csv`, and may let it parse some columns as numbers.
+    As in `str.split`, None stands for any run of spaces and tabs.
     """
+    lines = re.findall(r".*\w.*", text[: text.find("\n", 30_000) + 1 or None])
+
+    def merit(delimiter: str | None) -> tuple[int, ...]:
+        rows = [line.split(delimiter) for line in lines[:MAX_TITLE_ROWS]]
+        names, width = max(((count_known(row), len(row)) for row in rows), default=(0, 0))
+        if names > (delimiter is None):  # One known word may be a part of a longer name.
+            return names, width, delimiter == ","
+        return 0, sum(len(line.strip().split(delimiter)) > 1 for line in lines[len(rows) // 2 :])
+
+    return max(("\t", ";", ",", "|", None), key=merit)
+
+
+def split_rows(text: str, delimiter: str | None) -> pd.DataFrame:
+    """Return the rows that hold anything as stripped text, indexed by line, and padded with ""."""
     import pandas as pd
 
-    width, names = len(header.cells), list(map(column_name, header.cells))
-
-    def is_data(cells: list[str]) -> bool:
-        if cells[0].startswith(COMMENT_MARKS) and is_comment(cells, header.cells):
-            return False
-        if len(cells) < 3 or as_number(cells[0]) is not None:  # The class Y is not the header y.
-            return cells != header.cells
-        return list(map(column_name, cells)) != names
-
-    rows = (r for r in split_rows(text, delimiter) if r.line > header.line and is_data(r.cells))
-    first = list(islice(rows, 1))
-    table = None
-    if first:
-        body = text.split("\n", first[0].line - 1)[-1]
-        with suppress(InputError, pd.errors.ParserError):
-            body = _blank_other_lines(body, delimiter, names, is_data)
-            table = _parse_lines(body, delimiter, width, first[0].line, options)
-    if table is None:  # A row is too long or takes several lines, which pandas cannot place.
-        cells = {}
-        for row in chain(first, rows):
-            if len(row.cells) > width:
-                raise InputError(
-                    f"line {row.line} has {len(row.cells)} cells under {width} column names; "
-                    "if commas part the cells, write decimals with a point"
-                )
-            cells[row.line] = row.cells + [""] * (width - len(row.cells))
-        table = pd.DataFrame(cells.values(), list(cells), range(width), dtype=object)
-    return table.set_axis(header.cells, axis=1).rename_axis("line")
+    unquoted = re.sub(r'"[^"\n]*"', "x", text).split("\n")
+    width = 1 + max(line.count(delimiter) if delimiter else len(line.split()) for line in unquoted)
+    if width * len(unquoted) > max(len(text), MAX_CELLS):
+        raise InputError(f"one line has {width:,} cells, far more than the others")
+    # pandas pads every row to the width of the first, so a widest one is added as line 0.
+    data = (delimiter or " ").join("0" * width) + "\n" + text.replace("\ufeff", "") + "\n"
+    stream, separator = io.BytesIO(data.encode()), delimiter or r"\s+"
+    try:
+        cells = pd.read_csv(stream, sep=separator, header=None, **_AS_TEXT).to_numpy()
+    except pd.errors.ParserError as error:
+        cause = re.sub(r".*EOF inside.* row (\d+)", r"a quote in line \1 is open", str(error))
+        raise InputError(f"it cannot be split into cells: {cause.strip()}") from None
+    lines = np.arange(len(cells))
+    if len(cells) <= len(unquoted):  # Some cells have line breaks.
+        lines[1:] += np.cumsum(["".join(row).count("\n") for row in cells[:-1].tolist()])
+    cells = np.frompyfunc(str.strip, 1, 1)(cells)
+    rows = pd.DataFrame(cells, pd.Index(lines, name="line"), dtype=object, copy=False)
+    return rows[cells.astype(bool).any(axis=1) & (lines > 0)]
 
 
-def _blank_other_lines(
-    body: str, delimiter: str, names: list[str], is_data: Callable[[list[str]], bool]
-) -> str:
-    """Empty the lines that hold no data. Only those that look like none are split to check."""
-
-    def checked(line: re.Match[str]) -> str:
-        has_data = any(is_data(row.cells) for row in split_rows(line[0], delimiter))
-        return line[0] if has_data else "\n"
-
-    header_start = r"(?:[^\w\n]|_)+".join(re.findall(r"[^\W_]+", " ".join(names))[:3]) or "$"
-    return re.sub(rf"(?im)\n[^\w\n#%]*+(?:[#%]|$|{header_start}).*", checked, body)
+def as_lists(rows: pd.DataFrame) -> list[list[str]]:
+    """Return each row's cells, without the empty ones at its end."""
+    return [row[: np.flatnonzero(row)[-1] + 1].tolist() for row in rows.to_numpy()]
 
 
-def _parse_lines(
-    body: str, delimiter: str, width: int, first_line: int, options: dict[str, Any]
-) -> pd.DataFrame | None:
-    """Parse text that has one row on each filled line, or return None if it has not."""
+def with_header(rows: pd.DataFrame, header: list[str], is_comment: IsComment) -> pd.DataFrame:
+    """Name the columns, drop comments and repeats of the header, and refuse too long a row."""
+    first, width = rows[0].to_numpy(), len(header)
+    is_skipped = np.isin(first.astype("U1"), ["#", "%"]) | np.isin(first, header[:1])
+    is_skipped[is_skipped] = [
+        row == header or (row[0].startswith(("#", "%")) and is_comment(row, header))
+        for row in as_lists(rows[is_skipped])
+    ]
+    if (is_long := rows.iloc[:, width:].to_numpy(bool).any(axis=1) & ~is_skipped).any():
+        raise InputError(
+            f"{place_of(rows, is_long)} has {len(as_lists(rows[is_long][:1])[0])} cells under "
+            f"{width} column names; if commas part the cells, write decimals with a point"
+        )
+    return rows.iloc[~is_skipped, :width].set_axis(header, axis=1)
+
+
+def _read_file(
+    path: Path, known: set[str], rename: Callable[[str], str], megabytes: int, is_comment: IsComment
+) -> tuple[pd.DataFrame, str | None]:
+    """Return the cells below the row that names the most `known` columns, and the delimiter."""
+
+    def count_known(cells: list[str]) -> int:
+        return len(known.intersection(map(rename, cells)))
+
+    text = table_text(path, megabytes)
+    delimiter = find_delimiter(text, count_known)
+    with located(path):
+        rows = split_rows(text, delimiter)
+        top = as_lists(rows[:MAX_TITLE_ROWS])
+        header = max(top, key=lambda cells: (count_known(cells), len(cells)), default=[])
+        start = top.index(header) + 1 if count_known(header) else len(rows)
+        return with_header(rows[start:], header, is_comment), delimiter
+
+
+def _check_distinct(names: pd.Index) -> None:
+    if names.has_duplicates:
+        raise InputError(f"two columns are named {names[names.duplicated()][0]}; rename one")
+
+
+def read_cells(
+    source: Path | pd.DataFrame,
+    known: Collection[str],
+    aliases: Mapping[str, str],
+    max_megabytes: int,
+    is_comment: IsComment = lambda cells, _: all(as_number(cell) is None for cell in cells[1:]),
+) -> pd.DataFrame:
+    """Return a table's cells as text, with the columns renamed by `column_name` and `aliases`.
+
+    The index is named `line`, or `row` for Parquet and DataFrames, whose named index becomes a
+    column. The caller checks for the `known` columns that are missing.
+    """
+
+    def rename(cell: str) -> str:
+        return aliases.get(column_name(cell), column_name(cell))
+
+    is_file = isinstance(source, Path)
+    if isinstance(source, Path) and source.suffix.lower() != ".parquet":
+        table, _ = _read_file(source, set(known), rename, max_megabytes, is_comment)
+    else:
+        table = _read_parquet(source, max_megabytes) if isinstance(source, Path) else source
+        table = table.reset_index(drop=not any(table.index.names)).rename_axis("row")
+        table = table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip())
+        table.index += int(is_file)
+    table.columns = [rename(str(column)) for column in table.columns]
+    with located(source if is_file else "the DataFrame"):
+        _check_distinct(table.columns[table.columns.isin(list(known))])
+    return table
+
+
+def convert_cells(cells: pd.Series, convert: Callable[[str], Any]) -> pd.Series:
+    """Convert each distinct cell of a column once, adding its line to any `InputError`."""
     import pandas as pd
 
-    # Before version 3.1, pandas rounds the last digit of a float wrongly unless asked.
-    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-    exact = {"float_precision": "round_trip"} if is_old else {}
-    # A first row of zeros fixes the width, and keeps pandas from making booleans of words.
-    data = f"{delimiter.join('0' * width)}\n{body}\n".encode()
-    table = pd.read_csv(
-        io.BytesIO(data),
-        sep=r"\s+" if delimiter == " " else delimiter,
-        header=None,
-        skipinitialspace=True,
-        keep_default_na=False,
-        low_memory=False,
-        **exact,
-        **(options or {"dtype": object}),
-    )[1:]
-    line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    lines = first_line + np.flatnonzero(np.diff(line_ends) > 1)
-    if len(lines) != len(table):
-        return None
-    if not options:
-        table = pd.DataFrame(np.frompyfunc(str.strip, 1, 1)(table.to_numpy()), dtype=object)
-    return table.set_axis(lines)
+    codes, distinct = pd.factorize(cells.to_numpy(object))
+    values: list[Any] = []
+    try:
+        for cell in distinct:
+            values.append(convert(cell))
+    except InputError as error:
+        place = place_of(cells, codes == len(values))
+        raise InputError(f"{place}, {cells.name}: {error}") from None
+    return pd.Series(values).take(codes).set_axis(cells.index)
+
+
+def with_decimal_point(cell: str) -> str:
+    """Respell a spreadsheet's `0,125` or `12,5 %` so that Python can read it."""
+    if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?\s*%?", cell):
+        cell = cell.replace(",", ".")
+    return re.sub(r"^([-+]?[\d.]+)\s*%$", r"\1e-2", cell)
+
+
+def as_number(cell: str) -> float | None:
+    """Return a cell's number or None. A comma marks decimals, 5% is 0.05, and true is 1."""
+    try:
+        return float(cell)
+    except ValueError:
+        with suppress(ValueError):
+            return float(with_decimal_point(cell.replace("\N{MINUS SIGN}", "-")))
+    return {"true": 1.0, "false": 0.0}.get(cell.lower())
 
 
 class NumberFormat(NamedTuple):
@@ -341,134 +282,59 @@ class NumberFormat(NamedTuple):
         return [(column_name(name) in listed) == (self.numbers is None) for name in columns]
 
 
-_MARKS = {"point": (".", ","), "comma": (",", ".")}
-"""The characters that mark decimals and thousands."""
-_NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{1}]\d{{3}})+|\d+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[-+]?\d+)?%?"
-_NUMBERS = {name: re.compile(r"(?!0\d+$)" + _NUMBER.format(*_MARKS[name])) for name in _MARKS}
-_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}]"
-_SIGNS = re.compile(rf"[$€£¥]|(?<!\d){_GAP}|{_GAP}(?!\d)|{_GAP}(?=\d{{3}}(?!\d))")
-_ACCOUNTANTS_MINUS = re.compile(r"^(?:\(([\d.,%]+)\)|([\d.,]+)-)$")
-
-
 def read_table(
-    path: Path, wanted: Sequence[str], style: NumberFormat, max_megabytes: int
+    path: Path, wanted: Collection[str], style: NumberFormat, megabytes: int
 ) -> pd.DataFrame:
     """Return a file's table as `infer_types` does. Its header must have the `wanted` columns."""
+
+    def is_remark(cells: list[str], header: list[str]) -> bool:
+        return cells[0].startswith("#") and len(cells) == 1 < len(header)
+
     if path.suffix.lower() == ".parquet":
-        frame = _read_parquet(path, max_megabytes).reset_index(drop=True).rename_axis("row")
-        frame.index += 1
+        table = _read_parquet(path, megabytes)
         with located(path):
-            return infer_types(frame, style)
-    text = table_text(path, max_megabytes)
+            return infer_types(table.set_axis(range(1, len(table) + 1)).rename_axis("row"), style)
+    known = set(map(column_name, wanted))
+    table, delimiter = _read_file(path, known, column_name, megabytes, is_remark)
     with located(path):
-        delimiter, header = _find_header(text, ",;\t|", map(column_name, wanted), column_name)
-        if not header.cells:
+        if table.columns.empty:
             raise InputError("it is empty")
         for name in wanted:
-            find_column(header.cells, name)
-        table, decimal = _read_plain_numbers(text, delimiter, header, style)
-        if table is None:
-            table = read_body(text, delimiter, header, _is_lone_remark)
-        _check_no_totals(table)
-        if not decimal:
+            find_column(table.columns, name)
+        cells = table.to_numpy()
+        for (row, column), cell in np.ndenumerate(cells[-20:]):
+            is_sum = re.fullmatch(r"(?i)(grand )?totals?:?|sum|summe", cell)
+            if is_sum and (cells[:, column] == cell).sum() == 1:
+                raise InputError(f"line {table.index[-20:][row]} holds totals; remove such rows")
+        if style.decimal not in _MARKS:
+            numbers = table.loc[:, np.logical_not(style.are_text(table.columns))].to_numpy()
             has_points = delimiter == "," or path.suffix.lower() == ".xlsx"
-            decimal = _decimal_mark(table, style, has_points)
-        return infer_types(table, style._replace(decimal=decimal))
+            style = style._replace(decimal=_decimal_mark(numbers.flat, style.usual, has_points))
+        return infer_types(table, style)
 
 
-def _is_lone_remark(cells: list[str], header: list[str]) -> bool:
-    return cells[0].startswith("#") and len(cells) == 1 < len(header)
-
-
-def _read_plain_numbers(
-    text: str, delimiter: str, header: Row, style: NumberFormat
-) -> tuple[pd.DataFrame | None, str]:
-    """Let pandas parse the columns of plain numbers, which is ten times as fast as reading text.
-
-    Return the table, or None where the spelling of those numbers matters, and the decimal mark
-    if it is settled.
-    """
-    asked = style.decimal if style.decimal in _MARKS else ""
-    has_commas = delimiter != "," and re.search(r"\d,\d", text[:30_000])
-    mark = asked or ("comma" if has_commas else "point")
-    if _has_telling_zeros(text, delimiter):
-        return None, asked
-    table = read_body(
-        text,
-        delimiter,
-        header,
-        _is_lone_remark,
-        dtype=dict.fromkeys(np.flatnonzero(style.are_text(header.cells)).tolist(), object) or None,
-        na_values=[*EMPTY, *map(str.upper, EMPTY), "NaN"],
-        decimal=_MARKS[mark][0],
-    )
-    floats = table.select_dtypes(float).to_numpy(float)
-    if np.isinf(floats).any():
-        return None, asked
-    if asked or not floats.size:
-        return table, asked
-    # 1.234 may be thousands, but 0.5 and 1.2345 may not.
-    sizes = np.abs(floats[:1000])
-    is_decimal = (sizes % 1 > 0) & ((sizes < 1) | (sizes > 1000) | (sizes.round(3) != sizes))
-    if is_decimal.any() and all(mark in marks for _, marks in _marked_numbers(table, style)):
-        return table, mark
-    return None, ""
-
-
-def _has_telling_zeros(text: str, delimiter: str) -> bool:
-    """Return whether a cell may be a code such as 007, or -0, which pandas would read as 0."""
-    data = np.frombuffer(f"{text}\n".encode(), np.uint8)
-    is_gap = (data <= ord('"')) | (data == ord(delimiter))
-    is_padding = is_gap[:-2] & (data[2:] - ord("0") < 10)
-    is_signed = (data[:-2] == ord("-")) & is_gap[2:]
-    return bool(((data[1:-1] == ord("0")) & (is_padding | is_signed)).any())
-
-
-def _check_no_totals(table: pd.DataFrame) -> None:
-    for _, cells in table.select_dtypes(exclude="number").items():
-        for line, cell in cells.tail(20).items():
-            is_sum = re.fullmatch(r"(?i)(grand )?totals?:?|sum|summe", str(cell).strip())
-            if is_sum and (cells.str.strip() == cell.strip()).sum() == 1:
-                raise InputError(
-                    f"line {line} holds totals; remove it, and any others below the data"
-                )
-
-
-def _bare(cell: str) -> str:
-    """Drop currency signs and gaps. Between digits a gap must mark thousands, unlike in 5'10."""
-    cell = _SIGNS.sub("", cell.strip().lower().replace("\N{MINUS SIGN}", "-"))
-    return _ACCOUNTANTS_MINUS.sub(r"-\1\2", cell)
-
-
-def _marked_numbers(table: pd.DataFrame, style: NumberFormat) -> Iterator[tuple[str, list[str]]]:
-    """Yield each number with a point or a comma in it, and the decimal marks that it allows."""
-    table = table.select_dtypes(exclude="number")
-    for (_, cells), is_text in zip(table.items(), style.are_text(table.columns), strict=True):
-        for cell in () if is_text else map(str, cells.unique()):
-            if "." in cell or "," in cell:
-                bare = _bare(cell)
-                if marks := [mark for mark in _MARKS if _NUMBERS[mark].fullmatch(bare)]:
-                    yield bare, marks
-
-
-def _decimal_mark(table: pd.DataFrame, style: NumberFormat, has_points: bool) -> str:
-    """Return the decimal mark that most cells need, or "" if none has a mark."""
-    votes, either = dict.fromkeys(_MARKS, 0), []
-    for cell, marks in _marked_numbers(table, style):
-        if len(marks) == 1:
-            votes[marks[0]] += 1
-        else:
-            either.append(cell)
-    if votes["point"] != votes["comma"]:
-        return max(votes, key=votes.__getitem__)
+def _decimal_mark(cells: Iterable[str], usual: str, has_points: bool) -> str:
+    """Return the mark that most cells need. In a file that `has_points`, 1.234 is a decimal."""
+    seen, either, lead = set(), [], 0
+    for cell in cells:
+        if ("." in cell or "," in cell) and cell not in seen:
+            seen.add(cell)
+            with_point, with_comma = (_as_quantity(cell, mark) is not None for mark in _MARKS)
+            lead += with_point - with_comma
+            if with_point and with_comma:
+                either.append(cell)
+            if abs(lead) > 1000:
+                break
+    if lead:
+        return "point" if lead > 0 else "comma"
     if either and has_points and "," not in "".join(either):
         return "point"
-    if either and not style.usual:
+    if either and not usual:
         raise InputError(
             f"{either[0]} may be thousands or a decimal; set DATA.DECIMAL, or predict's "
             "--decimal, to point or comma"
         )
-    return style.usual
+    return usual
 
 
 def infer_types(frame: pd.DataFrame, style: NumberFormat) -> pd.DataFrame:
@@ -491,19 +357,17 @@ def infer_types(frame: pd.DataFrame, style: NumberFormat) -> pd.DataFrame:
             continue
         if pd.api.types.infer_dtype(cells) != "string":
             cells = cells.astype(object).map(str, na_action="ignore")
-        codes, distinct = pd.factorize(cells)
-        texts = [*map(_tidy, distinct.tolist()), ""]  # A missing cell has the code -1.
-        texts = ["" if text.lower() in EMPTY else text for text in texts]
+        codes, distinct = pd.factorize(cells.to_numpy(object))
+        texts = [*distinct.tolist(), ""]  # A missing cell has the code -1.
+        if not is_text:
+            numbers, is_word = (each[codes] for each in _to_numbers(texts, mark or "point"))
+            if not is_word.any():
+                columns[name] = numbers
+                continue
+            if (~np.isnan(numbers)).sum() > is_word.sum():
+                stray[name] = f"{place_of(cells, is_word)} has {cells.iloc[is_word.argmax()]!r}"
+        texts = ["" if text.lower() in EMPTY else text for text in map(_tidy, texts)]
         columns[name] = pd.Series(np.array(texts, object)[codes], frame.index, dtype=object)
-        if is_text:
-            continue
-        numbers = [_as_quantity(text, mark or "point") for text in texts]
-        values = np.array(numbers, float)[codes]
-        is_other = np.array([number is None for number in numbers], bool)[codes]
-        if not is_other.any():
-            columns[name] = values
-        elif (~np.isnan(values)).sum() > is_other.sum():
-            stray[name] = f"{place_of(cells, is_other)} has {cells.iloc[is_other.argmax()]!r}"
     table = pd.DataFrame(columns, frame.index, copy=False)
     table.attrs = {"stray": stray, "unnamed": int((~is_named).sum()), "decimal": mark}
     return table
@@ -513,11 +377,23 @@ def _tidy(cell: object) -> str:
     return unicodedata.normalize("NFC", str(cell).strip())
 
 
+def _to_numbers(cells: list[str], decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's numbers, with NaN for the other cells, and which of those are words."""
+    point, joined = _MARKS[decimal][0], "\n".join(["", *cells, ""])
+    if re.fullmatch(rf"[-+0-9eE{point}\n]*", joined) and not re.search(r"\n0\d+\n", joined):
+        with suppress(ValueError):  # Plain digits need no closer look.
+            values = np.array([cell.replace(point, ".") or "nan" for cell in cells], float)
+            return values, np.zeros(len(cells), bool)
+    numbers = [_as_quantity(cell, decimal) for cell in cells]
+    return np.array(numbers, float), np.array([number is None for number in numbers])
+
+
 def _as_quantity(cell: str, decimal: str) -> float | None:
     """Return a number such as `$1,200.50`, NaN for an empty cell, and None for text or `007`."""
-    if cell in ("", "-"):
+    cell = cell.strip().lower()
+    if cell in EMPTY or cell == "-":
         return np.nan
-    bare = _bare(cell)
+    bare = _ACCOUNTANTS_MINUS.sub(r"-\1\2", _SIGNS.sub("", cell.replace("\N{MINUS SIGN}", "-")))
     if not _NUMBERS[decimal].fullmatch(bare):
         return None
     point, thousands = _MARKS[decimal]

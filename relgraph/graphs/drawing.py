@@ -50,7 +50,10 @@ def draw_graph(graph: GraphLike, width: int | None = None) -> Figure:
     figure.suptitle(graph.name, parse_math=False)
     ring, weights = figure.subplots(1, 2)
     draw_ring(ring, graph)
-    _draw_mask(weights, Wiring(graph).mask(width, width))
+    mask = Wiring(graph).mask(width, width)
+    weights.imshow(mask, cmap=LinearSegmentedColormap.from_list("", ["white", INK]), clim=(0, 1))
+    weights.set_title(f"weights of a layer of width {width}\n{mask.mean():.1%} live", size=10)
+    weights.set(xlabel="input channel", ylabel="output channel")
     return figure
 
 
@@ -85,9 +88,3 @@ def draw_ring(axes: Axes, graph: Graph) -> None:
     axes.set_title(f"{graph.nodes} nodes, {count}\n{measures}", size=10)
     axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect="equal")
     axes.set_axis_off()
-
-
-def _draw_mask(axes: Axes, mask: np.ndarray) -> None:
-    axes.imshow(mask, cmap=LinearSegmentedColormap.from_list("", ["white", INK]), vmin=0, vmax=1)
-    axes.set_title(f"weights of a layer of width {len(mask)}\n{mask.mean():.1%} live", size=10)
-    axes.set(xlabel="input channel", ylabel="output channel")

@@ -1,6 +1,7 @@
 """Reads a graph from a file, whose banner or else content decides the format.
 
-networkx and SciPy parse the formats that declare themselves; `delimited.py` reads the rest.
+networkx and SciPy parse the formats that declare themselves, and `delimited.py` reads the rest.
+The same rules then turn the edges of every format into a graph.
 """
 
 import io
@@ -8,8 +9,6 @@ import json
 import logging
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +18,15 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located, not_one_of
 from relgraph.common.files import check_file
 from relgraph.common.tables import find_column, table_text
-from relgraph.graphs.delimited import CATALOGUE, NO_WEIGHT, WEIGHT, node_name, parse_table
-from relgraph.graphs.graph import Graph, check_node_count
-from relgraph.graphs.raw_edges import SET_WEIGHT, Hints, RawEdges
+from relgraph.graphs import delimited
+from relgraph.graphs.delimited import NO_WEIGHT, SET_WEIGHT, WEIGHT, Hints, RawGraph, node_name
+from relgraph.graphs.graph import Graph, check_node_count, natural_order
 
 log = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 128
 LAYOUTS = ("auto", "edges", "matrix", "adjlist")
+SET_DIRECTION = "RGRAPH.DIRECTED (--directed, --undirected)"
 
 
 @public
@@ -60,11 +60,11 @@ def read_graph(
     if layout not in LAYOUTS:
         raise InputError(f"layout: {not_one_of(layout, LAYOUTS)}")
     path = Path(path).expanduser()
-    raw = _parse(path, Hints(layout, weight, needs_weights=bool(threshold)))
+    raw = _parse(path, Hints(layout, weight, threshold))
     with located(path):
         if weight and not raw.weight_name:
             raise InputError(f"this {raw.kind} has no named weights; drop {SET_WEIGHT}")
-        graph, notes = raw.to_graph(raw.name or path.stem, directed, threshold)
+        graph, notes = _to_graph(raw, raw.title or path.stem, directed, threshold)
     log.warning("%s: %s", path.name, "; ".join(notes))
     return graph
 
@@ -73,43 +73,111 @@ def read_connectome(path: Path, kind: str, threshold: float) -> Graph:
     """Read one of graph2nn's matrices, in which a row reads from its columns."""
     raw = _parse(path, Hints("matrix"))
     with located(path):
-        reads_from = raw.to_graph(kind, True, threshold)[0].adjacency
+        reads = _to_graph(raw, kind, True, threshold)[0].adjacency
     log.warning(
-        "%s: %d nodes, read as %s: a row reads from its columns", path.name, raw.nodes, kind
+        "%s: %d nodes, read as %s: a row reads from its columns", path.name, len(reads), kind
     )
-    return Graph(reads_from.T if kind.endswith("raw") else reads_from | reads_from.T, kind)
+    return Graph(reads.T if kind.endswith("raw") else reads | reads.T, kind)
 
 
-def _parse(path: Path, hints: Hints) -> RawEdges:
+def _to_graph(
+    raw: RawGraph, name: str, directed: bool | None, threshold: float
+) -> tuple[Graph, list[str]]:
+    """Return the graph, and notes that say what was done to get it."""
+    is_matrix = raw.matrix is not None
+    nodes, sources, targets, weights = _numbered_edges(raw)
+    is_loop = sources == targets
+    if not np.isfinite(weights[~is_loop]).all():
+        raise InputError("some weights are not finite numbers; write 0 for no edge")
+    if threshold and (weights == 1).all():
+        raise InputError(f"it has no weights for a threshold; name them with {SET_WEIGHT}")
+    kept = ~is_loop & (np.abs(weights) > threshold)
+    if not kept.any():
+        raise InputError(f"no edge with a weight above {threshold:g} joins two nodes")
+    listed = np.zeros((nodes, nodes), dtype=bool)
+    listed[sources[kept], targets[kept]] = True
+
+    if raw.directed is False or np.array_equal(listed, listed.T):
+        directed, direction = False, "undirected"
+    elif directed is False:
+        direction = "made undirected, as asked"
+    elif not (directed or raw.directed or is_matrix):
+        direction = f"taken as undirected; {SET_DIRECTION} changes that"
+    elif directed or raw.directed or (np.triu(listed).any() and np.tril(listed).any()):
+        directed = True
+        direction = "directed, from row to column" if is_matrix else "directed, source to target"
+    else:
+        raise InputError(
+            "only one triangle of the matrix is filled, so it may be half of an undirected "
+            f"graph or a directed one; say which with {SET_DIRECTION}"
+        )
+    graph = Graph(listed if directed else listed | listed.T, name)
+    edges = int(graph.adjacency.sum()) // (1 if directed else 2)
+    notes = [f"{raw.kind} of {nodes:,} nodes and {edges:,} edges", direction]
+    if raw.weight_name:
+        notes.append(f"weights from {raw.weight_name}")
+    counts = {
+        "self-loops dropped (each node reads itself anyway)": is_loop.sum(),
+        "repeated edges merged": 0 if is_matrix else kept.sum() - edges,
+        f"edges dropped, with a weight of at most {threshold:g}": (~is_loop & ~kept).sum(),
+        "negative weights counted by their size": (weights[kept] < 0).sum(),
+        "nodes have no edge": (~(listed.any(axis=0) | listed.any(axis=1))).sum(),
+    }
+    notes += raw.notes + [f"{count:,} {what}" for what, count in counts.items() if count > 0]
+    if (weights[kept] != 1).any():
+        notes.append("weights only decide whether there is an edge")
+    return graph, notes
+
+
+def _numbered_edges(raw: RawGraph) -> tuple[int, Any, Any, Any]:
+    """Number the nodes in the order of their names; return the count, ends and weights."""
+    edges = np.asarray(raw.edges, object).reshape(-1, 3)
+    distinct = {*raw.names, *edges[:, :2].flat}
+    check_node_count(len(distinct) if raw.matrix is None else len(raw.matrix))
+    names = sorted(distinct, key=natural_order)
+    if not all(re.fullmatch("[0-9]{1,18}", name) for name in names):
+        shown = list(map(repr, names))
+        shown[14:-1] = ["..."] if len(shown) > 16 else shown[14:-1]
+        raw.notes.append(f"nodes 0 to {len(names) - 1} are {', '.join(shown)}")
+    elif raw.matrix is None and int(names[-1]) - int(names[0]) >= len(names):
+        raw.notes.append("ids that never occur are no nodes")
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (twin := spellings.setdefault(name.casefold().strip(" .,;"), name)) != name:
+            raw.notes.append(f"{twin!r} and {name!r} are taken as different nodes")
+            break
+    number_of = np.vectorize({name: number for number, name in enumerate(names)}.get, [int])
+    if raw.matrix is None:
+        return len(names), number_of(edges[:, 0]), number_of(edges[:, 1]), edges[:, 2].astype(float)
+    if raw.matrix.dtype.kind not in "biuf":
+        raise InputError(f"the matrix holds {raw.matrix.dtype}, not real numbers")
+    numbers = number_of(np.array(raw.names, object)) if names else np.arange(len(raw.matrix))
+    rows, columns = np.nonzero(raw.matrix)
+    return len(numbers), numbers[rows], numbers[columns], raw.matrix[rows, columns].astype(float)
+
+
+def _parse(path: Path, hints: Hints) -> RawGraph:
     check_file(path, MAX_MEGABYTES)
     with path.open("rb") as file:
-        parse_binary = {b"\x93NUMPY": _parse_npy, b"MATLAB": _parse_mat}.get(file.read(6))
-    text = "" if parse_binary else table_text(path, MAX_MEGABYTES)
+        binary = _BINARY_FORMATS.get(file.read(6))
+    text = "" if binary else table_text(path, MAX_MEGABYTES)
+    head = re.sub(r"(?m)^\s*#.*", "", text[:10_000])
+    found = (each for banner, each in _TEXT_FORMATS.items() if re.search(f"(?im){banner}", head))
+    kind, parse = binary or next(found, ("", None))
+    is_adjlist = ".adjlist" in map(str.lower, path.suffixes) or re.match(r"#.*\n# GMT ", text)
     with located(path):
-        if parse_binary:
-            return parse_binary(path, hints)
-        head = re.sub(r"(?m)^\s*#.*", "", text[:10_000])
         if re.search(r"\A\s*(strict )?(di)?graph\b[^\[\n]*\{", head):
             raise InputError("DOT is not read; export the graph as GraphML")
-        for kind, (signature, parse) in _TEXT_FORMATS.items():
-            if re.search(signature, head, re.IGNORECASE | re.MULTILINE):
-                with _parsing(kind):
-                    return parse(text, hints)
-        is_adjlist = ".adjlist" in map(str.lower, path.suffixes) or re.match(r"#.*\n# GMT ", text)
-        if hints.layout == "adjlist" or (hints.layout == "auto" and is_adjlist):
+        if not parse and (hints.layout == "adjlist" or (hints.layout == "auto" and is_adjlist)):
             return _parse_adjacency_list(text)
-        return parse_table(text, hints)
-
-
-@contextmanager
-def _parsing(kind: str) -> Iterator[None]:
-    """Turn whatever a library's parser raises on a damaged file into an `InputError`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"this is not valid {kind} ({' '.join(str(error).split())})") from None
+        if not parse:
+            return delimited.parse_table(text, hints)
+        try:
+            return parse(path if binary else text, hints)
+        except InputError:
+            raise
+        except Exception as error:  # The libraries raise all manner of errors on a damaged file.
+            raise InputError(f"this is not valid {kind} ({' '.join(str(error).split())})") from None
 
 
 def _check_square(rows: int, columns: int) -> None:
@@ -118,81 +186,70 @@ def _check_square(rows: int, columns: int) -> None:
     check_node_count(rows)
 
 
-def _parse_npy(path: Path, hints: Hints) -> RawEdges:
-    with _parsing("NumPy data"):
-        array = np.load(path, allow_pickle=False, mmap_mode="r")
+def _parse_npy(path: Path, hints: Hints) -> RawGraph:
+    array = np.load(path, allow_pickle=False, mmap_mode="r")
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise InputError(f"expected a matrix of numbers, not {array.dtype} of shape {array.shape}")
     if hints.layout == "auto" and 4 <= array.shape[1] <= 6:
         nodes, sparsity, p = array[:, :3].T
         if ((nodes >= 2) & (sparsity > 0) & (sparsity <= 1) & (p <= 1)).all():
-            raise InputError(CATALOGUE)
+            raise InputError(delimited.CATALOGUE)
     if hints.layout == "edges" or (hints.layout == "auto" and array.shape[1] <= 3 < len(array)):
         lines = (" ".join(map(str, row)) for row in array.tolist())
-        return parse_table("\n".join(lines), Hints("edges"))
+        return delimited.parse_table("\n".join(lines), Hints("edges"))
     _check_square(*array.shape)
-    return RawEdges.from_matrix("NumPy matrix", np.array(array))
+    return RawGraph("NumPy matrix", np.array(array))
 
 
-def _parse_mat(path: Path, _: Hints) -> RawEdges:
-    from scipy.io import loadmat, whosmat
+def _parse_mat(path: Path, _: Hints) -> RawGraph:
+    from scipy import io, sparse
 
-    with _parsing("MATLAB data up to version 7 (save it with -v7)"):
-        shapes = {name: shape for name, shape, _ in whosmat(path, appendmat=False)}
-        square = [name for name, shape in shapes.items() if shape == (max(2, shape[0]),) * 2]
-        if len(square) != 1:
-            found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
-            raise InputError(f"expected one square matrix, but found {found}; save it on its own")
-        check_node_count(shapes[square[0]][0])
-        matrix = loadmat(path, appendmat=False, variable_names=square)[square[0]]
-    return RawEdges.from_matrix(f"MATLAB matrix {square[0]}", matrix)
+    shapes = {name: shape for name, shape, _ in io.whosmat(path, appendmat=False)}
+    square = [name for name, shape in shapes.items() if shape == (max(2, shape[0]),) * 2]
+    if len(square) != 1:
+        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
+        raise InputError(f"expected one square matrix, but found {found}; save it on its own")
+    check_node_count(shapes[square[0]][0])
+    matrix = io.loadmat(path, appendmat=False, variable_names=square)[square[0]]
+    return RawGraph(f"MATLAB matrix {square[0]}", sparse.coo_array(matrix).toarray())
 
 
-def _parse_matrix_market(text: str, _: Hints) -> RawEdges:
+def _parse_matrix_market(text: str, _: Hints) -> RawGraph:
     from scipy.io import mminfo, mmread
+    from scipy.sparse import coo_array
 
     text = re.sub(r"(?i)\A\s*%+\s*MatrixMarket", "%%MatrixMarket", text.strip()) + "\n"
     rows, columns, entries = mminfo(io.StringIO(text))[:3]
     _check_square(rows, columns)
     if entries > len(text):
         raise ValueError(f"it is too short for its {entries:,} entries")
-    return RawEdges.from_matrix("Matrix Market", mmread(io.StringIO(text)))
+    return RawGraph("Matrix Market", coo_array(mmread(io.StringIO(text))).toarray())
 
 
-def _parse_graphml(text: str, hints: Hints) -> RawEdges:
+def _parse_xml(text: str, hints: Hints) -> RawGraph:
     import networkx as nx
 
-    graph = nx.parse_graphml(_one_xml_graph(text), force_multigraph=True)
-    return _from_networkx("GraphML", graph, hints, ["name"])
-
-
-def _parse_gexf(text: str, hints: Hints) -> RawEdges:
-    import networkx as nx
-
-    # Gephi writes version 1.3, which is alike in all that matters here.
-    text = re.sub(r'xmlns="[^"]*gexf\.net/1\.3"', 'xmlns="http://www.gexf.net/1.2draft"', text)
-    graph = nx.read_gexf(io.BytesIO(_one_xml_graph(text).encode()))
-    return _from_networkx("GEXF", graph, hints, ["name", "label"])
-
-
-def _one_xml_graph(text: str) -> str:
-    """Check that XML holds one graph, and drop its declaration, as the text is decoded already."""
     check_node_count(max(2, len(re.findall(r"<node[\s>]", text))))
     if len(re.findall(r"<graph[\s>]", text)) > 1:
         raise InputError("it holds several graphs, or nested ones; keep one in each file")
-    return re.sub(r"\A\s*<\?xml.*?\?>", "", text)
+    text = re.sub(r"\A\s*<\?xml.*?\?>", "", text)  # It is decoded already.
+    if re.search(r"<graphml[\s>]", text):
+        return _from_networkx("GraphML", nx.parse_graphml(text, force_multigraph=True), hints)
+    # Gephi writes version 1.3, which is alike in all that matters here.
+    text = re.sub(r'xmlns="[^"]*gexf\.net/1\.3"', 'xmlns="http://www.gexf.net/1.2draft"', text)
+    return _from_networkx("GEXF", nx.read_gexf(io.BytesIO(text.encode())), hints)
 
 
-def _parse_gml(text: str, hints: Hints) -> RawEdges:
+def _parse_gml(text: str, hints: Hints) -> RawGraph:
     import networkx as nx
 
     check_node_count(max(2, len(re.findall(r"\bnode\s*\[", text))))
     if not re.search(r"\bmultigraph\s", text):  # Otherwise networkx refuses a repeated edge.
         text = re.sub(r"(?m)^([^#\n]*?\bgraph\s*\[)", r"\1 multigraph 1 ", text, count=1)
-    return _from_networkx("GML", nx.parse_gml(text, label=None), hints, ["name", "label"])
+    return _from_networkx("GML", nx.parse_gml(text, label=None), hints)
 
 
-def _parse_pajek(text: str, hints: Hints) -> RawEdges:
+def _parse_pajek(text: str, hints: Hints) -> RawGraph:
     """Parse each section on its own, as networkx takes all below *Arcs for more arcs."""
     import networkx as nx
 
@@ -220,7 +277,7 @@ def _parse_pajek(text: str, hints: Hints) -> RawEdges:
         raise ValueError(f"it has the vertex {strays[0]}, but its vertices are 1 to {vertices}")
     graph = arcs if arcs.number_of_edges() else arcs.to_undirected()
     graph.add_edges_from((edges.to_directed() if graph.is_directed() else edges).edges(data=True))
-    return _from_networkx("Pajek", graph, hints, ["label"])
+    return _from_networkx("Pajek", graph, hints)
 
 
 def _pajek_section(kind: str, lines: list[str]) -> Any:
@@ -240,21 +297,19 @@ def _pajek_section(kind: str, lines: list[str]) -> Any:
     return nx.parse_pajek(["*vertices 0", "*arcs", *map(" ".join, rows)])
 
 
-def _from_networkx(kind: str, graph: Any, hints: Hints, label_keys: list[str]) -> RawEdges:
-    """Name each node by the first of `label_keys` that it has, or by its id if labels repeat."""
-    names = {
-        node: str(next((data[key] for key in label_keys if key in data), node))
-        for node, data in graph.nodes(data=True)
-    }
+def _from_networkx(kind: str, graph: Any, hints: Hints) -> RawGraph:
+    """Call each node by its name or label, or by its id if those repeat, and find the weights."""
+    names = {}
+    for node, data in graph.nodes(data=True):
+        label = node if kind == "GraphML" else data.get("label", node)
+        names[node] = str(data.get("name", label))
     if len(set(names.values())) < len(names):
         names = {node: str(node) for node in names}
     defaults = graph.graph.get("edge_default", {})
     edges = [(names[u], names[v], defaults | data) for u, v, data in graph.edges(data=True)]
     key = _weight_key({key: value for *_, data in edges for key, value in data.items()}, hints)
     weighted = [(u, v, float(data.get(key, 1))) for u, v, data in edges]
-    raw = RawEdges.from_names(kind, weighted, names.values())
-    raw.directed, raw.weight_name = graph.is_directed(), key
-    return raw
+    return RawGraph(kind, None, weighted, list(names.values()), graph.is_directed(), key)
 
 
 def _weight_key(attributes: dict[str, Any], hints: Hints) -> str:
@@ -268,37 +323,37 @@ def _weight_key(attributes: dict[str, Any], hints: Hints) -> str:
                 return key
     numbers = [key for key, value in attributes.items() if isinstance(value, int | float)]
     numbers = [key for key in numbers if not re.fullmatch(NO_WEIGHT, key.lower())]
-    return numbers[0] if hints.needs_weights and len(numbers) == 1 else ""
+    return numbers[0] if hints.threshold and len(numbers) == 1 else ""
 
 
-def _parse_adjacency_list(text: str) -> RawEdges:
+def _parse_adjacency_list(text: str) -> RawGraph:
     import networkx as nx
 
     if "{" in text:
         raise InputError("this adjacency list has edge data; save it as an edge list or GraphML")
     lines = re.findall(r"(?m)^[ \t]*([^\s#].*)", re.sub(r"[,;]|:(?=\s)", " ", text))
     check_node_count(max(2, len(lines)))
-    with _parsing("as an adjacency list"):
-        graph = nx.parse_adjlist(lines, create_using=nx.DiGraph)
+    graph = nx.parse_adjlist(lines, create_using=nx.DiGraph)
     edges = [(node_name(u), node_name(v), 1.0) for u, v in graph.edges]
-    return RawEdges.from_names("adjacency list", edges, map(node_name, graph))
+    return RawGraph("adjacency list", edges=edges, names=list(map(node_name, graph)))
 
 
-def _parse_run_graph(text: str, _: Hints) -> RawEdges:
+def _parse_run_graph(text: str, _: Hints) -> RawGraph:
     stored = json.loads(text)["graphs"]
     if len(stored) != 1:
         raise InputError(f"this run has {len(stored)} graphs, not one")
     graph = Graph.from_edges(**stored[0])
-    raw = RawEdges.from_matrix("a run's graph", graph.adjacency)
-    raw.name, raw.directed = graph.name, graph.directed
-    return raw
+    return RawGraph("a run's graph", graph.adjacency, directed=graph.directed, title=graph.name)
 
 
+_BINARY_FORMATS: dict[bytes, tuple[str, Any]] = {
+    b"\x93NUMPY": ("NumPy data", _parse_npy),
+    b"MATLAB": ("MATLAB data up to version 7 (save it with -v7)", _parse_mat),
+}
 _TEXT_FORMATS = {
-    "Matrix Market": (r"\A\s*%%?\s*MatrixMarket", _parse_matrix_market),
-    "GraphML": (r"<graphml[\s>]", _parse_graphml),
-    "GEXF": (r"<gexf[\s>]", _parse_gexf),
-    "Pajek": (r"^\s*\*vertices\s", _parse_pajek),
-    "GML": (r"(^|\s)graph\s*\[", _parse_gml),
-    "as a run's graph.json, the only JSON that is read": (r"\A\s*[\[{]", _parse_run_graph),
+    r"\A\s*%%?\s*MatrixMarket": ("Matrix Market", _parse_matrix_market),
+    r"<(graphml|gexf)[\s>]": ("GraphML or GEXF", _parse_xml),
+    r"^\s*\*vertices\s": ("Pajek", _parse_pajek),
+    r"(^|\s)graph\s*\[": ("GML", _parse_gml),
+    r"\A\s*[\[{]": ("as a run's graph.json, the only JSON that is read", _parse_run_graph),
 }

@@ -12,11 +12,8 @@ from relgraph.graphs.graph import Graph, GraphLike, as_graph
 log = logging.getLogger(__name__)
 
 MAX_MODULARITY_EDGES = 200_000
-MAX_PATH_WORK = 2**39
-"""The limit on a dense graph's diameter × nodes³."""
+MAX_PATH_WORK = 2**39  # A dense graph's diameter × nodes³.
 MAX_CURVATURE_SECONDS = 90
-LAZINESS = 0.5
-"""The chance that the curvature's random walk stays where it is."""
 STRUCTURAL_MEASURES = (
     "clustering",
     "path_length",
@@ -57,9 +54,14 @@ def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str,
 
     undirected = Graph(graph.adjacency | graph.adjacency.T)
     requested = {"curvature": _curvature(undirected)} if curvature else {}
-    in_degrees, steps = graph.adjacency.sum(axis=0), _steps_between_joined_pairs(graph)
+    in_degrees, degrees = graph.adjacency.sum(axis=0), undirected.adjacency.sum(axis=0)
+    steps = _steps_between_joined_pairs(graph)
     components = int(connected_components(undirected.adjacency)[0])
-    connectivity, spectral_gap = _second_eigenvalues(undirected) if components == 1 else (0.0, 0.0)
+    connectivity, spectral_gap = 0.0, 0.0
+    if components == 1:
+        laplacian = np.diag(degrees.astype(float)) - undirected.adjacency
+        connectivity = float(np.linalg.eigvalsh(laplacian)[1])
+        spectral_gap = float(np.linalg.eigvalsh(laplacian / np.sqrt(np.outer(degrees, degrees)))[1])
     return {
         "nodes": graph.nodes,
         "edges": int(in_degrees.sum()) // (1 if graph.directed else 2),
@@ -76,7 +78,7 @@ def measures_of(graph: Graph, *, modularity: bool, curvature: bool) -> dict[str,
         "assortativity": _assortativity(graph),
         "algebraic_connectivity": connectivity,
         "spectral_gap": spectral_gap,
-        "entropy": _entropy(undirected),
+        "entropy": float(degrees @ np.log2(np.maximum(degrees, 1)) / max(1, degrees.sum())),
         **requested,
     }
 
@@ -119,14 +121,6 @@ def _steps_between_joined_pairs(graph: Graph) -> NDArray[np.float64]:
     return steps[(steps > 0) & np.isfinite(steps)]
 
 
-def _second_eigenvalues(connected: Graph) -> tuple[float, float]:
-    """Return the second eigenvalue of the Laplacian, and of the normalised Laplacian."""
-    degrees = connected.adjacency.sum(axis=0).astype(float)
-    laplacian = np.diag(degrees) - connected.adjacency
-    normalised = laplacian / np.sqrt(np.outer(degrees, degrees))
-    return float(np.linalg.eigvalsh(laplacian)[1]), float(np.linalg.eigvalsh(normalised)[1])
-
-
 def _modularity(undirected: Graph) -> float | None:
     """Return the modularity of the Louvain communities (Blondel et al., 2008)."""
     import networkx as nx
@@ -149,22 +143,18 @@ def _assortativity(graph: Graph) -> float | None:
     return float(np.corrcoef(*ends)[0, 1])
 
 
-def _entropy(undirected: Graph) -> float:
-    """Return the entropy rate of a random walk, in bits a step."""
-    degrees = undirected.adjacency.sum(axis=0)
-    return float(degrees @ np.log2(np.maximum(degrees, 1)) / max(1, degrees.sum()))
-
-
 def _curvature(undirected: Graph) -> float | None:
-    """Return the mean Ollivier-Ricci curvature of the edges."""
+    """Return the edges' mean Ollivier-Ricci curvature, for walks that stay put half the time."""
     degrees = undirected.adjacency.sum(axis=0)
     if not degrees.any():
         return None
-    walks = (1 - LAZINESS) * undirected.adjacency / np.maximum(degrees, 1)[:, None]
-    np.fill_diagonal(walks, LAZINESS)
+    walks = 0.5 * undirected.adjacency / np.maximum(degrees, 1)[:, None]
+    np.fill_diagonal(walks, 0.5)
     edges = np.argwhere(np.triu(undirected.adjacency))
-    sample = (walks[u] - walks[v] for u, v in edges[:: max(1, len(edges) // 200)])
-    seconds = len(edges) * np.mean(list(map(_transport_seconds, sample)))
+    # A fixed formula estimates the time, so that every machine refuses the same graphs.
+    sample = np.array([walks[u] - walks[v] for u, v in edges[:: max(1, len(edges) // 200)]])
+    sizes = np.sum(sample > 1e-12, axis=1) * np.sum(sample < -1e-12, axis=1)
+    seconds = len(edges) * np.mean(0.004 + 2.5e-9 * sizes**1.75)
     if seconds > MAX_CURVATURE_SECONDS:
         raise InputError(
             f"the curvature of {len(edges):,} edges at a degree of up to {degrees.max()} would "
@@ -172,11 +162,6 @@ def _curvature(undirected: Graph) -> float | None:
         )
     steps = distances(undirected)
     return 1 - float(np.mean([_transport(walks[u] - walks[v], steps) for u, v in edges]))
-
-
-def _transport_seconds(surplus: NDArray[np.float64]) -> float:
-    """Estimate one edge's time by a fixed formula, so every machine refuses the same graphs."""
-    return 0.004 + 2.5e-9 * float((np.sum(surplus > 1e-12) * np.sum(surplus < -1e-12)) ** 1.75)
 
 
 def _transport(surplus: NDArray[np.float64], steps: NDArray[np.float64]) -> float:

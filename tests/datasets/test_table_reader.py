@@ -28,7 +28,7 @@ def cells_of(source):
         (CLEAN.replace("Train Seed", "train_seed").replace(",", "   "), [2, 3]),
         ("My, title\n\n" + CLEAN + ",,\n \n", [4, 5]),
         (CLEAN.replace("\n", ",,\n"), [2, 3]),
-        (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nmodel,train_seed,ERR\nstar"), [2, 6]),
+        (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nModel,Train Seed,err\nstar"), [2, 6]),
         (CLEAN.replace("Train Seed", '"Train\nSeed"').replace("ring", '"ring\n"'), [3, 5]),
     ],
 )
