@@ -243,17 +243,17 @@ def plans(stored: Sequence[dict[str, Any]], out_dir: Path) -> list[dict[str, Any
     listed: dict[tuple[Any, ...], int] = {}  # The newest format in which each run is planned.
     for plan in reversed(stored):
         version = plan["format_version"]
-        plan["tasks"] = [
-            task if is_current(plan) else _planned_task(task) for task in plan["tasks"]
-        ]
-        for task, model in ((task, model) for task in plan["tasks"] for model in task["models"]):
-            key = task["label"], model["variant"]["name"], model["trial"]
-            model["seeds"] = [
-                seed
-                for seed in model["seeds"]
-                if listed.setdefault((*key, seed), version) <= version
-                or (out_dir / model["folder"] / f"seed{seed}").exists()
-            ]
+        if not is_current(plan):
+            plan["tasks"] = list(map(_planned_task, plan["tasks"]))
+        for task in plan["tasks"]:
+            for model in task["models"]:
+                key = task["label"], model["variant"]["name"], model["trial"]
+                model["seeds"] = [
+                    seed
+                    for seed in model["seeds"]
+                    if listed.setdefault((*key, seed), version) <= version
+                    or (out_dir / model["folder"] / f"seed{seed}").exists()
+                ]
     return [{"skipped": []} | plan for plan in stored]
 
 

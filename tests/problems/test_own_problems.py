@@ -205,7 +205,7 @@ def test_the_callback_reaches_the_model_and_its_record_stays_a_dict():
     ("given", "cause"),
     [
         (iter([]), "IterableDataset"),
-        ([{"x": 1, "y": 2}] * 50, "input and a target"),
+        ([{"x": 1, "y": 2}] * 50, "example 0 is"),
         ([(torch.zeros(n + 1), 0) for n in range(50)], "differ"),
         (points(50, 0), "another `problem`"),
         ({"train": points(50, 0), "dev": points(50, 0)}, "dev"),
