@@ -175,6 +175,7 @@ def _with_variants(scores: Iterable[Score]) -> dict[str, Score]:
 
 _BUILT_IN = _with_variants(score for problem in BUILT_IN for score in SCORINGS[problem].scores)
 _BUILT_IN["train_loss"] = _BUILT_IN[LOSS]._replace(name="train_loss", label="training loss")
+_BUILT_IN[LOSS] = _BUILT_IN[LOSS]._replace(label="test loss")
 
 
 def own_score(name: str, label: str, better: str) -> Score:

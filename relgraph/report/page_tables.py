@@ -117,7 +117,7 @@ def _means(rows: pd.DataFrame, score: Score) -> list[str]:
 
 
 def _yes_or_no(flags: pd.Series) -> pd.Series:
-    return flags.map({True: "yes", False: "no"}).astype(object)
+    return flags.map({True: "yes", False: "no"})
 
 
 def _mean_of(score: Score) -> str:
@@ -215,7 +215,7 @@ def crossings(scaling: Scaling) -> Table:
         "At": [about(cost, scaling) for cost in rows["cost"]],
         "Beyond noise": _yes_or_no(rows["is_clear"]),
     }
-    caption = f"Where two curves cross. summary.json has all {len(scaling.crossings):,} crossings."
+    caption = f"Where two curves cross: up to {MAX_MODELS} of the crossings in summary.json."
     return _table("crossings", caption, columns, 2)
 
 
@@ -229,13 +229,13 @@ def overview(results: Results, summary: pd.DataFrame) -> Table:
         "Baseline": _scores(rows["baseline_err"], score),
         "Best": _scores(rows["best_err"], score),
         "Held-out": _scores(rows["held_out_err"], score),
-        "Beats baseline": _yes_or_no(rows["best_beats_baseline"]).fillna("no verdict"),
+        "Verdict": [results.best_pair(results.task(name))["verdict"] for name in rows.index],
         "Sweet spot: clustering": _ranges(rows["clustering_low"], rows["clustering_high"], ".3f"),
         "path length": _ranges(rows["path_length_low"], rows["path_length_high"], ".3f"),
     }
     caption = (
-        f"{_mean_of(score)}. Unless validation chose it, the best is flattered; the held-out score "
-        "is that of the graph which the other seeds pick."
+        f"{_mean_of(score)}, and the verdict on the best graph. Unless validation chose that, it "
+        "is flattered; the held-out score is that of the graph which the other seeds pick."
     )
     return _table("summary", caption, columns)
 

@@ -263,3 +263,15 @@ def test_the_labels_of_budgets_do_not_overlap(budgets, ticks):
     assert axes.get_xticks().tolist() == ticks
     boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
     assert not any(left.overlaps(right) for left, right in pairwise(boxes))
+
+
+def test_a_tables_own_score_needs_its_direction_and_the_report_keeps_it(cli):
+    runs = by_hand({"dense": [0.3, 0.31, 0.32], "g": [0.1, 0.11, 0.12]})
+    runs.rename(columns={"top1_err": "brier_score"}).to_csv("r.csv", index=False)
+    words = "analyze", "r.csv", "--out", "report", "--error", "brier_score"
+    assert "--better" in cli(*words).refusal()
+    assert cli(*words, "--better", "low").status == 0
+    (comparison,) = json.loads(Path("report/summary.json").read_text())["comparisons"]
+    assert (comparison["score"], comparison["models"][0]["name"]) == ("brier_score", "g")
+    again = analysis.pairs_table(analysis.read_results("report"))
+    assert again[["a", "verdict"]].values.tolist() == [["g", "better"]]
