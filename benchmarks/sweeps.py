@@ -11,8 +11,7 @@ from pathlib import Path
 
 from processes import measure
 
-from relgraph.config.catalog import read_catalog
-from relgraph.config.loading import find_catalog
+from relgraph.config.variants import read_catalog
 from relgraph.runs.finding import SWEEPS
 from relgraph.runs.folder import write_json
 
@@ -22,8 +21,7 @@ SEEDS = (1, 2, 3, 4, 5)
 
 
 def graphs_of(catalog):
-    entries = read_catalog(find_catalog(catalog))
-    return [[entry.values[key] for key in GRAPH_KEYS] for entry in entries]
+    return [[variant.overrides[key] for key in GRAPH_KEYS] for variant in read_catalog(catalog)]
 
 
 def planning(scratch, graphs, scale):

@@ -10,8 +10,9 @@ import relgraph
 from relgraph import analysis, plan
 from relgraph.cli.main import make_parser
 from relgraph.config.graph2nn import LEGACY_KEYS
-from relgraph.config.loading import shipped_catalogs, shipped_configs
+from relgraph.config.loading import shipped_configs
 from relgraph.config.schema import KEYS, SWEEP_KEYS
+from relgraph.config.variants import shipped_catalogs
 
 # Users get these from functions, and never make them.
 RETURNED = (

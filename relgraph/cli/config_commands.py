@@ -81,22 +81,20 @@ def _audited(fitted: "relgraph.Fit") -> "relgraph.Fit":
 
 def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
     """Print a line for each graph. One that cannot be fitted keeps its line, and stops no other."""
-    from relgraph.config.catalog import read_catalog, warn_of_lost_overrides
-    from relgraph.config.loading import find_catalog
-    from relgraph.config.variants import WIRED, Variant
+    from relgraph.config.variants import read_catalog
     from relgraph.fitting.fitted import fit_record, gaps_in_words, in_words
 
-    entries = read_catalog(find_catalog(arguments.graphs), fitter.config.rgraph.message_type)
-    warn_of_lost_overrides(entries, arguments.overrides)
+    generator = fitter.config.rgraph.message_type
+    variants = read_catalog(arguments.graphs, generator, arguments.overrides)
     rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "masked")]
     failures = []
-    for place, values, _ in entries:
+    for variant in variants:
         try:
-            fitted = _audited(fitter.fit(Variant(overrides=WIRED | values)))
+            fitted = _audited(fitter.fit(variant))
         except InputError as error:
-            failures.append(f"{place}: {error}")
+            failures.append(f"{variant.origin}: {error}")
             record: dict[str, object] = {"error": failures[-1]}
-            rows.append((place, "cannot be fitted", "", "", "", ""))
+            rows.append((variant.origin, "cannot be fitted", "", "", "", ""))
         else:
             record = fit_record(fitted)
             costs = fitted.flops, fitted.params, fitted.dense_flops
@@ -107,7 +105,7 @@ def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
         print(f"budget: {in_words(fitter.budget.amounts)} ({fitter.budget.origin})")
         print(aligned(rows, left=2))
     if failures:
-        count = f"{len(failures)} of {len(entries)} graphs cannot be fitted"
+        count = f"{len(failures)} of {len(variants)} graphs cannot be fitted"
         raise InputError(f"{count}; the first is {failures[0]}")
 
 
@@ -230,7 +228,8 @@ def time(arguments: argparse.Namespace) -> None:
 @command()
 def configs(arguments: argparse.Namespace) -> None:
     """List the shipped configs and catalogues, whose names --cfg and --graphs accept."""
-    from relgraph.config.loading import shipped_catalogs, shipped_configs
+    from relgraph.config.loading import shipped_configs
+    from relgraph.config.variants import shipped_catalogs
 
     rows = []
     for name, path in (shipped_configs() | shipped_catalogs()).items():

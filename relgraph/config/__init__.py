@@ -1,1 +1,1 @@
-"""Config keys, and the files and overrides that set them."""
+"""This package declares the config keys, and reads the files and overrides that set them."""

@@ -342,16 +342,3 @@ def find_config(reference: str | Path, beside: Path = Path()) -> Path:
     guess = nearest(name, shipped)
     hint = f"did you mean {guess}?" if guess else "`relgraph configs` lists the shipped ones"
     raise InputError(f"there is no config file or shipped config named {reference}; {hint}")
-
-
-def shipped_catalogs() -> dict[str, Path]:
-    return {file.stem: file for file in sorted(CONFIG_ROOT.glob("catalogs/*.csv"))}
-
-
-def find_catalog(reference: str | Path) -> Path:
-    path, shipped = Path(reference).expanduser(), shipped_catalogs()
-    if path.exists():
-        return path
-    if str(reference) in shipped:
-        return shipped[str(reference)]
-    raise InputError(f"there is no catalogue {reference}; relgraph ships {', '.join(shipped)}")

@@ -26,11 +26,12 @@ from relgraph.models.families import BRANCHES, FAMILIES, arguments_text, family_
 from relgraph.models.structures import structure_name
 
 MAX_WIDTH = 100_000
-MAX_BUDGET = 10**15
 MAX_SEED = 2**32 - 1
 BACKENDS = ("auto", "kernel", "triton", "gather", "masked")
 CONTROLS = ("mask", "shuffle", "unfitted")
 PROBLEMS = ChainMap[str, Any](SCORINGS, {"auto": None}).keys()
+_WIDTHS = {"low": 1, "high": MAX_WIDTH}
+_BUDGET = {"high": 10**15, "magnitudes": True}
 Ints = tuple[int, ...]
 C = TypeVar("C", "Config", "SweepConfig")
 
@@ -75,18 +76,14 @@ class ModelConfig(Section):
         "[`mup`](tuning.md#one-recipe-for-all-widths) adapts the recipe to width and density.",
         choices=("paper", "mup"),
     )
-    base_dim_list: Ints = key(
-        (), "`mup`: the widths that the recipe is for. Empty: as written.", low=1, high=MAX_WIDTH
-    )
+    base_dim_list: Ints = key((), "`mup`: the recipe's own widths. Empty: as written.", **_WIDTHS)
     base_dim_first: int = key(0, "`mup`: its stem. 0: as written.", high=MAX_WIDTH)
     heads: int = settled_key(4, "A GPT's heads of attention.", low=1, high=1024)
 
 
 class EfficientNetConfig(Section):
     depths: Ints = settled_key((), "Blocks in each stage. Empty lists are B0's.", low=1, high=100)
-    widths: Ints = settled_key(
-        (), "The widths from which a `fixed` expansion is taken.", low=1, high=MAX_WIDTH
-    )
+    widths: Ints = settled_key((), "The widths that a `fixed` expansion starts from.", **_WIDTHS)
     exp_ratios: Ints = settled_key((), "Expansion ratio of each stage.", low=1, high=100)
     kernels: Ints = settled_key((), "Depthwise kernel of each stage.", low=1, high=99)
     strides: Ints = settled_key((), "Stride of each stage.", low=1, high=16)
@@ -95,7 +92,7 @@ class EfficientNetConfig(Section):
         "A wired block expands WIDTHS (`fixed`, as in the paper), or its `input` as dense ones do.",
         choices=("fixed", "input"),
     )
-    head_w: int = settled_key(1280, "Width of the head.", low=1, high=MAX_WIDTH)
+    head_w: int = settled_key(1280, "Width of the head.", **_WIDTHS)
     se_enabled: bool = settled_key(True, "Use squeeze-excitation.")
     se_ratio: float = settled_key(0.25, "Its width, as a share of the block's input.", high=100)
     act_fun: str = settled_key("swish", "The activation.", choices=("swish", "relu"))
@@ -107,7 +104,7 @@ class GraphConfig(Section):
     enabled: bool | None = settled_key(
         None, "Wire the model by the graph. `auto` does so if any key of the graph is set."
     )
-    dim_list: Ints = settled_key((), "Width of each stage.", low=1, high=MAX_WIDTH)
+    dim_list: Ints = settled_key((), "Width of each stage.", **_WIDTHS)
     dim_first: int = settled_key(0, "Width of the stem. 0 is the family's own.", high=MAX_WIDTH)
     stem_mode: str = settled_key(
         "default", "`downsample` pools after a small CNN's stem.", choices=("default", "downsample")
@@ -130,9 +127,7 @@ class GraphConfig(Section):
         "none", "Train a [control](sweeps.md#controls) for the graph.", choices=("none", *CONTROLS)
     )
     backend: str = neutral_key(
-        "auto",
-        "The [back end](performance.md#back-ends); it changes only rounding.",
-        choices=BACKENDS,
+        "auto", "The [back end](performance.md#back-ends). Only rounding differs.", choices=BACKENDS
     )
     file: str = settled_key("", "The graph's file, for `file` and the connectomes.", path="file")
     file_layout: str = settled_key("auto", "How to read an ambiguous table.", choices=LAYOUTS)
@@ -150,18 +145,11 @@ class MatchConfig(Section):
         "stepwise", "The search for one metric.", choices=("stepwise", "tight", "scale")
     )
     target: int = settled_key(
-        0,
-        "The budget, such as `4.1G` or `2ms`; in FLOPs for `both`. 0 takes it from a baseline.",
-        high=MAX_BUDGET,
-        magnitudes=True,
+        0, "The budget, such as `4.1G` or `2ms`; in FLOPs for `both`. 0: a baseline's.", **_BUDGET
     )
-    target_params: int = settled_key(
-        0, "The parameter budget that `both` needs beside TARGET.", high=MAX_BUDGET, magnitudes=True
-    )
+    target_params: int = settled_key(0, "The parameter budget that `both` needs.", **_BUDGET)
     baseline: str = settled_key(
-        "",
-        "A config, or a model of the zoo, that gives the budget. Empty: the dense twin.",
-        path="file",
+        "", "A config or a zoo model that gives the budget. Empty: the dense twin.", path="file"
     )
     tolerance: float = settled_key(0.02, "The largest gap, as a share of the budget.", high=1)
     scale_stem: bool = settled_key(False, "Let the stem's width scale with the stages.")
@@ -177,10 +165,10 @@ class MeasureConfig(Section):
 class FittedConfig(Section):
     """These keys let a run's `config.yaml` ask for the same fit. Only the fitter reads them."""
 
-    from_dim_list: Ints = settled_key((), "The widths before fitting.", low=1, high=MAX_WIDTH)
+    from_dim_list: Ints = settled_key((), "The widths before fitting.", **_WIDTHS)
     from_dim_first: int = settled_key(0, "The stem before fitting.", high=MAX_WIDTH)
     to_dim_list: Ints = settled_key(
-        (), "FROM_DIM_LIST applies while RGRAPH.DIM_LIST equals this.", low=1, high=MAX_WIDTH
+        (), "FROM_DIM_LIST applies while RGRAPH.DIM_LIST equals this.", **_WIDTHS
     )
     to_dim_first: int = settled_key(
         0, "FROM_DIM_FIRST applies while RGRAPH.DIM_FIRST equals this.", high=MAX_WIDTH
@@ -205,10 +193,7 @@ class DataConfig(Section):
     )
     disk_cache_mb: int = neutral_key(10_240, "Its cap in megabytes. 0 is off.")
     problem: str = data_key(
-        "auto",
-        "The [problem](problems.md). `auto` is the data's own.",
-        choices=PROBLEMS,
-        settled=True,
+        "auto", "The [problem](problems.md). `auto`: the data's.", choices=PROBLEMS, settled=True
     )
     context: int = data_key(64, "`text`: the tokens that a model sees at once.", low=1, high=2**16)
     target: str = data_key("", "`table`: the column to predict.")
@@ -385,13 +370,7 @@ class SweepAxes(Section):
     )
     graphs: str = key("", "A catalogue. Empty: each config's own graph.", path="file")
     structures: tuple[str, ...] = key((), "Structures to add. Empty: each config's own, if any.")
-    budgets: Ints = key(
-        (),
-        "Budgets in MATCH.METRIC. Empty: each config's own.",
-        low=1,
-        high=MAX_BUDGET,
-        magnitudes=True,
-    )
+    budgets: Ints = key((), "Budgets in MATCH.METRIC. Empty: each config's own.", low=1, **_BUDGET)
     seeds: Ints = key((), "Training seeds. Empty: each config's range.", high=MAX_SEED)
     controls: tuple[str, ...] = key((), "Controls to add for each graph.", choices=CONTROLS)
     halving_epochs: Ints = key((), "Epochs at which to prune graphs or trials.", low=1)

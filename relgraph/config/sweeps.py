@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError, located
 from relgraph.config import loading
-from relgraph.config.catalog import COLUMNS
 from relgraph.config.checks import GRAPH_KEYS, Values
 from relgraph.config.loading import GRID, SPACE, ConfigSource, file_layers, find_config
 from relgraph.config.schema import KEYS, SWEEP_KEYS, Config, SweepAxes, SweepConfig, updated
 from relgraph.config.space import Space, default_space
+from relgraph.config.variants import COLUMNS
 
 log = logging.getLogger(__name__)
 

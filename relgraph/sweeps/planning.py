@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from relgraph.common.errors import InputError
-from relgraph.config.catalog import MAX_RUNS
 from relgraph.config.checks import check_batch_splits
 from relgraph.config.schema import CONTROLS, Config, SweepAxes, SweepConfig, data_settings, updated
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.variants import UNWIRED, Variant
+from relgraph.config.variants import MAX_RUNS, UNWIRED, Variant
 from relgraph.fits import make_fitter
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter

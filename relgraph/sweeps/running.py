@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.text import counted, each_once
-from relgraph.config.catalog import MAX_RUNS, read_catalog, warn_of_lost_overrides
-from relgraph.config.loading import ConfigSource, find_catalog, override_words
+from relgraph.config.loading import ConfigSource, override_words
 from relgraph.config.schema import SweepConfig, epochs_of
 from relgraph.config.sweeps import TaskConfig, load_sweep
-from relgraph.config.variants import WIRED, Variant
+from relgraph.config.variants import MAX_RUNS, Variant, read_catalog
 from relgraph.datasets.examples import scanning_once
 from relgraph.fitting.fitted import Conditions, Fit
 from relgraph.fitting.registrations import costs_digest, holding_code
@@ -222,8 +221,6 @@ def _catalogs(
 
     @cache
     def entries(generator: str) -> list[Variant]:
-        found = read_catalog(find_catalog(axes.graphs), generator, MAX_RUNS // runs_a_row)
-        warn_of_lost_overrides(found, overrides)
-        return [Variant(overrides=WIRED | e.values, origin=e.place) for e in found]
+        return read_catalog(axes.graphs, generator, overrides, MAX_RUNS // runs_a_row)
 
     return [entries(task.config.rgraph.message_type) for task in tasks]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from relgraph import InputError
-from relgraph.config.catalog import read_catalog
+from relgraph.config.variants import read_catalog
 
 HEADER = "nodes,sparsity,p,graph_seed\n"
 CLEAN = HEADER + "16,0.25,0.125,3\n8,0.5,1,12\n"
@@ -13,7 +13,7 @@ ROWS = [dict(zip(KEYS, row, strict=True)) for row in [(16, 0.25, 0.125, 3), (8, 
 
 
 def values(path):
-    return [{key: entry.values[key] for key in KEYS} for entry in read_catalog(path)]
+    return [{key: row.overrides[key] for key in KEYS} for row in read_catalog(path)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from relgraph import InputError, draw_graph, ws_flex
-from relgraph.config.loading import shipped_catalogs
+from relgraph.config.variants import shipped_catalogs
 from relgraph.graphs.generators import sample_graphs
 from relgraph.graphs.graph import Wiring
 

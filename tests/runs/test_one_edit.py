@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from relgraph.config.tree import KEYS
 
 import relgraph
 from relgraph import analysis
+from relgraph.config.schema import KEYS
 from relgraph.datasets import items
 from relgraph.datasets.sources import SOURCES
 from relgraph.models.families import FAMILIES

@@ -10,11 +10,10 @@ import torch
 
 from relgraph import build_model, load_config
 from relgraph.common.problems import IMAGE_CLASSIFICATION, scoring_record
-from relgraph.config.catalog import read_catalog
-from relgraph.config.loading import find_catalog, shipped_configs
+from relgraph.config.loading import shipped_configs
 from relgraph.config.schema import LaunchConfig
 from relgraph.config.sweeps import load_sweep
-from relgraph.config.variants import WIRED, Variant
+from relgraph.config.variants import read_catalog
 from relgraph.fitting.build import measure_cost
 from relgraph.runs.folder import write_json
 from relgraph.runs.record import write_description
@@ -27,8 +26,7 @@ HEADER = "nodes,sparsity,p,graph_seed\n"
 
 def plan_of(*sources, overrides=""):
     config, tasks, _ = load_sweep(sources, overrides.split())
-    catalog = read_catalog(find_catalog(config.sweep.graphs)) if config.sweep.graphs else None
-    catalog = catalog and [Variant(overrides=WIRED | e.values) for e in catalog]
+    catalog = read_catalog(config.sweep.graphs) if config.sweep.graphs else None
     return plan_sweep(tasks, config, [catalog] * len(tasks), dry_run=True)
 
 
