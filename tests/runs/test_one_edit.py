@@ -11,7 +11,7 @@ import torch
 import relgraph
 from relgraph import analysis
 from relgraph.config.schema import KEYS
-from relgraph.datasets import items
+from relgraph.datasets import examples
 from relgraph.datasets.sources import SOURCES
 from relgraph.models.families import FAMILIES
 from relgraph.models.structures import Monarch
@@ -134,7 +134,7 @@ EDITS = [
 
 @pytest.mark.parametrize(("study", "edit"), EDITS, ids=[f"{s.__name__} {e}" for s, e in EDITS])
 def test_one_edit_gives_a_new_run_and_no_edit_gives_none(study, edit, monkeypatch):
-    monkeypatch.setattr(items, "SAMPLED_EXAMPLES", 10)
+    monkeypatch.setattr(examples, "SAMPLED_EXAMPLES", 10)
 
     def folder(seed, **edit):
         keys = study(np.random.default_rng(seed), **edit)
