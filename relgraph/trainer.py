@@ -131,7 +131,7 @@ def _runs_by_folder(spec: RunSpec, planned: PlannedRun | None) -> dict[RunFolder
 def _train_as_rank(
     fit: Fit, planned: PlannedRun | None, place: ranks.Place, callback: Callback | None
 ) -> list[Result]:
-    with ranks.joined(place, fit.given) as (world, device), holding_code(fit.given):
+    with ranks.process_group(place, fit.given) as (world, device), holding_code(fit.given):
         job, runs = _prepare(fit, world, device, DataCache(), planned)
         return job.train(runs, callback)
 

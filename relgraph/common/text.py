@@ -39,7 +39,7 @@ class Notes(logging.StreamHandler):  # type: ignore[type-arg]
             super().emit(record)
 
 
-def said_so_far() -> set[str]:
+def printed_notes() -> set[str]:
     """Return the notes that have been printed, which a child process should not repeat."""
     return {note for each in LOGGER.handlers if isinstance(each, Notes) for note in each.said}
 
@@ -53,13 +53,13 @@ def handled_by(handler: logging.Handler) -> Iterator[None]:
         LOGGER.removeHandler(handler)
 
 
-def each_once() -> AbstractContextManager[None]:
+def deduplicated_notes() -> AbstractContextManager[None]:
     """Print each note once during a long call from Python, unless the caller has set logging up."""
     return nullcontext() if LOGGER.hasHandlers() else handled_by(Notes())
 
 
 @contextmanager
-def noted() -> Iterator[list[str]]:
+def collected_warnings() -> Iterator[list[str]]:
     """Collect the warnings that are logged meanwhile. They are still shown as usual."""
     notes: list[str] = []
 

@@ -102,7 +102,7 @@ class Subject:
     @torch.no_grad()
     def infer(self) -> None:
         with self.learner.autocast():
-            self.model(self.learner.laid_out(self.batch.inputs))
+            self.model(self.learner.to_memory_format(self.batch.inputs))
 
     def sample(self, cost: str) -> float:
         """Measure the named cost once."""

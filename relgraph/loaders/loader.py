@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from relgraph.common.files import MEGABYTE
 from relgraph.common.problems import REGRESSION
 from relgraph.common.system import usable_cores
-from relgraph.common.text import noted
+from relgraph.common.text import collected_warnings
 from relgraph.config.schema import Config, data_settings
 from relgraph.datasets.dataset import Dataset, Normalization, Split, evenly_spaced
 from relgraph.datasets.examples import SAMPLED_EXAMPLES, Items
@@ -61,7 +61,7 @@ class Loader:
         train, spec = self.config.train, self.spec
         used, spare = portions(self.config, spec, dataset)
         augmentation = Augmentation.named(spec.augment, spec.image)
-        with noted() as notes:
+        with collected_warnings() as notes:
             source = self._source(used, random_crops=augmentation.resized_crop)
             normalization = self._normalization(used, source)
         normalize = Normalize(normalization, spec.problem).to(self.device)

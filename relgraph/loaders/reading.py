@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from relgraph.common.errors import InputError
-from relgraph.common.text import noted
+from relgraph.common.text import collected_warnings
 from relgraph.config.checks import NO_VALIDATION
 from relgraph.config.schema import Config, updated
 from relgraph.datasets.dataset import DataNotFound, Dataset, Split
@@ -34,7 +34,7 @@ def read_dataset(
     source = SOURCES[config.train.dataset]
     request = replace(data_request(config, spec.trial_share), **of_a_run)
     try:
-        with noted() as notes:
+        with collected_warnings() as notes:
             dataset = source.read(request)
             if source.is_built_in and config.data.root:
                 log.warning("DATA.ROOT has no effect on TRAIN.DATASET %s", spec.name)

@@ -19,7 +19,7 @@ from relgraph.common.system import (
     usable_cores,
     without_main,
 )
-from relgraph.common.text import LOGGER, said_so_far
+from relgraph.common.text import LOGGER, printed_notes
 from relgraph.config.schema import Config, LaunchConfig
 from relgraph.runs.folder import RunFolder
 from relgraph.sweeps.plan import Outcome, SweepRun, mark_failed
@@ -100,7 +100,7 @@ class _Process:
         if not self.works and (self.process is None or not self.process.is_alive()):
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(self.slot, theirs, said_so_far()))
+            self.process = context.Process(target=_serve, args=(self.slot, theirs, printed_notes()))
             with without_main():
                 self.process.start()
             theirs.close()

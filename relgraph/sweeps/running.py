@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
-from relgraph.common.text import counted, each_once
+from relgraph.common.text import counted, deduplicated_notes
 from relgraph.config.loading import ConfigSource, override_words
 from relgraph.config.schema import SweepConfig, epochs_of
 from relgraph.config.sweeps import TaskConfig, load_sweep
@@ -95,7 +95,7 @@ def sweep(
     if not sources:
         raise InputError("a sweep needs at least one config")
     variants = None if graphs is None or is_catalog else _graph_variants(graphs)
-    with each_once():
+    with deduplicated_notes():
         swept, _ = run_sweep(sources, words, variants, dry_run=dry_run, retry=retry, detach=detach)
         return results_of(swept.records(), swept.skipped)
 

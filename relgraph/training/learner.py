@@ -142,9 +142,11 @@ class Learner:
 
     def loss(self, batch: Batch) -> Tensor:
         with self.autocast():
-            return self.objective(self._forward, batch._replace(inputs=self.laid_out(batch.inputs)))
+            return self.objective(
+                self._forward, batch._replace(inputs=self.to_memory_format(batch.inputs))
+            )
 
-    def laid_out(self, inputs: Tensor) -> Tensor:
+    def to_memory_format(self, inputs: Tensor) -> Tensor:
         if self.channels_last and inputs.dim() == 4:
             return inputs.to(memory_format=torch.channels_last)
         return inputs

@@ -33,7 +33,7 @@ from relgraph.common.system import (
     set_up_child,
     usable_cores,
 )
-from relgraph.common.text import said_so_far
+from relgraph.common.text import printed_notes
 from relgraph.config.schema import Config
 from relgraph.training.runtime import pick_device
 
@@ -176,7 +176,7 @@ def check_local_ranks(config: Config, count: int) -> None:
 
 
 @contextmanager
-def joined(place: Place, config: Config) -> Iterator[tuple[World, torch.device]]:
+def process_group(place: Place, config: Config) -> Iterator[tuple[World, torch.device]]:
     """Join the process group: NCCL carries CUDA tensors, and gloo carries CPU tensors."""
     device = pick_device(config.device)
     if device.type != "cpu":
@@ -206,7 +206,7 @@ def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
     pipes, child_pipes = zip(*(Pipe() for _ in range(count)), strict=True)
     # Meeting at a file leaves the system to pick free ports, so that two jobs never collide.
     with tempfile.TemporaryDirectory() as folder, StopSignals() as signals:
-        arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, said_so_far()
+        arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, printed_notes()
         context = start_processes(_rank_main, arguments, count, join=False)
         try:
             for pipe in child_pipes:

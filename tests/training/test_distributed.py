@@ -52,7 +52,7 @@ def learn_and_measure(world):
 
 
 def learn_then_fail(place, ask):
-    with ranks.joined(place, load_config({"DEVICE": "cpu"})) as (world, _):
+    with ranks.process_group(place, load_config({"DEVICE": "cpu"})) as (world, _):
         ask(learn_and_measure(world))
         if world.rank == 1:
             raise ZeroDivisionError("a fault on one rank")
@@ -60,7 +60,7 @@ def learn_then_fail(place, ask):
 
 
 def vanish(place, ask):
-    with ranks.joined(place, load_config({"DEVICE": "cpu"})) as (world, _):
+    with ranks.process_group(place, load_config({"DEVICE": "cpu"})) as (world, _):
         if world.rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         world.any(False)
