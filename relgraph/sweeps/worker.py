@@ -21,8 +21,8 @@ from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy
 from relgraph.sweeps.plan import Outcome, SweepRun, mark_failed
 from relgraph.trainer import PlannedRun, train_fit, train_in_turns
+from relgraph.training.run import Callback
 from relgraph.training.runtime import Stream, Turns, device_setup, pick_device, torch_settings
-from relgraph.training.sinks import Callback
 
 
 class Worker:

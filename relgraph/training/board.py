@@ -4,7 +4,6 @@ import colorsys
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from relgraph.config.space import in_words
 from relgraph.graphs.graph import Graph
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Data
+from relgraph.runs.folder import RunFolder
 from relgraph.runs.identity import RunSpec
 from relgraph.training.loop import Progress, Record, Sink, evaluations
 
@@ -33,7 +33,7 @@ PALETTE = np.array(
 class TensorBoard(Sink):
     """This sink writes `train` and `eval` events, by epoch unless the run counts in steps."""
 
-    def __init__(self, folder: Path, run: RunSpec, data: Data, model: nn.Module) -> None:
+    def __init__(self, folder: RunFolder, run: RunSpec, data: Data, model: nn.Module) -> None:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from torch.utils.tensorboard import SummaryWriter
 
@@ -41,9 +41,9 @@ class TensorBoard(Sink):
         self.has_masks = run.fit.data.problem.name == SEGMENTATION
         # The history is written anew on resuming. Marking the lost epochs with `purge_step`
         # would hide them from TensorBoard, but not from other readers of its files.
-        for stale in folder.rglob("events.out.tfevents.*"):
+        for stale in folder.tensorboard.rglob("events.out.tfevents.*"):
             stale.unlink()
-        with SummaryWriter(str(folder)) as writer:
+        with SummaryWriter(str(folder.tensorboard)) as writer:
             writer._get_file_writer().add_summary(hparams_pb(*_hyperparameters(run)))
         scores = run.fit.data.problem.scoring.scores
         names = [score.on(validation=v) for v in (False, True) for score in scores]
@@ -52,7 +52,7 @@ class TensorBoard(Sink):
             "train": {"train_loss": "loss", "lr": "lr", "train_seconds": "seconds"},
             "eval": eval_tags | {LOSS: "loss", VAL_LOSS: VAL_LOSS},
         }
-        self.writers = {name: SummaryWriter(str(folder / name)) for name in self.tags}
+        self.writers = {name: SummaryWriter(str(folder.tensorboard / name)) for name in self.tags}
 
     def on_start(self, progress: Progress) -> None:
         fit, (channels, *sides) = self.run.fit, self.run.fit.data.image

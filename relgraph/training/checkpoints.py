@@ -1,4 +1,4 @@
-"""A run's checkpoints. They hold tensors and built-in values only, so loading one runs no code."""
+"""A run's checkpoints hold tensors and built-in values only, so loading one runs no code."""
 
 import io
 import logging
@@ -10,20 +10,17 @@ import torch
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
-from relgraph.common.problems import Scoring
 from relgraph.runs import migrate
 from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, checked_format
 from relgraph.runs.identity import Settings
 from relgraph.runs.weights import read_tensors
-from relgraph.training.learner import Learner
-from relgraph.training.loop import Progress, Record, Sink, evaluations
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Keeps a run's best checkpoint and its latest two, so that a damaged one loses little.
+    """A run keeps its best checkpoint and its latest two, so that a damaged one loses little.
 
     Each stores the run's settings and seed, so that one from another run is never loaded.
     """
@@ -72,32 +69,6 @@ class Checkpoints:
             remedy = f"restore it, or delete {self.folder.checkpoints} to start over"
             raise InputError(f"{damaged[0][1]}; {remedy}")
         return None
-
-
-class BestWeights(Sink):
-    """This sink saves the weights of the evaluation with the best leading score."""
-
-    def __init__(
-        self, checkpoints: Checkpoints, learner: Learner, scoring: Scoring, validates: bool
-    ) -> None:
-        self.checkpoints, self.learner = checkpoints, learner
-        self.standing, self.measure = scoring.standing, scoring.lead.on(validation=validates)
-        self.record: Record | None = None
-
-    def on_start(self, progress: Progress) -> None:
-        path = self.checkpoints.folder.best_checkpoint
-        if progress.history and path.exists():
-            try:
-                self.record = self.checkpoints.read(path)["record"]
-            except Damaged as error:
-                log.warning("%s; the best is now chosen among the remaining epochs", error)
-
-    def on_epoch(self, progress: Progress) -> None:
-        for record in evaluations(progress.history[-1:]):
-            if self.record is None or self.standing([record]) < self.standing([self.record]):
-                self.record = record
-                state = {**self.learner.weights(), "record": record}
-                self.checkpoints.write(self.checkpoints.folder.best_checkpoint, state)
 
 
 def _portable(value: Any) -> Any:

@@ -326,7 +326,7 @@ def update_norm_statistics(
             model(batch.inputs)
 
     for observed, seen in moments.items():
-        variances, means = world.gather(torch.stack(seen).cpu()).unbind(dim=1)
+        variances, means = torch.cat(world.gather(torch.stack(seen).cpu())).unbind(dim=1)
         count = len(means) * values_per_batch[observed]
         variance = variances.mean(dim=0) + means.var(dim=0, correction=0)
         observed.get_buffer("running_mean").copy_(means.mean(dim=0))

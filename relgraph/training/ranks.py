@@ -1,6 +1,6 @@
-"""Distributed training: how the ranks of one run start, find each other and exchange tensors.
+"""The ranks of a distributed run start, find each other and exchange tensors here.
 
-The ranks come from torchrun or srun (`launched_place`), or from this process (`run_ranks`).
+The ranks come from torchrun or srun (`launched_world`), or from this process (`run_ranks`).
 """
 
 import logging
@@ -15,42 +15,35 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.multiprocessing.spawn import start_processes
 
+from relgraph.common import system
 from relgraph.common.errors import InputError, RankFailed, explain
-from relgraph.common.system import (
-    StopSignals,
-    cause_of_death,
-    exit_with_parent,
-    import_plugins,
-    set_up_child,
-    usable_cores,
-)
 from relgraph.common.text import printed_notes
 from relgraph.config.schema import Config
 from relgraph.training.runtime import pick_device
 
 T = TypeVar("T")
 Ask = Callable[[Any], object]
-POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class World:
-    """The ranks of one run, and their collective operations, which do nothing with one rank.
+    """A process knows its run's ranks by this. With one rank, the collectives do nothing.
 
     Pass CPU tensors, so that waiting for the other ranks never stalls a GPU.
     """
 
     rank: int = 0
     size: int = 1
+    local_rank: int = 0
+    rendezvous: str = "env://"
 
     @property
     def is_main(self) -> bool:
@@ -61,6 +54,12 @@ class World:
         """The slice that selects this rank's share of a batch or a data set."""
         return slice(self.rank, None, self.size)
 
+    def device(self, config: Config) -> torch.device:
+        device = pick_device(config.device)
+        if device.type == "cuda" and self.size > 1:
+            return torch.device("cuda", (device.index or 0) + self.local_rank)
+        return device
+
     def sum(self, values: Tensor) -> Tensor:
         if self.size > 1:
             values = values.clone()
@@ -70,21 +69,17 @@ class World:
     def any(self, flag: bool) -> bool:
         return bool(self.sum(torch.tensor(int(flag)))) if self.size > 1 else flag
 
-    def gather(self, rows: Tensor) -> Tensor:
-        """Concatenate the rows of all ranks, each of which must have equally many."""
-        if self.size == 1:
-            return rows
-        gathered = [torch.empty_like(rows) for _ in range(self.size)]
-        dist.all_gather(gathered, rows)
-        return torch.cat(gathered)
+    def gather(self, own: T) -> list[T]:
+        """Return the value of every rank, in their order."""
+        values = [own] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, own)
+        return values
 
     def collect(self, own: Tensor) -> Tensor:
         """Put rows that `shard` split back in order. Any rank but the first may have none."""
-        if self.size == 1:
-            return own
-        parts: list[Any] = [None] * self.size
-        dist.all_gather_object(parts, own)
-        rows: Tensor = parts[0].new_empty(sum(map(len, parts)), *parts[0].shape[1:])
+        parts = self.gather(own)
+        rows = parts[0].new_empty(sum(map(len, parts)), *parts[0].shape[1:])
         for rank, part in enumerate(filter(len, parts)):
             rows[rank :: self.size] = part
         return rows
@@ -114,40 +109,26 @@ class World:
 ALONE = World()
 
 
-class Place(NamedTuple):
-    """A process's position among the ranks, and the URL at which they meet."""
-
-    rank: int
-    size: int
-    local_rank: int
-    rendezvous: str
-
-
-def launched_place(num_gpus: int) -> Place | None:
-    """Return this process's place if torchrun or srun started it as one of several."""
+def launched_world(num_gpus: int) -> World:
+    """Return the ranks that torchrun or srun started, or `ALONE` if neither did."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
         size = int(env["WORLD_SIZE"])
         if num_gpus not in (0, 1, size, int(env.get("LOCAL_WORLD_SIZE", size))):
             raise InputError(f"NUM_GPUS is {num_gpus}, but {size} ranks were started; set it to 1")
-        return Place(int(env["RANK"]), size, int(env.get("LOCAL_RANK", 0)), "env://")
+        return World(int(env["RANK"]), size, int(env.get("LOCAL_RANK", 0)))
     # Slurm's tasks are often separate jobs, so they are joined only on request.
     size = int(env.get("SLURM_STEP_NUM_TASKS", 1))
     if size == 1 or num_gpus <= 1:
-        return None
+        return ALONE
     if num_gpus != size:
         raise InputError(f"NUM_GPUS is {num_gpus}, but srun started {size} tasks; set it to {size}")
     # With --gpus-per-task, each task sees only its own GPU.
     local_rank = int(env["SLURM_LOCALID"]) if torch.cuda.device_count() > 1 else 0
-    return Place(int(env["SLURM_PROCID"]), size, local_rank, _slurm_rendezvous())
-
-
-def _slurm_rendezvous() -> str:
-    """Return the URL of the step's first node, with a port that all its tasks derive alike."""
-    env = os.environ
     host = env.get("MASTER_ADDR") or _first_address(env["SLURM_STEP_NODELIST"])
-    step = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"
-    return f"tcp://{host}:{env.get('MASTER_PORT') or 20_000 + zlib.crc32(step.encode()) % 10_000}"
+    step = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"  # All tasks derive one port.
+    port = env.get("MASTER_PORT") or 20_000 + zlib.crc32(step.encode()) % 10_000
+    return World(int(env["SLURM_PROCID"]), size, local_rank, f"tcp://{host}:{port}")
 
 
 def _first_address(nodes: str) -> str:
@@ -159,11 +140,11 @@ def _first_address(nodes: str) -> str:
 
 def check_local_ranks(config: Config, count: int) -> None:
     """Refuse more ranks on this machine than it has devices for."""
-    device = pick_device(config.device)
+    device, cores = pick_device(config.device), system.usable_cores()
     if device.type == "cpu":
-        if config.device.lower() == "auto" and count > max(2, usable_cores()):
+        if config.device.lower() == "auto" and count > max(2, cores):
             raise InputError(
-                f"NUM_GPUS is {count}, but there is no GPU here, and {usable_cores()} cores; "
+                f"NUM_GPUS is {count}, but there is no GPU here, and {cores} cores; "
                 f"set NUM_GPUS 1, or DEVICE cpu for {count} processes all the same"
             )
         return
@@ -176,25 +157,27 @@ def check_local_ranks(config: Config, count: int) -> None:
 
 
 @contextmanager
-def process_group(place: Place, config: Config) -> Iterator[tuple[World, torch.device]]:
-    """Join the process group: NCCL carries CUDA tensors, and gloo carries CPU tensors."""
-    device = pick_device(config.device)
+def process_group(world: World, config: Config) -> Iterator[None]:
+    """Join any other ranks: NCCL carries CUDA tensors, and gloo carries CPU tensors."""
+    if world.size == 1:
+        yield
+        return
+    device = world.device(config)
     if device.type != "cpu":
-        check_local_ranks(config, place.local_rank + 1)
+        check_local_ranks(config, world.local_rank + 1)
     if device.type == "cuda":
-        device = torch.device("cuda", (device.index or 0) + place.local_rank)
         torch.cuda.set_device(device)
     has_nccl = device.type == "cuda" and dist.is_nccl_available()
     backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-    if place.rank:
+    if world.rank:
         logging.getLogger("relgraph").setLevel(logging.ERROR)
-    dist.init_process_group(backend, place.rendezvous, rank=place.rank, world_size=place.size)
-    yield World(place.rank, place.size), device
+    dist.init_process_group(backend, world.rendezvous, rank=world.rank, world_size=world.size)
+    yield
     # Not after an error: the others may be waiting, and this rank must exit to end them.
     dist.destroy_process_group()
 
 
-def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
+def run_ranks(work: Callable[[World, Ask], T], count: int, answer: Ask) -> T:
     """Call `work` in `count` new processes, and return the first rank's result.
 
     `work` is given a function that calls `answer` in this process, so `answer` need not be
@@ -205,7 +188,7 @@ def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
         threads = max(1, threads // count)
     pipes, child_pipes = zip(*(Pipe() for _ in range(count)), strict=True)
     # Meeting at a file leaves the system to pick free ports, so that two jobs never collide.
-    with tempfile.TemporaryDirectory() as folder, StopSignals() as signals:
+    with tempfile.TemporaryDirectory() as folder, system.StopSignals() as signals:
         arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, printed_notes()
         context = start_processes(_rank_main, arguments, count, join=False)
         try:
@@ -220,7 +203,7 @@ def run_ranks(work: Callable[[Place, Ask], T], count: int, answer: Ask) -> T:
 
 
 def _supervise(
-    pipes: Sequence[Connection], processes: list[BaseProcess], answer: Ask, signals: StopSignals
+    pipes: Sequence[Connection], processes: list[Any], answer: Ask, signals: system.StopSignals
 ) -> Any:
     """Answer the ranks' questions until all have sent a result, or one has failed."""
     results: dict[Connection, Any] = {}
@@ -231,12 +214,12 @@ def _supervise(
             for pipe in running:
                 processes[pipes.index(pipe)].terminate()
         errors: list[BaseException] = []
-        for pipe in cast(list[Connection], wait(running, POLL_SECONDS)):
+        for pipe in cast(list[Connection], wait(running, timeout=0.1)):
             try:
                 kind, content = pipe.recv()
             except (EOFError, OSError):
                 rank = pipes.index(pipe)
-                cause = cause_of_death(processes[rank])
+                cause = system.cause_of_death(processes[rank])
                 # It goes first, since the other ranks' errors only follow from it.
                 errors.insert(0, RankFailed(f"rank {rank} {cause}, so all ranks were ended"))
                 continue
@@ -255,7 +238,7 @@ def _supervise(
 
 def _rank_main(
     rank: int,
-    work: Callable[[Place, Ask], Any],
+    work: Callable[[World, Ask], Any],
     pipes: Sequence[Connection],
     rendezvous: str,
     threads: int,
@@ -264,7 +247,7 @@ def _rank_main(
     pipe = pipes[rank]
     for other in set(pipes) - {pipe}:
         other.close()
-    set_up_child(pipe, said)
+    system.set_up_child(pipe, said)
     torch.set_num_threads(threads)
 
     def ask(question: Any) -> object:
@@ -272,12 +255,12 @@ def _rank_main(
         return pipe.recv()
 
     try:
-        import_plugins()
-        pipe.send(("result", work(Place(rank, len(pipes), rank, rendezvous), ask)))
+        system.import_plugins()
+        pipe.send(("result", work(World(rank, len(pipes), rank, rendezvous), ask)))
     except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
         pipe.send(("error", error))
     except Exception as error:
         reason = explain(error) or traceback.format_exc().rstrip()
         pipe.send(("error", RankFailed(f"rank {rank} failed, so all ranks were ended:\n{reason}")))
     # Leaving earlier would give the other ranks an error of their own.
-    exit_with_parent()
+    system.exit_with_parent()

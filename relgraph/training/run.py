@@ -1,12 +1,13 @@
-"""One run: it builds or resumes the model, trains and scores it, and fills the run's folder."""
+"""A run builds or resumes the model, trains and scores it, and fills the run's folder."""
 
+import json
 import logging
 import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.common.errors import InputError
-from relgraph.common.files import replacing
+from relgraph.common.files import replacing, write_text
 from relgraph.common.problems import LOSS, VAL_LOSS, scoring_record
 from relgraph.config.schema import Length, flatten
 from relgraph.datasets.dataset import Dataset
@@ -31,24 +32,42 @@ from relgraph.nn.modes import tf32_operators
 from relgraph.nn.structured import moving_layers
 from relgraph.nn.wired import WiredLayer
 from relgraph.runs.finding import note_on_similar_run
-from relgraph.runs.folder import RunFolder, read_json, write_json
+from relgraph.runs.folder import Damaged, RunFolder, read_json, write_json
 from relgraph.runs.identity import RunSpec, tuned_values
 from relgraph.runs.record import Result, write_description
 from relgraph.runs.weights import InitialWeights
 from relgraph.training.board import TensorBoard
-from relgraph.training.checkpoints import BestWeights, Checkpoints
+from relgraph.training.checkpoints import Checkpoints
+from relgraph.training.console import Console
 from relgraph.training.criteria import Objective, criterion_of, tallies, update_norm_statistics
 from relgraph.training.learner import Learner
-from relgraph.training.loop import Diverged, Loop, Progress, Sink, evaluations
+from relgraph.training.loop import Diverged, Loop, Progress, Record, Sink, evaluations
 from relgraph.training.ranks import World
 from relgraph.training.runtime import Turns, hardware, versions
-from relgraph.training.sinks import Callback, CallbackSink, Console, MetricsFile
 
 log = logging.getLogger(__name__)
 
 
+class Evaluation(dict[str, Any]):
+    """A callback is given this dict of scores, with `model`. A copy or a pickle is a plain dict."""
+
+    def __init__(self, record: Record, model: Callable[[], nn.Module]) -> None:
+        super().__init__(record)
+        self._model = model
+
+    @cached_property
+    def model(self) -> nn.Module:
+        return self._model()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+Callback = Callable[[Evaluation], object]
+
+
 @dataclass
-class Run:
+class Run(Sink):
     """Every rank has a run for the same seed. Only the main rank touches the locked folder."""
 
     spec: RunSpec
@@ -73,13 +92,12 @@ class Run:
         if moving_layers(model) and not moving_share(MOVE_PERIOD, steps := self.length.steps):
             log.warning("in only %d steps, %s moves no weight", steps, config.model.structure)
         self.checkpoints = Checkpoints(self.folder, self.spec.settings, self.spec.seed)
-        validates = data.validation is not None
-        self.best = BestWeights(self.checkpoints, self.learner, self.scoring, validates)
         name, quiet = f"seed {self.spec.seed}", config.log_dest == "file"
         self.console = Console(self.folder, name, self.length, self.scoring, quiet)
         self.hardware = hardware(self.learner.device, self.world.size) | _numerics(self.learner)
         self.backends = _backends(self.learner, fit)
         self.notes: list[str] = []
+        self.best: Record | None = None
         self._tallies: dict[str, Tensor] = {}
 
     def train(self, callback: Callback | None, out_of_time: Callable[[], bool]) -> Turns[Result]:
@@ -89,13 +107,16 @@ class Run:
             self.learner.load_state_dict(state)
             progress = Progress(**state["progress"])
         last_epoch = progress.epochs_done + (self.config.train.stop_after_epochs or math.inf)
-        user = CallbackSink(callback, self.spec.seed, self.learner.model)
+        self._callback, self._is_asked_to_pause = callback, False
 
         def wants_pause(progress: Progress) -> bool:
-            return user.wants_pause or progress.epochs_done >= last_epoch or out_of_time()
+            return self._is_asked_to_pause or progress.epochs_done >= last_epoch or out_of_time()
 
         with ExitStack() as stack:
-            sinks = [*self._sinks(), user] if self.world.is_main else []
+            sinks: list[Sink] = [self.console, self] if self.world.is_main else []
+            if sinks and self.config.tensorboard:
+                board = TensorBoard(self.folder, self.spec, self.data, self.learner.model)
+                sinks.insert(1, board)
             for sink in sinks:
                 stack.callback(sink.close)
             if self.learner.graphs:
@@ -114,16 +135,30 @@ class Run:
                 outcome |= self._keep_examples(self.data.test)
         return self.world.on_main(lambda: self._conclude(outcome, progress))
 
-    def _sinks(self) -> list[Sink]:
-        sinks: list[Sink] = [MetricsFile(self.folder.metrics)]
+    def on_start(self, progress: Progress) -> None:
+        lines = (json.dumps(record) + "\n" for record in evaluations(progress.history))
+        write_text(self.folder.metrics, "".join(lines))
+        if progress.history and self.folder.best_checkpoint.exists():
+            try:
+                self.best = self.checkpoints.read(self.folder.best_checkpoint)["record"]
+            except Damaged as error:
+                log.warning("%s; the best is now chosen among the remaining epochs", error)
+
+    def on_epoch(self, progress: Progress) -> None:
+        """Record a new evaluation, save its weights if it is the best, and call the callback."""
+        standing = self.scoring.standing
         # A tuned run that has no validation data chooses nothing on its test data.
-        if self.data.validation or not self.spec.tuning.procedure:
-            sinks.append(self.best)
-        sinks.append(self.console)
-        if self.config.tensorboard:
-            model = self.learner.model
-            sinks.append(TensorBoard(self.folder.tensorboard, self.spec, self.data, model))
-        return sinks
+        may_choose = self.data.validation or not self.spec.tuning.procedure
+        for record in evaluations(progress.history[-1:]):
+            with self.folder.metrics.open("a") as file:
+                file.write(json.dumps(record) + "\n")
+            if may_choose and (self.best is None or standing([record]) < standing([self.best])):
+                self.best = record
+                state = {**self.learner.weights(), "record": record}
+                self.checkpoints.write(self.folder.best_checkpoint, state)
+            given = Evaluation({**record, "train_seed": self.spec.seed}, lambda: self.learner.model)
+            if self._callback and self._callback(given):
+                self._is_asked_to_pause = True
 
     def _models(self) -> dict[str, nn.Module]:
         """Return the model and any average of it, by the prefix of their scores."""
@@ -164,8 +199,9 @@ class Run:
                 self._tallies[prefix] = tallies(model, test, self.criterion, self.world)
             scores = self.criterion.per_example(self._tallies[prefix])
             arrays |= {prefix + name: values.numpy() for name, values in scores.items()}
-        if arrays:
-            self.world.on_main(lambda: _save_arrays(self.folder.examples, arrays))
+        if arrays and self.world.is_main:
+            with replacing(self.folder.examples) as file:
+                np.savez_compressed(file, **arrays)
         per_class = self.criterion.per_class(self._tallies[""], self.dataset.classes)
         return {"per_class": per_class} if per_class else {}
 
@@ -254,8 +290,9 @@ class Run:
         self.world.on_main(lambda: self.checkpoints.save(progress.steps_done(self.length), state))
 
     def _conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
-        fit, best, tuning = self.spec.fit, self.best.record, self.spec.tuning
+        fit, best, tuning = self.spec.fit, self.best, self.spec.tuning
         graph = graph_facts(fit.graphs, flatten(self.config))
+        measure = self.scoring.lead.on(validation=self.data.validation is not None)
         record = {
             **outcome,
             **scoring_record(fit.data.problem),
@@ -265,7 +302,7 @@ class Run:
             **{name: graph[name] for name in ("clustering", "path_length")},
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
             "train_flops": train_flops(fit, self.length.batches, progress.steps_done(self.length)),
-            "best": best and {"chosen_by": self.best.measure, **best},
+            "best": best and {"chosen_by": measure, **best},
             "initial_weights": self.weights and self.weights.record(),
             "notes": [*self.data.notes, *self.notes],
             "versions": versions(),
@@ -287,11 +324,6 @@ class Run:
         write_json(self.folder.result, record)
         self.checkpoints.keep_latest(1)
         return Result.of(self.folder, read_json(self.folder.result, ()))
-
-
-def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        np.savez_compressed(file, **arrays)
 
 
 def _numerics(learner: Learner) -> dict[str, Any]:

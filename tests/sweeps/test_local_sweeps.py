@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from relgraph import load_config, load_run, train
+from relgraph import load_config, load_run, train, trainer
 from relgraph.cli.main import main
-from relgraph.training import job
 from tests.helpers import assert_same_weights, metrics_of
 from tests.processes import ENVIRONMENT, exit_status, finish, fork, posix_only, result_of, wait_for
 from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
@@ -79,8 +78,8 @@ def sweep(cli, in_process):
 
 
 def test_more_seeds_do_only_what_is_missing_and_data_is_loaded_once(sweep, cli, monkeypatch):
-    reads, read = [], job.read_dataset
-    monkeypatch.setattr(job, "read_dataset", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], trainer.read_dataset
+    monkeypatch.setattr(trainer, "read_dataset", lambda *given: reads.append(1) or read(*given))
     assert "[2/2," in sweep("--seeds", 1).out
     assert len(reads) == 1
     assert "[4/4," in sweep("--seeds", 1, 2, 3).out
@@ -122,10 +121,10 @@ def test_controls_are_labelled_and_repeat_from_their_configs(sweep):
 
 def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, monkeypatch):
     grid = ("SWEEP.GRID.OPTIM.BASE_LR", "0.1,1e9")
-    train_run = job.Run.train
+    train_run = trainer.Run.train
     with monkeypatch.context() as patch:
         patch.setattr(
-            job.Run, "train", lambda r, *a: train_run(r, *a) if r.spec.fit.graphs else 1 / 0
+            trainer.Run, "train", lambda r, *a: train_run(r, *a) if r.spec.fit.graphs else 1 / 0
         )
         outcome = sweep(*grid)
     assert outcome.status == 1

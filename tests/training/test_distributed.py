@@ -51,23 +51,23 @@ def learn_and_measure(world):
     ).tolist()
 
 
-def learn_then_fail(place, ask):
-    with ranks.process_group(place, load_config({"DEVICE": "cpu"})) as (world, _):
+def learn_then_fail(world, ask):
+    with ranks.process_group(world, load_config({"DEVICE": "cpu"})):
         ask(learn_and_measure(world))
         if world.rank == 1:
             raise ZeroDivisionError("a fault on one rank")
         world.any(False)
 
 
-def vanish(place, ask):
-    with ranks.process_group(place, load_config({"DEVICE": "cpu"})) as (world, _):
+def vanish(world, ask):
+    with ranks.process_group(world, load_config({"DEVICE": "cpu"})):
         if world.rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         world.any(False)
 
 
-def refuse(place, ask):
-    if place.rank == 1:
+def refuse(world, ask):
+    if world.rank == 1:
         raise InputError("SOME.KEY")
     time.sleep(TIMEOUT)
 
@@ -167,7 +167,7 @@ def test_interrupted_ranks_leave_no_orphan_and_end_with_the_same_bits(count, nam
     assert untimed(only_run()) == untimed(only_run("calm"))
 
 
-class TestPlaces:
+class TestLaunchers:
     SRUN = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}  # noqa: RUF012
 
     @pytest.fixture
@@ -177,10 +177,10 @@ class TestPlaces:
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
 
     def test_slurms_tasks_are_joined_only_on_request(self, srun):
-        assert ranks.launched_place(1) is None
-        assert ranks.launched_place(4) == (3, 4, 1, "tcp://127.0.0.1:1")
+        assert ranks.launched_world(1) == ranks.ALONE
+        assert ranks.launched_world(4) == ranks.World(3, 4, 1, "tcp://127.0.0.1:1")
         with pytest.raises(InputError, match=r"NUM_GPUS.* 4"):
-            ranks.launched_place(2)
+            ranks.launched_world(2)
 
     def test_more_gpus_than_exist_are_refused_with_the_override(self, monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

@@ -1,81 +1,25 @@
-"""These sinks write a run's metrics and its log, and call the user's callback."""
+"""The console shows a run's progress, and writes it to the run's log."""
 
-import json
 import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from torch import nn
 from tqdm import tqdm
 
-from relgraph.common.files import write_text
 from relgraph.common.problems import LOSS, VAL_LOSS, Scoring
 from relgraph.config.schema import Length
 from relgraph.runs.folder import RecordedProgress, RunFolder, write_json
-from relgraph.training.loop import Progress, Record, Sink, evaluations
+from relgraph.training.loop import Progress, Record, Sink
 
 MAX_SILENT_SECONDS = 30
 RECORD_SECONDS = 2
 """Progress is written to its file at most this often, as each write waits for the disk."""
 
 
-class Evaluation(dict[str, Any]):
-    """A callback is given this dict of scores, with `model`. A copy or a pickle is a plain dict."""
-
-    def __init__(self, record: Record, model: Callable[[], nn.Module]) -> None:
-        super().__init__(record)
-        self._model = model
-
-    @cached_property
-    def model(self) -> nn.Module:
-        return self._model()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-Callback = Callable[[Evaluation], object]
-
-
-class MetricsFile(Sink):
-    """This writes a JSON line for each evaluation."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def on_start(self, progress: Progress) -> None:
-        write_text(self.path, _json_lines(progress.history))
-
-    def on_epoch(self, progress: Progress) -> None:
-        with self.path.open("a") as file:
-            file.write(_json_lines(progress.history[-1:]))
-
-
-def _json_lines(history: Sequence[Record]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in evaluations(history))
-
-
-class CallbackSink(Sink):
-    """This hands each new evaluation to a function, which may ask for a pause."""
-
-    def __init__(self, callback: Callback | None, seed: int, model: nn.Module) -> None:
-        self.callback, self.seed, self.model = callback, seed, model
-        self.wants_pause = False
-
-    def on_epoch(self, progress: Progress) -> None:
-        for record in evaluations(progress.history[-1:]):
-            given = Evaluation({**record, "train_seed": self.seed}, lambda: self.model)
-            if self.callback and self.callback(given):
-                self.wants_pause = True
-
-
 class Console(Sink):
-    """This writes each line to the run's log and, unless `quiet`, to standard output.
+    """The console writes each line to the run's log and, unless `quiet`, to standard output.
 
     It also keeps the latest line of progress in a file, which `relgraph status` reads.
     """
