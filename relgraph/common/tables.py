@@ -123,7 +123,7 @@ def find_delimiter(text: str, count_known: Callable[[list[str]], int]) -> str | 
 
     As in `str.split`, None stands for any run of spaces and tabs.
     """
-    lines = re.findall(r".*\w.*", text[: text.find("\n", 30_000) + 1 or None])
+    lines = re.findall(r"(?m)^.*\w.*", text[: text.find("\n", 30_000) + 1 or None])
 
     def merit(delimiter: str | None) -> tuple[int, ...]:
         rows = [line.split(delimiter) for line in lines[:MAX_TITLE_ROWS]]
@@ -167,7 +167,7 @@ def as_lists(rows: pd.DataFrame) -> list[list[str]]:
 def with_header(rows: pd.DataFrame, header: list[str], is_comment: IsComment) -> pd.DataFrame:
     """Name the columns, drop comments and repeats of the header, and refuse too long a row."""
     first, width = rows[0].to_numpy(), len(header)
-    is_skipped = np.isin(first.astype("U1"), ["#", "%"]) | np.isin(first, header[:1])
+    is_skipped = np.isin(first.astype("U1"), ["#", "%"]) | (first == "".join(header[:1]))
     is_skipped[is_skipped] = [
         row == header or (row[0].startswith(("#", "%")) and is_comment(row, header))
         for row in as_lists(rows[is_skipped])
@@ -268,14 +268,10 @@ def as_number(cell: str) -> float | None:
 class NumberFormat(NamedTuple):
     """Which columns of a table may hold numbers, and how those are written."""
 
-    decimal: str = "auto"
-    """The decimal mark: `point`, `comma`, or `auto` to tell it from the cells."""
-    texts: tuple[str, ...] = ()
-    """The columns that stay text, as codes such as 1.10 must."""
-    numbers: tuple[str, ...] | None = None
-    """If given, the only columns that may hold numbers."""
-    usual: str = ""
-    """The decimal mark to assume where the cells allow both."""
+    decimal: str = "auto"  # The mark is `point`, `comma`, or `auto` to tell it from the cells.
+    texts: tuple[str, ...] = ()  # These columns stay text, as codes such as 1.10 must.
+    numbers: tuple[str, ...] | None = None  # If given, only these columns may hold numbers.
+    usual: str = ""  # This mark is assumed where the cells allow both.
 
     def are_text(self, columns: Iterable[str]) -> list[bool]:
         listed = set(map(column_name, self.texts if self.numbers is None else self.numbers))
@@ -330,10 +326,8 @@ def _decimal_mark(cells: Iterable[str], usual: str, has_points: bool) -> str:
     if either and has_points and "," not in "".join(either):
         return "point"
     if either and not usual:
-        raise InputError(
-            f"{either[0]} may be thousands or a decimal; set DATA.DECIMAL, or predict's "
-            "--decimal, to point or comma"
-        )
+        remedy = "DATA.DECIMAL, or predict's --decimal, to point or comma"
+        raise InputError(f"{either[0]} may be thousands or a decimal; set {remedy}")
     return usual
 
 

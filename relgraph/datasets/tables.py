@@ -9,7 +9,6 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -18,17 +17,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from relgraph.common import tables
 from relgraph.common.errors import InputError, located
 from relgraph.common.files import check_file, file_version
 from relgraph.common.problems import CLASSIFICATION, NEXT_TOKEN, REGRESSION, SEGMENTATION, Problem
-from relgraph.common.tables import (
-    EMPTY,
-    NumberFormat,
-    find_column,
-    infer_types,
-    place_of,
-    read_table,
-)
+from relgraph.common.tables import EMPTY, NumberFormat, find_column, infer_types, place_of
 from relgraph.datasets.dataset import Dataset, Request, Split, of_splits, split_files
 
 if TYPE_CHECKING:
@@ -38,26 +31,17 @@ log = logging.getLogger(__name__)
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz")
 MAX_MEGABYTES, MAX_CATEGORIES, MAX_VALUES = 256, 1000, 1_000_000_000
-FEW_VALUES = 100
-"""A target of up to this many whole numbers may be classes or a quantity."""
-LOPSIDED = 0.8
-"""A class with more than this share of the test rows gets a note."""
-FAR = 10
-"""A cell gets a note if it lies this many training ranges beyond its column's training values."""
-LEAST_SPREAD = 1e-5
-"""Below this ratio of deviation to mean, float32 leaves under a hundred different values."""
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b.*")
 
 
 def read_table_files(request: Request) -> Dataset:
     """Return the data set in one table, or in a folder that has a table for each split."""
     if not request.target:
         raise InputError("a table needs DATA.TARGET, the name of the column to predict")
-    files, style, tables = split_files(request, ENDINGS), _number_format(request), []
+    files, style, frames = split_files(request, ENDINGS), _number_format(request), []
     for file in files:
-        tables.append(_read_file(file, [request.target], style))
-        style = style._replace(usual=tables[0].attrs["decimal"])
-    return _dataset(tables, request, files)
+        frames.append(_read_file(file, (request.target,), style))
+        style = style._replace(usual=frames[0].attrs["decimal"])
+    return _dataset(frames, request, files)
 
 
 def frame_dataset(frame: pd.DataFrame, request: Request, origin: Path) -> Dataset:
@@ -72,26 +56,31 @@ def _number_format(request: Request) -> NumberFormat:
     return NumberFormat(request.decimal, (*request.ignored, *request.categorical, *classes))
 
 
-def _read_file(path: Path, wanted: Sequence[str], style: NumberFormat) -> pd.DataFrame:
+def _read_file(path: Path, wanted: tuple[str, ...], style: NumberFormat) -> pd.DataFrame:
     check_file(path, MAX_MEGABYTES)
-    table = _read_cached(path, file_version(path), tuple(wanted), style)
+    table = _read_cached(file_version(path), path, wanted, style, MAX_MEGABYTES)
     if unnamed := table.attrs["unnamed"]:
         log.warning("%s: %d column(s) without a name are left out", path, unnamed)
     return table
 
 
 @lru_cache(maxsize=3)  # Each task of a sweep asks for the shape of its data.
-def _read_cached(
-    path: Path, version: object, wanted: tuple[str, ...], style: NumberFormat
-) -> pd.DataFrame:
-    return read_table(path, wanted, style, MAX_MEGABYTES)
+def _read_cached(version: object, *arguments: Any) -> pd.DataFrame:
+    return tables.read_table(*arguments)
 
 
 def _dataset(frames: list[pd.DataFrame], request: Request, origins: list[Path]) -> Dataset:
     """Encode the tables. The first holds the training rows, or a trained model's test rows."""
-    for number, origin in enumerate(origins):
+    for number, (frame, origin) in enumerate(zip(frames, origins, strict=True)):
         with located(origin):
-            frames[number] = _rows_with_a_target(frames[number], request.target)
+            name = find_column(frame.columns, request.target)
+            is_empty = frame[name].isna() | (frame[name] == "")
+            if is_empty.all():
+                raise InputError(f"no row has a {name}")
+        if is_empty.any():
+            message = "%d row(s) whose %s is empty (or %s) are left out"
+            log.warning(message, is_empty.sum(), name, ", ".join(EMPTY[1:]))
+        frames[number] = frame[~is_empty]
     with located(origins[0]):
         if request.encoding:
             encoding = Encoding(**request.encoding)
@@ -108,12 +97,11 @@ def _dataset(frames: list[pd.DataFrame], request: Request, origins: list[Path]) 
         with located(origin):
             splits.append(Split(encoding.features(frame), encoding.targets(frame)))
     classes, targets = tuple(encoding.classes or [encoding.target]), splits[0].labels
-    problem = Problem(
-        encoding.problem, "rows", splits[0].inputs.shape[1:], target_dtype=str(targets.dtype)
-    )
+    shape = splits[0].inputs.shape[1:]
+    problem = Problem(encoding.problem, "rows", shape, target_dtype=str(targets.dtype))
     dataset = of_splits(splits, classes, request, origins[0])
     share = np.bincount(dataset.test.strata).max() / len(dataset.test)
-    if encoding.classes and share > LOPSIDED:
+    if encoding.classes and share > 0.8:
         log.warning("always answering the commonest class errs on only %.2f%%", 100 - 100 * share)
     return replace(dataset, problem=problem, encoding=encoding._asdict())
 
@@ -123,18 +111,12 @@ class Encoding(NamedTuple):
 
     target: str
     problem: str
-    classes: list[str]
-    """The names of the classes, or none if the target is a quantity."""
-    numbers: list[str]
-    """The columns of numbers, each of which gives one feature."""
-    flagged: list[str]
-    """The columns of numbers with empty training cells, each of which also gives a 0 or 1."""
-    categories: dict[str, list[str]]
-    """The values of each column of text, which is encoded one-hot."""
-    ranges: list[list[float]]
-    """The least and the largest training value of each of `numbers`."""
-    decimal: str
-    """The training file's decimal mark: `point`, `comma`, or "" if no cell had one."""
+    classes: list[str]  # None are listed if the target is a quantity.
+    numbers: list[str]  # Each of these columns gives one feature.
+    flagged: list[str]  # Those of `numbers` with empty training cells also give a 0 or 1.
+    categories: dict[str, list[str]]  # The values of each column of text, to encode one-hot.
+    ranges: list[list[float]]  # The least and the largest training value of each of `numbers`.
+    decimal: str  # The training file's mark: `point`, `comma`, or "" if no cell had one.
 
     @classmethod
     def for_target(cls, frame: pd.DataFrame, request: Request) -> Encoding:
@@ -145,7 +127,8 @@ class Encoding(NamedTuple):
         problem = CLASSIFICATION if is_asked else _problem(frame, name, request.problem)
         classes = []
         if problem == CLASSIFICATION or (frame[name].dtype != float and problem != REGRESSION):
-            classes = sorted(set(_as_text(frame[name])), key=_class_order)
+            texts = set(_as_text(frame[name]))
+            classes = sorted(texts, key=lambda text: (len(text) if text.isdigit() else 0, text))
         else:
             _check_spread(frame, name)
         spellings = Counter(map(str.lower, classes))
@@ -175,10 +158,7 @@ class Encoding(NamedTuple):
                 categories[name] = _categories(train, name, is_listed=name in listed)
         width = len(numbers) + len(flagged) + sum(map(len, categories.values()))
         if not 0 < width * sum(map(len, frames)) <= MAX_VALUES:
-            raise InputError(
-                f"it gives {width:,} features; there must be some, and at most {MAX_VALUES:,} "
-                "values in all rows"
-            )
+            raise InputError(f"it gives {width:,} features; need 1 to {MAX_VALUES:,} values in all")
         return self._replace(numbers=numbers, flagged=flagged, categories=categories, ranges=ranges)
 
     def number_format(self, decimal: str, *, with_target: bool = False) -> NumberFormat:
@@ -188,7 +168,7 @@ class Encoding(NamedTuple):
     def read(self, given: Path | pd.DataFrame, decimal: str = "auto") -> pd.DataFrame:
         """Return new rows, typed as the training rows were. They need no target."""
         if isinstance(given, Path):
-            return _read_file(given, [*self.numbers, *self.categories], self.number_format(decimal))
+            return _read_file(given, (*self.numbers, *self.categories), self.number_format(decimal))
         is_typed = "stray" in given.attrs
         return given if is_typed else infer_types(given, self.number_format(self.decimal))
 
@@ -196,7 +176,7 @@ class Encoding(NamedTuple):
         """Return a row of unscaled features for each row, with NaN for an empty number."""
         numbers = {name: _numbers(frame, name) for name in self.numbers}
         for (name, values), (low, high) in zip(numbers.items(), self.ranges, strict=True):
-            if len(far := values[np.maximum(values - high, low - values) > FAR * (high - low)]):
+            if len(far := values[np.maximum(values - high, low - values) > 10 * (high - low)]):
                 message = "%d row(s) have a %s such as %g, far from training's %g to %g"
                 log.warning(message, len(far), name, far[0], low, high)
             if name not in self.flagged and (empty := np.isnan(values).sum()):
@@ -205,10 +185,8 @@ class Encoding(NamedTuple):
         for name, known in self.categories.items():
             codes, unseen = _encode(frame, name, known)
             if len(unseen):
-                log.warning(
-                    f"{len(unseen)} row(s) have a {name} that training never saw, such as "
-                    f"{unseen.iloc[0]!r}; it counts as none of the known ones"
-                )
+                message = "%d row(s) have a %s that training never saw, such as %r; it is ignored"
+                log.warning(message, len(unseen), name, unseen.iloc[0])
             parts.append(codes[:, None] == np.arange(len(known)))
         return np.column_stack([np.asarray(part, np.float32) for part in parts])
 
@@ -232,17 +210,6 @@ def _encode(frame: pd.DataFrame, name: str, known: list[str]) -> tuple[NDArray[A
     return codes, texts[codes < 0]
 
 
-def _rows_with_a_target(frame: pd.DataFrame, target: str) -> pd.DataFrame:
-    name = find_column(frame.columns, target)
-    is_empty = frame[name].isna() | (frame[name] == "")
-    if is_empty.all():
-        raise InputError(f"no row has a {name}")
-    if is_empty.any():
-        marks = ", ".join(EMPTY[1:])
-        log.warning("%d row(s) whose %s is empty (or %s) are left out", is_empty.sum(), name, marks)
-    return frame[~is_empty]
-
-
 def _problem(frame: pd.DataFrame, name: str, asked: str) -> str:
     """Return the problem that was asked for, or for `auto` the one that the target implies."""
     if asked in (NEXT_TOKEN, SEGMENTATION):
@@ -253,14 +220,13 @@ def _problem(frame: pd.DataFrame, name: str, asked: str) -> str:
     if values.dtype != float:
         _check_not_stray(frame, name, "set DATA.PROBLEM classification")
         return CLASSIFICATION
-    if (values % 1).any() or values.nunique() > FEW_VALUES:
+    if (values % 1).any() or values.nunique() > 100:
         return REGRESSION
     if values.nunique() <= 2:
         return CLASSIFICATION
     raise InputError(
-        f"the target {name} has {values.nunique()} whole numbers, from {values.min():g} to "
-        f"{values.max():g}, which may be classes or a quantity; set DATA.PROBLEM to classification "
-        "or regression"
+        f"the target {name} has {values.nunique()} whole numbers, which may be classes or a "
+        "quantity; set DATA.PROBLEM to classification or regression"
     )
 
 
@@ -268,9 +234,11 @@ def _categories(train: pd.DataFrame, name: str, *, is_listed: bool) -> list[str]
     if not is_listed:
         _check_not_stray(train, name, "list it in DATA.CATEGORICAL")
     values = sorted(set(_as_text(train[name])))
-    are_dates = 2 * sum(bool(_DATE.fullmatch(value)) for value in values) > len(values)
+    dates = [value for value in values if re.fullmatch(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*", value)]
     are_names = len(values) > max(20, len(train) / 2)
-    if len(values) > MAX_CATEGORIES or (not is_listed and (are_dates or are_names)):
+    if len(values) > MAX_CATEGORIES or (
+        not is_listed and (2 * len(dates) > len(values) or are_names)
+    ):
         remedy = ", or else in DATA.CATEGORICAL" if len(values) <= MAX_CATEGORIES else ""
         raise InputError(
             f"the column {name} looks like names or dates: it has {len(values):,} texts such as "
@@ -282,12 +250,8 @@ def _categories(train: pd.DataFrame, name: str, *, is_listed: bool) -> list[str]
 def _check_spread(frame: pd.DataFrame, name: str) -> None:
     values = _numbers(frame, name)
     mean = np.nanmean(values)
-    if 0 < np.nanstd(values) < LEAST_SPREAD * abs(mean):
+    if 0 < np.nanstd(values) < 1e-5 * abs(mean):  # That leaves under a hundred distinct values.
         raise InputError(f"{name} varies too little around {mean:g} for float32; subtract that")
-
-
-def _class_order(text: str) -> tuple[int, str]:
-    return len(text) if text.isdigit() else 0, text
 
 
 def _check_not_stray(frame: pd.DataFrame, name: str, remedy: str) -> None:
@@ -313,9 +277,6 @@ def _as_text(cells: pd.Series) -> pd.Series:
     """Spell each code alike whichever program wrote it, as 7 or 7.0, TRUE or True."""
     if cells.dtype == float:
         return cells.map("{:.15g}".format).where(cells.notna(), "").astype(object)
-    plain = {
-        text: text.lower().removesuffix(".0")
-        for text in cells.unique()
-        if re.fullmatch(r"(?i)true|false|-?\d+\.0", text)
-    }
+    codes = filter(re.compile(r"(?i)true|false|-?\d+\.0").fullmatch, cells.unique())
+    plain = {text: text.lower().removesuffix(".0") for text in codes}
     return cells.map(lambda text: plain.get(text, text)) if plain else cells

@@ -6,7 +6,7 @@ readings, the file is refused with the remedy.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ Rows = list[list[str]]
 class Hints(NamedTuple):
     """What the user has said about a file."""
 
-    layout: str = "auto"
+    layout: str
     weight: str = ""
     threshold: float = 0
 
@@ -52,12 +52,9 @@ class RawGraph:
     """A graph as a file has it, with its loops, repeats and zero weights."""
 
     kind: str
-    matrix: Any = None
-    """A dense matrix whose rows are sources, if the file has one."""
-    edges: Any = ()
-    """Otherwise, rows of a source's name, a target's name and a weight."""
-    names: Sequence[str] = ()
-    """The matrix's labels, or the nodes that are listed apart from the edges."""
+    matrix: Any = None  # It may be sparse, and its rows are sources.
+    edges: Any = ()  # Without a matrix, rows of two names and a weight.
+    names: Sequence[str] = ()  # The matrix's labels, or nodes that need not have an edge.
     directed: bool | None = None
     weight_name: str = ""
     title: str = ""
@@ -75,36 +72,42 @@ def parse_table(text: str, hints: Hints) -> RawGraph:
         raise InputError("this network has two kinds of node that share ids; renumber one kind")
     # With no space after its mark, a comment may have been meant as an edge.
     marked = re.findall(r'\n[ \t]*"?([#%][^\s#%].*)', f"\n{text}")
-    notes = [f"{line!r} and its like taken as comments" for line in marked[-1:]]
-    text = re.sub(r'\n[ \t]*"?[#%].*', "\n", f"\n{text}")[1:]
-    text = re.sub(r"[ \t][#%][ \t].*", "", text)
-    if "{" in text:  # networkx writes a weight as {'weight': 2}.
-        text = re.sub(r"""(?m)"?\{.*'weight': (?:[\w.]+\()?([^,)}]+).*\}"?[ \t]*$""", r"\1", text)
-        text = re.sub(r"""(?m)"?\{.*\}"?[ \t]*$""", "1", text)
-    delimiter = tables.find_delimiter(text, lambda cells: 0)
-    lines = re.findall(r".*\w.*", text[-100_000:])
-    spaced = r" *[^\s,;]+ +[^\s,;]+( +-?\d+(,\d+)?)+ *"
-    if all(re.fullmatch(spaced, line) for line in lines[len(lines) // 2 :]):
-        delimiter = None  # These commas mark decimals.
-    table = tables.split_rows(text, delimiter)
+    table = _split_without_comments(text)
     if table.empty:
         raise InputError("the file lists no edges")
     check_node_count(max(2, int(table.to_numpy(bool).any(axis=0).sum()) - 1))
+    cells = table.to_numpy().flat if hints.threshold else ()  # Only then does the size matter.
+    commas = [cell for cell in cells if "," in cell and as_number(cell) is not None]
+    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise InputError(f"{commas[0]} may be thousands or a decimal; write it without a comma")
+
     rows = tables.as_lists(table[: MAX_NODES + tables.MAX_TITLE_ROWS])  # No matrix has more.
     # R numbers the rows that it writes, and gives that column no cell in the header.
-    is_one_short = {len(row) - 1 for row in rows[1:]} == {len(rows[0])} != {1}
-    if is_one_short and len(rows) > 2 and _counts_up(_column(rows[1:], 0)):
+    is_one_short = {len(row) for row in rows[1:]} == {len(rows[0]) + 1}
+    if is_one_short and len(rows[0]) > 1 and len(rows) > 2 and _counts_up(_column(rows[1:], 0)):
         rows[0].insert(0, "")
     titles = _count_titles(rows)
-    notes += [f"line {line} taken as a title" for line in table.index[:titles]]
+    notes = [f"line {line} taken as a title" for line in table.index[:titles]]
     table, rows = table[titles:], rows[titles:]
     if hints.layout == "matrix" or (hints.layout == "auto" and not _is_edge_list(rows)):
-        raw = _parse_matrix(rows, list(table.index), hints)
+        raw = _parse_matrix(rows, list(table.index))
     else:
         raw = _parse_edge_list(table, rows, hints)
         raw.directed = True if banner else raw.directed
-    raw.notes += notes
+    raw.notes += notes + [f"{line!r} and its like taken as comments" for line in marked[-1:]]
     return raw
+
+
+def _split_without_comments(text: str) -> Any:
+    text = re.sub(r'(?m)^[ \t]*"?[#%].*|[ \t][#%][ \t].*', "", text)
+    # networkx writes a weight as {'weight': 2}, and none as {}.
+    text = re.sub(r"""(?m)"?\{.*'weight': (?:[\w.]+\()?([^,)}]+).*\}"?[ \t]*$""", r"\1", text)
+    text = re.sub(r"""(?m)"?\{.*\}"?[ \t]*$""", "1", text)
+    lines = re.findall(r"(?m)^.*\w.*", text[-100_000:])
+    with_decimal_commas = r" *[^\s,;]+ +[^\s,;]+( +-?\d+(,\d+)?)+ *"
+    if all(re.fullmatch(with_decimal_commas, line) for line in lines[len(lines) // 2 :]):
+        return tables.split_rows(text, None)
+    return tables.split_rows(text, tables.find_delimiter(text, lambda cells: 0))
 
 
 def _count_titles(rows: Rows) -> int:
@@ -116,7 +119,7 @@ def _count_titles(rows: Rows) -> int:
     for index, row in enumerate(leading):
         # A matrix's column labels may lack the corner cell.
         fits = row[0] == "" or len(row) == width > 1 or len(row) == width - 1 > 2
-        is_text = not _is_numbers(row) and (len(row) == 1 or _is_numbers(rows[-1][1:]))
+        is_text = not _is_numbers(row) and (len(row) == 1 or _is_numbers(rows[-1]))
         if fits or not (is_text or len(row) == 1 < width):
             return index
     return 0
@@ -130,8 +133,8 @@ def _is_edge_list(rows: Rows) -> bool:
     if rows[0][0] == "" and width == 4 < len(rows) - 1:
         return True  # An index, two nodes and a weight.
     # In so narrow a table, only matching labels tell a matrix from an edge list.
-    has_labels = sorted(rows[0][-2:]) == sorted(_column(rows[1:], 0)) and width == 3
-    if width not in (2, 3) or (has_labels and not (rows[0][2:] and _is_numbers(rows[0][:1]))):
+    has_labels = sorted(rows[0][-2:]) == sorted(_column(rows[1:], 0))
+    if width not in (2, 3) or (width == 3 and has_labels and not _is_numbers(rows[0][:-2])):
         return False
     body = rows if _is_numbers(rows[0]) else rows[1:]
     if len(body) != width or not all(len(row) == width and _is_numbers(row) for row in body):
@@ -139,9 +142,7 @@ def _is_edge_list(rows: Rows) -> bool:
     matrix = np.array([list(map(as_number, row)) for row in body])
     if np.array_equal(matrix, matrix.T) and not matrix.diagonal().any():
         return False
-    raise InputError(
-        f"{width} rows of {width} numbers may be edges or a matrix; say which with {SET_LAYOUT}"
-    )
+    raise InputError(f"{width} rows of {width} numbers may be edges or a matrix; set {SET_LAYOUT}")
 
 
 def _parse_edge_list(table: Any, rows: Rows, hints: Hints) -> RawGraph:
@@ -153,17 +154,12 @@ def _parse_edge_list(table: Any, rows: Rows, hints: Hints) -> RawGraph:
     counts = len({*_column(rows[1:], 0), *_column(rows[1:], 1)}), len(rows) - 1
     may_count = (first[0], first[-1]) == tuple(map(str, counts)) and len(rows) > 3
     if may_count and not header and hints.layout != "edges":
-        raise InputError(
-            f"line {line} may count the nodes and edges, or be an edge; start it with # if it "
-            f"counts them, or else {NAME_THE_COLUMNS}"
-        )
+        raise InputError(f"line {line} may count nodes and edges; delete it, or {NAME_THE_COLUMNS}")
     names = [cell or str(i + 1) for i, cell in enumerate(header or [""] * len(first))]
     source, target, weight = _choose_columns(header, names, body, hints)
+    labels = header or [f"column {name}" for name in names]
     try:
-        labels = header or [f"column {name}" for name in names]
-        table = tables.with_header(
-            table[1:] if header else table, labels, lambda cells, header: True
-        )
+        table = tables.with_header(table[len(rows) - len(body) :], labels, lambda *_: True)
         if not header and (is_short := table.iloc[:, -1] == "").any():
             raise InputError(f"{tables.place_of(table, is_short)} has under {len(names)} cells")
     except InputError as error:
@@ -175,7 +171,6 @@ def _parse_edge_list(table: Any, rows: Rows, hints: Hints) -> RawGraph:
     raw.edges[:, 0] = convert_cells(table.iloc[:, source], name_of)
     raw.edges[:, 1] = convert_cells(table.iloc[:, target], name_of)
     if weight is not None:
-        _check_no_thousands(table.iloc[:, weight], hints)
         raw.edges[:, 2] = convert_cells(table.iloc[:, weight], _weight)
         raw.weight_name = f"column {names[weight]}"
     if (kind := _find(header, "type|directed")) is not None:  # As Gephi writes.
@@ -220,17 +215,14 @@ def _has_header(rows: Rows, line: int) -> bool:
         return False
     if _named_ends(first) and not re.match(_NODE, later[0][0].lower()):
         return True
-    raise InputError(
-        f"line {line} ({', '.join(first)}) may be a header, or an edge between two nodes that "
-        f"have no other; {NAME_THE_COLUMNS}"
-    )
+    raise InputError(f"line {line} may be a header, or an edge; {NAME_THE_COLUMNS}")
 
 
 def _choose_columns(
     header: list[str], names: list[str], body: Rows, hints: Hints
 ) -> tuple[int, int, int | None]:
     """Return the columns of source, target and weight, by name or else by their order."""
-    weight = _find(header, WEIGHT) if len(names) > 2 or header[-1:] not in (["w"], ["W"]) else None
+    weight = _find(header, WEIGHT) if header[1:] != ["w"] else None  # As in v, w.
     if hints.weight:
         with located(SET_WEIGHT):
             weight = names.index(tables.find_column(names, hints.weight))
@@ -253,10 +245,7 @@ def _choose_columns(
     for column, name in enumerate(header if weight is None else ()):
         may_be_weight = column not in ends[:2] and not re.fullmatch(NO_WEIGHT, column_name(name))
         if may_be_weight and 0 in map(as_number, _column(body, column)):
-            raise InputError(
-                f"the column {name} has zeros, which mean no edge if it is the weight; "
-                "name it weight, or remove it"
-            )
+            raise InputError(f"the column {name} has zeros; name it weight, or else remove it")
     return ends[0], ends[1], weight
 
 
@@ -284,42 +273,30 @@ def _weight(cell: str) -> float:
     return number
 
 
-def _check_no_thousands(weights: Iterable[str], hints: Hints) -> None:
-    """Refuse weights in which every comma may mark thousands, if their size matters."""
-    marked = [cell for cell in weights if "," in cell] if hints.threshold else []
-    if marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in marked):
-        raise InputError(f"{marked[0]} may be thousands or a decimal; write it without a comma")
-
-
-def _parse_matrix(rows: Rows, lines: list[int], hints: Hints) -> RawGraph:
+def _parse_matrix(rows: Rows, lines: list[int]) -> RawGraph:
     """Return a matrix that is plain, has labels, or is unseparated rows of digits."""
     if all(len(row) == 1 and re.fullmatch("[0-9]+", row[0]) for row in rows):
         check_node_count(max(len(rows[0][0]), 2))
         rows = [list(row[0]) for row in rows]
     top, side, width = rows[0], _column(rows, 0), len(rows[-1])
     if top[0] == "" and len(top) != len(rows):
-        raise InputError(
-            f"the matrix has {len(rows) - 1} rows but {len(top) - 1} columns; it must be square, "
-            "with no totals or notes"
-        )
+        raise InputError(f"a matrix is square, not {len(rows) - 1} rows by {len(top) - 1} columns")
     has_corner = top[0] == "" or (_is_words(top[:1]) and len(set(top[1:])) == len(rows) - 1)
-    if (has_corner and len(top) == len(rows)) or 2 <= len(top) == len(rows) - 1 < width:
+    lacks_corner = len(top) == len(rows) - 1 and 2 <= len(top) < width
+    if (has_corner and len(top) == len(rows)) or lacks_corner:
         top, side, rows = top[1 - len(rows) :], side[1:], [row[1:] for row in rows[1:]]
-    elif len(top) == len(rows) - 1 and _is_labels(top):
+    elif len(top) == len(rows) - 1 and (_is_words(top) or _counts_up(top)):
         side, rows = [], rows[1:]
-    elif width == len(rows) + 1 > 3 and _is_labels(side):
+    elif width == len(rows) + 1 > 3 and (_is_words(side) or _counts_up(side)):
         top, rows = [], [row[1:] for row in rows]
     else:
         top, side = [], []
-    check_node_count(max(len(rows), 2))
-    _check_no_thousands((cell for row in rows for cell in row), hints)
     matrix = np.empty((len(rows), len(rows)))
     for values, row, line in zip(matrix, rows, lines[-len(rows) :], strict=True):
         if len(row) != len(rows):
             raise InputError(
-                f"line {line} has {len(row)} values, but a matrix of {len(rows)} rows needs "
-                f"{len(rows)} (write 0 for no edge). If this is an edge list, head its columns "
-                f"source and target; {IF_ADJLIST}"
+                f"line {line} has {len(row)} values, but a matrix has as many as its {len(rows)} "
+                f"rows; write 0 for no edge. For edges, {NAME_THE_COLUMNS}; {IF_ADJLIST}"
             )
         with located(f"line {line}"):
             values[:] = list(map(_weight, row))
@@ -356,10 +333,6 @@ def _is_numbers(cells: list[str]) -> bool:
 def _is_words(cells: list[str]) -> bool:
     """Return whether most cells are words; one word among numbers is a damaged value."""
     return 2 * sum(as_number(cell) is None for cell in cells) > len(cells)
-
-
-def _is_labels(cells: list[str]) -> bool:
-    return _is_words(cells) or (len(cells) > 2 and _counts_up(cells))
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -74,9 +74,7 @@ def read_connectome(path: Path, kind: str, threshold: float) -> Graph:
     raw = _parse(path, Hints("matrix"))
     with located(path):
         reads = _to_graph(raw, kind, True, threshold)[0].adjacency
-    log.warning(
-        "%s: %d nodes, read as %s: a row reads from its columns", path.name, len(reads), kind
-    )
+    log.warning("%s: %d nodes of %s; a row reads from its columns", path.name, len(reads), kind)
     return Graph(reads.T if kind.endswith("raw") else reads | reads.T, kind)
 
 
@@ -107,10 +105,7 @@ def _to_graph(
         directed = True
         direction = "directed, from row to column" if is_matrix else "directed, source to target"
     else:
-        raise InputError(
-            "only one triangle of the matrix is filled, so it may be half of an undirected "
-            f"graph or a directed one; say which with {SET_DIRECTION}"
-        )
+        raise InputError(f"a triangular matrix may be directed or not; say with {SET_DIRECTION}")
     graph = Graph(listed if directed else listed | listed.T, name)
     edges = int(graph.adjacency.sum()) // (1 if directed else 2)
     notes = [f"{raw.kind} of {nodes:,} nodes and {edges:,} edges", direction]
@@ -133,12 +128,11 @@ def _numbered_edges(raw: RawGraph) -> tuple[int, Any, Any, Any]:
     """Number the nodes in the order of their names; return the count, ends and weights."""
     edges = np.asarray(raw.edges, object).reshape(-1, 3)
     distinct = {*raw.names, *edges[:, :2].flat}
-    check_node_count(len(distinct) if raw.matrix is None else len(raw.matrix))
+    check_node_count(len(distinct) if raw.matrix is None else raw.matrix.shape[0])
     names = sorted(distinct, key=natural_order)
     if not all(re.fullmatch("[0-9]{1,18}", name) for name in names):
-        shown = list(map(repr, names))
-        shown[14:-1] = ["..."] if len(shown) > 16 else shown[14:-1]
-        raw.notes.append(f"nodes 0 to {len(names) - 1} are {', '.join(shown)}")
+        shown = names if len(names) <= 16 else [*names[:14], "...", names[-1]]
+        raw.notes.append(f"nodes 0 to {len(names) - 1} are {', '.join(map(repr, shown))}")
     elif raw.matrix is None and int(names[-1]) - int(names[0]) >= len(names):
         raw.notes.append("ids that never occur are no nodes")
     spellings: dict[str, str] = {}
@@ -149,35 +143,35 @@ def _numbered_edges(raw: RawGraph) -> tuple[int, Any, Any, Any]:
     number_of = np.vectorize({name: number for number, name in enumerate(names)}.get, [int])
     if raw.matrix is None:
         return len(names), number_of(edges[:, 0]), number_of(edges[:, 1]), edges[:, 2].astype(float)
-    if raw.matrix.dtype.kind not in "biuf":
-        raise InputError(f"the matrix holds {raw.matrix.dtype}, not real numbers")
-    numbers = number_of(np.array(raw.names, object)) if names else np.arange(len(raw.matrix))
-    rows, columns = np.nonzero(raw.matrix)
-    return len(numbers), numbers[rows], numbers[columns], raw.matrix[rows, columns].astype(float)
+    matrix = raw.matrix.toarray() if hasattr(raw.matrix, "toarray") else raw.matrix
+    if matrix.dtype.kind not in "biuf":
+        raise InputError(f"the matrix holds {matrix.dtype}, not real numbers")
+    numbers = number_of(np.array(raw.names, object)) if names else np.arange(len(matrix))
+    rows, columns = np.nonzero(matrix)
+    return len(matrix), numbers[rows], numbers[columns], matrix[rows, columns].astype(float)
 
 
 def _parse(path: Path, hints: Hints) -> RawGraph:
     check_file(path, MAX_MEGABYTES)
     with path.open("rb") as file:
-        binary = _BINARY_FORMATS.get(file.read(6))
-    text = "" if binary else table_text(path, MAX_MEGABYTES)
-    head = re.sub(r"(?m)^\s*#.*", "", text[:10_000])
-    found = (each for banner, each in _TEXT_FORMATS.items() if re.search(f"(?im){banner}", head))
-    kind, parse = binary or next(found, ("", None))
+        magic = file.read(6)
+    text = "" if magic in (b"\x93NUMPY", b"MATLAB") else table_text(path, MAX_MEGABYTES)
+    head = re.sub(r"(?m)^\s*#.*", "", text[:10_000]) if text else magic.decode("latin-1")
     is_adjlist = ".adjlist" in map(str.lower, path.suffixes) or re.match(r"#.*\n# GMT ", text)
     with located(path):
         if re.search(r"\A\s*(strict )?(di)?graph\b[^\[\n]*\{", head):
             raise InputError("DOT is not read; export the graph as GraphML")
-        if not parse and (hints.layout == "adjlist" or (hints.layout == "auto" and is_adjlist)):
+        for banner, (kind, parse) in _FORMATS.items():
+            try:
+                if re.search(f"(?im){banner}", head):
+                    return parse(text or path, hints)
+            except InputError:
+                raise
+            except Exception as error:  # A damaged file raises all manner of errors.
+                raise InputError(f"no valid {kind} ({' '.join(str(error).split())})") from None
+        if hints.layout == "adjlist" or (hints.layout == "auto" and is_adjlist):
             return _parse_adjacency_list(text)
-        if not parse:
-            return delimited.parse_table(text, hints)
-        try:
-            return parse(path if binary else text, hints)
-        except InputError:
-            raise
-        except Exception as error:  # The libraries raise all manner of errors on a damaged file.
-            raise InputError(f"this is not valid {kind} ({' '.join(str(error).split())})") from None
+        return delimited.parse_table(text, hints)
 
 
 def _check_square(rows: int, columns: int) -> None:
@@ -202,28 +196,27 @@ def _parse_npy(path: Path, hints: Hints) -> RawGraph:
 
 
 def _parse_mat(path: Path, _: Hints) -> RawGraph:
-    from scipy import io, sparse
+    from scipy.io import loadmat, whosmat
 
-    shapes = {name: shape for name, shape, _ in io.whosmat(path, appendmat=False)}
+    shapes = {name: shape for name, shape, _ in whosmat(path, appendmat=False)}
     square = [name for name, shape in shapes.items() if shape == (max(2, shape[0]),) * 2]
     if len(square) != 1:
         found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
         raise InputError(f"expected one square matrix, but found {found}; save it on its own")
     check_node_count(shapes[square[0]][0])
-    matrix = io.loadmat(path, appendmat=False, variable_names=square)[square[0]]
-    return RawGraph(f"MATLAB matrix {square[0]}", sparse.coo_array(matrix).toarray())
+    matrix = loadmat(path, appendmat=False, variable_names=square)[square[0]]
+    return RawGraph(f"MATLAB matrix {square[0]}", matrix)
 
 
 def _parse_matrix_market(text: str, _: Hints) -> RawGraph:
     from scipy.io import mminfo, mmread
-    from scipy.sparse import coo_array
 
     text = re.sub(r"(?i)\A\s*%+\s*MatrixMarket", "%%MatrixMarket", text.strip()) + "\n"
     rows, columns, entries = mminfo(io.StringIO(text))[:3]
     _check_square(rows, columns)
     if entries > len(text):
         raise ValueError(f"it is too short for its {entries:,} entries")
-    return RawGraph("Matrix Market", coo_array(mmread(io.StringIO(text))).toarray())
+    return RawGraph("Matrix Market", mmread(io.StringIO(text)))
 
 
 def _parse_xml(text: str, hints: Hints) -> RawGraph:
@@ -250,51 +243,45 @@ def _parse_gml(text: str, hints: Hints) -> RawGraph:
 
 
 def _parse_pajek(text: str, hints: Hints) -> RawGraph:
-    """Parse each section on its own, as networkx takes all below *Arcs for more arcs."""
+    """Parse each section on its own, as `nx.parse_pajek` takes all below *Arcs for more arcs."""
     import networkx as nx
 
     aside = r"^\s*\*(partition|vector|permutation|cluster|hierarchy)\b(?s:.*?)(?=^\s*\*network|\Z)"
     text = re.sub(rf"(?im)^\s*[%#].*|{aside}", "", text)
     text = text.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}")  # shlex takes it for a quote.
-    vertices, arcs, edges = 0, nx.MultiDiGraph(), nx.MultiGraph()
+    vertices, labels, parts = 0, {}, []
     for section in re.split(r"(?m)^\s*\*", text)[1:]:
         heading, *lines = filter(str.strip, section.split("\n"))
         kind, *sizes = heading.lower().split()
+        graph_type = nx.MultiGraph if kind.startswith("edges") else nx.MultiDiGraph
+        options = {"nodetype": int, "create_using": graph_type}
         if kind == "vertices":
             if vertices or len(sizes) != 1:
                 raise ValueError("two-mode networks, or several in a file, are not supported")
             vertices = int(sizes[0])
-            check_node_count(vertices)
-            arcs.add_nodes_from(range(1, vertices + 1))
-            for words in map(shlex.split, lines):
-                arcs.add_node(int(words[0]), label=words[:2][-1])
+            labels = {int(words[0]): words[:2][-1] for words in map(shlex.split, lines)}
+        elif kind == "matrix":
+            part = nx.from_numpy_array(np.loadtxt(lines), create_using=nx.DiGraph)
+            parts.append(nx.convert_node_labels_to_integers(part, first_label=1))
+        elif kind in ("edgeslist", "arcslist"):
+            parts.append(nx.parse_adjlist(lines, **options))
+        elif kind in ("edges", "arcs"):
+            rows = [re.sub(" [a-zA-Z]+$", "", " ".join(line.split()[:3])) for line in lines]
+            if lone := [row for row in rows if " " not in row]:  # networkx would skip it.
+                raise ValueError(f"the link {lone[0]!r} has only one end")
+            parts.append(nx.parse_edgelist(rows, **options, data=[("weight", float)]))
         elif kind != "network" or lines:
-            part = _pajek_section(kind, lines).edges(data=True)
-            (edges if kind.startswith("edges") else arcs).add_edges_from(
-                (int(u), int(v), data) for u, v, data in part
-            )
-    if strays := sorted({*arcs, *edges}.difference(range(1, vertices + 1))):
-        raise ValueError(f"it has the vertex {strays[0]}, but its vertices are 1 to {vertices}")
-    graph = arcs if arcs.number_of_edges() else arcs.to_undirected()
-    graph.add_edges_from((edges.to_directed() if graph.is_directed() else edges).edges(data=True))
+            raise ValueError(f"the section *{kind} is not supported")
+    check_node_count(vertices)
+    is_directed = any(part.is_directed() and part.size() for part in parts)
+    graph = nx.MultiDiGraph() if is_directed else nx.MultiGraph()
+    graph.add_nodes_from([*range(1, vertices + 1), *labels])
+    nx.set_node_attributes(graph, labels, "label")
+    for part in parts:
+        graph.add_edges_from((part.to_directed() if is_directed else part).edges(data=True))
+    if len(graph) > vertices:
+        raise ValueError(f"it has the vertex {list(graph)[-1]}, but they are 1 to {vertices}")
     return _from_networkx("Pajek", graph, hints)
-
-
-def _pajek_section(kind: str, lines: list[str]) -> Any:
-    import networkx as nx
-
-    if kind in ("edgeslist", "arcslist"):
-        return nx.parse_adjlist(lines, create_using=nx.MultiDiGraph)
-    if kind == "matrix":
-        graph = nx.from_numpy_array(np.loadtxt(lines), create_using=nx.DiGraph)
-        return nx.convert_node_labels_to_integers(graph, first_label=1)
-    if kind not in ("edges", "arcs"):
-        raise ValueError(f"the section *{kind} is not supported")
-    rows = [line.split()[:3] for line in lines]
-    for words in rows:  # networkx would skip a lone vertex, and take a bad weight for 1.
-        if len(words) < 2 or not (words[-1].isalpha() or np.isfinite(float(words[-1]))):
-            raise ValueError(f"{' '.join(words)!r} is not two vertices and a weight")
-    return nx.parse_pajek(["*vertices 0", "*arcs", *map(" ".join, rows)])
 
 
 def _from_networkx(kind: str, graph: Any, hints: Hints) -> RawGraph:
@@ -307,23 +294,18 @@ def _from_networkx(kind: str, graph: Any, hints: Hints) -> RawGraph:
         names = {node: str(node) for node in names}
     defaults = graph.graph.get("edge_default", {})
     edges = [(names[u], names[v], defaults | data) for u, v, data in graph.edges(data=True)]
-    key = _weight_key({key: value for *_, data in edges for key, value in data.items()}, hints)
-    weighted = [(u, v, float(data.get(key, 1))) for u, v, data in edges]
-    return RawGraph(kind, None, weighted, list(names.values()), graph.is_directed(), key)
-
-
-def _weight_key(attributes: dict[str, Any], hints: Hints) -> str:
-    """Return the edge attribute that holds the weights, or "" if none does."""
-    if hints.weight:
-        with located(SET_WEIGHT):
-            return find_column(attributes, hints.weight)
-    for pattern in ("weight", WEIGHT):
-        for key in attributes:
-            if re.fullmatch(pattern, key.lower()):
-                return key
+    attributes = {key: value for *_, data in edges for key, value in data.items()}
+    keys = [key for key in attributes if re.fullmatch(WEIGHT, key.lower())]
     numbers = [key for key, value in attributes.items() if isinstance(value, int | float)]
     numbers = [key for key in numbers if not re.fullmatch(NO_WEIGHT, key.lower())]
-    return numbers[0] if hints.threshold and len(numbers) == 1 else ""
+    if hints.weight:
+        with located(SET_WEIGHT):
+            keys = [find_column(attributes, hints.weight)]
+    elif hints.threshold and len(numbers) == 1 and not keys:
+        keys = numbers
+    key = min(keys, key=lambda name: name.lower() != "weight", default="")
+    weighted = [(u, v, float(data.get(key, 1))) for u, v, data in edges]
+    return RawGraph(kind, None, weighted, list(names.values()), graph.is_directed(), key)
 
 
 def _parse_adjacency_list(text: str) -> RawGraph:
@@ -346,14 +328,12 @@ def _parse_run_graph(text: str, _: Hints) -> RawGraph:
     return RawGraph("a run's graph", graph.adjacency, directed=graph.directed, title=graph.name)
 
 
-_BINARY_FORMATS: dict[bytes, tuple[str, Any]] = {
-    b"\x93NUMPY": ("NumPy data", _parse_npy),
-    b"MATLAB": ("MATLAB data up to version 7 (save it with -v7)", _parse_mat),
-}
-_TEXT_FORMATS = {
+_FORMATS: dict[str, tuple[str, Any]] = {
+    r"\A\x93NUMPY": ("NumPy array", _parse_npy),
+    r"\AMATLAB\Z": ("MATLAB file up to version 7; save it with -v7", _parse_mat),
     r"\A\s*%%?\s*MatrixMarket": ("Matrix Market", _parse_matrix_market),
     r"<(graphml|gexf)[\s>]": ("GraphML or GEXF", _parse_xml),
     r"^\s*\*vertices\s": ("Pajek", _parse_pajek),
     r"(^|\s)graph\s*\[": ("GML", _parse_gml),
-    r"\A\s*[\[{]": ("as a run's graph.json, the only JSON that is read", _parse_run_graph),
+    r"\A\s*[\[{]": ("graph.json of a run, the only JSON that is read", _parse_run_graph),
 }

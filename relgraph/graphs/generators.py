@@ -52,18 +52,14 @@ def ws_flex(nodes: int, sparsity: float, p: float, seed: int = 1) -> Graph:
         return Graph(np.ones((nodes, nodes), dtype=bool), name)
     edges = round(degree * nodes / 2)
     if edges < nodes:
-        raise InputError(
-            f"a sparsity of {sparsity:g} gives {edges} edges, too few for a ring of {nodes} "
-            f"nodes; raise RGRAPH.SPARSITY to {min(2, nodes - 1) / nodes:.6g} or more"
-        )
+        least = min(2, nodes - 1) / nodes
+        raise InputError(f"{edges} edges make no ring; raise RGRAPH.SPARSITY to {least:g}")
     rng = random.Random(seed)
     for _ in range(MAX_TRIES):
         adjacency = _rewired_ring(nodes, edges, p, rng)
         if is_connected(adjacency):
             return Graph(adjacency, name)
-    raise InputError(
-        f"{name} came out disconnected {MAX_TRIES} times; raise RGRAPH.SPARSITY or lower RGRAPH.P"
-    )
+    raise InputError(f"{name} stays disconnected; raise RGRAPH.SPARSITY or lower RGRAPH.P")
 
 
 def _rewired_ring(nodes: int, edges: int, p: float, rng: random.Random) -> NDArray[np.bool_]:
@@ -170,10 +166,7 @@ def sample_graphs(
 def _far_apart(pool: list[Sample], size: int, path_range: float) -> list[Sample]:
     """Choose `size` graphs, each time the one that is farthest from those already chosen."""
     if len(pool) < size:
-        raise InputError(
-            f"found only {len(pool):,} graphs that differ in clustering or path length, not "
-            f"{size:,}; ask for fewer, or try more candidates"
-        )
+        raise InputError(f"found only {len(pool):,} graphs; lower --size or raise --candidates")
     x, y = np.transpose([(each.clustering, (each.path_length - 1) / path_range) for each in pool])
     gaps, chosen = np.full(len(pool), np.inf), []
     index = int(np.argmin((x - x.mean()) ** 2 + (y - y.mean()) ** 2))
@@ -212,10 +205,8 @@ def ring_lattice(nodes: int, sparsity: float) -> Graph:
     """Join every node to its nearest on a ring; an odd degree adds the one opposite."""
     degree = round(_degree(nodes, sparsity))
     if degree % 2 and nodes % 2:
-        raise InputError(
-            f"{nodes} nodes cannot all have the odd degree {degree}; "
-            f"set RGRAPH.SPARSITY to {(degree + 1) / nodes:.6g}"
-        )
+        even = (degree + 1) / nodes
+        raise InputError(f"{nodes} nodes need an even degree; set RGRAPH.SPARSITY to {even:g}")
     ahead = (np.arange(nodes) - np.arange(nodes)[:, None]) % nodes
     opposite = (2 * ahead == nodes) & bool(degree % 2)
     return Graph((np.minimum(ahead, nodes - ahead) <= degree // 2) | opposite)
@@ -282,10 +273,7 @@ def complete(nodes: int) -> Graph:
 
 def _degree(nodes: int, sparsity: float) -> float:
     if nodes * sparsity < 1:
-        raise InputError(
-            f"a sparsity of {sparsity:g} gives {nodes} nodes less than one neighbour each; "
-            f"raise RGRAPH.SPARSITY to {1 / nodes:.6g} or more"
-        )
+        raise InputError(f"a mean degree must be 1 or more; raise RGRAPH.SPARSITY to {1 / nodes:g}")
     return min(nodes * sparsity, nodes - 1)
 
 
@@ -343,15 +331,12 @@ def strongest_connected(scores: NDArray[np.floating], edges: int, name: str) -> 
 class GraphType(NamedTuple):
     """A value of `RGRAPH.MESSAGE_TYPE`."""
 
-    generate: Callable[..., GraphLike] | None = None
-    """The generator, or None if the graph is read from a file."""
-    keys: tuple[str, ...] = ()
-    """The `RGRAPH` keys whose values are the generator's arguments."""
+    generate: Callable[..., GraphLike] | None = None  # A graph that is read from a file has none.
+    keys: tuple[str, ...] = ()  # The values of these `RGRAPH` keys are its arguments.
 
 
 ALL_NUMBERS = ("GROUP_NUM", "SPARSITY", "P", "SEED_GRAPH")
 _SEEDED = ("GROUP_NUM", "SPARSITY", "SEED_GRAPH")
-_FIXED = ("GROUP_NUM",)
 
 GRAPH_TYPES = {
     "ws": GraphType(ws_flex, ALL_NUMBERS),
@@ -362,11 +347,7 @@ GRAPH_TYPES = {
     "communities": GraphType(communities, (*ALL_NUMBERS, "COMMUNITIES")),
     "regular": GraphType(ring_lattice, ("GROUP_NUM", "SPARSITY")),
     "tree": GraphType(tree, ("GROUP_NUM", "SEED_GRAPH")),
-    "cycle": GraphType(cycle, _FIXED),
-    "grid": GraphType(grid, _FIXED),
-    "hypercube": GraphType(hypercube, _FIXED),
-    "star": GraphType(star, _FIXED),
-    "complete": GraphType(complete, _FIXED),
+    **{f.__name__: GraphType(f, ("GROUP_NUM",)) for f in (cycle, grid, hypercube, star, complete)},
     "file": GraphType(),
     **{name + raw: GraphType() for name in ("cat", "mcvisual", "mcwhole") for raw in ("", "raw")},
 }

@@ -26,6 +26,8 @@ def cells_of(source):
         (CLEAN.replace(",", "\t").encode("utf-16"), [2, 3]),
         (CLEAN.replace(",", " ; "), [2, 3]),
         (CLEAN.replace("Train Seed", "train_seed").replace(",", "   "), [2, 3]),
+        ("\n \t\n" + CLEAN.replace("Train Seed", '"Train Seed"').replace(",", " \t "), [4, 5]),
+        (CLEAN.replace("\nstar", "\n\ufeffModel,Train Seed,err\nstar"), [2, 4]),
         ("My, title\n\n" + CLEAN + ",,\n \n", [4, 5]),
         (CLEAN.replace("\n", ",,\n"), [2, 3]),
         (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nModel,Train Seed,err\nstar"), [2, 6]),
@@ -84,6 +86,16 @@ def test_a_bad_cell_is_named_by_its_line_and_column(write):
         (["Y", "N"], ["Y", "N"]),
     ],
 )
-def test_pandas_parses_only_the_numbers_that_it_reads_rightly(write, cells, values):
+def test_only_numbers_are_read_as_numbers_and_exactly(write, cells, values):
     path = write("t.csv", "y;x\n" + "".join(f"{cell};x\n" for cell in cells))
     np.testing.assert_equal(read_table(path, ["y"], NumberFormat(), 1)["y"].tolist(), values)
+
+
+@pytest.mark.parametrize("saved", ["y\n1.500\n2\n", ",y\n0,1.5\n1,2\n", "y;\n1,5;\n2;\n"])
+def test_the_delimiter_of_a_table_with_one_named_column(write, saved):
+    assert read_table(write("t.csv", saved), ["y"], NumberFormat(), 1)["y"].tolist() == [1.5, 2]
+
+
+def test_one_very_wide_line_cannot_blow_up_a_long_table(write):
+    with pytest.raises(InputError, match="20,001 cells"):
+        cells_of(write("t.csv", CLEAN + "ring,3,1\n" * 6000 + "," * 20_000))

@@ -98,8 +98,8 @@ def test_a_shuffle_destroys_clustering():
     [
         (("hypercube", 12), "power of two"),
         (("grid", 13), "not prime"),
-        (("er", 16, 0.01), "less than one neighbour"),
-        (("expander", 9, 1 / 3), "odd degree"),
+        (("er", 16, 0.01), "SPARSITY to 0.0625"),
+        (("expander", 9, 1 / 3), "SPARSITY to 0.444444"),
         (("communities", 16, 0.9), "do not fit within"),
         (("ba", 16, 0.9), "half dense"),
         (("file",), "set RGRAPH.FILE"),

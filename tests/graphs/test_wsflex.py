@@ -72,7 +72,7 @@ def test_the_papers_catalogue_has_its_measures(shared):
 
 @pytest.mark.parametrize(
     ("numbers", "cause"),
-    [((64, 0.01, 0), "0.03125 or more"), ((10**6, 0.5, 0), "4,096"), ((8, 0.5, 2), "between")],
+    [((64, 0.01, 0), "SPARSITY to 0.03125"), ((10**6, 0.5, 0), "4,096"), ((8, 0.5, 2), "between")],
 )
 def test_impossible_graphs_are_refused(numbers, cause):
     with pytest.raises(InputError, match=cause):
