@@ -166,10 +166,12 @@ def as_lists(rows: pd.DataFrame) -> list[list[str]]:
 
 def with_header(rows: pd.DataFrame, header: list[str], is_comment: IsComment) -> pd.DataFrame:
     """Name the columns, drop comments and repeats of the header, and refuse too long a row."""
-    first, width = rows[0].to_numpy(), len(header)
-    is_skipped = np.isin(first.astype("U1"), ["#", "%"]) | (first == "".join(header[:1]))
+    first, width, corner = rows[0].to_numpy(), len(header), "".join(header[:1])
+    spell = column_name if width > 2 else str  # In a narrow table, the class Y is not the header y.
+    names, corners = list(map(spell, header)), list({corner, corner.lower(), corner.title()})
+    is_skipped = np.isin(first.astype("U1"), ["#", "%"]) | np.isin(first, corners)
     is_skipped[is_skipped] = [
-        row == header or (row[0].startswith(("#", "%")) and is_comment(row, header))
+        list(map(spell, row)) == names or (row[0][:1] in ("#", "%") and is_comment(row, header))
         for row in as_lists(rows[is_skipped])
     ]
     if (is_long := rows.iloc[:, width:].to_numpy(bool).any(axis=1) & ~is_skipped).any():
@@ -208,7 +210,7 @@ def read_cells(
     known: Collection[str],
     aliases: Mapping[str, str],
     max_megabytes: int,
-    is_comment: IsComment = lambda cells, _: all(as_number(cell) is None for cell in cells[1:]),
+    is_comment: IsComment = lambda cells, _: set(map(as_number, cells[1:])) <= {None},
 ) -> pd.DataFrame:
     """Return a table's cells as text, with the columns renamed by `column_name` and `aliases`.
 

@@ -9,6 +9,7 @@ import json
 import logging
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -328,7 +329,7 @@ def _parse_run_graph(text: str, _: Hints) -> RawGraph:
     return RawGraph("a run's graph", graph.adjacency, directed=graph.directed, title=graph.name)
 
 
-_FORMATS: dict[str, tuple[str, Any]] = {
+_FORMATS: dict[str, tuple[str, Callable[..., RawGraph]]] = {
     r"\A\x93NUMPY": ("NumPy array", _parse_npy),
     r"\AMATLAB\Z": ("MATLAB file up to version 7; save it with -v7", _parse_mat),
     r"\A\s*%%?\s*MatrixMarket": ("Matrix Market", _parse_matrix_market),

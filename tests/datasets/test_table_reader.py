@@ -30,7 +30,7 @@ def cells_of(source):
         (CLEAN.replace("\nstar", "\n\ufeffModel,Train Seed,err\nstar"), [2, 4]),
         ("My, title\n\n" + CLEAN + ",,\n \n", [4, 5]),
         (CLEAN.replace("\n", ",,\n"), [2, 3]),
-        (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nModel,Train Seed,err\nstar"), [2, 6]),
+        (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nmodel,train_seed,ERR\nstar"), [2, 6]),
         (CLEAN.replace("Train Seed", '"Train\nSeed"').replace("ring", '"ring\n"'), [3, 5]),
     ],
 )
