@@ -2,9 +2,7 @@
 
 import sys
 
-from relgraph.cli.main import COMMANDS, Parser, run
+from relgraph.cli.main import main
 
 if __name__ == "__main__":
-    parser = Parser(prog="python -m relgraph.fit_and_train")
-    COMMANDS["train"].define(parser)
-    raise SystemExit(run(parser, sys.argv[1:]))
+    raise SystemExit(main(["train", *sys.argv[1:]]))

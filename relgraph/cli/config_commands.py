@@ -5,33 +5,39 @@ import json
 import re
 import shlex
 import sys
+from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import Any
 
 import relgraph
-from relgraph.cli.options import (
-    Command,
-    accept_config,
-    accept_overrides,
-    command,
-    flag,
-    option,
-    output_path,
-    subcommands,
-)
+from relgraph.cli.options import command, flag, option, output_path, overrides, subcommands
 from relgraph.common.errors import InputError
 from relgraph.common.files import MEGABYTE, write_text
 from relgraph.common.text import aligned
 
-if TYPE_CHECKING:
-    from relgraph.fitting.fitter import Fitter
-
 CONTROLS = "mask", "shuffle", "unfitted"
 """The values of SWEEP.CONTROLS, repeated here because importing the schema slows `--help`."""
+_CONTROLS_HELP = f"add some of {', '.join(CONTROLS)}, or all three"
 LISTS = {"nargs": "+", "action": "append"}
 
 
-@command(accept_config)
+class _StoreOnce(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, _: Any = None) -> None:
+        if namespace.cfg is not None:
+            parser.error("--cfg is given twice; a config can build on another with _BASE_")
+        namespace.cfg = value
+
+
+_CFG_HELP = "a YAML file, or a name that `relgraph configs` lists"
+CONFIG = option("--cfg", _CFG_HELP, required=True, action=_StoreOnce), overrides()
+
+
+def _given_keys(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the values of those options whose `dest` is a config key."""
+    return {key: v for key, v in vars(arguments).items() if key.isupper() and v is not None}
+
+
+@command(*CONFIG)
 def train(arguments: argparse.Namespace) -> int:
     """Fit a model to its budget, then train and evaluate it."""
     from relgraph.config.checks import check_batch_splits
@@ -48,24 +54,22 @@ def train(arguments: argparse.Namespace) -> int:
 
 
 @command(
-    accept_config,
+    *CONFIG,
     option("--graphs", "fit each graph of a catalogue: a file or a name", metavar="CATALOG"),
     flag("--json", "print a JSON line for each graph"),
     flag("--layers", "add a table of the layers"),
 )
 def fit(arguments: argparse.Namespace) -> None:
     """Show the widths at which a model meets its budget, without training it."""
-    from relgraph.config.variants import Variant
-    from relgraph.fits import make_fitter
     from relgraph.fitting.fitted import describe_fit, describe_layers, fit_record
 
     if arguments.layers and (arguments.graphs or arguments.json):
         raise InputError("--layers is a table for one graph; leave out --graphs and --json")
-    fitter = make_fitter(relgraph.load_config(arguments.cfg, arguments.overrides))
+    config = relgraph.load_config(arguments.cfg, arguments.overrides)
     if arguments.graphs:
-        _fit_catalog(fitter, arguments)
+        _fit_catalog(config, arguments)
         return
-    fitted = _audited(fitter.fit(Variant()))
+    fitted = _audited(relgraph.fit(config))
     print(json.dumps(fit_record(fitted)) if arguments.json else describe_fit(fitted))
     if arguments.layers:
         print(f"\n{describe_layers(fitted)}")
@@ -79,13 +83,14 @@ def _audited(fitted: "relgraph.Fit") -> "relgraph.Fit":
     return fitted
 
 
-def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
+def _fit_catalog(config: "relgraph.Config", arguments: argparse.Namespace) -> None:
     """Print a line for each graph. One that cannot be fitted keeps its line, and stops no other."""
     from relgraph.config.variants import read_catalog
+    from relgraph.fits import make_fitter
     from relgraph.fitting.fitted import fit_record, gaps_in_words, in_words
 
-    generator = fitter.config.rgraph.message_type
-    variants = read_catalog(arguments.graphs, generator, arguments.overrides)
+    fitter = make_fitter(config)
+    variants = read_catalog(arguments.graphs, config.rgraph.message_type, arguments.overrides)
     rows: list[tuple[object, ...]] = [("graph", "widths", "gap", "FLOPs", "params", "masked")]
     failures = []
     for variant in variants:
@@ -110,75 +115,47 @@ def _fit_catalog(fitter: "Fitter", arguments: argparse.Namespace) -> None:
 
 
 @command(
-    accept_overrides,
+    overrides(),
     option("--cfg", "a config or a sweep file; may be repeated", action="append", required=True),
-    option("--graphs", "a catalogue: a file or a name", metavar="CATALOG"),
-    option("--structures", "such as low_rank:0.25 monarch:4 rigl:0.2", **LISTS),
-    option("--budgets", "such as 1M 4M, in MATCH.METRIC", **LISTS),
-    option("--seeds", "training seeds, such as 1 2 3", **LISTS),
-    option("--tune", "give every model so many trials, and train the best", metavar="TRIALS"),
-    option(
-        "--controls", f"add some of {', '.join(CONTROLS)}, or all three", nargs="*", action="append"
-    ),
-    option("--halving", "prune the worse graphs or trials after these", metavar="EPOCH", **LISTS),
-    option("--executor", "`local` (the default) or `slurm`"),
+    option("--graphs", "a catalogue: a file or a name", dest="SWEEP.GRAPHS"),
+    option("--structures", "such as low_rank:0.25 monarch:4", dest="SWEEP.STRUCTURES", **LISTS),
+    option("--budgets", "such as 1M 4M, in MATCH.METRIC", dest="SWEEP.BUDGETS", **LISTS),
+    option("--seeds", "training seeds, such as 1 2 3", dest="SWEEP.SEEDS", **LISTS),
+    option("--tune", "give every model so many trials, and train the best", dest="TUNE.TRIALS"),
+    option("--controls", _CONTROLS_HELP, dest="SWEEP.CONTROLS", nargs="*", action="append"),
+    option("--halving", "prune graphs or trials after these", dest="SWEEP.HALVING_EPOCHS", **LISTS),
+    option("--executor", "`local` (the default) or `slurm`", dest="LAUNCH.EXECUTOR"),
     flag("--dry-run", "print the plan, and train nothing"),
     flag("--retry", "try diverged runs again too, as failed ones always are"),
     flag("--detach", "submit to Slurm, and do not wait"),
 )
 def sweep(arguments: argparse.Namespace) -> int:
     """Train graphs, structures, families, budgets and seeds; run it again to do what is missing."""
+    from relgraph.config.schema import KEYS
     from relgraph.sweeps.running import run_sweep
 
-    _, went_well = run_sweep(
-        arguments.cfg,
-        _sweep_overrides(arguments),
-        dry_run=arguments.dry_run,
-        retry=arguments.retry,
-        detach=arguments.detach,
-    )
+    def is_value(word: str) -> bool:  # A key is in capitals, or has a section.
+        return not re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$", word) and word.upper() not in KEYS
+
+    words, options = list(arguments.overrides), []
+    for key, given in _given_keys(arguments).items():
+        if isinstance(given, str):
+            options += [key, given]
+            continue
+        values: list[str] = []
+        for use in given:  # argparse hands a list option the KEY VALUE pairs that follow it, too.
+            own = list(takewhile(is_value, use))
+            if not own and key != "SWEEP.CONTROLS":
+                raise InputError(f"the option for {key} has no values")
+            values += own or CONTROLS
+            words += use[len(own) :]
+        options += [key, ",".join(values)]
+    modes = {name: getattr(arguments, name) for name in ("dry_run", "retry", "detach")}
+    _, went_well = run_sweep(arguments.cfg, words + options, **modes)
     return int(not went_well)
 
 
-def _sweep_overrides(arguments: argparse.Namespace) -> list[str]:
-    """Return the overrides, followed by the KEY VALUE pairs that the options stand for."""
-    lists = {
-        "SWEEP.STRUCTURES": arguments.structures,
-        "SWEEP.BUDGETS": arguments.budgets,
-        "SWEEP.SEEDS": arguments.seeds,
-        "SWEEP.CONTROLS": arguments.controls,
-        "SWEEP.HALVING_EPOCHS": arguments.halving,
-    }
-    words = list(arguments.overrides)
-    for name, uses in lists.items():
-        values: list[str] = []
-        for given in uses or ():
-            # argparse hands a list option the KEY VALUE pairs that follow it, too.
-            own = list(takewhile(lambda word: not _starts_override(word), given))
-            if not own and name != "SWEEP.CONTROLS":
-                raise InputError(f"the option for {name} has no values")
-            values += own or CONTROLS
-            words += given[len(own) :]
-        if values:
-            words += [name, ",".join(values)]
-    for name, value in (
-        ("SWEEP.GRAPHS", arguments.graphs),
-        ("TUNE.TRIALS", arguments.tune),
-        ("LAUNCH.EXECUTOR", arguments.executor),
-    ):
-        if value is not None:
-            words += [name, value]
-    return words
-
-
-def _starts_override(word: str) -> bool:
-    """Tell a key, which is in capitals or has a section, from a number or a plain word."""
-    from relgraph.config.schema import KEYS
-
-    return bool(re.match(r"\s*\{|[A-Za-z_]+[.=]|[A-Z_]+$", word)) or word.upper() in KEYS
-
-
-@command(accept_config, option("--out", "a new .csv, for the edges", required=True, metavar="FILE"))
+@command(*CONFIG, option("--out", "a new .csv, for the edges", required=True, metavar="FILE"))
 def search(arguments: argparse.Namespace) -> None:
     """Learn a graph from the training images, and write it to a file."""
     from relgraph.fits import make_fitter
@@ -196,7 +173,7 @@ def search(arguments: argparse.Namespace) -> None:
 
 
 @command(
-    accept_config,
+    *CONFIG,
     option("--trace", "write a torch.profiler trace (.json)", metavar="FILE"),
     flag("--json", "print one JSON object"),
 )
@@ -238,7 +215,7 @@ def configs(arguments: argparse.Namespace) -> None:
     print(aligned(rows, left=2))
 
 
-@command(flag("--clear", "remove its entries, and nothing else"), accept_overrides)
+@command(flag("--clear", "remove its entries, and nothing else"), overrides())
 def cache(arguments: argparse.Namespace) -> None:
     """Show the size of the disk cache of decoded images, or clear it."""
     from relgraph.fitting.specs import disk_cache
@@ -258,7 +235,7 @@ def cache(arguments: argparse.Namespace) -> None:
     option("--candidates", "how many graphs to try", type=int),
     option("--out", "a new CSV file (standard output)", metavar="FILE"),
 )
-def _sample(arguments: argparse.Namespace) -> None:
+def sample(arguments: argparse.Namespace) -> None:
     """Make a catalogue of WS-flex graphs, spread evenly over clustering and path length."""
     from tqdm import tqdm
 
@@ -289,20 +266,16 @@ def _sample(arguments: argparse.Namespace) -> None:
 
 
 def _accept_graph(parser: argparse.ArgumentParser) -> None:
-    accept_overrides(parser)
+    overrides("Without a file, RGRAPH keys give the graph, as in: RGRAPH.MESSAGE_TYPE ba")(parser)
     parser.usage = "%(prog)s [FILE | --cfg CFG] [options] [KEY VALUE ...]"
-    parser.epilog = "Without a file, RGRAPH keys give the graph, as in: RGRAPH.MESSAGE_TYPE ba"
-    parser.add_argument("--cfg", help="take the graph from a config")
-    direction = parser.add_mutually_exclusive_group()
-    direction.add_argument(
-        "--directed", action="store_true", default=None, help="keep the direction of edges"
-    )
-    direction.add_argument(
-        "--undirected", action="store_false", dest="directed", help="let all edges go both ways"
-    )
-    parser.add_argument("--threshold", help="drop edges whose weight is at most this in size")
-    parser.add_argument("--layout", help="read a table as `edges`, a `matrix` or an `adjlist`")
-    parser.add_argument("--weight", help="the column or attribute that holds the weights")
+    add, either = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("--cfg", help="take the graph from a config")
+    direction = partial(either.add_argument, dest="RGRAPH.DIRECTED", action="store_const")
+    direction("--directed", const=True, help="keep the direction of edges")
+    direction("--undirected", const=False, help="let all edges go both ways")
+    add("--threshold", dest="RGRAPH.THRESHOLD", help="drop edges with at most this absolute weight")
+    add("--layout", dest="RGRAPH.FILE_LAYOUT", help="a table holds `edges`, `matrix` or `adjlist`")
+    add("--weight", dest="RGRAPH.WEIGHT", help="the column or attribute that holds the weights")
 
 
 def _given_graph(arguments: argparse.Namespace) -> "relgraph.Graph":
@@ -313,14 +286,8 @@ def _given_graph(arguments: argparse.Namespace) -> "relgraph.Graph":
         raise InputError("name a graph file, or give --cfg or RGRAPH keys")
     if words and not re.match(r"(?i)RGRAPH\.|\s*\{", words[0]) and words[0] not in KEYS:
         words.insert(0, "RGRAPH.FILE")
-    options = {
-        "RGRAPH.ENABLED": True,
-        "RGRAPH.DIRECTED": arguments.directed,
-        "RGRAPH.THRESHOLD": arguments.threshold,
-        "RGRAPH.FILE_LAYOUT": arguments.layout,
-        "RGRAPH.WEIGHT": arguments.weight,
-    }
-    words += [f"{name}={value}" for name, value in options.items() if value is not None]
+    words += [f"{key}={value}" for key, value in _given_keys(arguments).items()]
+    words += ["RGRAPH.ENABLED=True"]
     return relgraph.make_graph(relgraph.load_config(arguments.cfg or {}, words))
 
 
@@ -329,7 +296,7 @@ def _given_graph(arguments: argparse.Namespace) -> "relgraph.Graph":
     flag("--json", "print one JSON object"),
     flag("--curvature", "add Ollivier-Ricci curvature"),
 )
-def _measure(arguments: argparse.Namespace) -> None:
+def measure(arguments: argparse.Namespace) -> None:
     """Print a graph's measures."""
     measures = relgraph.measure_graph(_given_graph(arguments), curvature=arguments.curvature)
     if arguments.json:
@@ -344,14 +311,16 @@ def _measure(arguments: argparse.Namespace) -> None:
     option("--width", "width of the layer whose mask is drawn", type=int),
     option("--out", "a PNG, PDF or SVG file (graph.png)", default="graph.png"),
 )
-def _draw(arguments: argparse.Namespace) -> None:
+def draw(arguments: argparse.Namespace) -> None:
     """Picture a graph beside its weight mask."""
     out = output_path(arguments.out, (".png", ".pdf", ".svg", ".jpg"))
     relgraph.draw_graph(_given_graph(arguments), arguments.width).savefig(out)
     print(f"wrote {out}")
 
 
-graphs = Command(
-    "Sample a catalogue of graphs, or measure or draw one graph.",
-    [subcommands({"sample": _sample, "measure": _measure, "draw": _draw})],
-)
+@command(subcommands(sample, measure, draw))
+def graphs(arguments: argparse.Namespace) -> None:
+    """Sample a catalogue of graphs, or measure or draw one graph."""
+
+
+COMMANDS = train, fit, sweep, search, time, graphs, configs, cache

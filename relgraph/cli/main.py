@@ -1,9 +1,9 @@
-"""Parses the command line, and turns errors into one message and an exit status."""
+"""`main` parses the command line, and turns errors into one message and an exit status."""
 
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from relgraph.cli import analyze, config_commands, run_commands
@@ -14,27 +14,10 @@ from relgraph.common.text import Notes, handled_by
 from relgraph.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-COMMANDS = {
-    "train": config_commands.train,
-    "fit": config_commands.fit,
-    "sweep": config_commands.sweep,
-    "status": run_commands.status,
-    "analyze": analyze.analyze,
-    "eval": run_commands.evaluate,
-    "robustness": run_commands.robustness,
-    "search": config_commands.search,
-    "predict": run_commands.predict,
-    "export": run_commands.export,
-    "time": config_commands.time,
-    "measure": run_commands.measure,
-    "graphs": config_commands.graphs,
-    "configs": config_commands.configs,
-    "cache": config_commands.cache,
-}
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser that takes no abbreviations, and raises an `InputError` instead of exiting."""
+    """This parser takes no abbreviations, and raises an `InputError` instead of exiting."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
@@ -46,24 +29,20 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> Parser:
     parser = Parser(prog="relgraph", description="Compare neural networks at equal cost.")
     parser.add_argument("--version", action="version", version=f"relgraph {__version__}")
-    subcommands(COMMANDS)(parser)
+    subcommands(*config_commands.COMMANDS, *run_commands.COMMANDS, analyze.analyze)(parser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    return run(make_parser(), argv or ["--help"])
-
-
-def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     """Run the command that `argv` names, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        arguments, words = parser.parse_known_args(argv)
+        arguments, words = make_parser().parse_known_args(argv or ["--help"])
         stray = [word for word in words if word.startswith("--") or "overrides" not in arguments]
         if stray:
-            guess = nearest(stray[0].partition("=")[0], _flags(parser, argv))
+            guess = nearest(stray[0].partition("=")[0], arguments.parser._option_string_actions)
             hint = f"did you mean {guess}?" if guess else "config keys are given as KEY VALUE"
-            parser.error(f"unknown argument {stray[0]} ({hint})")
+            arguments.parser.error(f"unknown argument {stray[0]} ({hint})")
         arguments.overrides = words
         with handled_by(Notes()):
             import_plugins()
@@ -81,14 +60,6 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         raise
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
-
-
-def _flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> Iterator[str]:
-    """Yield the flags of the command that `argv` names."""
-    for action in parser._actions:
-        yield from action.option_strings
-        if isinstance(action.choices, dict) and argv and argv[0] in action.choices:
-            yield from _flags(action.choices[argv[0]], argv[1:])
 
 
 def _fail(reason: object, status: int) -> int:

@@ -1,42 +1,42 @@
-"""How a command declares its options, and the options that several commands share."""
+"""Commands declare their options, and check their output files, with these functions."""
 
 import argparse
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relgraph.common.errors import InputError
 
 Option = Callable[[argparse.ArgumentParser], object]
-"""A function that adds something to a command's parser."""
+"""An option adds something to a command's parser."""
+Action = Callable[[argparse.Namespace], int | None]
+_OVERRIDES = (
+    "KEY VALUE or KEY=VALUE pairs override the config, as in OPTIM.MAX_EPOCH 3; "
+    """so does a JSON object, as in '{"OPTIM.MAX_EPOCH": 3}'"""
+)
 
 
 class Command(NamedTuple):
-    """A command's line of help, and the options that make up its parser."""
+    """A command takes its name and help from `run`, whose result is the exit status."""
 
-    summary: str | None
     options: Sequence[Option]
-
-    def define(self, parser: argparse.ArgumentParser) -> None:
-        parser.description = self.summary
-        for add_option in self.options:
-            add_option(parser)
+    run: Action
 
 
-def command(*options: Option) -> Callable[[Callable[[argparse.Namespace], int | None]], Command]:
-    """Make a command of a function. Its docstring is the help, and its result the exit status."""
-
-    def decorate(run: Callable[[argparse.Namespace], int | None]) -> Command:
-        return Command(run.__doc__, [*options, lambda parser: parser.set_defaults(run=run)])
-
-    return decorate
+def command(*options: Option) -> Callable[[Action], Command]:
+    return partial(Command, options)
 
 
-def subcommands(commands: Mapping[str, Command]) -> Option:
+def subcommands(*commands: Command) -> Option:
     def add(parser: argparse.ArgumentParser) -> None:
         parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-        for name, each in commands.items():
-            each.define(parsers.add_parser(name, help=each.summary))
+        for options, run in commands:
+            name = run.__name__.removesuffix("_")
+            own = parsers.add_parser(name, help=run.__doc__, description=run.__doc__)
+            own.set_defaults(run=run, parser=own)
+            for add_option in options:
+                add_option(own)
 
     return add
 
@@ -49,32 +49,14 @@ def flag(name: str, help: str) -> Option:
     return option(name, help, action="store_true")
 
 
-def epilog(text: str) -> Option:
-    return lambda parser: setattr(parser, "epilog", text)
-
-
-def accept_overrides(parser: argparse.ArgumentParser) -> None:
+def overrides(usage: str = _OVERRIDES) -> Option:
     """Collect the words that the parser does not know as `overrides`, wherever they stand."""
-    parser.set_defaults(overrides=())
-    parser.epilog = (
-        "KEY VALUE or KEY=VALUE pairs override the config, as in OPTIM.MAX_EPOCH 3; "
-        """so does a JSON object, as in '{"OPTIM.MAX_EPOCH": 3}'"""
-    )
 
+    def add(parser: argparse.ArgumentParser) -> None:
+        parser.set_defaults(overrides=())
+        parser.epilog = usage
 
-class _StoreOnce(argparse.Action):
-    def __call__(
-        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *given: Any
-    ) -> None:
-        if getattr(namespace, self.dest) is not None:
-            parser.error(f"--{self.dest} is given twice; a config can build on another with _BASE_")
-        setattr(namespace, self.dest, given[0])
-
-
-def accept_config(parser: argparse.ArgumentParser) -> None:
-    explanation = "a YAML file, or a name that `relgraph configs` lists"
-    parser.add_argument("--cfg", required=True, action=_StoreOnce, help=explanation)
-    accept_overrides(parser)
+    return add
 
 
 def output_path(name: str, endings: tuple[str, ...] = (), *, overwrite: bool = True) -> Path:

@@ -3,15 +3,11 @@
 import argparse
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from relgraph.cli.options import accept_overrides, command, epilog, flag, option, output_path
+from relgraph.cli.options import command, flag, option, output_path, overrides
 from relgraph.common.errors import InputError
 from relgraph.common.problems import LOSS, NEXT_TOKEN, SEGMENTATION, Score
 from relgraph.common.text import aligned
-
-if TYPE_CHECKING:
-    from relgraph.runs.record import Robustness
 
 DATA_KEYS = ("TEST.WEIGHTS", "TRAIN.DATASET", "TRAIN.IM_SIZE", "TEST.SPLIT")
 ONE_RUN = (
@@ -35,13 +31,12 @@ def status(arguments: argparse.Namespace) -> None:
 
 @command(
     *ONE_RUN,
-    accept_overrides,
-    epilog("KEY VALUE pairs choose other data or another size, as in TRAIN.IM_SIZE 288"),
+    overrides("KEY VALUE pairs choose other data or another size, as in TRAIN.IM_SIZE 288"),
     flag("--per-class", "add a table of the classes"),
     option("--features", "write features and logits to an .npz", metavar="FILE"),
     flag("--json", "print one JSON object"),
 )
-def evaluate(arguments: argparse.Namespace) -> None:
+def eval_(arguments: argparse.Namespace) -> None:
     """Score a saved run on its held-out data."""
     from relgraph.runs.stored import open_run, overridden
 
@@ -56,9 +51,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
     from relgraph.inference.evaluating import evaluate_run
 
-    evaluation = evaluate_run(
-        stored, config, weights=arguments.weights, ema=arguments.ema, features=bool(out)
-    )
+    weights, ema = arguments.weights, arguments.ema
+    evaluation = evaluate_run(stored, config, weights=weights, ema=ema, features=bool(out))
     if out:
         evaluation.save(out)
     summary = evaluation.summary()
@@ -82,8 +76,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 @command(
     option("path", "a run's folder, or any folder above runs", metavar="PATH"),
-    accept_overrides,
-    epilog("KEY VALUE pairs set the ROBUSTNESS keys, as in ROBUSTNESS.ADAPT none,bn"),
+    overrides("KEY VALUE pairs set the ROBUSTNESS keys, as in ROBUSTNESS.ADAPT none,bn"),
     flag("--json", "print one JSON object for each run"),
 )
 def robustness(arguments: argparse.Namespace) -> None:
@@ -99,20 +92,19 @@ def robustness(arguments: argparse.Namespace) -> None:
         if arguments.json:
             columns = {name: error for study in studies for name, error in study.columns().items()}
             print(json.dumps({"folder": str(folder), **columns}), flush=True)
-        else:
-            print(folder, *map(_corruption_table, studies), sep="\n", end="\n\n", flush=True)
+            continue
+        print(folder)
+        for study in studies:
+            mean = _percent(study.columns()[study.mean_column])
+            rows = [[f"  {study.mean_column}: {mean}", *study.protocol["ROBUSTNESS.SEVERITIES"]]]
+            for name, errors in study.errors.items():
+                rows.append([f"    {name}", *map(_percent, errors.values())])
+            print(aligned(rows))
+        print(flush=True)
 
 
-def _corruption_table(study: "Robustness") -> str:
-    def percent(error: float | None) -> str:
-        return "diverged" if error is None else f"{error:.2f}%"
-
-    severities = map(str, study.protocol["ROBUSTNESS.SEVERITIES"])
-    title = f"  {study.mean_column}: {percent(study.columns()[study.mean_column])}"
-    rows = [
-        (f"    {name}", *map(percent, errors.values())) for name, errors in study.errors.items()
-    ]
-    return aligned([(title, *severities), *rows])
+def _percent(error: float | None) -> str:
+    return "diverged" if error is None else f"{error:.2f}%"
 
 
 @command(
@@ -149,20 +141,16 @@ def predict(arguments: argparse.Namespace) -> None:
             write_csv(predictions, out)
             print(f"wrote {out}")
             return
-    is_text = predictor.problem == NEXT_TOKEN
-    for each in predictions:
-        print(json.dumps(each) if arguments.json else _prediction_line(each, is_text))
-
-
-def _prediction_line(prediction: dict[str, Any], is_text: bool) -> str:
-    """Return tab-separated cells. A text's tokens are quoted, since they may be white space."""
-    cells = []
-    for name, value in prediction.items():
-        if name not in ("class", "probabilities"):
-            cells.append(f"{value:.7g}" if type(value) is float else str(value))
-    for name, probability in prediction.get("probabilities", {}).items():
-        cells.append(f"{repr(name) if is_text else name} {probability:.1%}")
-    return "\t".join(cells)
+    quoted = repr if predictor.problem == NEXT_TOKEN else str  # A token may be white space.
+    for prediction in predictions:
+        if arguments.json:
+            print(json.dumps(prediction))
+            continue
+        chances, cells = prediction.pop("probabilities", {}), []
+        for name, value in prediction.items():
+            if name != "class":
+                cells.append(f"{value:.7g}" if type(value) is float else value)
+        print(*cells, *(f"{quoted(name)} {p:.1%}" for name, p in chances.items()), sep="\t")
 
 
 @command(*ONE_RUN, option("--out", "a .pt2 (torch.export) or .onnx file", required=True))
@@ -180,7 +168,7 @@ def export(arguments: argparse.Namespace) -> None:
     print(f"wrote {out}, and its classes and preprocessing to {description}")
 
 
-@command(option("dir", "an OUT_DIR, or a folder in it", metavar="DIR"), accept_overrides)
+@command(option("dir", "an OUT_DIR, or a folder in it", metavar="DIR"), overrides())
 def measure(arguments: argparse.Namespace) -> None:
     """Measure the latency and peak memory of finished runs' models, in turns, for the report."""
     from relgraph.fitting.fitted import in_words
@@ -189,7 +177,9 @@ def measure(arguments: argparse.Namespace) -> None:
     rows = []
     for folder in measure_runs(Path(arguments.dir).expanduser(), arguments.overrides):
         if costs := folder.read_costs().get("costs"):
-            rows.append(
-                [folder.path.parent, *(in_words({name: cost}) for name, cost in costs.items())]
-            )
+            cells = [in_words({name: cost}) for name, cost in costs.items()]
+            rows.append([folder.path.parent, *cells])
     print(aligned(rows))
+
+
+COMMANDS = status, eval_, robustness, predict, export, measure

@@ -65,7 +65,7 @@ def test_configs_lists_what_cfg_accepts(cli):
         (["TRAIN.DATASET", "imagenet"], "DATA.ROOT.*train/.*val/"),
         (
             ["MODEL.TYPE", "cnn", "MODEL.LAYERS", "4", "RGRAPH.DIM_LIST", "32,32,32"],
-            "MODEL.LAYERS.*3, 6, 9",
+            "MODEL.LAYERS.* 4.* 3",
         ),
         (["MODEL.TYPE", "resnet", "MODEL.DEPTH", "18"], "MODEL.DEPTH.*MODEL.FORM"),
     ],
