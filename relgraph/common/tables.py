@@ -139,7 +139,7 @@ def split_rows(text: str, delimiter: str | None) -> pd.DataFrame:
     """Return the rows that hold anything as stripped text, indexed by line, and padded with ""."""
     import pandas as pd
 
-    unquoted = re.sub(r'"[^"\n]*"', "x", text).split("\n")
+    unquoted = re.sub(r'"(?<![^\s,;|]")(?:[^"]++|"")*+"', "x", text).split("\n")
     width = 1 + max(line.count(delimiter) if delimiter else len(line.split()) for line in unquoted)
     if width * len(unquoted) > max(len(text), MAX_CELLS):
         raise InputError(f"one line has {width:,} cells, far more than the others")
@@ -152,7 +152,7 @@ def split_rows(text: str, delimiter: str | None) -> pd.DataFrame:
         cause = re.sub(r".*EOF inside.* row (\d+)", r"a quote in line \1 is open", str(error))
         raise InputError(f"it cannot be split into cells: {cause.strip()}") from None
     lines = np.arange(len(cells))
-    if len(cells) <= len(unquoted):  # Some cells have line breaks.
+    if len(cells) <= text.count("\n") + 1:  # Some cells have line breaks.
         lines[1:] += np.cumsum(["".join(row).count("\n") for row in cells[:-1].tolist()])
     cells = np.frompyfunc(str.strip, 1, 1)(cells)
     rows = pd.DataFrame(cells, pd.Index(lines, name="line"), dtype=object, copy=False)

@@ -28,6 +28,7 @@ def cells_of(source):
         (CLEAN.replace("Train Seed", "train_seed").replace(",", "   "), [2, 3]),
         ("\n \t\n" + CLEAN.replace("Train Seed", '"Train Seed"').replace(",", " \t "), [4, 5]),
         (CLEAN.replace("\nstar", "\n\ufeffModel,Train Seed,err\nstar"), [2, 4]),
+        (CLEAN.replace("ring,1,0.5", '"ring\n",1,"0.5",'), [2, 4]),
         ("My, title\n\n" + CLEAN + ",,\n \n", [4, 5]),
         (CLEAN.replace("\n", ",,\n"), [2, 3]),
         (CLEAN.replace("\nstar", "\n\n# a, b, c, d\nmodel,train_seed,ERR\nstar"), [2, 6]),
