@@ -8,38 +8,20 @@ from relgraph.cli.options import Option, command, option
 from relgraph.common.text import aligned
 
 
-def _repeated(name: str, help: str, **settings: Any) -> Option:
-    return option(name, f"{help}; may be repeated", action="append", default=[], **settings)
+def _repeated(name: str, help: str, metavar: Any, **settings: Any) -> Option:
+    settings = {"action": "append", "default": [], "metavar": metavar} | settings
+    return option(name, f"{help}; may be repeated", **settings)
 
 
 @command(
-    option(
-        "paths",
-        "an OUT_DIR or a folder in it, a results table, or graph2nn's final_results",
-        nargs="+",
-        metavar="PATH",
-    ),
+    option("paths", "run folders, tables or graph2nn's final_results", nargs="+", metavar="PATH"),
     option("--out", "the report's folder", required=True, metavar="DIR"),
-    option(
-        "--error",
-        "the score to analyse; by default each problem's own",
-        default="top1_err",
-        metavar="COLUMN",
-    ),
-    option(
-        "--better", "which way that score is better, if it is your own", choices=["high", "low"]
-    ),
-    _repeated("--measure", "a graph measure beside clustering and path_length", metavar="NAME"),
-    _repeated("--task", "only this task", metavar="NAME"),
-    _repeated("--label", "rename a task, family, graph or model", nargs=2, metavar=("OLD", "NEW")),
-    option(
-        "--tune",
-        "keys of a grid, of which each model keeps the values that validate best",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY",
-    ),
+    option("--error", "a score in place of the leading one", default="top1_err", metavar="COLUMN"),
+    option("--better", "which way that score is better, if it is yours", choices=["high", "low"]),
+    _repeated("--measure", "a graph measure beside clustering and path_length", "NAME"),
+    _repeated("--task", "only this task", "NAME"),
+    _repeated("--label", "rename a task, family, graph or model", ("OLD", "NEW"), nargs=2),
+    _repeated("--tune", "grid keys to choose by validation", "KEY", nargs="+", action="extend"),
 )
 def analyze(arguments: argparse.Namespace) -> None:
     """Turn runs or a results table into a report: rankings, verdicts, figures and tables."""

@@ -14,17 +14,8 @@ from relgraph.common.text import counted
 from relgraph.config.schema import CONTROLS
 from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
 from relgraph.fitting.fitted import MAX_GAP
-from relgraph.report.columns import (
-    FINISHED,
-    NO_WIDTHS,
-    TOP1,
-    UNFITTED,
-    as_difference,
-    as_error,
-    budget_in_words,
-    in_points,
-    label,
-)
+from relgraph.report import columns
+from relgraph.report.columns import FINISHED, UNFITTED, as_difference, as_error, in_points, label
 from relgraph.report.comparison import BETTER, EQUIVALENT, UNDECIDED, WORSE, Comparison
 from relgraph.report.graph_statistics import ALPHA, seeds_needed
 from relgraph.report.results import Results
@@ -46,10 +37,7 @@ _CONTROLS = {
     UNFITTED: "the same graphs at the starting widths",
 }
 _UNCOUNTED = {
-    "diverged": "diverged",
     "pruned": "stopped by successive halving",
-    "failed": "failed",
-    "unfinished": "unfinished",
     "no result": "listed without an error",
     "not started": "planned but not started",
 }
@@ -85,30 +73,24 @@ def conclusion(results: Results) -> list[str]:
     """Return the report's opening sentences, of which the first is its headline."""
     compared = [each for each in results.all_comparisons if len(each.models) > 1]
     sentences = [answer(each) for each in compared]
-    if not any(each.has_rivals for each in compared):
-        sentences.insert(0, headline(results))
-    else:
-        if len(compared) > 1:
-            sentences.insert(0, _overall(compared))
-        if (results.runs["role"] == GRAPH).any():
-            sentences.append(headline(results))
+    has_rivals = any(each.has_rivals for each in compared)
+    if not has_rivals:
+        sentences.insert(0, _on_graphs(results))
+    elif (results.runs["role"] == GRAPH).any():
+        sentences.append(_on_graphs(results))
+    if has_rivals and len(compared) > 1:
+        differs = pd.concat(each.pairs["differs"][each.pairs["planned"]] for each in compared)
+        leaders = Counter(each.models.index[0] for each in compared).most_common()
+        clear = f"{differs.sum():,} of {counted(len(differs), 'planned pair')} clearly differ"
+        best = f"The best mean is that of {_some(f'{name} in {count}' for name, count in leaders)}."
+        sentences.insert(0, f"In {len(compared)} comparisons, {clear}. {best}")
     if lacking := (results.runs["status"] != FINISHED).sum():
         runs = f"{lacking:,} of {len(results.runs):,} runs"
         sentences[0] += f" Not counted: {runs}, which did not finish."
     return [sentences[0], *map(gain, results.with_curves), *sentences[1:]]
 
 
-def _overall(compared: list[Comparison]) -> str:
-    pairs = pd.concat(each.pairs[each.pairs["planned"]] for each in compared)
-    leaders = Counter(each.models.index[0] for each in compared).most_common()
-    return (
-        f"In {len(compared)} comparisons, {pairs['differs'].sum():,} of "
-        f"{counted(len(pairs), 'planned pair')} clearly differ. The best mean is that of "
-        f"{_some(f'{name} in {count}' for name, count in leaders)}."
-    )
-
-
-def headline(results: Results) -> str:
+def _on_graphs(results: Results) -> str:
     """Say in how many tasks the best graph beats the baseline."""
     tasks = results.all_tasks
     pairs = pd.DataFrame(map(results.best_pair, tasks))
@@ -131,14 +113,10 @@ def headline(results: Results) -> str:
         text += f" There is no verdict for {counted(untested, 'task')}."
     if 0 < len(winners) <= max(1, ALPHA * len(tasks)) and len(tasks) - untested > 2:
         text += " Among so many tasks, that may itself be luck."
-    if dearer := sum(map(_best_costs_more, winners)):
+    costs = [(1 + t.models["gap"]).groupby(t.models["role"]).first(skipna=False) for t in winners]
+    if dearer := sum(cost[GRAPH] > (1 + MAX_GAP) * cost[BASELINE] for cost in costs):
         text += f" In {counted(dearer, 'task')}, that graph costs over {MAX_GAP:.0%} more."
     return text
-
-
-def _best_costs_more(task: Task) -> bool:
-    costs = (1 + task.models["gap"]).groupby(task.models["role"]).first(skipna=False)
-    return bool(costs[GRAPH] > (1 + MAX_GAP) * costs[BASELINE])
 
 
 def answer(comparison: Comparison) -> str:
@@ -172,20 +150,18 @@ def answer(comparison: Comparison) -> str:
 
 def comparison_findings(comparison: Comparison) -> Iterator[str]:
     """Say what tuning did to the order, and whether the test set is large enough."""
-    if orders := comparison.orders:
+    if (orders := comparison.orders) and orders[0] == orders[1]:
+        yield "Tuning did not change the order on validation data."
+    elif orders:
         untuned, tuned = (_some(order, MAX_NAMED) for order in orders)
-        if orders[0] == orders[1]:
-            yield "Tuning did not change the order on validation data."
-        else:
-            yield f"Tuning changed the order on validation data, from ({untuned}) to ({tuned})."
+        yield f"Tuning changed the order on validation data, from ({untuned}) to ({tuned})."
     clear = comparison.tested_pairs[comparison.tested_pairs["differs"].fillna(False)]
-    known = clear.dropna(subset="beyond_test_set")
-    of_all = f"of {counted(len(clear), 'clear difference')}"
+    known, of_all = clear.dropna(subset="beyond_test_set"), counted(len(clear), "clear difference")
     if len(weak := known[~known["beyond_test_set"]]):
         pairs = _some(weak["a"] + " against " + weak["b"])
-        yield f"Another test set of this size might undo {len(weak)} {of_all}: {pairs}."
+        yield f"Another test set of this size might undo {len(weak)} of {of_all}: {pairs}."
     if 0 < len(known) < len(clear):
-        unknown = f"{len(clear) - len(known)} {of_all}"
+        unknown = f"{len(clear) - len(known)} of {of_all}"
         yield f"The test set's luck is unknown for {unknown}, as some runs have no examples.npz."
     elif len(known) and weak.empty:
         yield "Every clear difference also holds against the luck of the test set."
@@ -215,10 +191,7 @@ def comparison_caveats(comparison: Comparison) -> Iterator[str]:
         yield f"The effort is unequal: {'; '.join(each)}."
     units = set(tuned["unit"][tuned["tune_scope"] != "grid"])
     if "train_seed" in units:
-        yield (
-            "Tuning was done once, so the intervals cover the seeds but not the luck of tuning; "
-            "TUNE.REPEATS 3 would."
-        )
+        yield "Tuning ran once, so the intervals do not cover its luck. TUNE.REPEATS 3 would."
     elif units:
         yield "Intervals are over the means of the repeats, so they cover the luck of tuning too."
 
@@ -236,7 +209,7 @@ def _unequal_models(models: pd.DataFrame) -> Iterator[str]:
     if len(off):
         gaps = _some(f"{name} {gap:+.0%}" for name, gap in off["gap"].items())
         text = f"These are not at equal cost, being over {MAX_GAP:.0%} off the budget: {gaps}."
-        if (off["widths"] != NO_WIDTHS).any():
+        if (off["widths"] != columns.NO_WIDTHS).any():
             text += " Over four budgets, curves compare them at their real costs."
         yield text
 
@@ -265,11 +238,9 @@ def task_verdict(results: Results, task: Task) -> str:
     half = task.margins.get("held_out_gain")
     if half and is_search and not task.chosen_by and baseline is not None and task.held_out:
         held = baseline["error"] - task.held_out
-        text += (
-            f" On seeds that did not pick it, expect {_shown(task.held_out, score)}: a gain of "
-            f"{in_points(held, score)} (95% interval {held - half:{score.form}} to "
-            f"{held + half:{score.form}})."
-        )
+        interval = f"95% interval {held - half:{score.form}} to {held + half:{score.form}}"
+        text += f" On seeds that did not pick it, expect {_shown(task.held_out, score)}:"
+        text += f" a gain of {in_points(held, score)} ({interval})."
     verdicts = results.against_baseline(task)["verdict"].reindex(task.graphs.index)
     if pair["verdict"] != BETTER and len(others := verdicts.index[verdicts == BETTER]):
         text += f" Other graphs do beat the baseline: {_some(others)}."
@@ -279,17 +250,13 @@ def task_verdict(results: Results, task: Task) -> str:
 def task_findings(results: Results, task: Task) -> Iterator[str]:
     """Describe a task's sweet spot, its noise, the effects of its measures, and its controls."""
     if box := task.sweet_spot:
-        (c_low, c_high), (l_low, l_high) = box
-        yield (
-            f"The sweet spot spans clustering {c_low:.3f} to {c_high:.3f} and path length "
-            f"{l_low:.3f} to {l_high:.3f}. It is the box around the graphs that are not measurably "
-            f"worse than the best: {task.near_best.sum():,} of {len(task.graphs):,}."
-        )
+        clustering, length = (f"{low:.3f} to {high:.3f}" for low, high in box)
+        text = f"The sweet spot spans clustering {clustering} and path length {length}."
+        share = f"{task.near_best.sum():,} of {len(task.graphs):,}"
+        yield f"{text} It encloses the {share} graphs that are not measurably worse than the best."
     elif task.spread and task.spread.p_value >= SWEET_SPOT_LEVEL:
-        yield (
-            "There is no sweet spot: the graphs do not clearly differ by more than seed noise "
-            f"(p = {task.spread.p_value:.2g}, where {SWEET_SPOT_LEVEL} is needed)."
-        )
+        test = f"p = {task.spread.p_value:.2g}, where {SWEET_SPOT_LEVEL} is needed"
+        yield f"There is no sweet spot: the graphs do not clearly differ beyond noise ({test})."
     elif len(task.graphs) > 1:
         lacking = "the graphs' measures are" if task.spread else "seed noise is"
         yield f"There is no sweet spot, as {lacking} unknown."
@@ -319,30 +286,23 @@ def task_findings(results: Results, task: Task) -> Iterator[str]:
         text = f"{subject} {_VERDICTS[first['verdict']]} {_CONTROLS[control]}"
         text += f": {_difference(first, task.score)}."
         if singles[BETTER] or singles[WORSE]:  # An average over few graphs can hide these.
-            text += f" Of the {len(rows) - 1:,} graphs, {singles[BETTER]:,} are better and"
-            text += f" {singles[WORSE]:,} worse."
+            text += f" Of {len(rows) - 1}, {singles[BETTER]} are better and {singles[WORSE]} worse."
         yield text
 
 
 def task_caveats(task: Task) -> Iterator[str]:
     """Name all that is missing from a task, or weakens what it shows."""
-    status = task.runs["status"]
-    uncounted = {words: status == name for name, words in _UNCOUNTED.items()}
-    is_unscored = (status == FINISHED) & task.runs[task.score.name].isna()
-    for words, is_meant in (uncounted | {f"without {task.score.name}": is_unscored}).items():
-        if is_meant.any():
-            runs = task.runs[is_meant]
-            names = _some(runs["graph"] + " seed " + runs["train_seed"].astype(str))
-            yield f"Not counted: {counted(len(runs), 'run')} {words} ({names})."
+    runs, status = task.runs, task.runs["status"]
+    reasons = status.replace(_UNCOUNTED | {FINISHED: f"without {task.score.name}"})
+    for reason, lost in runs.drop(task.finished.index).groupby(reasons):
+        names = _some(lost["graph"] + " seed " + lost["train_seed"].astype(str))
+        yield f"Not counted: {counted(len(lost), 'run')} {reason} ({names})."
     if (status == "pruned").any():
-        yield (
-            "Halving chose the remaining graphs on the same seeds that score them. The verdicts "
-            "allow for that; the held-out error and the sweet spot do not."
-        )
+        text = "Halving chose the remaining graphs on the same seeds that score them."
+        yield f"{text} The verdicts allow for that; the held-out error and the sweet spot do not."
     if len(task.models):
-        yield from _missing_samples(task)
-        yield from _doubtful_models(task)
-    notes = task.runs[task.runs["tune_notes"] != ""].groupby("tune_notes")["graph"].unique()
+        yield from _weaknesses(task)
+    notes = runs[runs["tune_notes"] != ""].groupby("tune_notes")["graph"].unique()
     for note, graphs in notes[:MAX_NAMED].items():
         yield f"In tuning {_some(graphs)}: {note}."
     if len(notes) > MAX_NAMED:
@@ -351,8 +311,9 @@ def task_caveats(task: Task) -> Iterator[str]:
         yield "Where this task's tables say seeds, they count repeats of the tuning."
 
 
-def _missing_samples(task: Task) -> Iterator[str]:
-    errors = task.errors[~task.models["role"].isin(CONTROLS)].dropna(axis=1, how="all")
+def _weaknesses(task: Task) -> Iterator[str]:
+    models, score = task.models, task.score
+    errors = task.errors[~models["role"].isin(CONTROLS)].dropna(axis=1, how="all")
     seeds, everyone = errors.count(axis=1), errors.shape[1]
     if seeds.max() == 1:
         yield "Each model has one seed, so there is no deviation, interval or verdict."
@@ -368,14 +329,10 @@ def _missing_samples(task: Task) -> Iterator[str]:
     if len(machines := sorted(set(task.finished["machine"]) - {""})) > 1:
         yield f"The runs trained on different hardware, which adds noise: {'; '.join(machines)}."
 
-
-def _doubtful_models(task: Task) -> Iterator[str]:
-    models, score = task.models, task.score
     if task.baseline is None:
-        remedy = "`relgraph sweep` trains one, and so does `RGRAPH.ENABLED false`"
-        yield f"No run of a baseline counts. {remedy}."
+        yield "No run of a baseline counts. `relgraph sweep` or `RGRAPH.ENABLED false` trains one."
     count = task.finished["test_images"].fillna(0).max()
-    if task.lead.name == TOP1 and 0 < count < FEW_EXAMPLES:
+    if task.lead.name == columns.TOP1 and 0 < count < FEW_EXAMPLES:
         yield f"There are only {count} test examples, so one of them is {100 / count:.1f} points."
     if len(unplaced := task.graphs.index.difference(task.placed.index)):
         yield f"Clustering or path length is unknown for {_some(unplaced)}."
@@ -387,15 +344,15 @@ def _doubtful_models(task: Task) -> Iterator[str]:
         yield f"Every {score.label} is at most 1. They are read as percent, not as fractions."
 
 
-def times(value: float, low: float, high: float) -> str:
-    """Word a compute multiplier with its interval."""
-    upper = f"{high:.2f}" if high < 1000 else "no bound"
-    return f"{value:.2f}× ({low:.2f} to {upper})"
+def times(curve: pd.Series) -> str:
+    """Word a curve's compute multiplier with its interval."""
+    upper = f"{curve.high:.2f}" if curve.high < 1000 else "no bound"
+    return f"{curve.multiplier:.2f}× ({curve.low:.2f} to {upper})"
 
 
 def about(cost: float, scaling: Scaling) -> str:
     """Word one of a scaling's costs to three digits."""
-    return budget_in_words(float(f"{cost:.3g}"), scaling.column)
+    return columns.budget_in_words(float(f"{cost:.3g}"), scaling.column)
 
 
 def gain(scaling: Scaling) -> str:
@@ -405,8 +362,7 @@ def gain(scaling: Scaling) -> str:
         return f"In {scaling.name}, the points give no compute multiplier."
     clauses, used = [], set()
     for side, rows in {"above": known[known["low"] > 1], "below": known[known["high"] < 1]}.items():
-        each = [f"{r.Index} {times(r.multiplier, r.low, r.high)}" for r in rows.itertuples()]
-        if each:
+        if each := [f"{name} {times(curve)}" for name, curve in rows.iterrows()]:
             clauses.append(f"clearly {side} 1 for {_some(each, MAX_NAMED)}")
             used |= {*rows.index, *rows["baseline"]}
     if not clauses:

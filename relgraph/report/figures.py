@@ -44,13 +44,12 @@ class Image(NamedTuple):
     """A figure as the bytes of its files, which `name` names."""
 
     name: str
-    caption: str
     png: bytes
     pdf: bytes
     inches: float
 
 
-def rendered(figure: Figure, name: str, caption: str) -> Image:
+def rendered(figure: Figure, name: str) -> Image:
     png, pdf = io.BytesIO(), io.BytesIO()
     # Journals refuse the default Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(record=True) as heard:
@@ -60,7 +59,7 @@ def rendered(figure: Figure, name: str, caption: str) -> Image:
         figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
     if any("missing from" in str(warning.message) for warning in heard):
         log.warning("the figures' font lacks some letters; set font.family in a matplotlibrc")
-    return Image(name, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
+    return Image(name, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
 
 
 def panels(

@@ -1,37 +1,57 @@
-"""Writes a report's folder: the page, its figures and tables, the runs, and `summary.json`."""
+"""Writes a report's folder: the page with its figures and tables, the runs, and `summary.json`."""
 
-import base64
 import gzip
 import json
 import math
 import os
 import re
-from importlib import resources
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.common.files import replacing
 from relgraph.common.tables import FORMULA_START
-from relgraph.report import conclusions
+from relgraph.report import agreement, conclusions, graph_plots, model_plots, page_tables, tables
 from relgraph.report.columns import as_difference, as_error, cost_columns
 from relgraph.report.comparison import Comparison
-from relgraph.report.document import notes_on, sections_of
+from relgraph.report.figures import MAX_SHOWN, Image, NothingToPlot, rendered
 from relgraph.report.page_tables import Table
 from relgraph.report.results import Results
 from relgraph.report.scaling import Scaling
 from relgraph.report.sources.table import CURVES_FILE, RESULTS_FILE, TRIALS_FILE
-from relgraph.report.tables import task_summary
+from relgraph.report.task import Task
 from relgraph.runs.folder import FORMAT_VERSION, read_json
 from relgraph.version import __version__
 
 REPORT_FILE, SUMMARY_FILE = "report.html", "summary.json"
+MAX_DRAWN_TASKS, MAX_DRAWN_RANKINGS = 24, 8
+EXAMPLE_TASKS = 4  # So many tasks get figures where there are too many to illustrate.
 _OWN_FILE = r"(figures/|tables/)?[\w-]+(\.\w+)+"
+
+Item = Table | Callable[..., Figure]
+Subject = TypeVar("Subject", Scaling, Comparison, Task)
+
+
+@dataclass
+class Section:
+    """A section of the page. Its parts' names are the stems of their files."""
+
+    anchor: str
+    title: str
+    parts: list[Table | Image]
+    verdict: str = ""
+    findings: Sequence[str] = ()
+    caveats: Sequence[str] = ()
 
 
 @public
@@ -52,10 +72,13 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
         'report.html'
     """
     out = Path(out).expanduser()
-    earlier = _earlier_files(out)
-    _check_replaceable(out, {REPORT_FILE, SUMMARY_FILE, RESULTS_FILE}, earlier, results.sources)
+    earlier: set[str] = set()
+    with suppress(InputError):
+        listed = map(str, read_json(out / SUMMARY_FILE, ("files",))["files"])
+        earlier = {name for name in listed if re.fullmatch(_OWN_FILE, name)} - {SUMMARY_FILE}
+    _check_replaceable(out, {REPORT_FILE, SUMMARY_FILE, RESULTS_FILE}, earlier, results)
     files, summary = _files(results), summary_in(results)
-    _check_replaceable(out, set(files), earlier, results.sources)
+    _check_replaceable(out, set(files), earlier, results)
 
     def write(name: str, content: bytes) -> None:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
@@ -76,23 +99,13 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
     return out / REPORT_FILE
 
 
-def _earlier_files(out: Path) -> set[str]:
-    try:
-        listed = read_json(out / SUMMARY_FILE, ("files",))["files"]
-    except InputError:
-        return set()
-    return {name for name in map(str, listed) if re.fullmatch(_OWN_FILE, name)} - {SUMMARY_FILE}
-
-
-def _check_replaceable(
-    out: Path, names: set[str], earlier: set[str], read: tuple[Path, ...]
-) -> None:
+def _check_replaceable(out: Path, names: set[str], earlier: set[str], results: Results) -> None:
     for folder in (out, *out.parents):
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file; the report needs a folder")
     for name in sorted(names):
         is_own = name in earlier or (name == SUMMARY_FILE and earlier)
-        if (out / name).resolve() in read:
+        if (out / name).resolve() in results.sources:
             raise InputError(f"{out / name} is being analysed; write the report to another folder")
         if (out / name).exists() and not is_own:
             raise InputError(f"{out / name} is not of an earlier report; choose another folder")
@@ -100,7 +113,7 @@ def _check_replaceable(
 
 def _files(results: Results) -> dict[str, bytes]:
     """Return the content of every file but the summary, by its path in the folder."""
-    files, sections = {RESULTS_FILE: _csv(results.runs)}, sections_of(results)
+    files, sections = {RESULTS_FILE: _csv(results.runs)}, _sections(results)
     curves = results.curves.dropna(axis=1, how="all")
     if len(curves) > len(results.runs):
         files[CURVES_FILE] = gzip.compress(_csv(curves), compresslevel=6, mtime=0)
@@ -112,12 +125,10 @@ def _files(results: Results) -> dict[str, bytes]:
             files[f"tables/{part.name}.tex"] = part.to_latex().encode()
         else:
             files |= {f"figures/{part.name}.png": part.png, f"figures/{part.name}.pdf": part.pdf}
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.undefined = jinja2.StrictUndefined
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    texts = {"conclusion": conclusions.conclusion(results), "notes": notes_on(results)}
-    page = environment.from_string(template).render(texts, sections=sections, version=__version__)
+    source = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    texts = {"conclusion": conclusions.conclusion(results), "notes": _notes(results)}
+    page = template.render(texts, sections=sections, version=__version__, base64=b64encode)
     return files | {REPORT_FILE: page.encode()}
 
 
@@ -129,10 +140,126 @@ def _csv(table: pd.DataFrame) -> bytes:
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark.
 
 
+def _notes(results: Results) -> list[str]:
+    """Return what was noticed while reading, and what the report has no room to show."""
+    notes = list(results.notes)
+    tasks = max(len(part.tasks) for part in results.by_score)
+    if tasks > MAX_DRAWN_TASKS:
+        notes += [f"Only the first {EXAMPLE_TASKS} tasks have figures; --task picks others."]
+    if max(len(part.comparisons) for part in results.by_score) > MAX_DRAWN_RANKINGS:
+        notes += [f"Only the first {MAX_DRAWN_RANKINGS} comparisons have figures."]
+    if tasks > MAX_SHOWN:
+        notes += [f"A figure that compares tasks has room for {MAX_SHOWN} lines or panels at most."]
+    return notes
+
+
+def _sections(results: Results) -> list[Section]:
+    """Return the page's sections in order. Tasks that are ranked by different scores share none."""
+    sections = []
+    for part in results.by_score:
+        for section in (*_rankings(part), *_overviews(part), *_tasks(part)):
+            if not results.error:
+                section.anchor = f"{part.error}-{section.anchor}"
+                section.title += f" ({part.score.label})"
+                section.parts = _named(part.error, section.parts)
+            sections.append(section)
+    return sections
+
+
+def _rankings(results: Results) -> Iterator[Section]:
+    """Yield a section for each scaling, and then one for each comparison."""
+    for number, (stem, scaling) in enumerate(_by_stem(results.with_curves, "scaling ")):
+        parts = _parts([model_plots.plot_scaling], results, draw=number == 0)
+        parts += _named(stem, _parts(page_tables.curves(scaling)))
+        verdict, findings = conclusions.gain(scaling), list(conclusions.scaling_findings(scaling))
+        caveats = list(conclusions.scaling_caveats(scaling))
+        yield Section(stem, f"Scaling: {scaling.name}", parts, verdict, findings, caveats)
+
+    compared = [c for c in results.all_comparisons if len(c.models) > 1 or len(c.trials)]
+    for number, (stem, each) in enumerate(_by_stem(compared, "compare ")):
+        printed = page_tables.ranking(each), page_tables.costs(each), page_tables.pairs(each)
+        tuning = model_plots.plot_tuning, model_plots.plot_tuning_progress
+        items: list[Item] = [model_plots.plot_comparison, *printed, *tuning]
+        parts = _named(stem, _parts(items, results, each.name, draw=number < MAX_DRAWN_RANKINGS))
+        verdict, findings = conclusions.answer(each), list(conclusions.comparison_findings(each))
+        caveats = list(conclusions.comparison_caveats(each))
+        yield Section(stem, f"Ranking: {each.name}", parts, verdict, findings, caveats)
+
+
+def _overviews(results: Results) -> Iterator[Section]:
+    if fronts := _parts([model_plots.plot_pareto], results):
+        lacking = list(conclusions.unmeasured(results))
+        yield Section("pareto", "Scores against every cost", fronts, caveats=lacking)
+    summary, families = tables.summary_table(results), page_tables.families(results)
+    contents: dict[tuple[str, str], list[Item]] = {
+        ("tasks", "Graphs against their baselines"): [page_tables.overview(results, summary)],
+        ("noise", "Seed noise"): [page_tables.noise(results, summary)],
+        ("families", "Families at equal cost"): [*families, model_plots.plot_budgets],
+        ("distributions", "Error distributions"): [graph_plots.plot_distributions],
+        ("agreement", "What carries over"): [
+            agreement.plot_task_correlations,
+            page_tables.correlations(results),
+            agreement.plot_epoch_correlations,
+            agreement.plot_sample_agreement,
+        ],
+    }
+    for (anchor, title), items in contents.items():
+        if parts := _parts(items, results):
+            yield Section(anchor, title, parts)
+
+
+def _tasks(results: Results) -> Iterator[Section]:
+    are_few = len(results.tasks) <= MAX_DRAWN_TASKS
+    for number, (stem, task) in enumerate(_by_stem(results.all_tasks)):
+        items: list[Item] = [
+            page_tables.best_graphs(results, task),
+            graph_plots.plot_sweet_spot,
+            graph_plots.plot_measures,
+            page_tables.effects(task),
+            graph_plots.plot_controls,
+            page_tables.controls(results, task),
+            graph_plots.plot_learning_curves,
+        ]
+        if len(task.graphs) > 1:
+            items.append(graph_plots.plot_best_graphs)
+        parts = _parts(items, results, task.name, draw=are_few or number < EXAMPLE_TASKS)
+        verdict = conclusions.task_verdict(results, task)
+        findings = list(conclusions.task_findings(results, task))
+        caveats = list(conclusions.task_caveats(task))
+        yield Section(f"task-{stem}", task.name, _named(stem, parts), verdict, findings, caveats)
+
+
+def _parts(items: Iterable[Item], *arguments: object, draw: bool = True) -> list[Table | Image]:
+    """Keep the tables that have rows, and draw with these arguments the plots that have data."""
+    parts: list[Table | Image] = []
+    for item in items:
+        if callable(item) and draw:
+            with suppress(NothingToPlot):
+                parts.append(rendered(item(*arguments), item.__name__.removeprefix("plot_")))
+        elif isinstance(item, Table) and len(item.cells):
+            parts.append(item)
+    return parts
+
+
+def _named(stem: str, parts: list[Table | Image]) -> list[Table | Image]:
+    return [part._replace(name=f"{stem}-{part.name}") for part in parts]
+
+
+def _by_stem(subjects: list[Subject], prefix: str = "") -> Iterator[tuple[str, Subject]]:
+    """Give each a stem that is safe in any file system and in LaTeX, and distinct in any case."""
+    taken = set()
+    for subject in subjects:
+        base = re.sub(r"[^A-Za-z0-9_-]+", "_", prefix + subject.name)[:60].strip("_-") or "task"
+        stems = (base, *(f"{base}_{number + 2}" for number in range(len(taken))))
+        stem = next(stem for stem in stems if stem.lower() not in taken)
+        taken.add(stem.lower())
+        yield stem, subject
+
+
 def summary_in(results: Results) -> Any:
     """Return the content of `summary.json`, but for the list of files."""
     tasks = {
-        task.name: task_summary(results, task)
+        task.name: tables.task_summary(results, task)
         | {"score": task.score.name, "conclusion": conclusions.task_verdict(results, task)}
         | {"caveats": list(conclusions.task_caveats(task))}
         for task in results.all_tasks
@@ -141,7 +268,7 @@ def summary_in(results: Results) -> Any:
         "format_version": FORMAT_VERSION,
         "error": results.error or None,
         "conclusion": conclusions.conclusion(results)[0],
-        "notes": notes_on(results),
+        "notes": _notes(results),
         "comparisons": list(map(_comparison_summary, results.all_comparisons)),
         "scaling": list(map(_scaling_summary, results.with_curves)),
         "tasks": tasks,
