@@ -7,23 +7,21 @@ errors, of which lower is better: `as_error` makes one of any score, and turns i
 
 import json
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 import pandas as pd
 
-from relgraph.common.errors import InputError
+from relgraph.common.errors import InputError, not_one_of
 from relgraph.common.problems import ANY_SIZE, BUILT_IN, LOSS, SCORINGS, Score
 from relgraph.config.schema import KEYS
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 
-UNFITTED = "unfitted"
-"""The role of a control that keeps the starting widths, and so is at another cost."""
+UNFITTED = "unfitted"  # This control keeps the starting widths, and so is at another cost.
 FINISHED = "finished"
 STATUSES = (FINISHED, "diverged", "pruned", "failed", "unfinished", "no result", "not started")
 """A run's states, in the order in which one copy of a run is preferred to another."""
-NO_WIDTHS = "[]"
-"""The `widths` of a model that cannot be scaled, and so enters at its own cost."""
+NO_WIDTHS = "[]"  # A model that cannot be scaled has these `widths`, and enters at its own cost.
 
 COLUMNS: dict[str, type] = {
     "task": str,
@@ -83,25 +81,22 @@ OF_A_TASK = ["dataset", "family", "metric", "budget"]
 SAME_COST = ["dataset", "metric", "budget"]
 GENERATOR_NUMBERS = ["nodes", "sparsity", "p", "graph_seed"]
 PLANE = ["clustering", "path_length"]
-SAME_MEASURE = 0.006
-"""Two values of a measure may be so far apart, as a table may have only two decimals."""
-PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")
-"""These measures are known without the graph's edges."""
+SAME_MEASURE = 0.006  # One measure may vary by so much, as a table may have only two decimals.
+PLAIN_MEASURES = ("nodes", "sparsity", "p", "live_share", "first_width")  # These need no edges.
 COSTS = ("flops", "params", "acts", "train_flops", "tune_flops", "latency", "memory")
-USERS_COST = "cost_"
-"""The column of a registered cost starts with this."""
+USERS_COST = "cost_"  # The column of a registered cost starts with this.
 PREFIXES = {"P": 1e15, "T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
 TOP1 = "top1_err"
+TRIAL = "trial_"  # A final run has its chosen trial's validation scores under this prefix.
 ENDINGS = {True: "_loss", False: "_score"}
 """A registered score's column is its name and one of these, by whether lower is better."""
 
-_LEADS = (TOP1, "rmse", "miou", LOSS)
 _VARIANTS = {
     "": "",
     "val_": "validation ",
     "ema_": "EMA ",
     "ema_val_": "EMA validation ",
-    "trial_": "best trial's ",
+    TRIAL: "best trial's ",
 }
 _LABELS = {
     "clustering": "clustering coefficient",
@@ -114,6 +109,13 @@ _LABELS = {
     "tune_flops": "tuning FLOPs",
     "memory": "peak memory",
 }
+
+
+def check_known(what: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first of the names that is not known."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"{what} {not_one_of(name, known)}")
 
 
 def key_columns(columns: Iterable[str]) -> list[str]:
@@ -165,12 +167,12 @@ def _variant(prefix: str, name: str) -> str:
 
 def _with_variants(scores: Iterable[Score]) -> dict[str, Score]:
     """Return the scores by column, also as taken on validation data, of averages and of trials."""
-    variants = [
-        score._replace(name=_variant(prefix, score.name), label=words + score.label)
-        for score in scores
-        for prefix, words in _VARIANTS.items()
-    ]
-    return {score.name: score for score in variants}
+    variants = {}
+    for score in scores:
+        for prefix, words in _VARIANTS.items():
+            name = _variant(prefix, score.name)
+            variants[name] = score._replace(name=name, label=words + score.label)
+    return variants
 
 
 _BUILT_IN = _with_variants(score for problem in BUILT_IN for score in SCORINGS[problem].scores)
@@ -185,16 +187,10 @@ def own_score(name: str, label: str, better: str) -> Score:
     return Score(str(name), str(label), lower_is_better=better == "low", form=ANY_SIZE)
 
 
-def describe(scores: Iterable[Score]) -> str:
+def describe(own: Iterable[Score]) -> str:
     """Return the cell of `own_scores` for a user's scores, each of which is named as its column."""
-    fields = [
-        {
-            "name": score.name,
-            "label": score.label,
-            "better": "low" if score.lower_is_better else "high",
-        }
-        for score in scores
-    ]
+    better = {True: "low", False: "high"}
+    fields = [{"name": s.name, "label": s.label, "better": better[s.lower_is_better]} for s in own]
     return json.dumps(fields) if fields else ""
 
 
@@ -228,20 +224,13 @@ def leads_of(runs: pd.DataFrame) -> pd.Series:
     named = runs.get("ranked_by", pd.Series("", runs.index))
     named = named.groupby(runs["task"]).transform("max")
     recorded = runs[named == ""].dropna(axis=1, how="all").columns
-    usual = TOP1
-    if not recorded.str.endswith("_err").any():
-        usual = next((name for name in _LEADS if name in recorded), TOP1)
-    return named.mask(named == "", usual)
+    usual = next((name for name in ("rmse", "miou", LOSS) if name in recorded), TOP1)
+    return named.mask(named == "", TOP1 if recorded.str.endswith("_err").any() else usual)
 
 
-def on_validation(lead: str) -> list[str]:
+def on_validation(lead: str, prefix: str = "val_") -> list[str]:
     """Return the columns that choices go by: the validation score, and for ties its loss."""
-    return [_variant("val_", name) for name in (lead, LOSS)]
-
-
-def of_the_best_trial(lead: str) -> list[str]:
-    """Return the columns in which a final run has the validation scores of its chosen trial."""
-    return [_variant("trial_", name) for name in (lead, LOSS)]
+    return [_variant(prefix, name) for name in (lead, LOSS)]
 
 
 def as_error(value: Any, score: Score) -> Any:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy  # Its submodules load on first use, which spares `relgraph status` a second.
 from numpy.typing import NDArray
-from scipy import special, stats
 
 from relgraph.common.errors import InputError
 from relgraph.common.problems import TIE_DECIMALS
@@ -70,7 +70,7 @@ def spread_between(errors: pd.DataFrame) -> Spread | None:
     means, seeds = errors.mean(axis=1), errors.count(axis=1)
     between = (seeds * (means - np.average(means, weights=seeds)) ** 2).sum() / (len(errors) - 1)
     dofs = max(1.0, noise.evenness * (len(errors) - 1)), noise.evenness * noise.dof
-    p_value = stats.f.sf(between / noise.std**2, *dofs)
+    p_value = scipy.stats.f.sf(between / noise.std**2, *dofs)
     from_seeds = noise.std**2 * (1 / seeds).mean()
     return Spread(float(p_value), float(from_seeds / max(means.var(), from_seeds)))
 
@@ -81,10 +81,15 @@ def seeds_needed(difference: float, deviation: float) -> int:
         raise InputError("the difference and the deviation must be finite, and more than 0")
     size = abs(difference) / deviation
     # The normal approximation is a lower bound, and within three seeds.
-    seeds = max(2, int(2 * (stats.norm.ppf([1 - ALPHA / 2, POWER]).sum() / size) ** 2))
+    seeds = max(2, int(2 * (scipy.stats.norm.ppf([1 - ALPHA / 2, POWER]).sum() / size) ** 2))
     while seeds < 10**6:
         dof = 2 * seeds - 2
-        if not stats.nct.sf(stats.t.isf(ALPHA / 2, dof), dof, size * math.sqrt(seeds / 2)) < POWER:
+        if (
+            not scipy.stats.nct.sf(
+                scipy.stats.t.isf(ALPHA / 2, dof), dof, size * math.sqrt(seeds / 2)
+            )
+            < POWER
+        ):
             break
         seeds += 1
     return seeds
@@ -160,7 +165,9 @@ def as_good_as_best(errors: Floats) -> NDArray[np.bool_]:
     squares, dof = seeds * np.nanvar(errors, axis=1), seeds + seeds[0] - 2
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = (squares + squares[0]) / dof * (1 / seeds + 1 / seeds[0])
-        p_values = special.stdtr(dof, -np.round(means - means[0], TIE_DECIMALS) / np.sqrt(variance))
+        p_values = scipy.special.stdtr(
+            dof, -np.round(means - means[0], TIE_DECIMALS) / np.sqrt(variance)
+        )
     return np.asarray(~(p_values < ALPHA))
 
 
@@ -210,13 +217,13 @@ def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effec
     leverage = np.einsum("ij,ji->i", design, np.linalg.pinv(design))
     # HC3 errors (MacKinnon and White, 1985): extreme graphs are few, and often the noisiest.
     std_error = np.linalg.norm(own * misses / np.maximum(1 - leverage, 1e-6)) / (own @ own)
-    margin = stats.t.isf(ALPHA / 2, len(errors) - design.shape[1]) * std_error
+    margin = scipy.stats.t.isf(ALPHA / 2, len(errors) - design.shape[1]) * std_error
 
     curved = np.column_stack([design, x**2])
     rank = np.linalg.matrix_rank(curved)
     added, dof = rank - fixed.shape[1], len(errors) - rank
     explained = 1 - _residuals(errors, curved).var() / rest.var()
-    p_value = stats.beta.sf(explained, added / 2, dof / 2)  # The F-test.
+    p_value = scipy.stats.beta.sf(explained, added / 2, dof / 2)  # The F-test.
     return Effect(*map(float, (slope, slope - margin, slope + margin, explained, p_value)))
 
 
@@ -225,7 +232,7 @@ def quadratic_band(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
     design, at = (np.vander((values - x.mean()) / x.std(), 3) for values in (x, grid))
     inverse, dof = np.linalg.pinv(design), len(x) - 3
     variance = np.sum(_residuals(y, design) ** 2) / dof * np.sum((at @ inverse) ** 2, axis=1)
-    return at @ inverse @ y, stats.t.isf(ALPHA / 2, dof) * np.sqrt(variance)
+    return at @ inverse @ y, scipy.stats.t.isf(ALPHA / 2, dof) * np.sqrt(variance)
 
 
 def holm(p_values: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,21 +13,19 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 
 from relgraph.common.arguments import public
-from relgraph.common.errors import InputError, not_one_of
+from relgraph.common.errors import InputError
 from relgraph.common.problems import Score
 from relgraph.common.tables import column_name
-from relgraph.graphs.graph import Graph
 from relgraph.graphs.measures import STRUCTURAL_MEASURES
 from relgraph.report import columns
-from relgraph.report.columns import ENDINGS, FINISHED, TOP1, leads_of, scores_of, shortened
+from relgraph.report.columns import FINISHED, TOP1, check_known, leads_of, scores_of, shortened
 from relgraph.report.comparison import JUDGED, Comparison, compared
 from relgraph.report.scaling import Scaling
 from relgraph.report.sources import table as tables
-from relgraph.report.sources.grids import tuned_by_grid
-from relgraph.report.sources.merge import Part, merge, with_measures
-from relgraph.report.sources.run_folders import read_folders, records_part
+from relgraph.report.sources.merge import Part, merge, tuned_by_grid, with_measures
+from relgraph.report.sources.run_folders import records_part
 from relgraph.report.task import Task
-from relgraph.runs.finding import SWEEPS
+from relgraph.runs.finding import SWEEPS, find_records
 from relgraph.runs.folder import MANIFEST, walk
 from relgraph.runs.record import Result, RunRecord
 
@@ -34,11 +33,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Result | list[Result]
+_OF_RUNS = (MANIFEST, "seed*/result.json", f"{SWEEPS}/plan-*")
 _LABELLED = ("task", "family", "graph")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results:
+class Results(Part):
     """The results of many runs, which `read_results` returns and every table and plot takes.
 
     Attributes:
@@ -51,14 +51,8 @@ class Results:
         sources: The tables that were read, which a report never overwrites.
     """
 
-    runs: pd.DataFrame
-    curves: pd.DataFrame
-    trials: pd.DataFrame
-    error: str
-    measures: tuple[str, ...]
-    notes: tuple[str, ...]
-    sources: tuple[Path, ...]
-    graphs: Mapping[str, tuple[Graph, ...]]
+    error: str = TOP1
+    measures: tuple[str, ...] = ()
     model_labels: Mapping[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -101,11 +95,8 @@ class Results:
         """These results in parts, each of which has one `score`."""
         if self.error:
             return [self]
-        parts = []
-        for lead, runs in self.runs.groupby(leads_of(self.runs), sort=False):
-            curves, trials = (t[t["task"].isin(runs["task"])] for t in (self.curves, self.trials))
-            parts.append(replace(self, runs=runs, curves=curves, trials=trials, error=lead))
-        return parts
+        by_lead = self.runs["task"].groupby(leads_of(self.runs), sort=False)
+        return [replace(self.of_tasks(names), error=lead) for lead, names in by_lead]
 
     @cached_property
     def all_tasks(self) -> list[Task]:
@@ -145,8 +136,8 @@ class Results:
 
     def scalings(self, cost: str | None = None) -> list[Scaling]:
         """Return each data set's models against a cost, by default the one that was matched."""
-        if cost not in self._scalings:
-            raise InputError(f"the cost {not_one_of(str(cost), filter(None, self._scalings))}")
+        if cost is not None:
+            check_known("the cost", [cost], list(filter(None, self._scalings)))
         return self._scalings[cost]
 
     @cached_property
@@ -174,9 +165,9 @@ def _chosen(kind: str, name: str | None, known: Mapping[str, T]) -> T:
         raise InputError("no model has a finished run")
     if name is None and len(known) > 1:
         raise InputError(f"name one of the {kind}s: {', '.join(known)}")
-    if name is not None and name not in known:
-        raise InputError(f"the {kind} {not_one_of(name, known)}")
-    return known[name or next(iter(known))]
+    name = next(iter(known)) if name is None else name
+    check_known(f"the {kind}", [name], known)
+    return known[name]
 
 
 @public
@@ -211,9 +202,7 @@ def read_results(
         <Results: 1 task(s), 4 of 4 runs done>
     """
     measures, tasks, tune = (as_list(names) for names in (measures, tasks, tune))
-    known = STRUCTURAL_MEASURES + columns.PLAIN_MEASURES
-    if unknown := [name for name in measures if name not in known]:
-        raise InputError(f"the measure {not_one_of(unknown[0], known)}")
+    check_known("the measure", measures, STRUCTURAL_MEASURES + columns.PLAIN_MEASURES)
     if better not in (None, "high", "low"):
         raise InputError(f"better must be high or low, not {better!r}")
     error = column_name(error)
@@ -225,12 +214,17 @@ def read_results(
     if labels:
         part = _labelled(part, labels)
     if tasks:
-        part = _only(part, tasks)
+        check_known("the task", tasks, list(part.runs["task"].unique()))
+        part = part.of_tasks(tasks)
     results = _results(part, error, measures)
     if better and results.score.lower_is_better != (better == "low"):
         raise InputError(f"{results.error} is not better when {better}; name yours with --error")
     if of_models := {old: new for old, new in (labels or {}).items() if old not in names}:
-        results = _with_model_labels(results, of_models, names)
+        models = {name for each in results.all_comparisons for name in each.models.index}
+        check_known("the name to label,", of_models, sorted(models) + sorted(names))
+        results = replace(results, model_labels=of_models)
+        if not all(each.models.index.is_unique for each in results.all_comparisons):
+            raise InputError("two models of one comparison would have the same label")
     for note in part.notes:
         log.warning("%s", note)
     return results
@@ -254,11 +248,11 @@ def _read_sources(sources: Sequence[Source], error: str, better: str) -> Part:
             continue
         path = Path(source.folder if isinstance(source, Result) else source).expanduser()
         files = [folder / name for folder, names in walk(path, strict=True) for name in names]
-        found = set(filter(None, map(tables.results_file, files or [path])))
-        arrays |= {file.resolve() for file in found}
+        found = [f for f in files or [path] if re.fullmatch(r"(names|results)_.+\.npy", f.name)]
+        arrays |= {f.with_name(re.sub("^names", "results", f.name)).resolve() for f in found}
         if path.name in ("result.json", MANIFEST) and path.exists():
             roots.append(path.parent)
-        elif any(map(_is_of_a_run, files)):
+        elif any(file.absolute().match(pattern) for file in files for pattern in _OF_RUNS):
             roots.append(path)
         elif not found:
             read = tables.read_report if path.is_dir() else tables.read_table
@@ -266,14 +260,11 @@ def _read_sources(sources: Sequence[Source], error: str, better: str) -> Part:
     if arrays:
         parts.append(tables.read_arrays(sorted(arrays)))
     if roots:
-        parts.insert(0, read_folders(roots))
+        runs = find_records(roots)
+        parts.insert(0, records_part(runs.records, runs.skipped, runs.errors.values()))
     if not parts:
         raise InputError("give at least one path or DataFrame to read results from")
     return merge(parts)
-
-
-def _is_of_a_run(file: Path) -> bool:
-    return any(map(file.absolute().match, (MANIFEST, "seed*/result.json", f"{SWEEPS}/plan-*")))
 
 
 def _results(part: Part, error: str, measures: Sequence[str]) -> Results:
@@ -281,7 +272,6 @@ def _results(part: Part, error: str, measures: Sequence[str]) -> Results:
     runs = with_measures(part, [name for name in measures if name in STRUCTURAL_MEASURES])
     scores, leads = scores_of(runs), leads_of(runs)
     recorded = [name for name in runs.dropna(axis=1, how="all") if name in scores] or [TOP1]
-    spellings = [error + ending for ending in ("", *ENDINGS.values())]
     if unknown := set(leads) - set(scores):
         raise InputError(f"ranked_by names {min(unknown)}, which is no column of scores")
     if error == TOP1 and set(leads) != {TOP1}:
@@ -290,20 +280,12 @@ def _results(part: Part, error: str, measures: Sequence[str]) -> Results:
         is_shared = leads.groupby(runs["dataset"]).transform("nunique") > 1
         named = runs["dataset"] + leads.map(lambda lead: f" ({scores[lead].label})")
         runs = runs.assign(dataset=runs["dataset"].mask(is_shared, named.str.strip()))
-    elif found := [name for name in spellings if name in recorded]:
-        error = found[0]
     else:
-        raise InputError(f"the error {not_one_of(error, recorded)}")
-    runs, curves, trials = (t.reset_index(drop=True) for t in (runs, part.curves, part.trials))
-    notes, files = tuple(part.notes), tuple(part.files)
-    return Results(runs, curves, trials, error, measures, notes, files, part.graphs)
-
-
-def _only(part: Part, tasks: Sequence[str]) -> Part:
-    known = list(part.runs["task"].unique())
-    if unknown := [name for name in tasks if name not in known]:
-        raise InputError(f"the task {not_one_of(unknown[0], known)}")
-    return part.changed(lambda table: table[table["task"].isin(tasks)])
+        spellings = (error + ending for ending in ("", *columns.ENDINGS.values()))
+        error = next((name for name in spellings if name in recorded), error)
+        check_known("the error", [error], recorded)
+    results = Results(**vars(replace(part, runs=runs)), error=error, measures=measures)
+    return results.changed(lambda table: table.reset_index(drop=True))
 
 
 def _labelled(part: Part, labels: Mapping[str, str]) -> Part:
@@ -320,13 +302,3 @@ def _labelled(part: Part, labels: Mapping[str, str]) -> Part:
     named = [*_LABELLED, "control_of"]
     part = part.changed(lambda table: table.assign(**table.filter(named).map(new)))
     return replace(part, graphs={new(name): each for name, each in part.graphs.items()})
-
-
-def _with_model_labels(results: Results, labels: Mapping[str, str], others: set[str]) -> Results:
-    known = sorted({name for each in results.all_comparisons for name in each.models.index})
-    if unknown := [old for old in labels if old not in known]:
-        raise InputError(f"the name to label, {not_one_of(unknown[0], known + sorted(others))}")
-    results = replace(results, model_labels=labels)
-    if not all(each.models.index.is_unique for each in results.all_comparisons):
-        raise InputError("two models of one comparison would have the same label")
-    return results

@@ -4,7 +4,7 @@ Whether a model beats the baseline is decided by the `Comparison` that holds the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 from relgraph.common.problems import TIE_DECIMALS, Score
 from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
 from relgraph.report import graph_statistics as statistics
-from relgraph.report.columns import FINISHED, PLANE, as_error, of_the_best_trial, on_validation
+from relgraph.report.columns import FINISHED, PLANE, TRIAL, as_error, on_validation
 
 SWEET_SPOT_LEVEL = 0.01
 """Graphs must differ at this level, as a report shows many tasks and a box persuades."""
@@ -34,8 +34,8 @@ class Task:
     score: Score
     lead: Score
     runs: pd.DataFrame
-    curves: pd.DataFrame
-    measures: tuple[str, ...]
+    curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    measures: tuple[str, ...] = ()
 
     @cached_property
     def finished(self) -> pd.DataFrame:
@@ -54,7 +54,7 @@ class Task:
     @cached_property
     def chosen_by(self) -> list[str]:
         """The validation columns that rank the models, or none unless all runs have them."""
-        for names in (of_the_best_trial(self.lead.name), on_validation(self.lead.name)):
+        for names in (on_validation(self.lead.name, TRIAL), on_validation(self.lead.name)):
             if len(self.finished) and self.finished.reindex(columns=names[:1]).notna().all().item():
                 return names
         return []
@@ -94,10 +94,14 @@ class Task:
 
     @property
     def ranking(self) -> pd.DataFrame:
-        """The models in order, each with its `mean` and `validation` in the score's own units."""
-        table = self.models[["role", "deviation", "seeds", "diverged", "gap"]]
-        validation = self._samples(self.chosen_by[0]).mean(axis=1) if self.chosen_by else np.nan
-        return table.assign(mean=as_error(self.models["error"], self.score), validation=validation)
+        """Each model's scores over all its runs, in order, but with those that diverged last."""
+        runs = self.finished.groupby("graph")
+        table = runs["error"].agg(**{self.score.name: "mean"}, deviation="std", seeds="count")
+        table[self.score.name] = as_error(table[self.score.name], self.score)
+        validation = runs[self.chosen_by[0]].mean() if self.chosen_by else np.nan
+        table[self.lead.on(validation=True)] = validation
+        table["diverged"] = self.diverged.reindex(table.index, fill_value=0)
+        return table.loc[sorted(self.errors.index, key=lambda graph: graph in self.diverged)]
 
     @cached_property
     def least_std(self) -> float:

@@ -1,6 +1,5 @@
 """How far a set of runs is, and which models lead, as data and as text for `relgraph status`."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,13 +18,16 @@ from relgraph.runs.record import RunRecord, State
 
 STATES = tuple(dict.fromkeys(state.in_status for state in State))
 MAX_LEADERS, MAX_LISTED = 5, 20
-MAX_DEPTH = RUN_DEPTH + 2
-"""This lets the user name a folder up to two above an `OUT_DIR`."""
+_LISTS = {
+    "under_way": "running: {folder}: {progress}",
+    "paused": "paused: {folder}: {progress}",
+    "problems": "{state}: {folder}: {error}",
+}
 
 
 def folder_status(path: Path) -> dict[str, Any]:
     """Summarise all that sweeps have planned in or below a folder, and the other runs there."""
-    found = find_records([path], MAX_DEPTH)
+    found = find_records([path], RUN_DEPTH + 2)  # The path may lie two above an OUT_DIR.
     if not (found.records or found.errors):
         raise InputError(f"{path} holds no sweep and no run; give an OUT_DIR")
     summary = summarize(found.records, path)
@@ -58,16 +60,12 @@ def summarize(records: Sequence[RunRecord], root: Path) -> dict[str, Any]:
             # Finding the rates that diverge is a part of tuning.
             if "error" in run.result and not (run.tuning.trial and run.state is State.DIVERGED)
         ],
-        "tasks": [
-            {"task": name, **_ranking(runs)}
-            for name, runs in _by_task(records, root.resolve()).items()
-            if _scored(runs)
-        ],
+        "tasks": [_ranked(name, runs) for name, runs in _by_task(records, root.resolve()).items()],
     }
 
 
 def _by_task(records: Sequence[RunRecord], root: Path) -> dict[str, list[RunRecord]]:
-    """Group the runs by task, named by its latest sweep and its `OUT_DIR`."""
+    """Group the runs of each task that has a score, named by its latest sweep and `OUT_DIR`."""
     tasks, labels = defaultdict(list), {}
     for run in records:
         out_dir = run.folder.path.parents[RUN_DEPTH - 1]
@@ -76,58 +74,37 @@ def _by_task(records: Sequence[RunRecord], root: Path) -> dict[str, list[RunReco
         if run.label or key not in labels:
             place = f"{out_dir.relative_to(root).as_posix()}: " if root in out_dir.parents else ""
             labels[key] = place + (run.label or run.task), run.task_settings
-    return {name: tasks[key] for key, name in distinct_names(labels).items()}
+    named = {name: tasks[key] for key, name in distinct_names(labels).items()}
+    return {name: runs for name, runs in named.items() if any(r.score is not None for r in runs)}
 
 
-def _scored(runs: list[RunRecord]) -> list[RunRecord]:
-    return [run for run in runs if run.score is not None]
+def _ranked(name: str, runs: list[RunRecord]) -> dict[str, Any]:
+    """Return a task's leaders as a report ranks them, but without reading curves or graphs."""
+    import pandas as pd
 
+    from relgraph.report.task import Task
 
-def _validation(run: RunRecord) -> dict[str, float]:
-    """Return a run's validation scores. Those of a tuned run are its best trial's."""
-    scores = run.result
-    if run.tuning.procedure:
-        scores = run.folder.read_tuning(run.tuning.repeat).get("scores") or scores
-    return {name: scores[name] for name in run.scoring.decisive if name in scores}
-
-
-def _ranking(runs: list[RunRecord]) -> dict[str, Any]:
-    models = defaultdict(list)
-    for run in runs:
-        if run.settings and not run.tuning.trial:
-            models[run.digest].append(run)
-    scored = [own for own in models.values() if _scored(own)]
-    scoring = _scored(runs)[0].scoring
-    lead = scoring.lead
-    validates = all(_validation(run) for run in _scored(runs))
-
-    def place(runs: list[RunRecord]) -> tuple[bool, tuple[float, float]]:
-        records = [_validation(r) if validates else {lead.name: r.score} for r in _scored(runs)]
-        return any(run.state is State.DIVERGED for run in runs), scoring.standing(records)
-
-    leaders = [
-        {"rank": rank, **_figures(runs, lead, validates)}
-        for rank, runs in enumerate(sorted(scored, key=place), start=1)
-        if rank <= MAX_LEADERS or runs[0].variant.role in (BASELINE, STRUCTURE)
-    ]
-    return {"score": lead._asdict(), "leaders": leaders}
-
-
-def _figures(runs: list[RunRecord], lead: Score, validates: bool) -> dict[str, Any]:
-    validated = lead.on(validation=True)
-    scores = [run.score for run in runs if run.score is not None]
-    on_validation = [_validation(run)[validated] for run in _scored(runs) if validates]
-    return {
-        "graph": runs[0].variant.name,
-        "role": runs[0].variant.role,
-        lead.name: statistics.fmean(scores),
-        "deviation": statistics.stdev(scores) if len(scores) > 1 else None,
-        validated: statistics.fmean(on_validation) if on_validation else None,
-        "seeds": len(scores),
-        "off_budget": gap if abs(gap := _scored(runs)[0].result["gap"]) > MAX_GAP else None,
-        "diverged": sum(run.state is State.DIVERGED for run in runs),
-        "tuned": [run.result["tuned"] for run in _scored(runs) if "tuned" in run.result] or None,
-    }
+    rows, scored = [], defaultdict(list)
+    for run in (run for run in runs if run.settings and not run.tuning.trial):
+        model, (_, procedure, repeat) = f"{run.variant.name} {run.digest}", run.tuning
+        # The validation scores of a tuned run are those of its best trial.
+        of_trial = run.folder.read_tuning(repeat).get("scores") if procedure else None
+        row = {"graph": model, "status": run.state.in_report, "tune_repeat": repeat}
+        rows.append({**run.result, **(of_trial or {}), **row})
+        if run.score is not None:
+            scored[model].append(run)
+    lead, leaders = next(iter(scored.values()))[0].scoring.lead, []
+    ranking = Task(name, lead, lead, pd.DataFrame(rows)).ranking.replace(float("nan"), None)
+    for rank, (model, figures) in enumerate(ranking.to_dict("index").items(), start=1):
+        variant, gap = scored[model][0].variant, scored[model][0].result["gap"]
+        if rank <= MAX_LEADERS or variant.role in (BASELINE, STRUCTURE):
+            leader = {"rank": rank, "graph": variant.name, "role": variant.role, **figures}
+            leader["off_budget"] = gap if abs(gap) > MAX_GAP else None
+            leader["tuned"] = [
+                r.result["tuned"] for r in scored[model] if "tuned" in r.result
+            ] or None
+            leaders.append(leader)
+    return {"task": name, "score": lead._asdict(), "leaders": leaders}
 
 
 def _table(leaders: list[dict[str, Any]], lead: Score) -> str:
@@ -160,14 +137,9 @@ def describe_status(summary: dict[str, Any]) -> str:
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )
-    parts.append(_lines("running: {folder}: {progress}", summary["under_way"]))
-    parts.append(_lines("paused: {folder}: {progress}", summary["paused"]))
-    parts.append(_lines("{state}: {folder}: {error}", summary["problems"]))
+    for kind, form in _LISTS.items():
+        lines = [form.format(**run) for run in summary[kind][:MAX_LISTED]]
+        if len(summary[kind]) > MAX_LISTED:
+            lines.append(f"... and {len(summary[kind]) - MAX_LISTED:,} more")
+        parts.append("\n".join(lines))
     return "\n\n".join(filter(None, parts))
-
-
-def _lines(form: str, runs: list[dict[str, str]]) -> str:
-    lines = [form.format(**run) for run in runs[:MAX_LISTED]]
-    if len(runs) > MAX_LISTED:
-        lines.append(f"... and {len(runs) - MAX_LISTED:,} more")
-    return "\n".join(lines)

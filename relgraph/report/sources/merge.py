@@ -1,42 +1,39 @@
 """Joins what the sources gave into one table of runs, and completes it.
 
 No run counts twice, and no two tasks or models are pooled. Costs and graph measures that a source
-lacks are filled in where they follow from what it has.
+lacks are filled in where they follow from what it has. A grid's runs can be read as tuning.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from relgraph.common.errors import InputError
+from relgraph.config.space import Range
 from relgraph.config.variants import BASELINE, GRAPH
 from relgraph.graphs.generators import ws_flex
 from relgraph.graphs.graph import Graph, natural_order
 from relgraph.graphs.measures import clustering, measures_of, path_length
 from relgraph.report import columns
-from relgraph.report.columns import (
-    COLUMNS,
-    FINISHED,
-    GENERATOR_NUMBERS,
-    PLANE,
-    RUN,
-    STUDY,
-    leads_of,
-    scores_of,
-)
-from relgraph.runs.identity import distinct_names
+from relgraph.report.columns import FINISHED, GENERATOR_NUMBERS, PLANE, RUN, STUDY, scores_of
+from relgraph.report.task import by_validation
+from relgraph.runs.identity import digest_of, distinct_names
 
+Graphs = Mapping[str, tuple[Graph, ...]]
 _OF_A_PART = ["part", "run", "place", "file"]
+_GRID_MODEL = ["merged", "graph"]
 _DTYPES: dict[object, str] = {int: "Int64", float: "float64"}
 _SAME_SCORE = 1e-4
 # Tables round differently, and a spreadsheet rounds what it shows.
 _TOLERANCES = {"first_width": 0, "nodes": 0} | dict.fromkeys([*PLANE, "live_share"], 0.011)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Part:
     """What one source holds.
 
@@ -46,15 +43,18 @@ class Part:
 
     runs: pd.DataFrame
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
-    graphs: Mapping[str, tuple[Graph, ...]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
     trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    graphs: Graphs = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    sources: tuple[Path, ...] = ()
 
-    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Part":
-        """Return this part with the same change made to its runs, curves and trials."""
+    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> Self:
+        """Return a copy with the same change made to its runs, curves and trials."""
         runs, curves, trials = map(change, (self.runs, self.curves, self.trials))
         return replace(self, runs=runs, curves=curves, trials=trials)
+
+    def of_tasks(self, names: Sequence[str]) -> Self:
+        return self.changed(lambda table: table[table["task"].isin(names)])
 
 
 def merge(parts: list[Part]) -> Part:
@@ -68,28 +68,22 @@ def merge(parts: list[Part]) -> Part:
     )
     runs = _typed(runs.reset_index(names="run"))
     runs["task"] = _task_names(runs)
-    trials = _trials(trials, runs)
+    if trials.empty:
+        trials = pd.DataFrame(columns=[*STUDY, "trial", "chosen", "status"])
+    else:
+        trials = runs[["part", "run", *STUDY]].merge(trials, on=["part", "run"])
+        trials = _with_key_values(trials.drop_duplicates([*STUDY, "trial"], ignore_index=True))
+        trials = trials.astype({"trial": int, "chosen": bool}).sort_values([*STUDY, "trial"])
     runs = _each_once(runs, notes)
     _check_models(runs)
     runs = _sorted(_with_costs(runs))
-    scores = scores_of(runs)
-    kept = ["part", "run", "epoch", *(name for name in curves if name in scores or name == "step")]
+    kept = ["part", "run", "epoch", *curves.columns.intersection([*scores_of(runs), "step"])]
     curves = curves.reindex(columns=kept).astype(float).sort_values("epoch", kind="stable")
-    curves = runs[["part", "run", *RUN]].merge(curves)
+    curves = runs[["part", "run", *RUN]].merge(curves).astype({"epoch": "Int64"})
     graphs = {name: graphs for part in parts for name, graphs in part.graphs.items()}
-    files = [file for part in parts for file in part.files]
-    runs, curves = (t.drop(columns=_OF_A_PART, errors="ignore") for t in (runs, curves))
-    curves = curves.astype({"epoch": "Int64"})
-    return Part(runs, curves, graphs, list(dict.fromkeys(notes)), files, trials)
-
-
-def _trials(trials: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    if trials.empty:
-        return pd.DataFrame(columns=[*STUDY, "trial", "chosen", "status"])
-    trials = runs[["part", "run", *STUDY]].merge(trials, on=["part", "run"])
-    trials = trials.drop(columns=["part", "run"]).drop_duplicates([*STUDY, "trial"])
-    trials = _with_key_values(trials).astype({"trial": int, "chosen": bool})
-    return trials.sort_values([*STUDY, "trial"], ignore_index=True)
+    files = tuple(file for part in parts for file in part.sources)
+    merged = Part(runs, curves, trials, graphs, tuple(dict.fromkeys(notes)), files)
+    return merged.changed(lambda table: table.drop(columns=_OF_A_PART, errors="ignore"))
 
 
 def _as_texts(values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
@@ -107,7 +101,7 @@ def _with_key_values(table: pd.DataFrame) -> pd.DataFrame:
 
 def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     scores = scores_of(runs)
-    types = {name: columns.type_of(name, scores) for name in (*COLUMNS, *runs)}
+    types = {name: columns.type_of(name, scores) for name in (*columns.COLUMNS, *runs)}
     runs = runs.reindex(columns=[*_OF_A_PART, *filter(types.get, types)])
     texts = [name for name in runs if types.get(name) is str]
     runs = runs.assign(**_as_texts(runs[texts]))
@@ -149,10 +143,8 @@ def _task_names(runs: pd.DataFrame) -> pd.Series:
         key: (task["task"], {name: value for name, value in task.dropna().items() if value != ""})
         for key, task in tasks.iterrows()
     }
-    named = {
-        key: (name, {"task_key": key.split()[0]}) for key, name in distinct_names(known).items()
-    }
-    return keys.map(distinct_names(named))
+    names = distinct_names(known)
+    return keys.map(distinct_names({k: (names[k], {"task_key": k.split()[0]}) for k in names}))
 
 
 def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -162,7 +154,7 @@ def _each_once(runs: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     if copies.empty:
         return runs
     pairs = copies.merge(runs, on=RUN, suffixes=("", "_kept"))
-    differ, leads = np.zeros(len(pairs), dtype=bool), set(leads_of(runs))
+    differ, leads = np.zeros(len(pairs), dtype=bool), set(columns.leads_of(runs))
     for name, score in scores_of(runs).items():
         if name in runs and (name in leads or name.endswith("_err")):
             size = 10 if score.unit == "%" else pairs[name].abs()
@@ -218,9 +210,7 @@ def _sorted(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.iloc[np.lexsort((runs["train_seed"].to_numpy(float), *ranks))]
 
 
-def graphs_of(
-    name: str, model: pd.Series, known: Mapping[str, tuple[Graph, ...]]
-) -> tuple[Graph, ...]:
+def graphs_of(name: str, model: pd.Series, known: Graphs) -> tuple[Graph, ...]:
     """Return a model's stored graphs, or the WS-flex graph of its numbers if the measures agree."""
     if name in known:
         return known[name]
@@ -256,3 +246,63 @@ def _measures(graph: Graph, names: Sequence[str]) -> list[float]:
         return [clustering(graph), path_length(graph)]
     values = measures_of(graph, modularity="modularity" in names, curvature="curvature" in names)
     return [np.nan if (value := values[name]) is None else value for name in names]
+
+
+def tuned_by_grid(part: Part, keys: Sequence[str]) -> Part:
+    """Make one task of those that differ only in these keys, whose points become its trials."""
+    runs, keys = part.runs, [key.upper() for key in keys]
+    varied = columns.key_columns(runs) or ["those that a SWEEP.GRID varies"]
+    columns.check_known("the key to tune,", keys, varied)
+    if runs["tune_trials"].notna().any():
+        raise InputError("some of these runs are tuned already; give only those of the grid")
+    lead, *others = columns.leads_of(runs).unique()
+    if others:
+        raise InputError(f"these runs are ranked by {lead} and {others[0]}; give one problem's")
+    decisive = columns.on_validation(lead)
+    scores = runs[runs["status"] == FINISHED].reindex(columns=list(dict.fromkeys(decisive)))
+    if scores.empty or scores[decisive[0]].isna().any():
+        raise InputError(
+            "tuning chooses by validation, which some of these runs lack; train the grid with "
+            "TRAIN.VALIDATE true, or compare its points as they are, without --tune"
+        )
+    # A name says all that tells its task from the others.
+    spelt = rf"(^|;? )({'|'.join(map(re.escape, keys))})=(\[.*?\]|[^ ;]*)"
+    plain = runs[["task", "family", "recipe"]].replace(spelt, "", regex=True)
+    runs = runs.assign(**plain.rename(columns={"task": "merged"}))
+    if runs["merged"].nunique() == runs["task"].nunique():
+        raise InputError(
+            f"no two tasks differ only in {', '.join(keys)}; where that changes the cost, sweep "
+            "with --budgets"
+        )
+
+    by_point = runs.assign(**scores).groupby([*_GRID_MODEL, "task"], sort=False)
+    points = by_point[keys].first().join(by_point[list(scores)].mean())
+    # A point has the worst state of its seeds, as one that diverges on any is no recipe.
+    points["status"] = by_point["status"].agg(lambda s: min(set(s) - {FINISHED}, default=FINISHED))
+    points = points.reset_index().sort_values([*_GRID_MODEL, *keys], ignore_index=True)
+    points["trial"] = points.groupby(_GRID_MODEL).cumcount() + 1
+    ranked = by_validation(points[decisive], scores_of(runs)[lead], points["status"] == "diverged")
+    points["chosen"] = ~points.loc[ranked].duplicated(_GRID_MODEL)
+
+    best = pd.DataFrame(_choice(own, keys, lead) for _, own in points.groupby(_GRID_MODEL))
+    kept = runs.drop(columns=best.columns[2:], errors="ignore").merge(best, on=["task", "graph"])
+    curves = part.curves.merge(kept[[*RUN, "merged"]], on=RUN)
+    kept = kept.assign(tune_scope="grid", tune_repeat=1, task_key=kept["merged"].map(digest_of))
+    kept = kept.astype({"tune_trials": "Int64", "tune_repeat": "Int64"})
+    part = replace(part, runs=kept, curves=curves, trials=points.assign(tune_repeat=1))
+    return part.changed(lambda table: table.assign(task=table["merged"]).drop(columns="merged"))
+
+
+def _choice(points: pd.DataFrame, keys: list[str], lead: str) -> dict[str, object]:
+    """Return the task and graph of one model's best point, and the columns of its tuning."""
+    best, notes = points[points["chosen"]].iloc[0], []
+    ended = points["status"].isin((FINISHED, "diverged")).sum()
+    if lacking := len(points) - ended:
+        notes.append(f"{lacking} of its {len(points)} points lack runs, so the choice may change")
+    for key in keys:
+        tried = points[key].tolist()
+        if side := Range("list", tuple(set(tried))).edge(best[key], tried):
+            notes.append(f"the best {key}, {best[key]:g}, lies at the {side} edge of the grid")
+    row = {**best[["task", "graph"]], "tune_notes": "; ".join(notes), "tune_trials": ended}
+    scores = best[columns.on_validation(lead)]
+    return row | dict(zip(columns.on_validation(lead, columns.TRIAL), scores, strict=True))

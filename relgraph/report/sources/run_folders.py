@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,27 +12,11 @@ from relgraph.config.variants import BASELINE
 from relgraph.datasets.sources import OF_TABLES, OF_TEXT
 from relgraph.fitting.fitted import Conditions
 from relgraph.graphs.graph import Graph
-from relgraph.report.columns import (
-    COSTS,
-    USERS_COST,
-    budget_in_words,
-    describe,
-    key_columns,
-    of_the_best_trial,
-    on_validation,
-    score_columns,
-)
+from relgraph.report import columns
+from relgraph.report.columns import COSTS, USERS_COST, budget_in_words, on_validation
 from relgraph.report.sources.merge import Part
-from relgraph.runs.finding import find_records
-from relgraph.runs.identity import (
-    FROZEN_DEFAULTS,
-    START_KEYS,
-    Settings,
-    digest_of,
-    distinct_names,
-    task_digest,
-    tuned_values,
-)
+from relgraph.runs import identity
+from relgraph.runs.identity import START_KEYS, Settings, digest_of, distinct_names, task_digest
 from relgraph.runs.record import Robustness, RunRecord, State
 
 Row = dict[str, Any]
@@ -50,15 +33,9 @@ _LAST_RESORTS = (
 """These mostly follow from other settings, and are named only where nothing else differs."""
 
 
-def read_folders(paths: Sequence[Path]) -> Part:
-    """Read the runs below these paths, and those that sweeps have planned to put there."""
-    found = find_records(paths)
-    part = records_part(found.records, found.skipped)
-    part.notes += [f"{error[0].upper()}{error[1:]}." for error in found.errors.values()]
-    return part
-
-
-def records_part(records: Sequence[RunRecord], skipped: Sequence[str]) -> Part:
+def records_part(
+    records: Sequence[RunRecord], skipped: Sequence[str], errors: Iterable[str] = ()
+) -> Part:
     """Make a row of each run but the tuning trials, which count through their final runs."""
     notes = _notes(records, skipped)
     tasks: dict[str, list[RunRecord]] = defaultdict(list)
@@ -71,7 +48,12 @@ def records_part(records: Sequence[RunRecord], skipped: Sequence[str]) -> Part:
     runs = [(key, record) for key, own in tasks.items() for record in own]
     rows, curves, trials, graphs = [], [], {}, dict[str, tuple[Graph, ...]]()
     for number, ((key, record), name) in enumerate(zip(runs, _model_names(runs), strict=True)):
-        row = of_tasks[key] | _planned_columns(record, name)
+        row: Row = {**of_tasks[key], "graph": name, "role": record.variant.role, "own_scores": ""}
+        row |= {"train_seed": record.seed, "status": record.state.in_report, "place": record.place}
+        if record.variant.control_of:  # If its name has gained a digest, so has its graph's.
+            row["control_of"] = name.replace(record.variant.name, record.variant.control_of)
+        if record.state is not State.NOT_STARTED:
+            row["folder"] = row["place"]
         if record.settings:
             try:
                 if name not in graphs:
@@ -86,8 +68,8 @@ def records_part(records: Sequence[RunRecord], skipped: Sequence[str]) -> Part:
         rows.append(row)
     _add_robustness(rows, notes)
     all_trials = pd.DataFrame(trial for own in trials.values() for trial in own)
-    notes = list(dict.fromkeys(notes))
-    return Part(pd.DataFrame(rows), pd.DataFrame(curves), graphs, notes, trials=all_trials)
+    notes += [f"{error[0].upper()}{error[1:]}." for error in errors]
+    return Part(pd.DataFrame(rows), pd.DataFrame(curves), all_trials, graphs, notes)
 
 
 def _notes(records: Sequence[RunRecord], skipped: Sequence[str]) -> list[str]:
@@ -128,25 +110,9 @@ def _share_baselines(tasks: dict[str, list[RunRecord]], settings: dict[str, Sett
                 del tasks[donors[0]]
 
 
-def _planned_columns(record: RunRecord, name: str) -> Row:
-    variant = record.variant
-    # A control's name may have gained a digest, and then its graph's has gained the same.
-    control_of = name.replace(variant.name, variant.control_of) if variant.control_of else ""
-    return {
-        "graph": name,
-        "role": variant.role,
-        "control_of": control_of,
-        "own_scores": "",
-        "train_seed": record.seed,
-        "status": record.state.in_report,
-        "place": record.place,
-        "folder": "" if record.state is State.NOT_STARTED else record.place,
-    }
-
-
 def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
     settings, result = record.settings, record.result
-    names, own_scores = score_columns(record.problem.name, record.scoring.scores)
+    names, own_scores = columns.score_columns(record.problem.name, record.scoring.scores)
     lead = next(iter(names.values()))
     names |= {"epoch": "epoch", "step": "step"}
     evaluations, studies = [], []
@@ -159,7 +125,7 @@ def _recorded_columns(record: RunRecord, notes: list[str]) -> Row:
     cost = settings.get("cost") or settings[metric]
     row = {
         **record.graph,
-        "own_scores": describe(own_scores),
+        "own_scores": columns.describe(own_scores),
         **_scores_in(result if "epoch" in result else (evaluations or [{}])[-1], names),
         **{name: result[name] for name in ("acts", "train_flops") if name in result},
         "first_width": next(iter(settings["RGRAPH.DIM_LIST"]), None),
@@ -194,7 +160,7 @@ def _scores_in(record: Mapping[str, Any], names: Mapping[str, str]) -> Row:
 def _tuning_columns(record: RunRecord, names: dict[str, str], lead: str) -> Row:
     """Describe the tuning behind a final run, with the rows of its own model's `trials`."""
     _, procedure, repeat = record.tuning
-    row = tuned_values(record.settings)
+    row = identity.tuned_values(record.settings)
     row |= {"tune_trials": procedure["trials"], "tune_scope": procedure["scope"]}
     row["tune_repeat"] = repeat
     if not (study := record.folder.read_tuning(repeat)):
@@ -203,7 +169,8 @@ def _tuning_columns(record: RunRecord, names: dict[str, str], lead: str) -> Row:
     if None not in (spent := [trial.get("train_flops") for trial in study["trials"]]):
         row["tune_flops"] = sum(spent)
     if scores := _scores_in(study["scores"], names):
-        row |= zip(of_the_best_trial(lead), map(scores.get, on_validation(lead)), strict=True)
+        values = map(scores.get, on_validation(lead))
+        row |= zip(on_validation(lead, columns.TRIAL), values, strict=True)
     if not study["tuned_on"]:
         row["tune_scope"] = procedure["scope"].replace("smallest", "model")
         row["trials"] = [
@@ -232,25 +199,28 @@ def _add_robustness(rows: list[Row], notes: list[str]) -> None:
 
 def _task_columns(tasks: dict[str, tuple[str, Settings]]) -> dict[str, Row]:
     """Return the columns that a task's runs share. A `family` is a task without its budget."""
-    settings = {key: own for key, (_, own) in tasks.items()}
-    datasets = distinct_names(
-        {
-            key: (own["TRAIN.DATASET"], {name: own[name] for name in _DATA_KEYS if name in own})
-            for key, own in settings.items()
-        }
-    )
-    on_dataset: dict[str, dict[str, tuple[str, Settings]]] = defaultdict(dict)
-    for key, own in settings.items():
-        without_budget = {n: v for n, v in own.items() if n not in ("budget", "TASK")}
-        on_dataset[datasets[key]][key] = own["MODEL.TYPE"], without_budget
-    families = {key: name for own in on_dataset.values() for key, name in _named(own).items()}
-    names = _named(tasks, _spell)
+    of_data = {
+        key: (own["TRAIN.DATASET"], {name: own[name] for name in _DATA_KEYS if name in own})
+        for key, (_, own) in tasks.items()
+    }
+    datasets, names = distinct_names(of_data), _named(tasks, _spell)
     if len(set(names.values())) < len(names):  # Two budgets round alike.
         names = _named(tasks)
-    varied = _varied_keys(settings.values())
-    return {
-        key: {
-            **{name: own.get(name, FROZEN_DEFAULTS.get(name)) for name in varied},
+    on_dataset: dict[str, dict[str, tuple[str, Settings]]] = defaultdict(dict)
+    first_of_type: dict[str, Settings] = {}
+    varied, rows = set(), {}  # The keys that vary within a family, as a grid's do, become columns.
+    for key, (_, own) in tasks.items():
+        without_budget = {n: v for n, v in own.items() if n not in ("budget", "TASK")}
+        on_dataset[datasets[key]][key] = own["MODEL.TYPE"], without_budget
+        first = first_of_type.setdefault(own["MODEL.TYPE"], own)
+        varied |= {name for name in own | first if own.get(name) != first.get(name)}
+    families = {key: name for own in on_dataset.values() for key, name in _named(own).items()}
+    for key, (_, own) in tasks.items():
+        left_out = (*_DATA_KEYS, "TRAIN.DATASET", *own.get("TUNE.KEYS", ()))
+        recipe = [n for n in sorted(own) if n.startswith(_RECIPE_SECTIONS) and n not in left_out]
+        values = {**identity.FROZEN_DEFAULTS, **own}
+        rows[key] = {
+            **{name: values.get(name) for name in columns.key_columns(sorted(varied))},
             "task": names[key],
             "task_key": key,
             "dataset": datasets[key],
@@ -258,29 +228,9 @@ def _task_columns(tasks: dict[str, tuple[str, Settings]]) -> dict[str, Row]:
             "metric": "both" if len(own["budget"]) > 1 else next(iter(own["budget"])),
             "budget": next(iter(own["budget"].values())),
             "budget_on": own.get("measured_on", ""),
-            "recipe": _recipe(own),
+            "recipe": "; ".join(f"{name}={own[name]}" for name in recipe if own[name] != ""),
         }
-        for key, own in settings.items()
-    }
-
-
-def _recipe(task: Settings) -> str:
-    left_out = (*_DATA_KEYS, "TRAIN.DATASET", *task.get("TUNE.KEYS", ()))
-    return "; ".join(
-        f"{name}={value}"
-        for name, value in sorted(task.items())
-        if name.startswith(_RECIPE_SECTIONS) and name not in left_out and value != ""
-    )
-
-
-def _varied_keys(tasks: Iterable[Settings]) -> list[str]:
-    """Return the config keys in which some tasks of one family differ, as a grid's do."""
-    first: dict[str, Settings] = {}
-    varied = set()
-    for task in tasks:
-        other = first.setdefault(task["MODEL.TYPE"], task)
-        varied |= {name for name in task | other if task.get(name) != other.get(name)}
-    return key_columns(sorted(varied))
+    return rows
 
 
 def _named(

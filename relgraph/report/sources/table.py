@@ -8,6 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +50,11 @@ def read_table(source: Path | pd.DataFrame, error: str, better: str) -> Part:
         if "task" not in table and is_file:  # Nothing says that two such files are of one task.
             table["file"] = os.path.relpath(source.resolve())
             table["task"] = re.sub(r"(?i)(\.[a-z]{3}|\.xlsx|\.parquet)?(\.gz)?$", "", source.name)
-        elif "task" not in table:
-            table["task"] = "results"
+        table["task"] = table.get("task", "results")
         part = _runs_in(table, known, [name for name in cells if name and name not in table])
     if is_file:
         part.runs["place"] = f"{source}, " + part.runs["place"]
-        part.files.append(source.resolve())
-    return part
+    return replace(part, sources=(source.resolve(),) if is_file else ())
 
 
 def read_report(folder: Path, error: str, better: str) -> Part:
@@ -75,9 +74,9 @@ def read_report(folder: Path, error: str, better: str) -> Part:
         return table.merge(runs, on=keys).drop(columns=keys)
 
     if (folder / CURVES_FILE).exists():
-        part.curves = joined(folder / CURVES_FILE, columns.RUN, "epoch")
+        part = replace(part, curves=joined(folder / CURVES_FILE, columns.RUN, "epoch"))
     if (folder / TRIALS_FILE).exists():
-        part.trials = joined(folder / TRIALS_FILE, columns.STUDY, "trial")
+        part = replace(part, trials=joined(folder / TRIALS_FILE, columns.STUDY, "trial"))
     return part
 
 
@@ -249,12 +248,6 @@ def _with_statuses(runs: pd.DataFrame, deciding: list[str]) -> pd.DataFrame:
     return runs.assign(task_key=keys)
 
 
-def results_file(path: Path) -> Path | None:
-    """Return the `results_*.npy` of graph2nn's pair of arrays, if this file is one of a pair."""
-    match = re.fullmatch(r"(?:names|results)_(.+\.npy)", path.name)
-    return path.with_name(f"results_{match[1]}") if match else None
-
-
 def read_arrays(files: list[Path]) -> Part:
     """Read graph2nn's arrays all together, since those of one task may be for several epochs."""
     rows = [row for file in files for row in _array_rows(file)]
@@ -293,8 +286,7 @@ def _load(path: Path) -> np.ndarray:
 
 def _array_graph(words: list[Any]) -> dict[str, Any]:
     transform, _, nodes, generator, sparsity, p, _, seed = words[:8]
-    if transform not in _IS_WIRED:
-        raise InputError(f"the transform {not_one_of(str(transform), _IS_WIRED)}")
+    columns.check_known("the transform", [str(transform)], _IS_WIRED)
     if not _IS_WIRED[transform]:
         return {"role": BASELINE, "clustering": 1.0, "path_length": 1.0}
     try:
