@@ -11,6 +11,7 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 OTHER_PAGES = [
     *sorted(REPOSITORY.glob("analysis/**/README.md")),
     REPOSITORY / "notebooks/README.md",
+    REPOSITORY / "CHANGELOG.md",
 ]
 
 
