@@ -13,7 +13,8 @@ from processes import measure
 
 from relgraph.config.variants import read_catalog
 from relgraph.runs.finding import SWEEPS
-from relgraph.runs.folder import write_json
+from relgraph.runs.folder import RunFolder, read_json, write_json
+from relgraph.runs.record import RunRecord
 
 SHORT_RUN = ("--cfg", "digits/mlp", "OPTIM.MAX_EPOCH", "5")
 GRAPH_KEYS = ("RGRAPH.GROUP_NUM", "RGRAPH.SPARSITY", "RGRAPH.P", "RGRAPH.SEED_GRAPH")
@@ -34,21 +35,20 @@ def planning(scratch, graphs, scale):
     return len(graphs) * scale * len(SEEDS), *measure("relgraph", "sweep", *words)
 
 
-def status(scratch, result, scale):
-    """Over copies of one real result."""
-    out_dir, models = scratch / f"status{scale}", [f"task/g{n}" for n in range(4000 * scale)]
-    for folder in (out_dir / model / f"seed{seed}" for model in models for seed in SEEDS):
-        folder.mkdir(parents=True)
-        shutil.copyfile(result, folder / result.name)
-    task = {
-        "label": "",
-        "key": "",
-        "settings": {},
-        "seeds": SEEDS,
-        "models": [[m, m, "graph"] for m in models],
-    }
-    (out_dir / SWEEPS).mkdir()
-    write_json(out_dir / SWEEPS / "plan-0.json", {"tasks": [task]})
+def status(scratch, run, scale):
+    """Over copies of one real run, each of which the plan lists as another graph's."""
+    out_dir, record = scratch / f"status{scale}", RunRecord.read(RunFolder(run))
+    manifest, models = read_json(record.folder.manifest, ()), []
+    for name in (f"g{number}" for number in range(4000 * scale)):
+        variant = {"name": name, "role": "graph", "control_of": ""}
+        models.append({"folder": f"task/{name}", "variant": variant, "trial": 0, "seeds": SEEDS})
+        for seed in SEEDS:
+            folder = RunFolder(out_dir / "task" / name / f"seed{seed}")
+            settings = record.settings | {"graphs": [name]}
+            write_json(folder.manifest, manifest | {"settings": settings, "train_seed": seed})
+            shutil.copyfile(record.folder.result, folder.result)
+    task = {"label": "task", "name": "task", "settings": record.task_settings, "models": models}
+    write_json(out_dir / SWEEPS / "plan-0.json", {"tasks": [task], "skipped": []})
     return len(models) * len(SEEDS), *measure("relgraph", "status", out_dir)
 
 
@@ -68,8 +68,8 @@ def main(catalog="ws64_all"):
         words = (*SHORT_RUN, "--graphs", "ws16_12", "--seeds", 1, 2, "OUT_DIR", scratch / "sweep")
         sweep, loop = measure("relgraph", "sweep", *words)[0], shell_loop(scratch / "loop")
         print(f"26 short runs: sweep {sweep:.1f} s, loop {loop:.1f} s, {loop / sweep:.1f} times")
-        result = next(scratch.glob("sweep/*/*/*/result.json"))
-        for job, given in ((planning, graphs_of(catalog)), (status, result)):
+        run = next(scratch.glob("sweep/*/ws*/seed1"))
+        for job, given in ((planning, graphs_of(catalog)), (status, run)):
             small, large = (job(scratch, given, scale) for scale in (1, 10))
             for runs, seconds, megabytes in (small, large):
                 print(f"{job.__name__}, {runs:,} runs: {seconds:.1f} s, {megabytes:.0f} MB")

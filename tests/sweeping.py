@@ -1,6 +1,9 @@
 """The sweep of 12 graphs and 2 seeds that local and Slurm tests both must arrive at."""
 
 import json
+import multiprocessing
+import os
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -8,9 +11,10 @@ import torch
 
 from relgraph.cli.main import main
 from relgraph.sweeps.plan import Outcome
+from relgraph.sweeps.status import STATES
 from relgraph.sweeps.worker import Worker
 from tests.helpers import tiny_words
-from tests.processes import start
+from tests.processes import fork, start
 
 RECIPE = {
     "OPTIM.MAX_EPOCH": 3,
@@ -31,6 +35,23 @@ def sweep_words(*words, **overrides):
 
 def start_sweep(*words, **overrides):
     return start("-m", "relgraph", *sweep_words(*words, **overrides))
+
+
+def fork_sweep(*words, **overrides):
+    """The command, in a process group of its own, without the seconds that importing takes."""
+    return fork(_sweep_with_forked_workers, sweep_words(*words, **overrides))
+
+
+def _sweep_with_forked_workers(words):
+    os.setsid()
+    multiprocessing.context.SpawnContext.Process = multiprocessing.context.ForkProcess
+    sys.exit(main(list(map(str, words))))
+
+
+def counts(cli, out_dir="runs"):
+    """The number of runs in each state that any run is in."""
+    (summary,) = cli("status", out_dir, "--json").json_lines()
+    return {state: summary[state] for state in STATES if summary[state]}
 
 
 def sweep_in_process(*words, **overrides):
@@ -56,7 +77,11 @@ def results_in(out_dir):
 class InProcess:
     """The pool's job without its processes, for tests of what is run rather than how."""
 
+    trained = ()
+    """The folders that the latest sweep handed out."""
+
     def __init__(self, slots):
+        InProcess.trained = []
         self.worker = Worker(torch.get_num_threads(), slots[0].streams)
 
     def __enter__(self):
@@ -76,6 +101,7 @@ class InProcess:
                 display.run_ended(work)
 
         queue = list(works)
+        InProcess.trained += [work.folder.path for work in works]
         while queue:
             if self.worker.stream_count == 1:
                 report(queue[0], self.worker.do(queue.pop(0)))

@@ -1,5 +1,6 @@
 """Finds runs on disk: the folder of a run that is wanted, and the records below a path."""
 
+import glob
 import logging
 import math
 import os
@@ -12,107 +13,87 @@ from typing import Any, NamedTuple
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError
 from relgraph.config.variants import Variant
-from relgraph.runs import migrate
+from relgraph.runs import identity, migrate
 from relgraph.runs.folder import MANIFEST, RUN_DEPTH, RunFolder, read_json, walk
-from relgraph.runs.identity import (
-    DIGEST_LENGTH,
-    START_KEYS,
-    RunSpec,
-    Settings,
-    Tuning,
-    differences,
-    digest_of,
-    folder_name,
-    model_digest,
-    task_digest,
-)
-from relgraph.runs.record import RunRecord, read_settings, state_of
+from relgraph.runs.identity import DIGEST_LENGTH, START_KEYS, RunSpec, Tuning, differences
+from relgraph.runs.record import RunRecord, State, read_settings, state_of
 
 log = logging.getLogger(__name__)
 
 SWEEPS = "sweeps"
 """The folder of an `OUT_DIR` that holds the sweeps' plans."""
+_Kind = tuple[str, str, frozenset[str]]
+"""The family and the data of a run, and the settings that it did not record."""
 
 
 class ModelFolder(NamedTuple):
-    """Where the seeds of one model lie: in `path`, unless they were trained `elsewhere`."""
+    """Where the seeds of one model lie: each started one where it is `stored`, others in `path`."""
 
     path: Path
-    elsewhere: Mapping[int, Path]
+    stored: Mapping[int, Path]
 
     def run(self, seed: int) -> RunFolder:
-        return RunFolder(self.elsewhere.get(seed, self.path) / f"seed{seed}")
+        return RunFolder(self.stored.get(seed, self.path) / f"seed{seed}")
 
 
 class TaskFolder:
     """The folder of one task, which holds `<variant>-<digest>/seed<n>` for each run.
 
-    The digest alone finds a model, so a graph may be renamed. A run whose settings do not give
-    its folder's digest, as after a migration, is found by its record instead.
+    A run is found by its recorded settings, so neither its graph's nor its folder's name matters.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._tried: set[RunFolder] = set()
+        self._tried: set[_Kind] = set()
         self.scan()
 
-    @classmethod
-    def path_of(cls, run: RunSpec) -> Path:
-        return Path(run.fit.given.out_dir, folder_name(run.task))
+    @staticmethod
+    def path_of(run: RunSpec) -> Path:
+        return Path(run.fit.given.out_dir, identity.folder_name(run.task))
 
     def scan(self) -> None:
-        """Look at what the folder holds now."""
-        self._incomplete: dict[RunFolder, tuple[Settings, set[str]]] = {}
-        self._by_name: dict[str, Path] = {}
-        self._by_record: dict[str, dict[int, Path]] = defaultdict(dict)
+        """Read what the folder holds now."""
+        self._by_digest: dict[str, Path] = {}
+        self._seeds: dict[str, dict[int, Path]] = defaultdict(dict)
+        self._incomplete: dict[_Kind, list[RunFolder]] = defaultdict(list)
         for model in sorted(self.path.glob("*-" + "?" * DIGEST_LENGTH)):
-            self._add(model)
-
-    def _add(self, model: Path) -> None:
-        named, runs = model.name[-DIGEST_LENGTH:], []
-        for folder in RunFolder.all_below(model, 1):
-            try:
-                settings, seed, unrecorded = read_settings(folder)
-                is_current = migrate.is_current(read_json(folder.manifest, ()))
-            except InputError:  # It is reported when it is wanted.
-                continue
-            runs.append((model_digest(settings), seed))
-            if unrecorded and folder not in self._tried:
-                self._incomplete[folder] = settings, unrecorded
-            if is_current and runs == [(named, seed)]:  # Reading every seed would be slow.
-                break
-        if all(digest == named for digest, _ in runs):
-            self._by_name[named] = model
-            return
-        # Its name is taken by other runs, so new ones of that digest need another folder.
-        self._by_name.setdefault(
-            named, model.with_name(model.name.replace(named, digest_of(named)))
-        )
-        for digest, seed in runs:
-            self._by_record[digest][seed] = model
+            named, digests = model.name[-DIGEST_LENGTH:], set()
+            for folder in map(RunFolder, sorted(model.glob("seed*"))):
+                try:
+                    settings, seed, unrecorded = read_settings(folder)
+                except InputError:  # It has not started, or is reported when it is wanted.
+                    continue
+                digests.add(digest := identity.model_digest(settings))
+                self._seeds[digest][seed] = model
+                if unrecorded:
+                    kind = settings["MODEL.TYPE"], settings["data"], unrecorded
+                    self._incomplete[kind].append(folder)
+            if len(digests) <= 1:  # New seeds join only a folder whose runs are all like them.
+                self._by_digest[min(digests, default=named)] = model
+            if digests - {named}:  # Its name is taken, so runs of that digest need another one.
+                spare = model.with_name(model.name.replace(named, identity.digest_of(named)))
+                self._by_digest.setdefault(named, spare)
 
     def model(self, run: RunSpec) -> ModelFolder:
         """Return the folder of a model's seeds, which need not exist yet."""
         trial = f"-trial{run.tuning.trial}" if run.tuning.trial else ""
-        usual = self.path / f"{folder_name(run.fit.variant.name)}{trial}-{run.digest}"
-        return ModelFolder(
-            self._by_name.get(run.digest, usual), self._by_record.get(run.digest, {})
-        )
+        usual = self.path / f"{identity.folder_name(run.fit.variant.name)}{trial}-{run.digest}"
+        return ModelFolder(self._by_digest.get(run.digest, usual), self._seeds[run.digest])
 
-    def incomplete_runs(self, run: RunSpec) -> list[RunFolder]:
-        """Return the runs of this family and data that did not record all that `run` does."""
-        return [
-            folder
-            for folder, (settings, unrecorded) in self._incomplete.items()
-            if unrecorded & run.settings.keys()
-            and all(settings[name] == run.settings[name] for name in ("MODEL.TYPE", "data"))
-        ]
+    def incomplete_runs(self, run: RunSpec) -> dict[_Kind, list[RunFolder]]:
+        """Return the untried runs of this family and data that recorded less than `run` does."""
+        own = run.settings["MODEL.TYPE"], run.settings["data"]
+        return {
+            kind: folders
+            for kind, folders in self._incomplete.items()
+            if kind[:2] == own and kind[2] & run.settings.keys() and kind not in self._tried
+        }
 
     def take_incomplete(self, run: RunSpec) -> list[RunFolder]:
-        """Return those runs, and leave them out from now on."""
-        folders = self.incomplete_runs(run)
-        self._tried.update(folders)
-        return folders
+        """Return those runs, which count as tried from now on."""
+        found = self.incomplete_runs(run)
+        self._tried.update(found)
+        return [folder for folders in found.values() for folder in folders]
 
 
 def check_belongs_to(folder: RunFolder, run: RunSpec) -> None:
@@ -132,15 +113,10 @@ def check_belongs_to(folder: RunFolder, run: RunSpec) -> None:
 
 def note_on_similar_run(folder: RunFolder, run: RunSpec) -> str | None:
     """Say how a new run differs from the latest one of the same variant and seed, if any."""
-    name = folder.path.parent.name[:-DIGEST_LENGTH]
-    others = [
-        RunFolder(model / folder.path.name)
-        for model in folder.path.parents[1].iterdir()
-        if model.name[:-DIGEST_LENGTH] == name and model != folder.path.parent
-    ]
+    models = glob.escape(folder.path.parent.name[:-DIGEST_LENGTH]) + "?" * DIGEST_LENGTH
+    others = set(folder.path.parents[1].glob(f"{models}/{folder.path.name}/{MANIFEST}"))
     try:
-        started = (other for other in others if other.manifest.exists())
-        latest = max(started, key=lambda other: other.manifest.stat().st_mtime)
+        latest = RunFolder(max(others - {folder.manifest}, key=os.path.getmtime).parent)
         different = differences(read_settings(latest)[0], run.settings)
     except ValueError:  # There is none, or it is damaged.
         return None
@@ -198,7 +174,8 @@ def find_records(paths: Sequence[Path], depth: float = math.inf) -> FoundRecords
     found = FoundRecords()
     for out_dir in dict.fromkeys(out_dirs):
         try:
-            plans = _read_plans(out_dir)
+            stored = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
+            plans = migrate.plans([read_json(file, ("tasks",)) for file in stored], out_dir)
         except InputError as error:
             found.errors[out_dir] = f"runs that have not started are unknown: {error}"
             continue
@@ -214,11 +191,6 @@ def find_records(paths: Sequence[Path], depth: float = math.inf) -> FoundRecords
             except InputError as error:
                 found.errors[path] = f"a run cannot be read, and is not counted: {error}"
     return found
-
-
-def _read_plans(out_dir: Path) -> list[dict[str, Any]]:
-    files = sorted((out_dir / SWEEPS).glob("plan-*.json"), key=os.path.getmtime)
-    return migrate.plans([read_json(file, ("tasks",)) for file in files], out_dir)
 
 
 def _still_skipped(plans: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -241,17 +213,15 @@ def planned_records(
     records = {}
     for task in tasks:
         own = list(_task_records(out_dir, task, within))
-        # The runs that have started know best what the task is made of.
-        finals = [record for record in own if record.settings and not record.tuning.trial]
+        # Final runs know best what the task is made of, but may have started from other widths.
+        finals = [r.task_settings for r in own if r.settings and not r.tuning.trial]
         start = {name: value for name, value in task["settings"].items() if name in START_KEYS}
         for record in own:
             shared = record.task_settings
-            if finals and (record.tuning.trial or not record.settings):
-                shared = finals[0].task_settings
-            elif record.tuning.trial:
-                shared = task["settings"]
+            if record.tuning.trial or not record.settings:
+                shared = finals[0] if finals else task["settings"]
             shared = {n: v for n, v in shared.items() if n not in START_KEYS} | start
-            key = record.folder, task_digest(shared)
+            key = record.folder, identity.task_digest(shared)
             records[key] = replace(record, task_settings=shared, label=task["label"])
     return list(records.values())
 
@@ -260,20 +230,16 @@ def _task_records(
     out_dir: Path, task: Mapping[str, Any], within: Sequence[Path]
 ) -> Iterator[RunRecord]:
     for model in task["models"]:
-        variant = Variant(**model["variant"])
+        variant, tuning = Variant(**model["variant"]), Tuning(model["trial"])
         for seed in model["seeds"]:
             folder = RunFolder(out_dir / model["folder"] / f"seed{seed}")
             if within and not any(folder.path.is_relative_to(root) for root in within):
                 continue
-            error = None
-            if folder.manifest.exists() or folder.result.exists():
-                try:
+            try:
+                if folder.manifest.exists() or folder.result.exists():
                     yield replace(RunRecord.read(folder), variant=variant)
                     continue
-                except InputError as caught:
-                    error = caught
-            state, tuning = state_of(folder), Tuning(model["trial"])
-            record = RunRecord(
-                folder, task["name"], variant, seed, *state, task["settings"], tuning
-            )
-            yield record.failed(error) if error else record
+                state, result = state_of(folder)
+            except InputError as error:
+                state, result = State.FAILED, {"error": str(error)}
+            yield RunRecord(folder, task["name"], variant, seed, state, result, {}, tuning)

@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from relgraph.common.errors import InputError
 from relgraph.common.files import check_file, write_text
+from relgraph.graphs.graph import Graph
 
 FORMAT_VERSION = 3
 MANIFEST = "run.json"
@@ -36,6 +37,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     """Write the format version and then each field on a line of its own."""
     fields = {"format_version": FORMAT_VERSION, **content}.items()
     lines = (f"  {json.dumps(name)}: {json.dumps(v, allow_nan=False)}" for name, v in fields)
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -48,21 +50,17 @@ def read_json(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise Damaged(f"{path} is damaged: {error}") from None
-    checked = checked_format(content, path)
-    if missing := [name for name in required if name not in checked]:
-        raise Damaged(f"{path} is damaged: it has no {missing[0]}")
-    return checked
+    return checked_format(content, path, required)
 
 
-def checked_format(content: Any, path: Path) -> dict[str, Any]:
+def checked_format(content: Any, path: Path, required: tuple[str, ...] = ()) -> dict[str, Any]:
     """Return the content of a file, unless a newer relgraph or another program wrote it."""
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise Damaged(f"{path} was not written by relgraph: it has no format_version")
     if content["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {content['format_version']}, but this relgraph reads up "
-            f"to {FORMAT_VERSION}; upgrade relgraph"
-        )
+        raise InputError(f"{path} has format version {content['format_version']}; upgrade relgraph")
+    if missing := [name for name in required if name not in content]:
+        raise Damaged(f"{path} is damaged: it has no {missing[0]}")
     return content
 
 
@@ -74,9 +72,7 @@ def check_writable(out_dir: str) -> None:
         with tempfile.TemporaryFile(dir=existing):
             pass
     except OSError as error:
-        raise InputError(
-            f"cannot write to OUT_DIR {out_dir} ({error.strerror}); choose another folder"
-        ) from None
+        raise InputError(f"cannot write to OUT_DIR {out_dir}: {error.strerror}") from None
 
 
 def walk(
@@ -156,6 +152,11 @@ class RunFolder:
         """The model's measured latency and memory. Its seeds share this file."""
         return self.path.parent / "costs.json"
 
+    @property
+    def name(self) -> str:
+        """Its path within its `OUT_DIR`."""
+        return "/".join(self.path.parts[-RUN_DEPTH:])
+
     def tuning(self, repeat: int) -> Path:
         """Return the file that lists the trials behind a final run. Its seeds share the file."""
         return self.path.parent / f"tuning-{repeat}.json"
@@ -207,6 +208,10 @@ class RunFolder:
             return isinstance(error, Timeout)
         return False
 
+    def read_graphs(self) -> tuple[Graph, ...]:
+        stored = read_json(self.graphs, ("graphs",))["graphs"]
+        return tuple(Graph.from_edges(**each) for each in stored)
+
     def read_evaluations(self) -> list[dict[str, Any]]:
         """Return the whole lines of `metrics.jsonl`. A killed run may leave half of one."""
         try:
@@ -217,25 +222,33 @@ class RunFolder:
 
     def read_progress(self) -> RecordedProgress:
         """Return what `progress.json` says, or without that file the last evaluation's epoch."""
-        try:
-            if self.progress.exists():
-                progress = read_json(self.progress, RecordedProgress._fields)
-                return RecordedProgress(progress["epochs"], progress["line"])
-            epoch = self.read_evaluations()[-1]["epoch"]
-        except (InputError, IndexError):
-            return RecordedProgress()
-        return RecordedProgress(epoch, f"epoch {epoch}")
+        if progress := read_if_sound(self.progress, RecordedProgress._fields):
+            return RecordedProgress(progress["epochs"], progress["line"])
+        epoch = self.last_epoch()
+        return RecordedProgress(epoch, f"epoch {epoch}") if epoch else RecordedProgress()
+
+    def last_epoch(self) -> int:
+        """Return the last evaluated epoch. A damaged file gives 0, as resuming writes it anew."""
+        with suppress(InputError):
+            return max((record["epoch"] for record in self.read_evaluations()), default=0)
+        return 0
+
+    def mark_failed(self, error: str, details: str = "") -> None:
+        """Record why the run failed. The first error stays, as other ranks' follow from it."""
+        if not self.failure.exists():
+            write_json(self.failure, {"error": error, "details": details})
 
     def read_tuning(self, repeat: int) -> dict[str, Any]:
         """Return what a sweep recorded of this run's trials, or nothing if that is lost."""
-        return _read_if_sound(self.tuning(repeat), ("trials", "scores", "warnings"))
+        return read_if_sound(self.tuning(repeat), ("trials", "scores", "warnings"))
 
     def read_costs(self) -> dict[str, Any]:
         """Return the model's measured costs, or nothing if it has not been measured."""
-        return _read_if_sound(self.costs, ("pass", "conditions", "costs", "noise"))
+        return read_if_sound(self.costs, ("pass", "conditions", "costs", "noise"))
 
 
-def _read_if_sound(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
+def read_if_sound(path: Path, required: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Read what `write_json` wrote, or return nothing if it is missing or damaged."""
     try:
         return read_json(path, required)
     except InputError:

@@ -30,6 +30,7 @@ from relgraph.models.structures import UsersStructure
 from relgraph.runs.folder import RunFolder, read_json
 
 Settings = dict[str, Any]
+Fingerprint = Callable[[ModelSpec], str]
 
 DIGEST_LENGTH = 12
 FROZEN_DEFAULTS: Settings = yaml.safe_load(
@@ -40,7 +41,7 @@ CONTENT_KEYS = (
     *("model", "fitted_model", "structure", "data_layout", "ranks"),
     *("model_code", "structure_code", "problem_code", "optimizer_code"),
 )
-"""The settings that `runs.contents` finds, in the order in which they are digested."""
+"""The settings that are digests of content, in the order in which they are digested."""
 _SEARCH_KEYS = ("RGRAPH.UPPER", "MATCH.METHOD", "MATCH.SCALE_STEM", "MATCH.MULTIPLE")
 START_KEYS = (*_SEARCH_KEYS, "TRAIN.AUTO_MATCH", "RGRAPH.DIM_LIST", "RGRAPH.DIM_FIRST")
 """The keys that say how widths are searched for. Tasks that differ in them may share a run."""
@@ -68,12 +69,8 @@ class Tuning(NamedTuple):
 
     def settings(self) -> Settings:
         procedure = self.procedure and json.dumps(self.procedure)
-        all_ = {
-            "TUNED.TRIAL": self.trial,
-            "TUNED.PROCEDURE": procedure,
-            "TUNED.REPEAT": self.repeat,
-        }
-        return {name: value for name, value in all_.items() if value}
+        own = {"TRIAL": self.trial, "PROCEDURE": procedure, "REPEAT": self.repeat}
+        return {f"TUNED.{name}": value for name, value in own.items() if value}
 
 
 UNTUNED = Tuning()
@@ -153,8 +150,7 @@ def settings_of(fit: Fit) -> Settings:
         "split_revision": SOURCES[fit.data.name].revision,
     }
     settings |= {name: revision for name, revision in revisions.items() if revision > 1}
-    as_stored: Settings = json.loads(json.dumps(settings, sort_keys=True))
-    return as_stored
+    return dict(json.loads(json.dumps(settings, sort_keys=True)))  # As they will be read back.
 
 
 def _in_order(settings: Mapping[str, Any]) -> Settings:
@@ -223,7 +219,7 @@ def start_settings(config: Mapping[str, Any], task: str, weights_source: str) ->
     return start
 
 
-def task_settings(settings: Mapping[str, Any], start: Mapping[str, Any]) -> Settings:
+def task_settings(settings: Mapping[str, Any], start: Settings) -> Settings:
     """Return what all runs of a task share: data, family, recipe and budget."""
     shared = _before_tuning(settings)
     if procedure := Tuning.of(settings).procedure:
@@ -231,9 +227,7 @@ def task_settings(settings: Mapping[str, Any], start: Mapping[str, Any]) -> Sett
         shared["TUNE.KEYS"] = list(own)
         shared |= {name: value for name, value in own.items() if value != FROZEN_DEFAULTS[name]}
         shared |= {"TUNE.TRIALS": procedure["trials"], "TUNED.PROCEDURE": digest_of(procedure)}
-    return {name: value for name, value in shared.items() if name not in _VARIANT_KEYS} | dict(
-        start
-    )
+    return {name: value for name, value in shared.items() if name not in _VARIANT_KEYS} | start
 
 
 def task_digest(shared: Mapping[str, Any]) -> str:
@@ -255,39 +249,29 @@ def distinct_names(
     return {key: name(*task) for key, task in tasks.items()}
 
 
-_FIXED_CLASSES = ("digits", "mnist", "fashion_mnist")
-Fingerprint = Callable[[ModelSpec], str]
-
-
 def data_contents(name: str, dataset: Dataset) -> Settings:
     """Return the digests of a data set's values, shapes, types and names."""
     found = {
         "data": dataset.digest,
         "validation": dataset.validation_digest,
-        "classes": classes_digest(name, dataset.classes),
         "all_files": dataset.full_digest,
     }
-    if has_own_layout(name):
-        found["data_layout"] = layout_digest(dataset.layout, dataset.encoding)
-    return {name: digest for name, digest in found.items() if digest}
+    described = description_digests(name, dataset.classes, dataset.layout, dataset.encoding)
+    return {name: digest for name, digest in found.items() if digest} | described
 
 
-def classes_digest(dataset: str, classes: Sequence[str]) -> str:
-    return "" if dataset in _FIXED_CLASSES else digest_of(classes)
-
-
-def has_own_layout(dataset: str) -> bool:
-    """Whether the user decides the examples' shape. Image files state theirs in their bytes."""
-    source = SOURCES.get(dataset)
-    if source is None:  # A plugin registered it, and is not loaded.
-        return True
-    return bool(source.inspect) and not source.is_built_in and dataset not in ("folder", "imagenet")
-
-
-def layout_digest(layout: Mapping[str, Any], encoding: Mapping[str, Any] | None) -> str:
-    """Digest the shapes and types of an example, and a table's columns and categories."""
-    names = {key: v for key, v in (encoding or {}).items() if key not in ("decimal", "ranges")}
-    return digest_of([sorted(layout.items()), sorted(names.items())])
+def description_digests(
+    dataset: str, classes: Sequence[str], layout: Mapping[str, Any], table: Mapping[str, Any] | None
+) -> Settings:
+    """Digest the classes, an example's shapes and types, and a table's columns and categories."""
+    found, source = {}, SOURCES.get(dataset)  # A plugin's source may not be loaded.
+    if dataset not in ("digits", "mnist", "fashion_mnist"):
+        found["classes"] = digest_of(classes)
+    is_users = source is None or (source.inspect and not source.is_built_in)
+    if is_users and dataset not in ("folder", "imagenet"):  # Image files state their own shape.
+        names = {key: v for key, v in (table or {}).items() if key not in ("decimal", "ranges")}
+        found["data_layout"] = digest_of([sorted(layout.items()), sorted(names.items())])
+    return found
 
 
 def model_fingerprint(spec: ModelSpec) -> str:
@@ -345,16 +329,12 @@ def _teacher_digest(reference: str) -> str:
 
 
 def specify_run(
-    fit: Fit,
-    data: Settings,
-    ranks: int,
-    tuning: Tuning,
-    fingerprint: Fingerprint = model_fingerprint,
+    fit: Fit, data: Settings, ranks: int, tuning: Tuning, trace: Fingerprint = model_fingerprint
 ) -> RunSpec:
     """Return the run of a config's first seed. `data` is what `data_contents` gave."""
     config, source = fit.given, ""
     with holding_code(config) as code:
-        contents = data | model_contents(fit, fingerprint)
+        contents = data | model_contents(fit, trace)
     # A cost's value is among the settings, so its code need not be.
     contents |= {f"{kind}_code": digest for kind, digest in code.items() if kind != "cost"}
     if ranks > 1 and fit.model.family not in WITHOUT_BATCH_NORM:
@@ -362,8 +342,8 @@ def specify_run(
     if config.distill.teacher:
         contents["DISTILL.TEACHER"] = _teacher_digest(config.distill.teacher)
     if config.train.weights:
-        from relgraph.runs.weights import initial_weights
+        from relgraph.runs.weights import initial_weights, state_digest
 
         weights = initial_weights(fit)
-        contents["TRAIN.WEIGHTS"], source = weights.digest, weights.source_digest
+        contents["TRAIN.WEIGHTS"], source = state_digest(weights.state), weights.source_digest
     return RunSpec(fit, config.rgraph.seed_train_start, contents, source, tuning)

@@ -10,119 +10,105 @@ import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from relgraph.common.errors import InputError
-from relgraph.common.files import read_text
 from relgraph.common.problems import IMAGE_CLASSIFICATION, Problem, Score, scoring_record
 from relgraph.config.schema import CONTROLS
 from relgraph.fitting.fitted import graph_facts
-from relgraph.graphs.graph import Graph
 from relgraph.models.families import FAMILIES, is_zoo
 from relgraph.models.plans import ModelSpec
-from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_json, write_json
-from relgraph.runs.identity import (
-    WITHOUT_BATCH_NORM,
-    Settings,
-    classes_digest,
-    default_task,
-    digest_of,
-    has_own_layout,
-    layout_digest,
-    start_settings,
-)
+from relgraph.runs import identity
+from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_if_sound, write_json
+from relgraph.runs.identity import Settings, digest_of
 
 log = logging.getLogger(__name__)
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ADOPTION = "adoption.json"
-_CODE_OF = {
-    "model": "model_code",
-    "structure": "structure_code",
-    "problem": "problem_code",
-    "optimizer": "optimizer_code",
-}
-"""Version 2 knew a user's code only by its output on fixed inputs, under the names on the left."""
+_CODE = ("model", "structure", "problem", "optimizer")
+"""Version 2 knew a user's code only by its output on fixed inputs, under these names."""
 _RETIRED = {"problem", "optimizer"}
+_LAYOUT = ("shape", "dtype", "target_shape", "target_dtype")
 
 
-def is_current(content: Mapping[str, Any]) -> bool:
-    return bool(content["format_version"] == FORMAT_VERSION)
-
-
-def identity(folder: RunFolder, stored: Mapping[str, Any]) -> tuple[Settings, set[str]]:
+def run_settings(folder: RunFolder, stored: Mapping[str, Any]) -> tuple[Settings, frozenset[str]]:
     """Return the settings in a run's manifest, and the names of those that it did not record."""
-    settings, data = dict(stored["settings"]), stored["data"]
-    if is_current(stored):
-        return settings, set()
+    settings, data = stored["settings"], stored["data"]
+    if stored["format_version"] == FORMAT_VERSION:
+        return settings, frozenset()
     adoption = _read_adoption(folder)
     if adoption.get("settings"):
-        return adoption["settings"], set()
-    settings |= adoption.get("contents", {})
+        return adoption["settings"], frozenset()
+    settings = settings | adoption.get("contents", {})
     dataset, family = settings["TRAIN.DATASET"], settings["MODEL.TYPE"]
-    unrecorded = {code for name, code in _CODE_OF.items() if name in settings}
-    unrecorded |= _RETIRED & settings.keys()
+    unrecorded = {f"{name}_code" for name in _CODE if name in settings} | _RETIRED & {*settings}
     if is_zoo(family):
         unrecorded.discard("model_code")
     elif "model" not in settings and (family not in FAMILIES or FAMILIES[family].is_users):
         unrecorded |= {"model", "fitted_model", "model_code"}
     if stored["format_version"] == 1 and "all_files" not in settings:
         unrecorded.add("all_files")
-    if classes := classes_digest(dataset, data["classes"]):
-        settings["classes"] = classes
-    if has_own_layout(dataset):
-        if layout := _layout(folder, settings, data):
-            settings["data_layout"] = layout_digest(layout, data.get("encoding"))
-        else:
+    problem = _problem(data)
+    layout = {name: getattr(problem, name) for name in _LAYOUT}
+    if problem.examples == "images":
+        layout["dtype"] = data["dtype"]
+    if problem.has_labelled_images:
+        layout["shape"] = settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"]
+    settings |= identity.description_digests(dataset, data["classes"], layout, data.get("encoding"))
+    if "data_layout" in settings and problem.has_labelled_images:
+        config = _config(folder)
+        if config.get("TRAIN.IM_SIZE") or config.get("DATA.CHANNELS"):  # The arrays were resized.
+            del settings["data_layout"]
             unrecorded.add("data_layout")
-    if (ranks := _ranks(folder)) > 1 and family not in WITHOUT_BATCH_NORM:
+    if (ranks := _ranks(folder)) > 1 and family not in identity.WITHOUT_BATCH_NORM:
         settings["ranks"] = ranks
-    return settings, unrecorded
+    return settings, frozenset(unrecorded)
 
 
 def manifest(folder: RunFolder, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's manifest with today's fields, and the names of its `unrecorded` settings."""
-    settings, unrecorded = identity(folder, stored)
+    settings, unrecorded = run_settings(folder, stored)
     current = {**stored, "settings": settings, "unrecorded": unrecorded}
-    if is_current(stored):
+    if stored["format_version"] == FORMAT_VERSION:
         return current
-    ended, config = _result_or_nothing(folder), _config(folder)
-    graphs = [Graph.from_edges(**each) for each in read_json(folder.graphs, ("graphs",))["graphs"]]
-    structure = settings.get("MODEL.STRUCTURE", "")
+    ended, config = read_if_sound(folder.result), _config(folder)
+    graphs = folder.read_graphs()
     if graphs:
         name, role = graphs[0].name, settings.get("RGRAPH.CONTROL", ["graph"])[0]
-    elif structure:
-        name, role = structure, "structure"
+    elif "MODEL.STRUCTURE" in settings:
+        name, role = settings["MODEL.STRUCTURE"], "structure"
     else:
         name, role = "dense", "baseline"
     try:
         dataset, family = settings["TRAIN.DATASET"], settings["MODEL.TYPE"]
         task = ended.get("task") or config["TASK"]
-        task = task or default_task(dataset, config["DATA.ROOT"], family)
+        task = task or identity.default_task(dataset, config["DATA.ROOT"], family)
         weights = stored.get("initial_weights")
         if weights is None:
             weights = _weights_source(settings, config, ended)
-        start, graph = start_settings(config, task, weights), graph_facts(graphs, config)
+        start, graph = identity.start_settings(config, task, weights), graph_facts(graphs, config)
     except (KeyError, TypeError) as error:
         raise Damaged(f"{folder.config} is damaged ({type(error).__name__})") from None
     data = scoring_record(IMAGE_CLASSIFICATION) | {"notes": []} | stored["data"]
+    data["form"] = _problem(data)._asdict()
+    variant = _variant(name, role)
     return current | {
         "task": task,
         "start": start,
-        "variant": _variant(name, role),
+        "variant": variant,
         "graph": graph,
-        "data": data | {"form": _problem(data)._asdict()},
+        "data": data,
     }
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:
     """Return `result.json`, in which image classification did not describe its scores."""
-    if "scores" in stored:
-        return stored
-    return stored | scoring_record(IMAGE_CLASSIFICATION)
+    return stored if "scores" in stored else stored | scoring_record(IMAGE_CLASSIFICATION)
 
 
 def _variant(name: str, role: str) -> dict[str, str]:
@@ -131,55 +117,37 @@ def _variant(name: str, role: str) -> dict[str, str]:
 
 
 def _problem(data: Mapping[str, Any]) -> Problem:
-    if "form" not in data:
-        return IMAGE_CLASSIFICATION
-    return Problem(*data["form"].values())
-
-
-def _layout(folder: RunFolder, settings: Settings, data: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the data's `layout`, or nothing for arrays that the config resized."""
-    problem = _problem(data)
-    shape, dtype = problem.shape, problem.dtype
-    if problem.examples == "images":
-        dtype = data["dtype"]
-    if problem.has_labelled_images:
-        config = _config(folder)
-        if config.get("TRAIN.IM_SIZE") or config.get("DATA.CHANNELS"):
-            return {}
-        shape = (settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"])
-    return {
-        "shape": list(shape),
-        "dtype": dtype,
-        "target_shape": list(problem.target_shape),
-        "target_dtype": problem.target_dtype,
-    }
+    return Problem(*data["form"].values()) if "form" in data else IMAGE_CLASSIFICATION
 
 
 def _ranks(folder: RunFolder) -> int:
     """Return the ranks that a run trained on. Before its end, only its log told them."""
-    if hardware := _result_or_nothing(folder).get("hardware"):
+    if hardware := read_if_sound(folder.result).get("hardware"):
         return int(hardware["ranks"])
     text = folder.log.read_text(errors="replace") if folder.log.exists() else ""
     starts = re.findall(r"(?m)^seed \d+ on .*?(?:, (\d+) ranks.*)?$", text)
     return int(starts[-1] or 1) if starts else 1
 
 
-def _result_or_nothing(folder: RunFolder) -> dict[str, Any]:
-    try:
-        return read_json(folder.result, ())
-    except InputError:
-        return {}
-
-
 def _config(folder: RunFolder) -> dict[str, Any]:
     """Read `config.yaml` by dotted key. Loading it as a config would need the user's plugins."""
+    config: dict[str, Any] = {}
     try:
-        tree = yaml.load(read_text(folder.config, 1), _YAML_LOADER)
-        flat = {name: value for name, value in tree.items() if not isinstance(value, dict)}
-        for section in tree.keys() - flat.keys():
-            flat |= {f"{section}.{name}": value for name, value in tree[section].items()}
-    except (yaml.YAMLError, AttributeError) as error:
+        text = re.sub(r"(?m)^ +SEED_TRAIN_.*", "", folder.config.read_text("utf-8"))
+        for section in re.split(r"\n(?=[A-Z])", text):
+            config |= _section(section)
+    except (OSError, ValueError, yaml.YAMLError, AttributeError) as error:
         raise Damaged(f"{folder.config} is damaged ({type(error).__name__})") from None
+    return config
+
+
+@lru_cache(maxsize=256)
+def _section(text: str) -> dict[str, Any]:
+    """Parse one section of a config. YAML is slow, and a sweep's runs share most sections."""
+    flat: dict[str, Any] = {}
+    for section, value in (yaml.load(text, _YAML_LOADER) or {}).items():
+        is_nested = isinstance(value, dict)
+        flat |= {f"{section}.{n}": v for n, v in value.items()} if is_nested else {section: value}
     return flat
 
 
@@ -204,8 +172,7 @@ def _weights_source(settings: Settings, config: Settings, ended: Mapping[str, An
 
 
 def _read_adoption(folder: RunFolder) -> dict[str, Any]:
-    path = folder.path / _ADOPTION
-    return read_json(path, ("tried",)) if path.exists() else {"tried": []}
+    return read_if_sound(folder.path / _ADOPTION, ("tried",)) or {"tried": []}
 
 
 def adopt(folder: RunFolder, settings: Settings) -> None:
@@ -228,7 +195,7 @@ def is_checkpoint_of(checkpoint: Mapping[str, Any], settings: Settings, seed: in
     """Whether a checkpoint belongs to this run. An earlier one knows only some of the settings."""
     owner = checkpoint.get("run", {})
     known = owner.get("settings", {})
-    if not is_current(checkpoint):
+    if checkpoint["format_version"] < FORMAT_VERSION:
         known = {name: value for name, value in known.items() if name not in _RETIRED}
         settings = {name: value for name, value in settings.items() if name in known or "." in name}
     return bool(known == settings and owner.get("train_seed") == seed)
@@ -238,47 +205,37 @@ def plans(stored: Sequence[dict[str, Any]], out_dir: Path) -> list[dict[str, Any
     """Return the plans of the sweeps in a folder, oldest first, in today's form.
 
     An earlier release named some folders otherwise. Its runs that never started are dropped once
-    a later plan lists them again, or they would count as pending for ever.
+    a newer release's plan lists them again, or they would count as pending or failed for ever.
     """
-    listed: dict[tuple[Any, ...], int] = {}  # The newest format in which each run is planned.
-    for plan in reversed(stored):
+    newest: dict[tuple[Any, ...], int] = {}  # The newest format in which each run is planned.
+    for plan in sorted(stored, key=lambda plan: -plan["format_version"]):
         version = plan["format_version"]
-        if not is_current(plan):
-            plan["tasks"] = list(map(_planned_task, plan["tasks"]))
         for task in plan["tasks"]:
+            if version < FORMAT_VERSION:
+                task |= {"name": task["settings"].get("TASK", ""), "models": _models(task)}
             for model in task["models"]:
                 key = task["label"], model["variant"]["name"], model["trial"]
                 model["seeds"] = [
                     seed
                     for seed in model["seeds"]
-                    if listed.setdefault((*key, seed), version) <= version
-                    or (out_dir / model["folder"] / f"seed{seed}").exists()
+                    if newest.setdefault((*key, seed), version) == version
+                    or RunFolder(out_dir / model["folder"] / f"seed{seed}").manifest.exists()
                 ]
     return [{"skipped": []} | plan for plan in stored]
 
 
-def _planned_task(task: Mapping[str, Any]) -> dict[str, Any]:
-    elsewhere = task.get("elsewhere", {})
-    runs = [
-        (elsewhere.get(path, path), name, role)
-        for folder, name, role in task["models"]
-        for path in (f"{folder}/seed{seed}" for seed in task["seeds"])
-    ]
-    roles = {name: role for _, name, role in runs}
-    runs += [(path, name, roles.get(name, "graph")) for path, name in task.get("trials", ())]
-    models: dict[str, dict[str, Any]] = {}
-    for path, name, role in runs:
-        folder, _, seed = path.rpartition("/seed")
-        trial = re.search(r"-trial(\d+)-\w+$", folder)
-        model = {
-            "folder": folder,
-            "variant": _variant(name, role),
-            "trial": int(trial[1]) if trial else 0,
-            "seeds": [],
-        }
-        models.setdefault(folder, model)["seeds"].append(int(seed))
-    name = task["settings"].get("TASK", "")
-    return {**task, "name": name, "models": list(models.values())}
+def _models(task: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return an entry of today's plans for each run and each trial of a planned task."""
+    runs = [(f"{path}/seed{s}", n, r, 0) for path, n, r in task["models"] for s in task["seeds"]]
+    roles = {name: role for _, name, role in task["models"]}
+    for path, name in task.get("trials", ()):
+        runs.append((path, name, roles[name], int(re.findall(r"-trial(\d+)-", path)[-1])))
+    models = []
+    for path, name, role, trial in runs:
+        folder, _, seed = task.get("elsewhere", {}).get(path, path).rpartition("/seed")
+        variant = _variant(name, role)
+        models.append({"folder": folder, "variant": variant, "trial": trial, "seeds": [int(seed)]})
+    return models
 
 
 def model_description(spec: ModelSpec) -> str:
@@ -293,9 +250,8 @@ def model_description(spec: ModelSpec) -> str:
 def is_of_sampled_images(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     """Whether a robustness study is the wanted one, but for version 1's digest of a sample."""
     root = "ROBUSTNESS.ROOT"
-    return (
-        len(stored[root]) == 12 and bool(wanted[root]) and {**stored, root: wanted[root]} == wanted
-    )
+    was_sampled = len(stored[root]) == 12 and bool(wanted[root])
+    return was_sampled and {**stored, root: wanted[root]} == wanted
 
 
 def table_scores(columns: Collection[str]) -> list[Score]:

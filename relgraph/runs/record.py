@@ -8,7 +8,7 @@ import enum
 import logging
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,17 +22,11 @@ from relgraph.config.variants import Variant
 from relgraph.fitting.fitted import Fit, graph_facts
 from relgraph.graphs.generators import reads_file
 from relgraph.graphs.graph import Graph, graphs_record
-from relgraph.runs import migrate
+from relgraph.runs import identity, migrate
 from relgraph.runs.folder import Damaged, RunFolder, read_json, write_json
-from relgraph.runs.identity import (
-    UNTUNED,
-    RunSpec,
-    Settings,
-    Tuning,
-    differences,
-    model_digest,
-    task_settings,
-)
+from relgraph.runs.identity import RunSpec, Settings, Tuning
+
+log = logging.getLogger(__name__)
 
 _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
@@ -122,10 +116,10 @@ def state_of(folder: RunFolder) -> tuple[State, dict[str, Any]]:
     return State.PAUSED if folder.manifest.exists() else State.NOT_STARTED, {}
 
 
-def read_settings(folder: RunFolder) -> tuple[Settings, int, set[str]]:
+def read_settings(folder: RunFolder) -> tuple[Settings, int, frozenset[str]]:
     """Return only a run's settings, its seed and its unrecorded settings, which is quick."""
     stored = read_json(folder.manifest, _MANIFEST_FIELDS)
-    settings, unrecorded = migrate.identity(folder, stored)
+    settings, unrecorded = migrate.run_settings(folder, stored)
     return settings, stored["train_seed"], unrecorded
 
 
@@ -156,7 +150,7 @@ class RunRecord:
     state: State
     result: Mapping[str, Any]
     task_settings: Settings
-    tuning: Tuning = UNTUNED
+    tuning: Tuning
     settings: Settings = field(default_factory=dict)
     graph: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Any] = field(default_factory=dict)
@@ -166,20 +160,20 @@ class RunRecord:
     @classmethod
     def read(cls, folder: RunFolder) -> "RunRecord":
         """Read the record of a run that has started."""
-        stored = migrate.manifest(folder, read_json(folder.manifest, _MANIFEST_FIELDS))
         try:
+            stored = migrate.manifest(folder, read_json(folder.manifest, _MANIFEST_FIELDS))
             return cls(
                 folder,
                 stored["task"],
                 Variant(**stored["variant"]),
                 stored["train_seed"],
                 *state_of(folder),
-                task_settings(stored["settings"], stored["start"]),
+                identity.task_settings(stored["settings"], stored["start"]),
                 Tuning.of(stored["settings"]),
                 stored["settings"],
                 stored["graph"],
                 stored["data"],
-                unrecorded=frozenset(stored["unrecorded"]),
+                unrecorded=stored["unrecorded"],
             )
         except (KeyError, TypeError) as error:
             raise Damaged(f"{folder.manifest} is damaged: it has no valid {error}") from None
@@ -187,7 +181,7 @@ class RunRecord:
     @cached_property
     def digest(self) -> str:
         """The digest of its settings, which all seeds of one model share."""
-        return model_digest(self.settings)
+        return identity.model_digest(self.settings)
 
     @property
     def place(self) -> str:
@@ -211,22 +205,15 @@ class RunRecord:
         """The test score that ranks it, or None if it has not finished or is a trial."""
         return self.result.get(self.scoring.lead.name) if self.state is State.FINISHED else None
 
-    def failed(self, error: InputError) -> "RunRecord":
-        """Return this record as that of a run whose files cannot be read."""
-        return replace(self, state=State.FAILED, result={"error": str(error)})
-
     def read_graphs(self) -> tuple[Graph, ...]:
         """Return the graphs that wired the model."""
-        stored = read_json(self.folder.graphs, ("graphs",))["graphs"]
-        graphs = tuple(Graph.from_edges(**each) for each in stored)
+        graphs = self.folder.read_graphs()
         if [graph.digest for graph in graphs] != self.settings["graphs"]:
             raise InputError(f"{self.folder.graphs} was edited: it is not the graph that trained")
         return graphs
 
     def __repr__(self) -> str:
-        return (
-            f"<RunRecord {self.task} {self.variant.name} seed {self.seed}: {self.state.in_report}>"
-        )
+        return f"<RunRecord {self.task} {self.variant.name} seed {self.seed}: {self.state.name}>"
 
 
 def write_description(run: RunSpec, folder: RunFolder, data: Mapping[str, Any]) -> None:
@@ -259,8 +246,14 @@ def write_description(run: RunSpec, folder: RunFolder, data: Mapping[str, Any]) 
         "data": data,
     }
     write_json(folder.manifest, manifest)
-    if fit.given.rgraph.save_graph:
-        _export_graphs(fit, folder)
+    for block, graph in enumerate(fit.graphs if fit.given.rgraph.save_graph else (), start=1):
+        import networkx as nx
+
+        from relgraph.graphs.drawing import draw_graph
+
+        stem = "graph" if len(fit.graphs) == 1 else f"graph-block{block}"
+        nx.write_graphml(graph.to_networkx(), folder.path / f"{stem}.graphml")
+        draw_graph(graph).savefig(folder.path / f"{stem}.png")
 
 
 def _keep_graph_file(fit: Fit, folder: RunFolder) -> str:
@@ -274,36 +267,21 @@ def _keep_graph_file(fit: Fit, folder: RunFolder) -> str:
     return copy.relative_to(folder.path).as_posix()
 
 
-def _export_graphs(fit: Fit, folder: RunFolder) -> None:
-    import networkx as nx
-
-    from relgraph.graphs.drawing import draw_graph
-
-    for block, graph in enumerate(fit.graphs, start=1):
-        stem = "graph" if len(fit.graphs) == 1 else f"graph-block{block}"
-        nx.write_graphml(graph.to_networkx(), folder.path / f"{stem}.graphml")
-        draw_graph(graph).savefig(folder.path / f"{stem}.png")
-
-
-log = logging.getLogger(__name__)
-
-
 @dataclass
 class Robustness:
-    """One study with one way to adapt. It is saved after each score, so it can be continued."""
+    """A run's errors on corrupted images. They are saved one by one, so scoring can be resumed."""
 
     path: Path
     protocol: dict[str, Any]
     """All that decides the errors, besides the run."""
     errors: dict[str, dict[str, float | None]]
-    """Top-1, by corruption and severity. None where the adaptation diverged."""
+    """The top-1 error by corruption and severity, or None where the adaptation diverged."""
 
     @classmethod
     def open(cls, folder: RunFolder, name: str, protocol: dict[str, Any]) -> "Robustness":
         adapt = protocol["ROBUSTNESS.ADAPT"]
-        path = folder.robustness / (
-            column_name(name) + (f"_{adapt}" if adapt != "none" else "") + ".json"
-        )
+        ending = "" if adapt == "none" else f"_{adapt}"
+        path = folder.robustness / f"{column_name(name)}{ending}.json"
         if not path.exists():
             return cls(path, protocol, {})
         stored = cls.read(path)
@@ -311,7 +289,7 @@ class Robustness:
             log.warning("%s knew its images by a sample, so they are scored again", path)
             path.replace(path.with_suffix(".sampled"))
             return cls(path, protocol, {})
-        if different := differences(stored.protocol, protocol):
+        if different := identity.differences(stored.protocol, protocol):
             raise InputError(
                 f"{path} holds another study ({different}); set another ROBUSTNESS.NAME, or "
                 "delete that file"
@@ -332,7 +310,6 @@ class Robustness:
 
     def add(self, corruption: str, severity: int, error: float | None) -> None:
         self.errors.setdefault(corruption, {})[str(severity)] = error
-        self.path.parent.mkdir(exist_ok=True)
         write_json(self.path, {"protocol": self.protocol, "errors": self.errors})
 
     @property
@@ -340,18 +317,14 @@ class Robustness:
         return f"{self.path.stem}_err"
 
     def columns(self) -> dict[str, float | None]:
-        """The mean, each corruption's mean, and each error. A mean needs all of its parts."""
+        """Return the mean, each corruption's mean, and each error. A mean needs all its parts."""
         means: dict[str, float | None] = {}
         cells: dict[str, float | None] = {}
+        severities = self.protocol["ROBUSTNESS.SEVERITIES"]
         for corruption in self.protocol["ROBUSTNESS.CORRUPTIONS"]:
-            stem, errors = (
-                f"{self.path.stem}_{column_name(corruption)}",
-                self.errors.get(corruption, {}),
-            )
-            own = {
-                f"{stem}_{s}_err": errors.get(str(s))
-                for s in self.protocol["ROBUSTNESS.SEVERITIES"]
-            }
+            stem = f"{self.path.stem}_{column_name(corruption)}"
+            errors = self.errors.get(corruption, {})
+            own = {f"{stem}_{severity}_err": errors.get(str(severity)) for severity in severities}
             means[f"{stem}_err"], cells = _mean(own), cells | own
         return {self.mean_column: _mean(means), **means, **cells}
 

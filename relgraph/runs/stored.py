@@ -11,14 +11,8 @@ from relgraph.common.errors import InputError
 from relgraph.config.loading import config_of, file_layers, load_config
 from relgraph.config.schema import KEYS, Config, flatten
 from relgraph.datasets.dataset import Dataset, Normalization
+from relgraph.fitting import specs
 from relgraph.fitting.fitted import Budget, Fit, measurement_in, structure_of
-from relgraph.fitting.specs import (
-    DataSpec,
-    forget_users_layers,
-    layers_of,
-    model_spec,
-    starting_spec,
-)
 from relgraph.models.cost import count_cost
 from relgraph.models.plans import ImageShape
 from relgraph.runs.finding import find_records
@@ -86,10 +80,8 @@ def open_run(path: str | Path) -> StoredRun:
     folder, settings = record.folder, record.settings
     config, graphs = _stored_config(folder), record.read_graphs()
     if bool(config.rgraph.enabled) != bool(graphs):
-        raise InputError(
-            f"{folder.config} and {folder.graphs} disagree on whether there is a graph"
-        )
-    data = DataSpec(
+        raise InputError(f"{folder.config} and {folder.graphs} disagree on RGRAPH.ENABLED")
+    data = specs.DataSpec(
         config.train.dataset,
         ImageShape(settings["DATA.CHANNELS"], *settings["TRAIN.IM_SIZE"]),
         len(record.data["classes"]),
@@ -100,8 +92,8 @@ def open_run(path: str | Path) -> StoredRun:
     fit = Fit(
         config,
         data,
-        starting_spec(config, data),
-        model_spec(config, data),
+        specs.starting_spec(config, data),
+        specs.model_spec(config, data),
         Budget(settings["budget"], "the run's"),
         cost={},
         graphs=graphs,
@@ -109,8 +101,8 @@ def open_run(path: str | Path) -> StoredRun:
         measurement=measurement_in(config.fitted.measured),
     )
     # The recorded costs stand, although a user's model may have changed since.
-    forget_users_layers(config.model.type)
-    cost = {**count_cost(layers_of(fit.model), structure_of(fit))}
+    specs.forget_users_layers(config.model.type)
+    cost = {**count_cost(specs.layers_of(fit.model), structure_of(fit))}
     cost |= {name: settings[name] for name in ("flops", "params")}
     if "cost" in settings:
         cost[config.match.metric] = settings["cost"]
@@ -134,9 +126,7 @@ def _stored_config(folder: RunFolder) -> Config:
     try:
         return config_of([changed, *file_layers(folder.config)], {})
     except InputError as error:
-        raise InputError(
-            f"{error}. What a run names must be registered first, as RELGRAPH_PLUGINS does"
-        ) from None
+        raise InputError(f"{error}. Register what a run names, as RELGRAPH_PLUGINS does") from None
 
 
 def overridden(stored: Config, overrides: Sequence[str], allowed: tuple[str, ...] = ()) -> Config:

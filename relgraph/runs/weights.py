@@ -20,7 +20,6 @@ from relgraph.runs.folder import Damaged, RunFolder, checked_format
 log = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
-_UNREADABLE = (zipfile.BadZipFile, OSError, EOFError, RuntimeError, ValueError)
 
 
 def read_tensors(path: Path) -> Any:
@@ -32,7 +31,7 @@ def read_tensors(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise InputError(f"{path} holds more than tensors and plain values; not loaded") from None
-    except _UNREADABLE as error:
+    except (zipfile.BadZipFile, OSError, EOFError, RuntimeError, ValueError) as error:
         raise Damaged(f"{path} is damaged, or no checkpoint ({error})") from None
 
 
@@ -48,12 +47,8 @@ class InitialWeights:
     source_digest: str
     """A digest of the whole file, which is the same for every model that starts from it."""
 
-    @property
-    def digest(self) -> str:
-        return state_digest(self.state)
-
     def record(self) -> dict[str, Any]:
-        return {"path": str(self.path), "digest": self.digest, "skipped": self.skipped}
+        return {"path": str(self.path), "digest": state_digest(self.state), "skipped": self.skipped}
 
 
 def initial_weights(fit: Fit) -> InitialWeights:

@@ -11,18 +11,12 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
+from relgraph.common import system
 from relgraph.common.errors import DeviceFailed, InputError
-from relgraph.common.system import (
-    StopSignals,
-    cause_of_death,
-    set_up_child,
-    usable_cores,
-    without_main,
-)
 from relgraph.common.text import LOGGER, printed_notes
 from relgraph.config.schema import Config, LaunchConfig
 from relgraph.runs.folder import RunFolder
-from relgraph.sweeps.plan import Outcome, SweepRun, mark_failed
+from relgraph.sweeps.plan import Outcome, SweepRun
 from relgraph.sweeps.progress import Display
 
 MAX_GPU_THREADS = 8
@@ -54,11 +48,11 @@ def local_slots(launch: LaunchConfig, configs: Sequence[Config]) -> list[Allocat
         raise InputError("LAUNCH.STREAMS needs NUM_GPUS 1, and CUDA or a CPU; set it to 1")
     if gpus is None:
         threads = launch.threads or 1
-        workers = launch.workers or max(1, usable_cores() // (threads * ranks))
+        workers = launch.workers or max(1, system.usable_cores() // (threads * ranks))
         return [Allocation(threads, None, launch.streams)] * workers
     groups = [",".join(gpus[at : at + ranks]) for at in range(0, len(gpus) - ranks + 1, ranks)]
     shares = (groups * launch.runs_per_gpu)[: launch.workers or None]
-    cores_each = usable_cores() // (len(shares) * ranks)
+    cores_each = system.usable_cores() // (len(shares) * ranks)
     threads = launch.threads or max(1, min(MAX_GPU_THREADS, cores_each))
     return [Allocation(threads, share or None, launch.streams) for share in shares]
 
@@ -91,17 +85,12 @@ class _Process:
         self.works: dict[RunFolder, SweepRun] = {}
         self.process: BaseProcess | None = None
 
-    def has_room_for(self, work: SweepRun) -> bool:
-        if any(each.alone for each in [work, *self.works.values()]):
-            return not self.works
-        return len(self.works) < self.slot.streams
-
     def give(self, work: SweepRun) -> None:
         if not self.works and (self.process is None or not self.process.is_alive()):
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
             self.process = context.Process(target=_serve, args=(self.slot, theirs, printed_notes()))
-            with without_main():
+            with system.without_main():
                 self.process.start()
             theirs.close()
         self.works[work.folder] = work
@@ -127,7 +116,7 @@ class LocalPool(AbstractContextManager["LocalPool"]):
     def run(self, works: Sequence[SweepRun], display: Display) -> None:
         """Do the runs. One that another process has locked is retried until it is done."""
         self.queue = deque((0.0, work) for work in works)
-        with StopSignals() as signals:
+        with system.StopSignals() as signals:
             while not signals.received and (self.queue or self._busy()):
                 self._hand_out(display)
                 ready = wait([worker.pipe for worker in self._busy()], POLL_SECONDS)
@@ -137,7 +126,11 @@ class LocalPool(AbstractContextManager["LocalPool"]):
                 display.tick(work for worker in self.workers for work in worker.works.values())
             if signals.received:
                 display.say("saving the runs under way; the same command goes on")
-                self._stop_and_save()
+                processes = [worker.process for worker in self._busy() if worker.process]
+                for process in processes:
+                    process.terminate()
+                for process in processes:
+                    process.join()
 
     def _busy(self) -> list[_Process]:
         return [worker for worker in self.workers if worker.works]
@@ -152,7 +145,9 @@ class LocalPool(AbstractContextManager["LocalPool"]):
             # After an error, try an unlike run, to tell a bad GPU from a task that breaks any.
             end = -1 if self.failures[worker.slot.gpus] else 0
             due, work = self.queue[end]
-            if due > time.monotonic() or not worker.has_room_for(work):
+            is_alone = any(each.alone for each in [work, *worker.works.values()])
+            room = 1 if is_alone else worker.slot.streams
+            if due > time.monotonic() or len(worker.works) >= room:
                 return
             del self.queue[end]
             if work.is_done():
@@ -182,10 +177,10 @@ class LocalPool(AbstractContextManager["LocalPool"]):
     def _handle_death(self, worker: _Process, error: DeviceFailed | None, display: Display) -> None:
         """Fail a dead worker's run. If it had several, retry each alone to find the cause."""
         assert worker.process
-        cause, gpus = cause_of_death(worker.process), worker.slot.gpus
+        cause, gpus = system.cause_of_death(worker.process), worker.slot.gpus
         for work in worker.works.values():
             if work.alone or worker.slot.streams == 1:
-                mark_failed(work.folder, str(error or f"its process {cause}"))
+                work.folder.mark_failed(str(error or f"its process {cause}"))
                 display.run_ended(work)
             else:
                 self.queue.appendleft((0.0, work._replace(alone=True)))
@@ -195,18 +190,11 @@ class LocalPool(AbstractContextManager["LocalPool"]):
             if self.failures[gpus] == MAX_GPU_FAILURES:
                 display.say(f"GPU {gpus} is retired after {MAX_GPU_FAILURES} errors: {error}")
 
-    def _stop_and_save(self) -> None:
-        processes = [worker.process for worker in self._busy() if worker.process]
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.join()
-
 
 def _serve(slot: Allocation, pipe: Connection, said: set[str]) -> None:
     """Do the runs that come through the pipe. This is a worker process's main function."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # An idle worker leaves Ctrl-C to its parent.
-    set_up_child(pipe, said)
+    system.set_up_child(pipe, said)
     os.environ["OMP_NUM_THREADS"] = str(slot.threads)
     if slot.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpus

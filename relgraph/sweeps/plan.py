@@ -1,71 +1,81 @@
 """`Sweep`: the variants, tasks, trials and seeds that are wanted, and the folder of each run."""
 
 import enum
-from collections import defaultdict
+import statistics
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relgraph.common.errors import InputError
-from relgraph.config.schema import Config, epochs_of
+from relgraph.config.schema import Config, Length, epochs_of, updated
 from relgraph.config.space import Point, Space
 from relgraph.config.variants import Variant
 from relgraph.fitting.fitted import Fit
-from relgraph.runs.finding import SWEEPS, ModelFolder, TaskFolder, planned_records
+from relgraph.fitting.specs import data_spec
+from relgraph.runs.finding import SWEEPS, ModelFolder, planned_records
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import RunSpec, Settings, Tuning, digest_of, task_digest
-from relgraph.runs.record import RunRecord
+from relgraph.runs.record import RunRecord, State, state_of
 
-
-class DataSummary(NamedTuple):
-    """What planning keeps of a data set once it has read and checked it."""
-
-    contents: Settings
-    training_examples: int
+# These describe one CPU core, and serve until a task has finished runs to go by.
+ASSUMED_FLOPS_PER_SECOND = 20e9
+ASSUMED_STEP_SECONDS = 0.003
+MEASURED_RUNS = 20
 
 
 class Model(NamedTuple):
-    """A fitted variant, and the folder of its seeds."""
+    """A fitted variant with its seeds and their folder. A tuning trial is one with one seed."""
 
     spec: RunSpec
-    """The run of its first seed. Under tuning, it still has the config's own recipe."""
+    """One of its runs. A model that will be tuned still has the config's own recipe here."""
+    seeds: tuple[int, ...]
     folder: ModelFolder
     parent: Path
     """For a control, the folder of the graph that it controls; otherwise its own."""
-
-    @property
-    def fit(self) -> Fit:
-        return self.spec.fit
+    values: Point
+    """The recipe that a trial tries. It is empty for any other model."""
 
     @property
     def variant(self) -> Variant:
-        return self.fit.variant
+        return self.spec.fit.variant
+
+    @property
+    def folders(self) -> list[RunFolder]:
+        return list(map(self.folder.run, self.seeds))
 
     @property
     def wiring(self) -> tuple[str, ...]:
         """What tells the model from the others of its task, and is the same at every budget."""
-        graphs = (graph.digest for graph in self.fit.graphs)
-        return self.variant.role, self.fit.given.model.structure, *graphs
+        graphs = (graph.digest for graph in self.spec.fit.graphs)
+        return self.variant.role, self.spec.fit.given.model.structure, *graphs
+
+    def with_recipe(self, values: Point, seed: int, tuning: Tuning, holdout: float = 0) -> RunSpec:
+        """Return its run with other values of the recipe, which have no bearing on the fit."""
+        config = updated(self.spec.fit.given, values)
+        data = data_spec(config) if "DATA.AUGMENT" in values else self.spec.fit.data
+        fit = replace(self.spec.fit, given=config, data=replace(data, trial_share=holdout))
+        return replace(self.spec, fit=fit, seed=seed, tuning=tuning)
 
 
-@dataclass
+@dataclass(eq=False)
 class TaskPlan:
     """The models that share data, family, recipe and budget."""
 
     label: str
-    config: Config
-    repeats: list[tuple[int, ...]]
-    """The seeds of each repeat of the tuning. Without tuning there is one repeat."""
-    data: DataSummary | None
-    """The data, as the trials read it under tuning. A dry run may have to do without it."""
     series: str
     """The label without the budget."""
+    config: Config
     space: Space
+    repeats: list[tuple[int, ...]]
+    """The seeds of each repeat of the tuning. Without tuning there is one repeat."""
+    data: Settings
+    """The digests of the data, as the trials read it under tuning."""
+    examples: int
+    """The number of training examples, or 0 in a dry run that lacks the data."""
     settings: Settings = field(default_factory=dict)
     models: list[Model] = field(default_factory=list)
+    trials: list[Model] = field(default_factory=list)
 
     @cached_property
     def key(self) -> str:
@@ -75,20 +85,30 @@ class TaskPlan:
     def seeds(self) -> tuple[int, ...]:
         return tuple(seed for seeds in self.repeats for seed in seeds)
 
-    def folders(self, model: Model) -> list[RunFolder]:
-        return [model.folder.run(seed) for seed in self.seeds]
+    @cached_property
+    def slowness(self) -> float | None:
+        """How many times longer than assumed its finished runs took, if there are any."""
+        ratios: list[float] = []
+        for model in self.models if self.examples else ():
+            for state, result in map(state_of, map(model.folder.run, model.folder.stored)):
+                if state is State.FINISHED:
+                    assumed = self._assumed_seconds(model.spec.fit, result["epoch"])
+                    ratios.append(result["total_train_seconds"] / assumed)
+            if len(ratios) >= MEASURED_RUNS:
+                break
+        return statistics.median(ratios) if ratios else None
 
+    def seconds(self, fit: Fit, epochs: int | None = None) -> float:
+        """Estimate the training time of a whole run, or of its first epochs."""
+        return (self.slowness or 1) * self._assumed_seconds(fit, epochs)
 
-class Trial(NamedTuple):
-    """One recipe that tuning tries."""
-
-    values: Point
-    spec: RunSpec
-    folder: RunFolder
-
-    @property
-    def number(self) -> int:
-        return self.spec.tuning.trial
+    def _assumed_seconds(self, fit: Fit, epochs: int | None) -> float:
+        flops = min(fit.dense_flops, 2 * fit.flops)  # The cheaper of the mask and the kernel.
+        batch = fit.given.train.batch_size
+        step_flops = 3 * flops * fit.model.tokens * batch
+        step_seconds = step_flops / ASSUMED_FLOPS_PER_SECOND + ASSUMED_STEP_SECONDS
+        length = Length(fit.given.optim, self.examples // batch)
+        return step_seconds * (length.after(epochs) if epochs else length.steps)
 
 
 class Study(NamedTuple):
@@ -97,7 +117,7 @@ class Study(NamedTuple):
     task: TaskPlan
     model: Model
     repeat: int
-    trials: list[Trial]
+    trials: list[Model]
     recipients: list[tuple[TaskPlan, Model]]
     """The models whose final runs take the best recipe: its own, and others by `TUNE.SCOPE`."""
 
@@ -111,39 +131,21 @@ class Sweep:
     studies: list[Study] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     duplicates: int = 0
-    _task_folders: dict[Path, TaskFolder] = field(default_factory=dict)
-
-    def task_folder(self, run: RunSpec) -> TaskFolder:
-        path = TaskFolder.path_of(run)
-        if path not in self._task_folders:
-            self._task_folders[path] = TaskFolder(path)
-        return self._task_folders[path]
-
-    def label(self, task: TaskPlan, model: Model) -> str:
-        """Return what tells a model from the others of the sweep."""
-        return f"{task.label} {model.variant.name}" if len(self.tasks) > 1 else model.variant.name
-
-    @property
-    def trial_folders(self) -> set[RunFolder]:
-        return {trial.folder for study in self.studies for trial in study.trials}
 
     @cached_property
-    def run_count(self) -> int:
-        seeds: dict[Path, set[int]] = defaultdict(set)
-        for task in self.tasks:
-            for model in task.models:
-                seeds[model.folder.path].update(task.seeds)
-        return sum(map(len, seeds.values())) + len(self.trial_folders)
+    def runs(self) -> dict[RunFolder, tuple[TaskPlan, Model]]:
+        """Every run by its folder, so one that several tasks share is there once."""
+        return {
+            folder: (task, model)
+            for task in self.tasks
+            for model in task.models + task.trials
+            for folder in model.folders
+        }
 
     def save(self) -> None:
-        """Store the plan, by which `status` and the report know the runs that have not started.
-
-        Each different plan gets a file of its own, so that sweeps can share a folder.
-        """
-        tasks = self._listing
-        path = self.out_dir / SWEEPS / f"plan-{digest_of(tasks)}.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(path, {"tasks": tasks, "skipped": self.skipped})
+        """Store the plan, from which `status` and the report know the runs still to be trained."""
+        path = self.out_dir / SWEEPS / f"plan-{digest_of(self._listing)}.json"
+        write_json(path, {"tasks": self._listing, "skipped": self.skipped})
 
     def records(self) -> list[RunRecord]:
         """Read the records of this sweep's runs, whatever else its folder holds."""
@@ -151,32 +153,25 @@ class Sweep:
 
     @cached_property
     def _listing(self) -> list[dict[str, Any]]:
+        def entries(model: Model) -> Iterator[dict[str, Any]]:
+            paths = {seed: model.folder.stored.get(seed, model.folder.path) for seed in model.seeds}
+            for path in dict.fromkeys(paths.values()):
+                yield {
+                    "folder": path.relative_to(self.out_dir).as_posix(),
+                    "variant": model.variant.record(),
+                    "trial": model.spec.tuning.trial,
+                    "seeds": [seed for seed in paths if paths[seed] == path],
+                }
+
         return [
             {
                 "label": task.label,
                 "name": task.models[0].spec.task,
                 "settings": task.settings,
-                "models": list(self._listed_models(task)),
+                "models": [each for model in task.models + task.trials for each in entries(model)],
             }
             for task in self.tasks
         ]
-
-    def _listed_models(self, task: TaskPlan) -> Iterator[dict[str, Any]]:
-        def entry(spec: RunSpec, folder: Path, seeds: list[int]) -> dict[str, Any]:
-            return {
-                "folder": folder.relative_to(self.out_dir).as_posix(),
-                "variant": spec.fit.variant.record(),
-                "trial": spec.tuning.trial,
-                "seeds": seeds,
-            }
-
-        for model in task.models:
-            seeds_by_folder = defaultdict(list)
-            for seed in task.seeds:
-                seeds_by_folder[model.folder.elsewhere.get(seed, model.folder.path)].append(seed)
-            yield from (entry(model.spec, *each) for each in seeds_by_folder.items())
-        for trial in (t for study in self.studies if study.task is task for t in study.trials):
-            yield entry(trial.spec, trial.folder.path.parent, [trial.spec.seed])
 
 
 class Outcome(enum.Enum):
@@ -198,7 +193,6 @@ class SweepRun(NamedTuple):
     seconds: float
     """An estimate of its training time."""
     label: str = ""
-    """What tells its model from the others of the sweep."""
     digest: str = ""
     """The digest of its settings when it was planned."""
     tuning: Tuning = Tuning()
@@ -208,22 +202,8 @@ class SweepRun(NamedTuple):
     def is_done(self) -> bool:
         if self.folder.result.exists():
             return True
-        return self.until_epoch is not None and last_epoch(self.folder) >= self.until_epoch
+        return self.until_epoch is not None and self.folder.last_epoch() >= self.until_epoch
 
     def share_done(self) -> float:
         epochs = self.until_epoch or epochs_of(self.fit.given.optim)
         return min(1, self.folder.read_progress().epochs / epochs)
-
-
-def last_epoch(folder: RunFolder) -> int:
-    """Return the last evaluated epoch. A damaged file gives 0, as resuming writes it anew."""
-    with suppress(InputError):
-        return max((record["epoch"] for record in folder.read_evaluations()), default=0)
-    return 0
-
-
-def mark_failed(folder: RunFolder, error: str, details: str = "") -> None:
-    """Record why a run failed. The first error stays, as other ranks' errors follow from it."""
-    folder.path.mkdir(parents=True, exist_ok=True)
-    if not folder.failure.exists():
-        write_json(folder.failure, {"error": error, "details": details})

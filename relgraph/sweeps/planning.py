@@ -1,4 +1,4 @@
-"""Fits and checks every run of a sweep, before any of them trains."""
+"""Fits and checks every run of a sweep, and every trial of its tuning, before any trains."""
 
 import logging
 import re
@@ -8,181 +8,173 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from relgraph.common.errors import InputError
-from relgraph.config.checks import check_batch_splits
-from relgraph.config.schema import CONTROLS, Config, SweepAxes, SweepConfig, data_settings, updated
+from relgraph.common.errors import InputError, located
+from relgraph.config import schema
+from relgraph.config.checks import check_batch_splits, check_config
+from relgraph.config.schema import Config, SweepConfig, updated
+from relgraph.config.space import Point, in_words, points
 from relgraph.config.sweeps import TaskConfig
-from relgraph.config.variants import MAX_RUNS, UNWIRED, Variant
+from relgraph.config.variants import BASELINE, MAX_RUNS, UNWIRED, Variant, read_catalog
 from relgraph.fits import make_fitter
 from relgraph.fitting.fitted import Fit
 from relgraph.fitting.fitter import Fitter
 from relgraph.fitting.registrations import Registrations, holding_code, registrations
-from relgraph.fitting.specs import DataSpec
+from relgraph.fitting.specs import DataSpec, check_recipe
 from relgraph.loaders.reading import portions, read_dataset
 from relgraph.models.structures import structure_name
-from relgraph.runs.finding import ModelFolder, check_belongs_to
+from relgraph.runs import identity
+from relgraph.runs.finding import ModelFolder, TaskFolder, check_belongs_to
 from relgraph.runs.folder import Damaged
-from relgraph.runs.identity import (
-    RunSpec,
-    Settings,
-    Tuning,
-    data_contents,
-    model_fingerprint,
-    specify_run,
-    task_settings,
-)
-from relgraph.sweeps.plan import DataSummary, Model, Sweep, TaskPlan
-from relgraph.sweeps.tuning import plan_studies, procedure_of, repeated
+from relgraph.runs.identity import RunSpec, Settings, Tuning
+from relgraph.sweeps.plan import Model, Study, Sweep, TaskPlan
 
 log = logging.getLogger(__name__)
 
-
-def seeds_of(task: TaskConfig, axes: SweepAxes) -> Sequence[int]:
-    rgraph = task.config.rgraph
-    return tuple(dict.fromkeys(axes.seeds)) or range(rgraph.seed_train_start, rgraph.seed_train_end)
-
-
-def runs_of_a_model(task: TaskConfig, config: SweepConfig) -> int:
-    seeds, tune = len(seeds_of(task, config.sweep)), config.tune
-    return (seeds + tune.trials) * tune.repeats if tune.trials else seeds
+SEEDS_A_REPEAT = 10_000
+FIRST_TRIAL_SEED = 1_000_000_000
+_TOO_LARGE = f"this sweep has over {MAX_RUNS:,} runs, which is the limit; split it"
 
 
-def plan_sweep(
-    tasks: list[TaskConfig],
-    config: SweepConfig,
-    catalogs: list[list[Variant] | None],
-    *,
-    dry_run: bool,
-    skipped: Sequence[str] = (),
-) -> Sweep:
-    """Plan the tasks. `catalogs` has the graphs of each, or None where its config's own serves."""
-    if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
-        raise InputError(f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all")
-    sweep, axes = Sweep(Path(out_dirs[0]), skipped=list(skipped)), config.sweep
-    planner, merged = _Planner(sweep, config, dry_run), dict[object, TaskPlan]()
-    for task, catalog in zip(tasks, catalogs, strict=True):
-        graphs = 1 if catalog is None else len(catalog)
-        models = 1 + graphs * (1 + len(axes.controls)) + len(axes.structures)
-        if len(tasks) * models * runs_of_a_model(task, config) > MAX_RUNS:
-            raise InputError(f"this sweep has over {MAX_RUNS:,} runs, which is the limit; split it")
-        repeats = repeated(seeds_of(task, axes), config.tune)
-        try:
-            with holding_code(task.config):
-                planned = planner.task(task, repeats, _variants(task.config, catalog, axes))
-        except InputError as error:
-            sweep.skipped.append(f"{task.label}: {error}")
-            continue
-        if planned.models:
-            # A grid over a graph's keys gives several configs of one task.
-            first = merged.setdefault((planned.key, planned.seeds), planned)
-            if first is not planned:
-                first.models += planned.models
-    sweep.tasks, sweep.skipped = list(merged.values()), _each_once(sweep.skipped)
-    if config.tune.trials:
-        plan_studies(sweep, config.tune)
-    if not sweep.tasks:
-        raise InputError(f"nothing of this sweep can be fitted; {sweep.skipped[0]}")
-    return sweep
+class Planner:
+    """Plans a sweep, reading each data set and tracing each model only once."""
 
-
-def _variants(config: Config, catalog: list[Variant] | None, axes: SweepAxes) -> Iterator[Variant]:
-    """Yield the dense baseline, each graph followed by its controls, and the structures."""
-    yield Variant(overrides=UNWIRED, origin="the dense baseline")
-    if catalog is None:
-        catalog = [Variant(origin="its graph")] if config.rgraph.enabled else []
-    for graph in catalog:
-        yield graph
-        for control in dict.fromkeys(axes.controls):
-            overrides = {**graph.overrides, "RGRAPH.CONTROL": control}
-            origin = f"{graph.origin}, control {control}"
-            yield replace(graph, role=control, overrides=overrides, origin=origin)
-    for name in axes.structures or filter(None, [config.model.structure]):
-        yield Variant(overrides=UNWIRED | {"MODEL.STRUCTURE": name}, origin=name)
-
-
-def _each_once(skipped: list[str]) -> list[str]:
-    """Name a model once if it fails for the same reason at every budget."""
-    labels = defaultdict(list)
-    for label, _, reason in (each.partition(": ") for each in skipped):
-        labels[re.sub(r" MATCH\.TARGET=\S+", "", label), reason].append(label)
-    return [
-        f"{own[0] if len(own) == 1 else series}: {why}" for (series, why), own in labels.items()
-    ]
-
-
-class _Planner:
-    """Plans one task after another, reading each data set and tracing each model only once."""
-
-    def __init__(self, sweep: Sweep, config: SweepConfig, dry_run: bool) -> None:
-        self.sweep, self.config, self.dry_run = sweep, config, dry_run
-        self._fingerprint = cache(model_fingerprint)
-        self._summaries: dict[object, DataSummary | None] = {}
+    def __init__(self, tasks: list[TaskConfig], config: SweepConfig, *, dry_run: bool) -> None:
+        if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
+            raise InputError(
+                f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all"
+            )
+        self.tasks, self.axes, self.tune, self.dry_run = tasks, config.sweep, config.tune, dry_run
+        self.sweep = Sweep(Path(out_dirs[0]))
+        self._fingerprint = cache(identity.model_fingerprint)
+        self._task_folder = cache(TaskFolder)
+        self._data: dict[object, tuple[Settings, int]] = {}
         self._registrations: dict[object, Registrations | None] = {}
         self._seen: set[object] = set()
 
-    def task(
-        self, task: TaskConfig, repeats: list[tuple[int, ...]], variants: Iterator[Variant]
-    ) -> TaskPlan:
-        check_batch_splits(task.config, max(1, task.config.num_gpus))
-        fitter, tuning = make_fitter(task.config), Tuning()
-        share = self.config.tune.holdout if task.space else 0.0
-        data = final_data = self._data(task.config, replace(fitter.data, trial_share=share))
-        if task.space:
-            # Otherwise `auto` might be tried beside the augmentation that it stands for.
-            fitter.config = updated(task.config, {"DATA.AUGMENT": fitter.data.augment})
-            validation = data.contents.get("validation", "") if data else ""
-            tuning = Tuning(
-                procedure=procedure_of(fitter.config, task.space, self.config, validation)
+    def plan(
+        self, graphs: list[Variant] | None, overrides: Sequence[object], skipped: Sequence[str]
+    ) -> Sweep:
+        """Plan all tasks. `graphs` replace the catalogue, whose rows must respect `overrides`."""
+        sweep, axes, merged = self.sweep, self.axes, dict[object, TaskPlan]()
+        sweep.skipped += skipped
+        repeats = [each for task in self.tasks for each in self._repeats(task.config)]
+        runs = sum(len(seeds) + self.tune.trials for seeds in repeats)  # Of each variant.
+        most_rows = MAX_RUNS // (runs * (1 + len(axes.controls)))
+        catalog = cache(lambda kind: read_catalog(axes.graphs, kind, overrides, most_rows))
+        for task in self.tasks:
+            given = graphs
+            if graphs is None and axes.graphs:
+                given = catalog(task.config.rgraph.message_type)
+            variants = list(self._variants(task.config, given))
+            if len(variants) * runs > MAX_RUNS:
+                raise InputError(_TOO_LARGE)
+            try:
+                with holding_code(task.config):
+                    planned = self._task(task, variants)
+            except InputError as error:
+                sweep.skipped.append(f"{task.label}: {error}")
+                continue
+            if planned.models:
+                # A grid over a graph's keys gives several configs of one task.
+                first = merged.setdefault((planned.key, planned.seeds), planned)
+                if first is not planned:
+                    first.models += planned.models
+        sweep.tasks, sweep.skipped = list(merged.values()), _each_once(sweep.skipped)
+        if self.tune.trials:
+            self._plan_studies()
+        if not sweep.tasks:
+            raise InputError(f"nothing of this sweep can be fitted; {sweep.skipped[0]}")
+        return sweep
+
+    def _repeats(self, config: Config) -> list[tuple[int, ...]]:
+        """Return the seeds of the final runs in each repeat of the tuning."""
+        own = range(config.rgraph.seed_train_start, config.rgraph.seed_train_end)
+        seeds = tuple(dict.fromkeys(self.axes.seeds)) or own
+        if len(seeds) * len(self.tasks) * (self.tune.repeats if self.tune.trials else 1) > MAX_RUNS:
+            raise InputError(_TOO_LARGE)
+        if not self.tune.trials:
+            return [tuple(seeds)]
+        shifts = range(0, SEEDS_A_REPEAT * self.tune.repeats, SEEDS_A_REPEAT)
+        repeats = [tuple((s + shift) % (schema.MAX_SEED + 1) for s in seeds) for shift in shifts]
+        of_trials = range(FIRST_TRIAL_SEED, FIRST_TRIAL_SEED + shifts.stop)
+        usable = {seed for each in repeats for seed in each if seed not in of_trials}
+        if len(usable) < len(seeds) * len(shifts):
+            raise InputError(
+                f"a repeat or a trial would share these seeds; use some below {SEEDS_A_REPEAT:,}"
             )
-            if validation:
+        return repeats
+
+    def _variants(self, config: Config, graphs: list[Variant] | None) -> Iterator[Variant]:
+        """Yield the dense baseline, each graph followed by its controls, and the structures."""
+        yield Variant(overrides=UNWIRED, origin="the dense baseline")
+        if graphs is None:
+            graphs = [Variant(origin="its graph")] if config.rgraph.enabled else []
+        for graph in graphs:
+            yield graph
+            for control in dict.fromkeys(self.axes.controls):
+                overrides = {**graph.overrides, "RGRAPH.CONTROL": control}
+                origin = f"{graph.origin}, control {control}"
+                yield replace(graph, role=control, overrides=overrides, origin=origin)
+        for name in self.axes.structures or filter(None, [config.model.structure]):
+            yield Variant(overrides=UNWIRED | {"MODEL.STRUCTURE": name}, origin=name)
+
+    def _task(self, given: TaskConfig, variants: list[Variant]) -> TaskPlan:
+        """Fit the variants, without those that cannot be fitted or that repeat another."""
+        ranks = max(1, given.config.num_gpus)
+        check_batch_splits(given.config, ranks)
+        fitter, tuning = make_fitter(given.config), Tuning()
+        share = self.tune.holdout if given.space else 0.0
+        data, examples = self._read(given.config, replace(fitter.data, trial_share=share))
+        final_data = data
+        if given.space:
+            # Otherwise `auto` might be tried beside the augmentation that it stands for.
+            fitter.config = updated(given.config, {"DATA.AUGMENT": fitter.data.augment})
+            tuning = self._tuning(given._replace(config=fitter.config), data.get("validation"))
+            if "validation" in data:
                 fitter.config = updated(fitter.config, {"TEST.SPLIT": "test"})
-                final_data = self._data(fitter.config, fitter.data)
-        planned = TaskPlan(task.label, fitter.config, repeats, data, task.series, task.space)
-        contents = final_data.contents if final_data else {"data": ""}
+                final_data, _ = self._read(fitter.config, fitter.data)
+        seeds = self._repeats(given.config)
+        task = TaskPlan(
+            given.label, given.series, fitter.config, given.space, seeds, data, examples
+        )
         self._registrations.clear()
         parent = None
         for variant in variants:
-            if variant.role not in CONTROLS:
+            if variant.role not in schema.CONTROLS:
                 parent = None
-            elif parent is None:  # Its graph was skipped.
+            elif parent is None:  # Its graph was left out.
                 continue
-            if model := self._model(planned, fitter, variant, contents, tuning):
-                parent = parent or model.folder.path
-                planned.models.append(model._replace(parent=parent))
-        return planned
+            try:
+                fit = self._fit(fitter, variant)
+                spec = identity.specify_run(fit, final_data, ranks, tuning, self._fingerprint)
+                task.settings = task.settings or identity.task_settings(spec.settings, spec.start)
+                if (key := (task.key, task.seeds, spec.digest)) in self._seen:
+                    self.sweep.duplicates += 1
+                    continue
+                self._seen.add(key)
+                folder = self._checked_folder(task, spec)
+            except InputError as error:
+                self.sweep.skipped.append(f"{task.label}: {variant.origin}: {error}")
+                continue
+            parent = parent or folder.path
+            task.models.append(Model(spec, task.seeds, folder, parent, {}))
+        return task
 
-    def _data(self, config: Config, spec: DataSpec) -> DataSummary | None:
-        key = spec, data_settings(config)
-        if key not in self._summaries:
+    def _read(self, config: Config, spec: DataSpec) -> tuple[Settings, int]:
+        """Return the data's digests and its number of training examples."""
+        key = spec, schema.data_settings(config)
+        if key not in self._data:
             offline = updated(config, {"DATA.DOWNLOAD": False})
             try:
                 dataset = read_dataset(offline if self.dry_run else config, spec)
                 used, _ = portions(config, spec, dataset)
-                self._summaries[key] = DataSummary(data_contents(spec.name, dataset), len(used))
+                self._data[key] = identity.data_contents(spec.name, dataset), len(used)
             except InputError as error:
                 if not self.dry_run:
                     raise
                 log.warning("the real sweep needs its data: %s", error)
-                self._summaries[key] = None
-        return self._summaries[key]
-
-    def _model(
-        self, task: TaskPlan, fitter: Fitter, variant: Variant, data: Settings, tuning: Tuning
-    ) -> Model | None:
-        """Fit a variant. Return None if it cannot be fitted, or another variant is the same."""
-        try:
-            fit, ranks = self._fit(fitter, variant), max(1, task.config.num_gpus)
-            spec = specify_run(fit, data, ranks, tuning, self._fingerprint)
-            task.settings = task.settings or task_settings(spec.settings, spec.start)
-            if (key := (task.key, task.seeds, spec.digest)) in self._seen:
-                self.sweep.duplicates += 1
-                return None
-            self._seen.add(key)
-            folder = self._folder(task, spec)
-        except InputError as error:
-            self.sweep.skipped.append(f"{task.label}: {variant.origin}: {error}")
-            return None
-        return Model(spec, folder, folder.path)
+                self._data[key] = {"data": ""}, 0
+        return self._data[key]
 
     def _fit(self, fitter: Fitter, variant: Variant) -> Fit:
         """Fit a variant, and attach what a worker must register in order to train it."""
@@ -196,19 +188,102 @@ class _Planner:
             self._registrations[kind] = registrations(fit.given)
         return replace(fit, registrations=self._registrations[kind])
 
-    def _folder(self, task: TaskPlan, spec: RunSpec) -> ModelFolder:
-        """Find the model's folder, and check the runs that are there already."""
-        task_folder = self.sweep.task_folder(spec)
+    def _checked_folder(self, task: TaskPlan, spec: RunSpec) -> ModelFolder:
+        """Find the model's folder, and check that nothing else lies where its new seeds will."""
+        task_folder = self._task_folder(TaskFolder.path_of(spec))
         if task_folder.incomplete_runs(spec):
             from relgraph.trainer import adopt
 
             adopt(task_folder, spec)
         folder = task_folder.model(spec)
         # A tuned model's runs are checked once its trials have chosen their recipe.
-        for seed in task.seeds if folder.path.exists() and not task.space else ():
-            try:
-                check_belongs_to(folder.run(seed), replace(spec, seed=seed))
-            except Damaged as error:  # The other seeds go on.
-                remedy = "move its folder away to train it again"
-                self.sweep.skipped.append(f"{task.label}: {error}; {remedy}")
+        if folder.path.exists() and not task.space:
+            for seed in sorted({*task.seeds} - folder.stored.keys()):
+                try:
+                    check_belongs_to(folder.run(seed), replace(spec, seed=seed))
+                except Damaged as error:  # The other seeds go on.
+                    remedy = "move its folder away to train it again"
+                    self.sweep.skipped.append(f"{task.label}: {error}; {remedy}")
         return folder
+
+    def _tuning(self, task: TaskConfig, validation: str | None) -> Tuning:
+        """Describe how a task is tuned. `validation` is the digest of the data's own split."""
+        tune, axes, own = self.tune, self.axes, schema.flatten(task.config)
+        if validation:
+            log.warning(
+                "trials take the data's own validation split, and final runs its test split"
+            )
+        elif task.config.distill.teacher or task.config.train.weights:
+            log.warning("a teacher or initial weights may have trained on the validation data")
+        halving = axes.halving_epochs and [sorted(set(axes.halving_epochs)), axes.halving_keep]
+        procedure = {
+            "trials": tune.trials,
+            "space": {name: str(values) for name, values in task.space.items()},
+            "own": {name: own[name] for name in task.space},
+            "validation": validation or tune.holdout,
+            "scope": tune.scope,
+            "budget": min(axes.budgets, default=0) if tune.scope == "smallest" else 0,
+            "halving": halving,
+        }
+        return Tuning(procedure=procedure)
+
+    def _plan_studies(self) -> None:
+        """Add a study for each repeat and each group of models that will share a recipe."""
+        sweep, scope = self.sweep, self.tune.scope
+        groups: dict[object, list[tuple[TaskPlan, Model]]] = defaultdict(list)
+        for task in list(sweep.tasks):
+            if scope == "baseline" and all(m.variant.role != BASELINE for m in task.models):
+                sweep.skipped.append(f"{task.label}: TUNE.SCOPE baseline needs its baseline")
+                sweep.tasks.remove(task)
+                continue
+            for model in task.models:
+                wiring = task.series, model.wiring
+                by_scope = {"model": model.folder.path, "baseline": task, "smallest": wiring}
+                groups[by_scope[scope]].append((task, model))
+        recipes = {task: list(self._recipes(task)) for task in sweep.tasks}
+        for group in groups.values():
+            task, model = min(
+                group, key=lambda g: (g[1].spec.fit.target, g[1].variant.role != BASELINE)
+            )
+            for repeat, drawn in enumerate(recipes[task], start=1):
+                trials = []
+                for number, (values, seed) in enumerate(drawn, start=1):
+                    spec = model.with_recipe(values, seed, Tuning(number), self.tune.holdout)
+                    spec = replace(spec, contents={**spec.contents, **task.data})
+                    folder = self._task_folder(TaskFolder.path_of(spec)).model(spec)
+                    trials.append(Model(spec, (seed,), folder, folder.path, values))
+                task.trials += trials
+                sweep.studies.append(Study(task, model, repeat, trials, group))
+
+    def _recipes(self, task: TaskPlan) -> Iterator[list[tuple[Point, int]]]:
+        """Yield each repeat's trials as values and a seed. They share it, so only values differ."""
+        for number in range(self.tune.repeats):
+            drawn = list(points(task.space, task.config, self.tune.trials, number))
+            for values, _ in drawn:
+                with located(f"{task.label}: the trial {in_words(values)}"):
+                    _check_trial(updated(task.config, values), task)
+            if (distinct := sum(lap == 0 for _, lap in drawn)) < len(drawn):
+                log.warning("the space has only %d points; more trials change the seed", distinct)
+            first = FIRST_TRIAL_SEED + SEEDS_A_REPEAT * number
+            yield [(values, first + lap) for values, lap in drawn]
+
+
+def _check_trial(config: Config, task: TaskPlan) -> None:
+    optimizers = {config.optim.optimizer, task.config.optim.optimizer}
+    if len(optimizers) > 1 and any(schema.OPTIMIZERS[name].make for name in optimizers):
+        raise InputError("tuning cannot choose a registered optimiser; list it in SWEEP.GRID")
+    check_recipe(config, task.models[0].spec.fit.data.problem)
+    check_config(config)
+    check_batch_splits(config, max(1, config.num_gpus))
+    if 0 < task.examples < config.train.batch_size:
+        raise InputError(f"there are only {task.examples:,} examples to train on")
+
+
+def _each_once(skipped: list[str]) -> list[str]:
+    """Name a model once if it fails for the same reason at every budget."""
+    labels = defaultdict(list)
+    for label, _, reason in (each.partition(": ") for each in skipped):
+        labels[re.sub(r" MATCH\.TARGET=\S+", "", label), reason].append(label)
+    return [
+        f"{own[0] if len(own) == 1 else series}: {why}" for (series, why), own in labels.items()
+    ]

@@ -1,62 +1,23 @@
 """Tells the user what a sweep will train, how long that will take, and how far it has come."""
 
-import statistics
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import Self
 
 from tqdm import tqdm
 
 from relgraph.common.problems import scoring_in
 from relgraph.common.text import aligned, counted
-from relgraph.config.schema import Length, epochs_of
-from relgraph.fitting.fitted import Fit, gaps_in_words
+from relgraph.config.schema import epochs_of
+from relgraph.fitting.fitted import gaps_in_words
 from relgraph.runs.folder import RunFolder
 from relgraph.runs.record import State, state_of
 from relgraph.sweeps.plan import Sweep, SweepRun, TaskPlan
 
-# These describe one CPU core, and serve until a task has finished runs to go by.
-ASSUMED_FLOPS_PER_SECOND = 20e9
-ASSUMED_STEP_SECONDS = 0.003
-MEASURED_RUNS = 20
 RECORD_BYTES, BYTES_PER_EPOCH = 50_000, 1000
 LOOK_SECONDS = 15
 MAX_SILENT_SECONDS = 300
 MAX_LISTED_RUNS, MAX_LISTED_MODELS = 8, 60
-
-
-class Timing:
-    """Estimates the training time of a task's runs, corrected by any that have finished."""
-
-    def __init__(self, task: TaskPlan) -> None:
-        self.examples = task.data.training_examples if task.data else 0
-        self.factor = 1.0
-        files = ((m, file) for m in task.models for file in m.folder.path.glob("*/result.json"))
-        states = ((model, *state_of(RunFolder(file.parent))) for model, file in files)
-        finished = ((model, result) for model, state, result in states if state is State.FINISHED)
-        ratios = [
-            result["total_train_seconds"] / self.seconds(model.fit, result["epoch"])
-            for model, result in islice(finished, MEASURED_RUNS if task.data else 0)
-        ]
-        self.factor, self.is_measured = statistics.median(ratios or [1]), bool(ratios)
-
-    def seconds(self, fit: Fit, epochs: int | None = None) -> float:
-        """Estimate the time of a whole run, or of its first epochs."""
-        flops = min(fit.dense_flops, 2 * fit.flops)  # The cheaper of the mask and the kernel.
-        batch = fit.given.train.batch_size
-        step_flops = 3 * flops * fit.model.tokens * batch
-        step_seconds = step_flops / ASSUMED_FLOPS_PER_SECOND + ASSUMED_STEP_SECONDS
-        length = Length(fit.given.optim, self.examples // batch)
-        return self.factor * step_seconds * (length.after(epochs) if epochs else length.steps)
-
-
-def _run_bytes(fit: Fit) -> int:
-    """Estimate the size of the last checkpoint, the best weights and the records together."""
-    optim = fit.given.optim
-    copies = 2 * (1 + bool(optim.ema_decay)) + (1 if optim.optimizer == "sgd" else 2)
-    return 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * epochs_of(optim)
 
 
 def duration(seconds: float) -> str:
@@ -68,24 +29,26 @@ def duration(seconds: float) -> str:
 
 def describe_cost(sweep: Sweep) -> str:
     """Say what the missing runs will take in time and on disk, if halving drops none."""
-    timings = {id(task): Timing(task) for task in sweep.tasks}
-    runs = [(t, m.fit, folder) for t in sweep.tasks for m in t.models for folder in t.folders(m)]
-    runs += [(s.task, trial.spec.fit, trial.folder) for s in sweep.studies for trial in s.trials]
-    due = {folder: (timings[id(t)], fit) for t, fit, folder in runs if not folder.result.exists()}
-    seconds = sum(timing.seconds(fit) for timing, fit in due.values())
-    megabytes = sum(_run_bytes(fit) for _, fit in due.values()) / 1e6
-    if any(task.data is None for task in sweep.tasks):
+    due = [run for folder, run in sweep.runs.items() if not folder.result.exists()]
+    seconds, size = 0.0, 0
+    for task, model in due:
+        fit, optim = model.spec.fit, model.spec.fit.given.optim
+        seconds += task.seconds(fit)
+        # The last checkpoint holds the optimiser's state, and the best one only the weights.
+        copies = 2 * (1 + bool(optim.ema_decay)) + (1 if optim.optimizer == "sgd" else 2)
+        size += 4 * copies * fit.params + RECORD_BYTES + BYTES_PER_EPOCH * epochs_of(optim)
+    if not all(task.examples for task in sweep.tasks):
         needed = "unknown without the data"
-    elif all(timing.is_measured for timing in timings.values()):
+    elif all(task.slowness for task in sweep.tasks):
         needed = f"{duration(seconds)} of one worker (going by the finished runs)"
     else:
         needed = f"{duration(seconds)} of one worker (a rough guess for one CPU core)"
-    return f"{len(due):,} to train\nestimated time: {needed}\nestimated disk: {megabytes:,.0f} MB"
+    return f"{len(due):,} to train\nestimated time: {needed}\nestimated disk: {size / 1e6:,.0f} MB"
 
 
 def describe_task(task: TaskPlan) -> str:
     """Give the table of a task's fitted models that a dry run prints."""
-    fits = [model.fit for model in task.models]
+    fits = [model.spec.fit for model in task.models]
     rows: list[Sequence[object]] = [("graph", "widths", "stem", "gap", "FLOPs", "params")]
     for fit in fits[:MAX_LISTED_MODELS]:
         widths = list(fit.dim_list), fit.dim_first
@@ -104,11 +67,11 @@ def describe_task(task: TaskPlan) -> str:
 
 def describe_sweep(sweep: Sweep) -> str:
     """Say what is skipped, and count the runs, models and tasks."""
-    runs, tasks = counted(sweep.run_count, "run"), counted(len(sweep.tasks), "task")
+    runs, tasks = counted(len(sweep.runs), "run"), counted(len(sweep.tasks), "task")
     models = counted(sum(len(task.models) for task in sweep.tasks), "model")
     counts = [f"{runs} of {models} in {tasks}"]
-    if sweep.studies:
-        counts.append(f"{len(sweep.trial_folders):,} of them are trials")
+    if trials := sum(bool(model.spec.tuning.trial) for _, model in sweep.runs.values()):
+        counts.append(f"{trials:,} of them are trials")
     if sweep.skipped:
         counts.append(f"{len(sweep.skipped):,} skipped")
     if sweep.duplicates:
@@ -125,7 +88,6 @@ class Display:
     def __init__(self, works: Sequence[SweepRun]) -> None:
         self.count, self.ended = len(works), 0
         self.begun = {work.folder: work.share_done() for work in works}
-        self.resumed = sum(map(bool, self.begun.values()))
         self.seconds = sum(self._seconds(work, 1) for work in works)
         self.seconds_ended = 0.0
         self.under_way: dict[RunFolder, float] = {}
@@ -140,12 +102,6 @@ class Display:
             dynamic_ncols=True,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} runs [{elapsed}{postfix}]",
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.bar.close()
 
     def tick(self, handed_out: Iterable[SweepRun]) -> None:
         now = time.monotonic()
@@ -168,11 +124,10 @@ class Display:
         state, record = state_of(work.folder)
         if "error" in record:
             self._report(work, f"{state.in_status}: {record['error']}")
+        elif self.bar.disable and state is State.FINISHED:
+            self._report(work, scoring_in(record).lead.in_words(record))
         elif self.bar.disable:
-            is_finished = state is State.FINISHED
-            self._report(
-                work, scoring_in(record).lead.in_words(record) if is_finished else "paused"
-            )
+            self._report(work, "paused")
 
     def say(self, text: str) -> None:
         tqdm.write(text)

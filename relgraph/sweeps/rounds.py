@@ -2,40 +2,38 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from relgraph.common.errors import InputError
-from relgraph.common.problems import Scoring
-from relgraph.config.schema import SweepAxes
+from relgraph.common.problems import VAL_LOSS
+from relgraph.config.schema import Length, SweepAxes
 from relgraph.config.space import in_words
 from relgraph.config.variants import GRAPH
+from relgraph.fitting.fitted import train_flops
+from relgraph.runs.finding import check_belongs_to
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.runs.identity import RunSpec
 from relgraph.runs.record import State, state_of
-from relgraph.sweeps.plan import Model, Study, Sweep, SweepRun, TaskPlan, Trial
-from relgraph.sweeps.progress import Timing
-from relgraph.sweeps.tuning import final_runs
+from relgraph.sweeps.plan import Model, Study, Sweep, SweepRun, TaskPlan
 
 log = logging.getLogger(__name__)
 
-K = TypeVar("K")
+Row = dict[str, Any]
 
 
 class Rounds:
     """Yields the runs up to each halving epoch, then to their end, and after trials the finals."""
 
     def __init__(self, sweep: Sweep, axes: SweepAxes) -> None:
-        self.sweep, self.keep = sweep, axes.halving_keep
-        self.epochs = (*sorted(set(axes.halving_epochs)), None)
-        self.timings = {id(task): Timing(task) for task in sweep.tasks}
+        self.sweep, self.axes = sweep, axes
         self.conflicts: list[str] = []
         """A message for each stored final run whose trials now choose another recipe."""
 
     def __iter__(self) -> Iterator[list[SweepRun]]:
         tried: set[RunFolder] = set()
-        for due in self._tuned() if self.sweep.studies else self._untuned():
+        for due in self._all_rounds():
             works = {  # Tasks may share a model.
                 work.folder: work
                 for work in due
@@ -47,112 +45,159 @@ class Rounds:
             if works:
                 yield list(works.values())
 
-    def _work(
-        self, task: TaskPlan, spec: RunSpec, folder: RunFolder, epoch: int | None, label: str
-    ) -> SweepRun:
-        seconds = self.timings[id(task)].seconds(spec.fit, epoch)
-        return SweepRun(
-            spec.fit, spec.seed, folder, epoch, seconds, label, spec.digest, spec.tuning
-        )
-
-    def _untuned(self) -> Iterator[Iterable[SweepRun]]:
-        active = [(task, task.models) for task in self.sweep.tasks]
-        for epoch in self.epochs:
-            yield [work for task, models in active for work in self._seeds(task, models, epoch)]
+    def _all_rounds(self) -> Iterator[list[SweepRun]]:
+        rivals = [(study.task, study.trials) for study in self.sweep.studies]
+        rivals = rivals or [(task, task.models) for task in self.sweep.tasks]
+        for epoch in (*sorted(set(self.axes.halving_epochs)), None):
+            yield [work for task, models in rivals for work in self._seeds(task, models, epoch)]
             if epoch:
-                active = [(task, self._halve_graphs(task, own, epoch)) for task, own in active]
-
-    def _seeds(self, task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[SweepRun]:
-        """Yield the runs seed by seed, so that an unfinished sweep has seen every graph.
-
-        The last seed's longest runs go first, so that the workers end together.
-        """
-        works = [
-            (m, self._work(task, m.spec, m.folder.run(0), epoch, self.sweep.label(task, m)))
-            for m in models
-        ]
-        for seed in task.seeds:
-            if seed == task.seeds[-1] != task.seeds[0]:
-                works.sort(key=lambda each: -each[1].seconds)
-            for model, work in works:
-                yield work._replace(seed=seed, folder=model.folder.run(seed))
-
-    def _tuned(self) -> Iterator[Iterable[SweepRun]]:
-        active = [(study, study.trials) for study in self.sweep.studies]
-        for epoch in self.epochs:
-            yield [self._trial(study, trial, epoch) for study, trials in active for trial in trials]
-            if epoch:
-                active = [(study, self._halve_trials(study, own, epoch)) for study, own in active]
-        finals = [
-            self._work(task, run, model.folder.run(run.seed), None, self.sweep.label(task, model))
-            for study, trials in active
-            for task, model, run in final_runs(study, trials, self.conflicts)
-        ]
+                rivals = [(task, self._halve(task, models, epoch)) for task, models in rivals]
+        studies = zip(self.sweep.studies, rivals, strict=False)
+        finals = [work for study, (_, kept) in studies for work in self._finals(study, kept)]
         yield sorted(finals, key=lambda work: work.seed)
 
-    def _trial(self, study: Study, trial: Trial, epoch: int | None) -> SweepRun:
-        model = self.sweep.label(study.task, study.model)
-        label = f"{model} trial {trial.number} ({in_words(trial.values)})"
-        return self._work(study.task, trial.spec, trial.folder, epoch, label)
+    def _work(self, task: TaskPlan, model: Model, spec: RunSpec, epoch: int | None) -> SweepRun:
+        label = model.variant.name
+        if len(self.sweep.tasks) > 1:
+            label = f"{task.label} {label}"
+        if spec.tuning.trial:
+            label += f" trial {spec.tuning.trial} ({in_words(model.values)})"
+        fit, folder, seconds = spec.fit, model.folder.run(spec.seed), task.seconds(spec.fit, epoch)
+        return SweepRun(fit, spec.seed, folder, epoch, seconds, label, spec.digest, spec.tuning)
 
-    def _halve_graphs(self, task: TaskPlan, models: list[Model], epoch: int) -> list[Model]:
-        """Return the models that go on. The baseline always does, and a control with its graph."""
-        graphs = {m.folder.path: task.folders(m) for m in models if m.variant.role == GRAPH}
-        dropped = self._dropped(task.label, graphs, task.models[0].fit.data.problem.scoring, epoch)
+    def _seeds(self, task: TaskPlan, models: list[Model], epoch: int | None) -> Iterator[SweepRun]:
+        """Yield the runs seed by seed, so that an unfinished sweep has seen every graph."""
+        works = [(model, self._work(task, model, model.spec, epoch)) for model in models]
+        last = len(models[0].seeds) - 1
+        for index in range(last + 1):
+            if index == last > 0:  # With the longest runs first, the workers end together.
+                works.sort(key=lambda each: -each[1].seconds)
+            for model, work in works:
+                seed = model.seeds[index]
+                yield work._replace(seed=seed, folder=model.folder.run(seed))
+
+    def _halve(self, task: TaskPlan, models: list[Model], epoch: int) -> list[Model]:
+        """Return the best share of the graphs or trials, and mark the others' runs as pruned.
+
+        The baseline and the config's own recipe always go on, and a control follows its graph.
+        The ranking is made anew each time, so a sweep that keeps more continues pruned runs.
+        """
+        places = [
+            (_standing_at(model, epoch), model.spec.tuning.trial, model.parent)
+            for model in models
+            if model.spec.tuning.trial or model.variant.role == GRAPH
+        ]
+        ranked = sorted(place for place in places if place[0])
+        if len(ranked) < max(2, len(places)):
+            message = "%s: halving at epoch %d can rank only %d of %d; the others go on"
+            log.warning(message, task.label, epoch, len(ranked), len(places))
+        count = math.ceil(round(self.axes.halving_keep * len(ranked), 9))
+        dropped = {
+            path: {"epoch": epoch, "rank": rank, "of": len(ranked)}
+            for rank, (_, trial, path) in enumerate(ranked, start=1)
+            if rank > count and trial != 1
+        }
         for model in models:
-            if model.parent in dropped:
-                _mark_pruned(task.folders(model), dropped[model.parent])
+            for folder in model.folders if model.parent in dropped else ():
+                if folder.path.exists() and not (folder.result.exists() or folder.pruned.exists()):
+                    write_json(folder.pruned, dropped[model.parent])
+                    with suppress(InputError), folder.locked():  # Locking clears what a kill left.
+                        pass
         return [model for model in models if model.parent not in dropped]
 
-    def _halve_trials(self, study: Study, trials: list[Trial], epoch: int) -> list[Trial]:
-        """Return the trials that go on. The config's own recipe does, to show what tuning gains."""
-        label = f"{study.task.label} {study.model.variant.name}"
-        folders = {trial.number: [trial.folder] for trial in trials}
-        dropped = self._dropped(label, folders, study.model.fit.data.problem.scoring, epoch)
-        dropped.pop(1, None)
-        for number, place in dropped.items():
-            _mark_pruned(folders[number], place)
-        return [trial for trial in trials if trial.number not in dropped]
+    def _finals(self, study: Study, kept: list[Model]) -> Iterator[SweepRun]:
+        """Yield the runs that take the best recipe, once all trials that were kept have ended."""
+        paths = {trial.parent for trial in kept}
+        rows = [_row(study.task, trial, trial.parent in paths) for trial in study.trials]
+        if any(row["status"] not in ("finished", "diverged", "pruned") for row in rows):
+            return
+        scoring = study.model.spec.fit.data.problem.scoring
+        finished = [row for row in rows if row["status"] == "finished"]
+        best = min(finished, key=lambda row: scoring.standing([row]), default={})
+        scores = {name: value for name, value in best.items() if name.startswith("val_")}
+        warnings = list(_warnings(study, rows, best))
+        tuned_on = f"{study.task.label} {study.model.variant.name}"
+        for warning in warnings:
+            log.warning("%s: %s", tuned_on, warning)
+        for task, model in study.recipients:
+            tuning = model.spec.tuning._replace(repeat=study.repeat)
+            runs = {
+                model.folder.run(seed): model.with_recipe(best.get("values", {}), seed, tuning)
+                for seed in task.repeats[study.repeat - 1]
+            }
+            try:
+                for folder, run in runs.items():
+                    check_belongs_to(folder, run)
+            except InputError as error:
+                self.conflicts.append(f"the trials now choose otherwise, or it is damaged: {error}")
+                continue
+            summary = {
+                "space": {key: str(values) for key, values in task.space.items()},
+                "tuned_on": "" if model is study.model else tuned_on,
+                "chosen": best.get("trial"),
+                "scores": scores if model.wiring == study.model.wiring else {},
+                "warnings": warnings,
+                "trials": rows,
+            }
+            for folder, run in runs.items():
+                _save_summary(folder, study.repeat, summary)
+                if best:
+                    yield self._work(task, model, run, None)
+                else:
+                    folder.mark_failed(warnings[0])
 
-    def _dropped(
-        self, label: str, entrants: Mapping[K, list[RunFolder]], scoring: Scoring, epoch: int
-    ) -> dict[K, dict[str, int]]:
-        """Return the rank of each entrant that is not among the best share at this epoch.
 
-        They are ranked anew each time, so a sweep that keeps a larger share continues pruned runs.
-        """
-        places = {key: _standing_at(folders, scoring, epoch) for key, folders in entrants.items()}
-        ranked = sorted((place, key) for key, place in places.items() if place)
-        if len(ranked) < max(2, len(places)):
-            log.warning(
-                "%s: halving at epoch %d can rank only %d of %d; the others go on",
-                *(label, epoch, len(ranked), len(places)),
-            )
-        count = math.ceil(round(self.keep * len(ranked), 9))
-        return {
-            key: {"epoch": epoch, "rank": rank, "of": len(ranked)}
-            for rank, (_, key) in enumerate(ranked, start=1)
-            if rank > count
-        }
-
-
-def _standing_at(
-    folders: list[RunFolder], scoring: Scoring, epoch: int
-) -> tuple[float, float] | None:
-    """Return what sorts an entrant by its seeds' scores, or None if no seed has that epoch."""
-    evaluations: list[dict[str, Any]] = []
-    for folder in folders:
+def _standing_at(model: Model, epoch: int) -> tuple[float, ...]:
+    """Return what sorts a model by its seeds' scores, or nothing if no seed has that epoch."""
+    evaluations: list[Row] = []
+    for folder in model.folders:
         with suppress(InputError):  # The sweep's summary names a damaged run.
             found = [each for each in folder.read_evaluations() if each["epoch"] == epoch]
             if not found and state_of(folder)[0] is State.DIVERGED:
                 return math.inf, math.inf
             evaluations += found
-    return scoring.standing(evaluations) if evaluations else None
+    return model.spec.fit.data.problem.scoring.standing(evaluations) if evaluations else ()
 
 
-def _mark_pruned(folders: Iterable[RunFolder], place: dict[str, int]) -> None:
-    for folder in folders:
-        if folder.path.exists() and not (folder.result.exists() or folder.pruned.exists()):
-            write_json(folder.pruned, place)
-            with suppress(InputError), folder.locked():  # Locking clears what a kill left.
-                pass
+def _row(task: TaskPlan, trial: Model, is_kept: bool) -> Row:
+    """Describe a trial. One that halving drops is no candidate, even if it once finished."""
+    folder, fit = trial.folders[0], trial.spec.fit
+    state, result = state_of(folder)
+    flops = result.get("train_flops")
+    if not flops:
+        batches = task.examples // fit.given.train.batch_size
+        steps = Length(fit.given.optim, batches).after(folder.last_epoch())
+        flops = train_flops(fit, batches, steps)
+    row = {
+        "trial": trial.spec.tuning.trial,
+        "values": trial.values,
+        "status": (state if is_kept else State.PRUNED).in_report,
+        "folder": folder.name,
+        "train_flops": flops,
+    }
+    if row["status"] == "finished":
+        names = [score.on(validation=True) for score in fit.data.problem.scoring.scores]
+        row |= {name: result[name] for name in (*names, VAL_LOSS)}
+    return row
+
+
+def _warnings(study: Study, rows: list[Row], best: Row) -> Iterator[str]:
+    if not best:
+        which = "that halving kept " if any(row["status"] == "pruned" for row in rows) else ""
+        yield f"all trials {which}diverged; move TUNE.SPACE to lower rates"
+        return
+    for name, values in study.task.space.items():
+        chosen = best["values"][name]
+        if side := values.edge(chosen, [row["values"][name] for row in rows]):
+            yield (
+                f"the best {name}, {chosen}, lies at the {side} edge of what was tried; run more "
+                f"trials, or widen TUNE.SPACE.{name} from {values}"
+            )
+
+
+def _save_summary(folder: RunFolder, repeat: int, summary: Row) -> None:
+    """Write the trials beside a final run, unless the file has the same outcomes already."""
+    stored = folder.read_tuning(repeat)
+    outcomes = [[row["status"] for row in each.get("trials", ())] for each in (stored, summary)]
+    if outcomes[0] != outcomes[1] or stored["scores"] != summary["scores"]:
+        write_json(folder.tuning(repeat), summary)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +10,19 @@ from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, located
 from relgraph.common.text import counted, deduplicated_notes
 from relgraph.config.loading import ConfigSource, override_words
-from relgraph.config.schema import SweepConfig, epochs_of
-from relgraph.config.sweeps import TaskConfig, load_sweep
-from relgraph.config.variants import MAX_RUNS, Variant, read_catalog
+from relgraph.config.schema import Config, SweepConfig, epochs_of
+from relgraph.config.sweeps import load_sweep
+from relgraph.config.variants import Variant
 from relgraph.datasets.examples import scanning_once
-from relgraph.fitting.fitted import Conditions, Fit
+from relgraph.fitting.fitted import Conditions
 from relgraph.fitting.registrations import costs_digest, holding_code
 from relgraph.graphs.graph import Graph, GraphLike, as_graph
 from relgraph.runs.finding import SWEEPS
-from relgraph.runs.folder import RunFolder, check_writable
-from relgraph.runs.record import State
+from relgraph.runs.folder import check_writable
+from relgraph.runs.record import State, state_of
 from relgraph.sweeps.local import LocalPool, local_slots
 from relgraph.sweeps.plan import Sweep
-from relgraph.sweeps.planning import plan_sweep, runs_of_a_model
+from relgraph.sweeps.planning import Planner
 from relgraph.sweeps.progress import Display, describe_cost, describe_sweep, describe_task
 from relgraph.sweeps.rounds import Rounds
 from relgraph.sweeps.slurm import SlurmCluster
@@ -31,15 +31,13 @@ from relgraph.sweeps.status import describe_status, summarize
 if TYPE_CHECKING:
     from relgraph.report.results import Results
 
-Graphs = str | os.PathLike[str] | Sequence[GraphLike] | Mapping[str, GraphLike]
-
 
 @public
 def sweep(
     cfg: ConfigSource | Sequence[ConfigSource],
     overrides: Mapping[str, Any] | Sequence[Any] = (),
     *,
-    graphs: Graphs | None = None,
+    graphs: str | os.PathLike[str] | Sequence[GraphLike] | Mapping[str, GraphLike] | None = None,
     structures: Sequence[str] = (),
     budgets: Sequence[int | str] = (),
     seeds: Sequence[int] = (),
@@ -79,9 +77,9 @@ def sweep(
     """
     from relgraph.report.results import results_of
 
-    is_catalog = isinstance(graphs, str | os.PathLike)
+    catalog = os.fspath(graphs) if isinstance(graphs, str | os.PathLike) else None
     options = {
-        "SWEEP.GRAPHS": os.fspath(graphs) if isinstance(graphs, str | os.PathLike) else "",
+        "SWEEP.GRAPHS": catalog,
         "SWEEP.STRUCTURES": _listed(structures),
         "SWEEP.BUDGETS": _listed(budgets),
         "SWEEP.SEEDS": _listed(seeds),
@@ -94,7 +92,7 @@ def sweep(
     sources = list(cfg) if isinstance(cfg, Sequence) and not isinstance(cfg, str) else [cfg]
     if not sources:
         raise InputError("a sweep needs at least one config")
-    variants = None if graphs is None or is_catalog else _graph_variants(graphs)
+    variants = None if graphs is None or catalog is not None else _graph_variants(graphs)
     with deduplicated_notes():
         swept, _ = run_sweep(sources, words, variants, dry_run=dry_run, retry=retry, detach=detach)
         return results_of(swept.records(), swept.skipped)
@@ -134,34 +132,37 @@ def run_sweep(
 ) -> tuple[Sweep, bool]:
     """Run a sweep, in which `graphs` replace any catalogue. Also return whether all went well."""
     config, tasks, skipped = load_sweep(sources, overrides)
-    _check(config, tasks, detach)
-    catalogs = _catalogs(config, tasks, overrides, graphs)
-    out_dir, cluster = tasks[0].config.out_dir, None
+    configs = [task.config for task in tasks]
+    _check(config, configs, detach)
+    out_dir, cluster = configs[0].out_dir, None
     if not dry_run:
         check_writable(out_dir)
         if config.launch.executor == "slurm":
             cluster = SlurmCluster(config.launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
-    with holding_code(tasks[0].config), scanning_once():
-        swept = plan_sweep(tasks, config, catalogs, dry_run=dry_run, skipped=skipped)
+    with holding_code(configs[0]), scanning_once():
+        swept = Planner(tasks, config, dry_run=dry_run).plan(graphs, overrides, skipped)
     if dry_run:
-        print(*map(describe_task, swept.tasks), describe_sweep(swept), sep="\n")
-        print(describe_cost(swept))
+        tables = map(describe_task, swept.tasks)
+        print(*tables, describe_sweep(swept), describe_cost(swept), sep="\n")
         return swept, True
-    executor = cluster or LocalPool(local_slots(config.launch, [task.config for task in tasks]))
+    executor = nullcontext(cluster) if cluster else LocalPool(local_slots(config.launch, configs))
     print(describe_sweep(swept), flush=True)
     swept.save()
     rounds = Rounds(swept, config.sweep)
     if retry:
-        for folder in {run.folder for run in swept.records() if run.state is State.DIVERGED}:
-            folder.result.replace(folder.path / "diverged.json")
-    with executor:
+        for folder in swept.runs:
+            if state_of(folder)[0] is State.DIVERGED:
+                folder.result.replace(folder.path / "diverged.json")
+    with executor as running:
         for works in rounds:
-            with Display(works) as display:
-                if len(works) < swept.run_count:
+            display = Display(works)
+            with display.bar:
+                if len(works) < len(swept.runs):
                     kind = "trial" if works[0].tuning.trial else "final run"
                     due = counted(len(works), kind) if swept.studies else f"{len(works):,} left"
-                    display.say(f"{due} to train, {display.resumed:,} of them begun")
-                executor.run(works, display)
+                    begun = sum(map(bool, display.begun.values()))
+                    display.say(f"{due} to train, {begun:,} of them begun")
+                running.run(works, display)
             if detach:
                 print("when they have ended, the same command submits whatever is left")
                 break
@@ -174,11 +175,12 @@ def run_sweep(
 
 def _measure(swept: Sweep) -> None:
     """Measure the trained models, unless one pass has measured all with this batch and code."""
-    config, models = swept.tasks[0].config, dict[Path, tuple[RunFolder, Fit]]()
-    for task in swept.tasks:
-        for model in task.models:
-            ended = (folder for folder in task.folders(model) if folder.result.exists())
-            models |= {folder.costs: (folder, model.fit) for folder in ended}
+    config = swept.tasks[0].config
+    models = {
+        folder.costs: (folder, model.spec.fit)
+        for folder, (_, model) in swept.runs.items()
+        if folder.result.exists() and not model.spec.tuning.trial
+    }
     stored, code = [folder.read_costs() for folder, _ in models.values()], costs_digest()
     is_current = all(
         costs
@@ -193,34 +195,16 @@ def _measure(swept: Sweep) -> None:
         measure_models(dict(models.values()), config)
 
 
-def _check(config: SweepConfig, tasks: list[TaskConfig], detach: bool) -> None:
+def _check(config: SweepConfig, configs: list[Config], detach: bool) -> None:
     if detach and config.launch.executor != "slurm":
         raise InputError("--detach leaves jobs in Slurm's queue; add --executor slurm")
-    if config.sweep.budgets and not all(task.config.train.auto_match for task in tasks):
+    if config.sweep.budgets and not all(each.train.auto_match for each in configs):
         raise InputError("--budgets needs TRAIN.AUTO_MATCH true, or no model would meet them")
-    axes, last_epoch = config.sweep, min(epochs_of(task.config.optim) for task in tasks)
-    if max(axes.halving_epochs, default=0) >= last_epoch:
+    last_epoch = min(epochs_of(each.optim) for each in configs)
+    if max(config.sweep.halving_epochs, default=0) >= last_epoch:
         raise InputError(
             f"SWEEP.HALVING_EPOCHS must lie below {last_epoch}: OPTIM.MAX_EPOCH, or the number of "
             "evaluations in OPTIM.MAX_STEPS"
         )
-    if any(
-        task.config.train.stop_after_epochs or task.config.train.stop_after_minutes
-        for task in tasks
-    ):
+    if any(each.train.stop_after_epochs or each.train.stop_after_minutes for each in configs):
         raise InputError("a sweep does not take TRAIN.STOP_AFTER_*; interrupt it, or use --halving")
-
-
-def _catalogs(
-    config: SweepConfig, tasks: list[TaskConfig], overrides: list[Any], given: list[Variant] | None
-) -> list[list[Variant] | None]:
-    axes = config.sweep
-    if given is not None or not axes.graphs:
-        return [given for _ in tasks]
-    runs_a_row = sum(runs_of_a_model(task, config) for task in tasks) * (1 + len(axes.controls))
-
-    @cache
-    def entries(generator: str) -> list[Variant]:
-        return read_catalog(axes.graphs, generator, overrides, MAX_RUNS // runs_a_row)
-
-    return [entries(task.config.rgraph.message_type) for task in tasks]

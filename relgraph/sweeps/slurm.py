@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,12 @@ from relgraph.config.schema import LaunchConfig
 from relgraph.runs.folder import read_json, write_json
 from relgraph.runs.identity import digest_of
 from relgraph.sweeps.local import MAX_GPU_THREADS
-from relgraph.sweeps.plan import SweepRun, mark_failed
+from relgraph.sweeps.plan import SweepRun
 from relgraph.sweeps.progress import Display
 
 log = logging.getLogger(__name__)
 
-COMMAND_TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 60
 DEFAULT_PARALLEL_TASKS = 256
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.5, 30
 PACKED_SECONDS, MAX_PACKED_RUNS = 15 * 60, 200
@@ -34,7 +34,7 @@ _LAUNCH_FIELDS = {"partition": "partition", "cpus_per_task": "threads", "mem": "
 """These sbatch options also have a field of their own in the LAUNCH section."""
 
 
-class SlurmCluster(AbstractContextManager["SlurmCluster"]):
+class SlurmCluster:
     """This submits runs and follows them by squeue and their folders, as sacct may be missing."""
 
     def __init__(self, launch: LaunchConfig, folder: Path, *, detach: bool) -> None:
@@ -45,23 +45,22 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
         self.max_array = max(1, int(limits[0])) if limits else 1000
         given_options(launch)  # A bad option is refused before the sweep is planned.
 
-    def __exit__(self, *_: object) -> None:
-        pass  # The jobs outlive this process.
-
     def run(self, works: Sequence[SweepRun], display: Display) -> None:
         """Submit the runs that are not in the queue already, and wait for all unless detached."""
         with StopSignals() as signals:
-            alive, earlier = self._alive(), self._last_tasks()
+            files = sorted(self.folder.glob("job-*.json"), key=lambda file: file.stat().st_mtime_ns)
+            stored = (read_json(file, ("tasks",))["tasks"] for file in files)
+            last_job = {run: job for tasks in stored for job in tasks for run in tasks[job]}
+            alive, new = _queued_jobs(), []
             jobs: dict[str, list[SweepRun]] = defaultdict(list)
-            new = []
             for work in works:
-                if earlier.get(_key(work)) in alive:
-                    jobs[earlier[_key(work)]].append(work)
+                if (job := last_job.get(work.folder.name, "")) in alive:
+                    jobs[job].append(work)
                 else:
                     new.append(work)
             if jobs:
                 display.say(f"{len(jobs):,} task(s) are in the queue already, with their settings")
-            if again := [earlier[_key(w)] for w in new if _key(w) in earlier]:
+            if again := [last_job[w.folder.name] for w in new if w.folder.name in last_job]:
                 display.say(f"{len(again):,} run(s) go on from ended jobs: {self._log(again[0])}")
             jobs |= dict(self._submit(new))
             arrays = sorted({job.partition("_")[0] for job in jobs})
@@ -72,19 +71,8 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
                 display.say("cancelling them; each saves its run, and the same command goes on")
                 _slurm("scancel", *arrays)
 
-    def _last_tasks(self) -> dict[str, str]:
-        """Return the id of the task in which each run was last submitted."""
-        files = sorted(self.folder.glob("job-*.json"), key=lambda file: file.stat().st_mtime_ns)
-        records = (read_json(file, ("tasks",))["tasks"] for file in files)
-        return {run: job for tasks in records for job in tasks for run in tasks[job]}
-
     def _log(self, job: str) -> Path:
         return self.folder / f"{job}_0_log.out"
-
-    def _alive(self) -> set[str]:
-        return set(
-            _slurm("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split()
-        )
 
     def _submit(self, works: list[SweepRun]) -> Iterator[tuple[str, list[SweepRun]]]:
         import submitit
@@ -109,7 +97,7 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
                     reason = " ".join(str(error).split())
                     raise InputError(f"Slurm refused the job: {reason}") from None
                 tasks = {job.job_id: pack for job, pack in zip(jobs, array, strict=True)}
-                runs = {job: list(map(_key, pack)) for job, pack in tasks.items()}
+                runs = {job: [work.folder.name for work in pack] for job, pack in tasks.items()}
                 write_json(self.folder / f"job-{jobs[0].job_id}.json", {"tasks": runs})
                 yield from tasks.items()
 
@@ -127,24 +115,22 @@ class SlurmCluster(AbstractContextManager["SlurmCluster"]):
             pause = min(1.1 * pause, LAST_POLL_SECONDS)
             alive = set(left)
             with suppress(InputError):  # A busy controller may fail to answer once.
-                alive = self._alive()
+                alive = _queued_jobs()
             for job, works in list(left.items()):
-                left[job] = [w for w in works if not self._has_ended(w, job, alive, display)]
+                for work in works:
+                    if not work.is_done():
+                        if job in alive or work.folder.is_locked():
+                            continue
+                        cause = f"Slurm job {job} ended before this run did; see {self._log(job)}"
+                        work.folder.mark_failed(cause)
+                    display.run_ended(work)
+                    left[job] = [each for each in left[job] if each is not work]
                 if job not in alive and not left[job]:
                     del left[job]
 
-    def _has_ended(self, work: SweepRun, job: str, alive: set[str], display: Display) -> bool:
-        if not work.is_done():
-            if job in alive or work.folder.is_locked():
-                return False
-            log_file = self._log(job)
-            mark_failed(work.folder, f"Slurm job {job} ended before this run did; see {log_file}")
-        display.run_ended(work)
-        return True
 
-
-def _key(work: SweepRun) -> str:
-    return "/".join(work.folder.path.parts[-3:])
+def _queued_jobs() -> set[str]:
+    return set(_slurm("squeue", "--noheader", "--array", "--format=%i", "--name=relgraph").split())
 
 
 def packed(works: Sequence[SweepRun], size: int) -> Iterator[list[SweepRun]]:
@@ -211,9 +197,7 @@ def _is_preempted() -> bool:
 def _slurm(*command: str) -> str:
     """Run one of Slurm's commands, and return its output."""
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
-        )
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         raise InputError(f"Slurm's {command[0]} does not answer") from None
     if done.returncode:
@@ -230,9 +214,7 @@ def given_options(launch: LaunchConfig) -> dict[str, Any]:
     for option in (f"partition={launch.partition}", *launch.sbatch):
         match = re.fullmatch(r"-*([a-z][\w-]*)(?:=(.*))?", option)
         if not match:
-            raise InputError(
-                f"LAUNCH: expected an sbatch option such as account=lab, not {option!r}"
-            )
+            raise InputError(f"LAUNCH: {option!r} is no sbatch option, such as account=lab")
         name = match[1].replace("-", "_")
         if re.fullmatch(_RESERVED_OPTIONS, name):
             raise InputError(f"LAUNCH.SBATCH: the sweep must set {match[1]} itself; drop it")

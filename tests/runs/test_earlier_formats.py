@@ -1,6 +1,7 @@
 """A run of an earlier format is never handed back for inputs that it did not record."""
 
 import json
+import os
 import runpy
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import relgraph
 from tests.helpers import REPOSITORY
+from tests.sweeping import InProcess, counts
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -82,3 +84,39 @@ def test_a_run_of_two_ranks_does_not_pass_for_one_of_one_rank():
     assert stored != alone == train("OUT_DIR", "runs", config=stored)
     ranks = {record.settings.get("ranks", 1) for record in relgraph.read_records("runs")}
     assert ranks == {1, 2}
+
+
+def sweep_of_the_table(cli, *seeds):
+    return cli("sweep", "--cfg", "study.yaml", "--seeds", *seeds, "SWEEP.MEASURE", "false").status
+
+
+def test_new_seeds_join_the_folder_of_an_earlier_sweep_on_a_users_table(cli, in_process):
+    stored = copy_study("v2_table")
+    assert sweep_of_the_table(cli, 1, 2) == 0
+    assert stored.with_name("seed2") in InProcess.trained
+    assert stored not in InProcess.trained
+    assert (sweep_of_the_table(cli, 1, 2), InProcess.trained) == (0, [])
+
+
+def test_a_run_that_failed_before_it_began_counts_once_when_it_is_made_up(cli, in_process):
+    """Version 2 planned it in a folder whose name today's settings do not give."""
+    stored = copy_study("v2_table")
+    (record,) = relgraph.read_records("runs")
+    shutil.rmtree(stored)
+    task = {
+        "label": "study.yaml",
+        "settings": record.task_settings,
+        "seeds": [1],
+        "models": [["/".join(stored.parts[1:3]), record.variant.name, record.variant.role]],
+    }
+    shutil.rmtree("runs/sweeps", ignore_errors=True)
+    for file, content in (
+        (Path("runs/sweeps/plan-0.json"), {"tasks": [task]}),
+        (stored / "failure.json", {"error": "its job was cancelled"}),
+    ):
+        file.parent.mkdir()
+        file.write_text(json.dumps({"format_version": 2} | content))
+    assert counts(cli) == {"failed": 1}
+    assert sweep_of_the_table(cli, 1) == 0
+    os.utime("runs/sweeps/plan-0.json")  # Copying a folder may leave its plans in any order.
+    assert counts(cli) == {"done": len(InProcess.trained)}

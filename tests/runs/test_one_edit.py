@@ -17,6 +17,7 @@ from relgraph.models.families import FAMILIES
 from relgraph.models.structures import Monarch
 from relgraph.runs.identity import FROZEN_DEFAULTS
 from tests.helpers import tiny_config
+from tests.processes import fork_instead_of_spawning
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -151,7 +152,8 @@ def test_a_key_that_decides_nothing_finds_the_run():
     assert relgraph.train(tiny_config(QUICK | idle))[0].folder == first
 
 
-def test_code_that_fills_a_cache_is_one_task_in_a_script_and_in_a_sweeps_workers():
+def test_code_that_fills_a_cache_is_one_task_in_a_script_and_in_a_sweeps_workers(monkeypatch):
+    fork_instead_of_spawning(monkeypatch)
     keys = QUICK | with_code(np.random.default_rng(0)) | {"MATCH.TOLERANCE": 0.2}
     first = relgraph.train(tiny_config(keys))[0].folder
     assert relgraph.train(tiny_config(keys))[0].folder == first

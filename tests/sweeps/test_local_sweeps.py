@@ -1,28 +1,28 @@
 import json
-import multiprocessing
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from relgraph import load_config, load_run, train, trainer
-from relgraph.cli.main import main
+from relgraph.config.sweeps import load_sweep
+from relgraph.sweeps.planning import Planner
 from tests.helpers import assert_same_weights, metrics_of
-from tests.processes import ENVIRONMENT, exit_status, finish, fork, posix_only, result_of, wait_for
-from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
+from tests.processes import ENVIRONMENT, exit_status, finish, posix_only, result_of, wait_for
+from tests.sweeping import (
+    TWELVE_BY_TWO,
+    InProcess,
+    counts,
+    fork_sweep,
+    results_in,
+    start_sweep,
+    sweep_words,
+)
 
 
 def count(pattern):
     return len(list(Path("runs").glob(f"*/*/*/{pattern}")))
-
-
-def sweep_with_forked_workers(workers):
-    """The command, in a process group of its own, without the seconds that importing takes."""
-    os.setsid()
-    multiprocessing.context.SpawnContext.Process = multiprocessing.context.ForkProcess
-    sys.exit(main(list(map(str, sweep_words(*TWELVE_BY_TWO, LAUNCH__WORKERS=workers)))))
 
 
 @posix_only
@@ -33,7 +33,7 @@ def test_a_sweep_killed_twice_gives_each_result_once_and_as_if_undisturbed(undis
     finish(parent, -signal.SIGKILL)
     assert count("result.json") < 26
 
-    group = fork(sweep_with_forked_workers, 2)
+    group = fork_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=2)
     wait_for(lambda: count("result.json") >= 11, group.is_alive)
     os.killpg(group.pid, signal.SIGKILL)
     assert exit_status(group) == -signal.SIGKILL
@@ -41,11 +41,12 @@ def test_a_sweep_killed_twice_gives_each_result_once_and_as_if_undisturbed(undis
     kept = {file: file.stat().st_mtime_ns for file in Path("runs").rglob("result.json")}
 
     # Two at once, as from two machines that share the folder.
-    for process in [fork(sweep_with_forked_workers, 1) for _ in range(2)]:
+    for process in [fork_sweep(*TWELVE_BY_TWO, LAUNCH__WORKERS=1) for _ in range(2)]:
         assert exit_status(process) == 0
     assert results_in("runs") == undisturbed_sweep
     assert all(file.stat().st_mtime_ns == time for file, time in kept.items())
-    assert all(log.read_text().count("epoch 3/3") <= 2 for log in Path("runs").rglob("log.txt"))
+    for file in Path("runs").rglob("result.json"):
+        assert [line["epoch"] for line in metrics_of(file.parent)] == [0, 1, 2, 3]
 
 
 @posix_only
@@ -80,19 +81,31 @@ def sweep(cli, in_process):
 def test_more_seeds_do_only_what_is_missing_and_data_is_loaded_once(sweep, cli, monkeypatch):
     reads, read = [], trainer.read_dataset
     monkeypatch.setattr(trainer, "read_dataset", lambda *given: reads.append(1) or read(*given))
-    assert "[2/2," in sweep("--seeds", 1).out
-    assert len(reads) == 1
-    assert "[4/4," in sweep("--seeds", 1, 2, 3).out
-    assert "ETA" not in sweep("--seeds", 3, 2).out
-    assert "6 runs: 6 done" in cli("status", "runs").out
-    assert "going by the finished runs" in sweep("--seeds", 4, "--dry-run").out
+    sweep("--seeds", 1)
+    assert (len(InProcess.trained), len(reads)) == (2, 1)
+    sweep("--seeds", 1, 2, 3)
+    assert sorted(folder.name for folder in InProcess.trained) == ["seed2"] * 2 + ["seed3"] * 2
+    sweep("--seeds", 3, 2)
+    assert (InProcess.trained, counts(cli)) == ([], {"done": 6})
+
+
+def test_the_time_is_estimated_from_finished_runs(sweep):
+    def estimate():
+        config, tasks, _ = load_sweep(["digits/mlp"], sweep_words()[3:])
+        (task,) = Planner(tasks, config, dry_run=True).plan(None, [], []).tasks
+        return task.seconds(task.models[0].spec.fit)
+
+    sweep(RGRAPH__ENABLED=False)
+    (file,) = Path("runs").rglob("result.json")
+    file.write_text(json.dumps(result_of(file.parent) | {"total_train_seconds": 1000}))
+    assert estimate() == pytest.approx(1000)
 
 
 def test_a_renamed_graph_is_not_trained_again(sweep, write):
     sweep()
     named = write("g.csv", "name,nodes,sparsity,p,graph_seed\nmine,16,0.25,0.2,1")
-    assert "ETA" not in sweep("--graphs", named).out
-    assert count("result.json") == 2
+    sweep("--graphs", named)
+    assert (InProcess.trained, count("result.json")) == ([], 2)
 
 
 def test_status_tells_recipes_apart_and_ranks_on_validation(sweep, cli):
@@ -119,7 +132,7 @@ def test_controls_are_labelled_and_repeat_from_their_configs(sweep):
         assert len(load_run(folders[control]).classes) == 10
 
 
-def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, monkeypatch):
+def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, cli, monkeypatch):
     grid = ("SWEEP.GRID.OPTIM.BASE_LR", "0.1,1e9")
     train_run = trainer.Run.train
     with monkeypatch.context() as patch:
@@ -128,23 +141,22 @@ def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, monkey
         )
         outcome = sweep(*grid)
     assert outcome.status == 1
-    assert "1 done, 0 running, 0 pending, 2 failed, 1 diverged" in outcome.out
-    assert "ZeroDivisionError: division by zero" in outcome.out
+    assert counts(cli) == {"done": 1, "failed": 2, "diverged": 1}
+    assert "ZeroDivisionError" in outcome.out
 
     outcome = sweep(*grid)
-    assert (outcome.status, "[2/2," in outcome.out, count("failure.json")) == (1, True, 0)
-    assert "2 done, 0 running, 0 pending, 0 failed, 2 diverged" in outcome.out
-    assert "[2/2," in sweep(*grid, "--retry").out
+    assert (outcome.status, len(InProcess.trained), count("failure.json")) == (1, 2, 0)
+    assert counts(cli) == {"done": 2, "diverged": 2}
+    sweep(*grid, "--retry")
+    assert [result_of(folder)["status"] for folder in InProcess.trained] == ["diverged"] * 2
 
 
-def test_halving_continues_the_best_and_the_pruned_can_go_on_later(sweep, write):
+def test_halving_continues_the_best_and_the_pruned_can_go_on_later(sweep, cli, write):
     rows = "".join(f"16,{sparsity},0.2,1\n" for sparsity in (0.15, 0.25, 0.4, 0.6, 0.8))
     graphs = ("--graphs", write("g.csv", f"nodes,sparsity,p,graph_seed\n{rows}"))
-    words = (*graphs, "--controls", "unfitted", "TRAIN.EVAL_PERIOD", 3)
-    assert (
-        "3 done, 0 running, 0 pending, 8 pruned"
-        in sweep(*words, "--halving", 1, 2, SWEEP__HALVING_KEEP=0.4).out
-    )
+    words = (*graphs, "--controls", "unfitted", "TRAIN.EVAL_PERIOD", 3, "TRAIN.PORTION", 0.4)
+    sweep(*words, "--halving", 1, 2, SWEEP__HALVING_KEEP=0.4)
+    assert counts(cli) == {"done": 3, "pruned": 8}
 
     def error_after_one_epoch(folder):
         return metrics_of(folder)[1]["top1_err"]
@@ -160,7 +172,7 @@ def test_halving_continues_the_best_and_the_pruned_can_go_on_later(sweep, write)
     kept = set(folders) - set(first_out)
     assert max(map(error_after_one_epoch, kept)) <= min(map(error_after_one_epoch, first_out))
 
-    assert "11 runs: 11 done" in sweep(*words).out
-    assert count("pruned.json") == 0
+    sweep(*words)
+    assert (counts(cli), count("pruned.json")) == ({"done": 11}, 0)
     sweep(*words, OUT_DIR="straight")
     assert results_in("runs") == results_in("straight")

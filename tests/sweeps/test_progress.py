@@ -45,7 +45,8 @@ def test_the_time_left_counts_only_the_epochs_that_this_command_trains(capsys, m
     folders[0].path.mkdir()
     reach(50)
     works = [SweepRun(model, 1, folder, None, 7.0, folder.path.name) for folder in folders]
-    with progress.Display(works) as display:
+    display = progress.Display(works)
+    with display.bar:
         for clock.now, epoch in ((60, 51), (600, 60), (660, 61)):
             reach(epoch)
             display.tick(works)

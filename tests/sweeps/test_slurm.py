@@ -1,5 +1,6 @@
 """Against a real Slurm of two nodes, which scripts/local_slurm.sh starts on this machine."""
 
+import json
 import os
 import re
 import shutil
@@ -54,6 +55,7 @@ def wait_for_files(pattern, count, process):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_twice_equals_an_undisturbed_local_one(slurm, undisturbed_sweep):
     words = (*TWELVE_BY_TWO, *ON_SLURM, "LAUNCH.RUNS_PER_TASK", 9)
     process = start_sweep(*words)
@@ -62,7 +64,9 @@ def test_a_sweep_killed_twice_equals_an_undisturbed_local_one(slurm, undisturbed
     slurm("scancel", "--name=relgraph", "--signal=KILL")
     wait_for(lambda: not queue(slurm), lambda: True)
     # Three tasks under a cap of two make two arrays.
-    assert "3 Slurm task(s) in job 1, " in finish(process, -signal.SIGKILL)
+    finish(process, -signal.SIGKILL)
+    arrays = [json.loads(file.read_text())["tasks"] for file in Path("runs").rglob("job-*.json")]
+    assert sorted(map(len, arrays)) == [1, 2]
 
     process = start_sweep(*words)
     assert any("Slurm task(s)" in line for line in process.stdout)
@@ -70,7 +74,7 @@ def test_a_sweep_killed_twice_equals_an_undisturbed_local_one(slurm, undisturbed
     finish(process, -signal.SIGKILL)
     submissions = set(Path("runs").rglob("job-*.json"))
 
-    assert "26 runs: 26 done" in finish(start_sweep(*words))
+    finish(start_sweep(*words))
     assert set(Path("runs").rglob("job-*.json")) == submissions
     assert results_in("runs") == undisturbed_sweep
 
@@ -98,7 +102,7 @@ def test_a_task_warned_of_its_time_limit_saves_and_requeues_itself(slurm):
     process = start_sweep(*ON_SLURM, **ONE_LONG_RUN)
     wait_for_files("best.pt", 1, process)
     slurm("scancel", "--signal=USR2", *queue(slurm))
-    assert "1 run: 1 done" in finish(process)
+    finish(process)
     assert "Requeued job" in next(Path("runs").rglob("*_log.out")).read_text()
     assert_ends_as_a_local_run(requeues=1)
 

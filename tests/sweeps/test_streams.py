@@ -23,7 +23,7 @@ from tests.processes import (
     start,
     wait_for,
 )
-from tests.sweeping import TWELVE_BY_TWO, results_in, start_sweep, sweep_words
+from tests.sweeping import TWELVE_BY_TWO, counts, results_in, start_sweep, sweep_words
 
 DROPOUT = (
     "--cfg digits/efficientnet --seeds 1 2 EFFICIENT_NET.DROPOUT_RATIO 0.3 TENSORBOARD false "
@@ -52,9 +52,8 @@ def test_interleaved_runs_equal_solo_runs(cli, in_process, options, request, mon
     cli(*words, "OUT_DIR", "solo")
     order, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda *given: order.append(given[0]) or step(*given))
-    assert "4 done, 0 running, 0 pending, 4 diverged" in (
-        cli(*words, "LAUNCH.STREAMS", 3).out.replace(" 0 failed,", "")
-    )
+    cli(*words, "LAUNCH.STREAMS", 3)
+    assert counts(cli) == {"done": 4, "diverged": 4}
     assert len(set(order[: len(order) - order[::-1].index(order[0])])) >= 3
     for solo in (file.parent for file in Path("solo").rglob("step-*.pt")):
         shared = Path("runs", solo.parent.relative_to("solo"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
 
 from relgraph import analysis, load_config, train
@@ -19,15 +21,15 @@ from relgraph.config.space import Range, default_space, points
 from relgraph.datasets.dataset import Request
 from relgraph.datasets.sources import read_digits
 from tests.helpers import REPOSITORY, metrics_of, tiny_config
-from tests.processes import finish, posix_only, result_of, wait_for
-from tests.sweeping import results_in, start_sweep, sweep_in_process, sweep_words
+from tests.processes import exit_status, posix_only, result_of, wait_for
+from tests.sweeping import InProcess, counts, fork_sweep, results_in, sweep_in_process, sweep_words
 
 LR, DECAY = "OPTIM.BASE_LR", "OPTIM.WEIGHT_DECAY"
 TUNED = ("--tune", 4, "--seeds", 1, 2, 3)
 
 
 @pytest.fixture
-def sweep(cli, in_process):
+def sweep(cli, in_process, blank_figures):
     return lambda *words, **overrides: cli(*sweep_words(*words, **overrides))
 
 
@@ -50,6 +52,17 @@ def choices(out_dir="runs"):
         (r["graph"], r["target"], r["train_seed"], *r["tuned"].values())
         for r in records(out_dir).values()
     )
+
+
+def examples_an_epoch(record):
+    return record["train_flops"] / (3 * record["flops"] * record["epoch"])
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Drawing is most of a report's time, and one test of it is enough."""
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda _, *a, **k: save(Figure((1, 1)), *a, **k))
 
 
 def report(cli, *words):
@@ -98,8 +111,9 @@ def test_a_bad_space_is_refused_before_anything_trains(sweep, words, named):
 
 def test_a_dry_run_counts_the_trials(sweep):
     words = "--dry-run", "TUNE.REPEATS", 2, f"TUNE.SPACE.{LR}", "log(0.01,", "1)"
-    assert "\n28 to train" in sweep(*TUNED, *words).out
-    assert "\n20 to train" in sweep(*TUNED, *words, "TUNE.SCOPE", "baseline").out
+    for scope, runs in (("model", "28"), ("baseline", "20")):
+        out = sweep(*TUNED, *words, "TUNE.SCOPE", scope).out
+        assert re.findall(r"(?m)^(\d+) (?:runs|to train)", out) == [runs, runs]
 
 
 def test_trials_see_no_test_data_and_finals_take_the_best(tuned):
@@ -109,15 +123,16 @@ def test_trials_see_no_test_data_and_finals_take_the_best(tuned):
         names = {name for line in (record, record["best"], *metrics_of(folder)) for name in line}
         assert not names & {"top1_err", "top5_err", "test_loss", "test_images"}
         assert record["train_seed"] not in (1, 2, 3)
-        assert "1,299 training and 143 validation" in (folder / "log.txt").read_text()
+        assert examples_an_epoch(record) == 1299 // 128 * 128
+        assert record["val_top1_err"] * 1.43 == pytest.approx(round(record["val_top1_err"] * 1.43))
     assert len(finals) == 6
-    for folder, final in finals.items():
+    for final in finals.values():
         own = [f for f, record in trials.items() if record["graph"] == final["graph"]]
         best = load_config(
             min(own, key=lambda f: (trials[f]["val_top1_err"], trials[f]["val_loss"]))
         ).optim
         assert final["tuned"] == {LR: best.base_lr, DECAY: best.weight_decay}
-        assert (final["best"], "1,442 training" in (folder / "log.txt").read_text()) == (None, True)
+        assert (final["best"], examples_an_epoch(final)) == (None, 1442 // 128 * 128)
 
 
 def test_a_final_run_is_the_plain_run_of_its_recipe_and_no_other_passes_for_it(tuned, cli):
@@ -132,7 +147,8 @@ def test_a_final_run_is_the_plain_run_of_its_recipe_and_no_other_passes_for_it(t
 
 def test_more_trials_reuse_the_earlier_ones_and_are_another_task(tuned, sweep):
     shutil.copytree(tuned, "runs")
-    assert "2 trials to train" in sweep("--tune", 5, "--seeds", 1).out
+    sweep("--tune", 5, "--seeds", 1)
+    assert [result_of(folder).get("trial") for folder in InProcess.trained] == [5, 5, None, None]
     assert sweep("--seeds", 1).status == 0
     runs = analysis.read_results("runs").runs
     assert runs.groupby(runs["tune_trials"].fillna(0))["task"].agg(
@@ -258,7 +274,7 @@ def test_an_edge_is_named_and_diverging_ranks_last(sweep, cli):
     (task,) = report(cli, "runs")["tasks"].values()
     assert any(f"TUNE.SPACE.{LR}" in caveat for caveat in task["caveats"])
     some = sweep("--tune", 3, f"TUNE.SPACE.{LR}", "1e-5,0.1,1e9", OUT_DIR="some", **dense)
-    assert (some.status, some.err, "1 diverged" in some.out) == (0, "", True)
+    assert (some.status, some.err, counts(cli, "some")["diverged"]) == (0, "", 1)
     assert [r["tuned"] for r in records("some").values()] == [{LR: 0.1}]
     wild = sweep("--tune", 2, LR, 1e9, f"TUNE.SPACE.{LR}", "1e8,1e9", OUT_DIR="wild", **dense)
     assert (wild.status, "TUNE.SPACE" in wild.err, records("wild")) == (1, True, {})
@@ -337,10 +353,10 @@ def test_a_scope_hands_recipes_on(sweep, cli, scope, shared):
 @posix_only
 def test_a_killed_sweep_makes_the_same_choices(tuned):
     for pattern, count in (("result.json", 3), ("examples.npz", 1)):
-        process = start_sweep(*TUNED)
-        wait_for(lambda: len(list(Path().rglob(pattern))) >= count, lambda: process.poll() is None)  # noqa: B023
+        process = fork_sweep(*TUNED)
+        wait_for(lambda: len(list(Path().rglob(pattern))) >= count, process.is_alive)  # noqa: B023
         os.killpg(process.pid, signal.SIGKILL)
-        finish(process, -signal.SIGKILL)
+        assert exit_status(process) == -signal.SIGKILL
     sweep_in_process(*TUNED)
     assert results_in("runs") == results_in(tuned)
 
@@ -408,7 +424,7 @@ def test_tensorboard_names_a_run_by_what_differs(sweep):
 def test_finals_take_all_the_data_and_a_ranking_shows_each_repeats_recipe(sweep, cli):
     epochs = "TUNE.SPACE.OPTIM.MAX_EPOCH", "1,2,3,4", "TUNE.REPEATS", 3, "TUNE.SCOPE", "baseline"
     sweep("--tune", 2, *epochs, TRAIN__PORTION=0.5, TRAIN__VALIDATE=True, OPTIM__MAX_EPOCH=1)
-    assert all("1,442 training" in (folder / "log.txt").read_text() for folder in records())
+    assert set(map(examples_an_epoch, records().values())) == {1442 // 128 * 128}
     chosen = dict.fromkeys(str(record["epoch"]) for record in records().values())
     shown = f"max_epoch={'/'.join(chosen)}"
     assert len(chosen) > 1
