@@ -47,16 +47,14 @@ if TYPE_CHECKING:
     from relgraph.sweeps.running import sweep as sweep
     from relgraph.trainer import train as train
 
-
-def _modules_by_name() -> dict[str, str]:
-    """Read the imports above, so that one list serves both type checkers and `__getattr__`."""
-    tree = ast.parse(Path(__file__).read_bytes())
-    block = next(node for node in tree.body if isinstance(node, ast.If))
-    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
-    return {alias.name: str(node.module) for node in imports for alias in node.names}
-
-
-_MODULES = _modules_by_name()
+# The imports above are read, so that one list serves both type checkers and `__getattr__`.
+_MODULES = {
+    alias.name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.asname
+}
 __all__ = ["__version__"]
 __all__ += list(_MODULES)
 

@@ -40,8 +40,8 @@ from relgraph.runs import migrate
 from relgraph.runs.finding import TaskFolder, check_belongs_to
 from relgraph.runs.folder import RunFolder, check_writable
 from relgraph.runs.identity import UNTUNED, RunSpec, Tuning, data_contents, specify_run
-from relgraph.runs.record import Result, RunRecord, read_result
-from relgraph.runs.stored import open_run
+from relgraph.runs.record import Result, read_result
+from relgraph.runs.stored import StoredRun, open_run
 from relgraph.runs.weights import initial_weights
 from relgraph.training import ranks
 from relgraph.training.loop import Diverged, Loop
@@ -50,6 +50,7 @@ from relgraph.training.run import Callback, Evaluation, Run
 from relgraph.training.runtime import Turns, run_to_end, training_setup
 
 log = logging.getLogger(__name__)
+StopCheck = Callable[[], bool]
 
 
 class PlannedRun(NamedTuple):
@@ -102,11 +103,7 @@ def train_fit(
 
 
 def train_in_turns(
-    fit: Fit,
-    callback: Callback,
-    cache: DataCache,
-    planned: PlannedRun,
-    must_stop: Callable[[], bool],
+    fit: Fit, callback: Callback, cache: DataCache, planned: PlannedRun, must_stop: StopCheck
 ) -> Turns[Result]:
     """Train a sweep's run that shares its process with others, yielding between steps."""
     check_batch_splits(fit.given, 1)
@@ -225,11 +222,7 @@ class Job:
         return result
 
     def turns(
-        self,
-        spec: RunSpec,
-        folder: RunFolder,
-        callback: Callback | None,
-        must_stop: Callable[[], bool],
+        self, spec: RunSpec, folder: RunFolder, callback: Callback | None, must_stop: StopCheck
     ) -> Turns[Result]:
         """Train one run, yielding between steps. The caller sets torch up and handles signals."""
         self._data(folder)  # Bad data must leave no folder behind.
@@ -290,16 +283,15 @@ def adopt(task: TaskFolder, wanted: RunSpec) -> None:
     this_machine = {name: today[name] for name in ("DATA.ROOT", "DEVICE", "OUT_DIR")}
     for folder in task.take_incomplete(wanted):
         try:
-            stored = open_run(folder.path)
-            fit = replace(stored.fit, given=updated(stored.fit.given, this_machine))
-            _adopt_or_reject(stored.record, fit, cache)
+            _adopt_or_reject(open_run(folder.path), this_machine, cache)
         except InputError as error:
             log.warning("%s is not pooled with new runs: %s", folder.path, error)
     task.scan()
 
 
-def _adopt_or_reject(record: RunRecord, fit: Fit, cache: DataCache) -> None:
-    folder = record.folder
+def _adopt_or_reject(stored: StoredRun, this_machine: dict[str, Any], cache: DataCache) -> None:
+    record, folder = stored.record, stored.folder
+    fit = replace(stored.fit, given=updated(stored.fit.given, this_machine))
     with muted():
         job = Job(fit, cache, PlannedRun(folder, record.digest, record.tuning))
     settings = job.spec.settings

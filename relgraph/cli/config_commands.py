@@ -242,20 +242,14 @@ def sample(arguments: argparse.Namespace) -> None:
     from relgraph.graphs.generators import Sample, sample_graphs
 
     out = arguments.out and output_path(arguments.out, overwrite=False)
+    settings = {name: getattr(arguments, name) for name in ("seed", "min_sparsity", "candidates")}
     with tqdm(unit="graph", disable=None, leave=False) as bar:
 
         def show(done: int, total: int) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
-        samples = sample_graphs(
-            arguments.nodes,
-            arguments.size,
-            seed=arguments.seed,
-            min_sparsity=arguments.min_sparsity,
-            candidates=arguments.candidates,
-            on_progress=show,
-        )
+        samples = sample_graphs(arguments.nodes, arguments.size, on_progress=show, **settings)
     rows = [Sample._fields, *([round(value, 6) for value in row] for row in samples)]
     text = "".join(",".join(map(str, row)) + "\n" for row in rows)
     if out:

@@ -2,36 +2,30 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from relgraph.common.errors import InputError
 
 Option = Callable[[argparse.ArgumentParser], object]
 """An option adds something to a command's parser."""
 Action = Callable[[argparse.Namespace], int | None]
+Command = tuple[Action, Sequence[Option]]
 _OVERRIDES = (
     "KEY VALUE or KEY=VALUE pairs override the config, as in OPTIM.MAX_EPOCH 3; "
     """so does a JSON object, as in '{"OPTIM.MAX_EPOCH": 3}'"""
 )
 
 
-class Command(NamedTuple):
-    """A command takes its name and help from `run`, whose result is the exit status."""
-
-    options: Sequence[Option]
-    run: Action
-
-
 def command(*options: Option) -> Callable[[Action], Command]:
-    return partial(Command, options)
+    """Make a command of a function, which gives it its name, its help and its exit status."""
+    return lambda run: (run, options)
 
 
 def subcommands(*commands: Command) -> Option:
     def add(parser: argparse.ArgumentParser) -> None:
         parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-        for options, run in commands:
+        for run, options in commands:
             name = run.__name__.removesuffix("_")
             own = parsers.add_parser(name, help=run.__doc__, description=run.__doc__)
             own.set_defaults(run=run, parser=own)

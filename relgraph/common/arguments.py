@@ -1,10 +1,11 @@
-"""Gives a clear error when a public function fails on an argument of the wrong type."""
+"""A public function that fails on an argument of the wrong type gives a clear error."""
 
 import functools
 import inspect
 import numbers
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
@@ -30,26 +31,23 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except (AttributeError, TypeError, IndexError) as error:
-            if complaint := _wrong_argument(inspect.signature(function), args, kwargs):
-                raise InputError(f"{function.__name__}: {complaint}") from error
+            signature = inspect.signature(function)
+            with suppress(TypeError):  # Python's own message serves for a missing argument.
+                for name, value in signature.bind(*args, **kwargs).arguments.items():
+                    if complaint := _complaint(signature.parameters[name], value):
+                        raise InputError(f"{function.__name__}: {name} {complaint}") from error
             raise
 
     return checked
 
 
-def _wrong_argument(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:
-    try:
-        given = signature.bind(*args, **kwargs).arguments
-    except TypeError:
-        return None
-    for name, value in given.items():
-        parameter = signature.parameters[name]
-        kinds = _classes(parameter.annotation)
-        accepted = tuple(_ALSO_ACCEPTED.get(kind, kind) for kind in kinds)
-        for each in value if parameter.kind is parameter.VAR_POSITIONAL else [value]:
-            if not isinstance(each, accepted):
-                wanted = " or ".join(kind.__name__.removesuffix("Type") for kind in kinds)
-                return f"{name} must be of type {wanted}, not {type(each).__name__}"
+def _complaint(parameter: inspect.Parameter, value: Any) -> str | None:
+    kinds = _classes(parameter.annotation)
+    accepted = tuple(_ALSO_ACCEPTED.get(kind, kind) for kind in kinds)
+    for each in value if parameter.kind is parameter.VAR_POSITIONAL else [value]:
+        if not isinstance(each, accepted):
+            wanted = " or ".join(kind.__name__.removesuffix("Type") for kind in kinds)
+            return f"must be of type {wanted}, not {type(each).__name__}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""Defines relgraph's errors, words their messages, and recognises torch's device errors."""
+"""relgraph's errors name their cause, and so do torch's errors once they are explained."""
 
 import difflib
 import re

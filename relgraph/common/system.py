@@ -1,9 +1,8 @@
-"""Deals with the machine and the process: the CPU, plugins, stop signals and child processes."""
+"""These functions deal with the machine and the process: the CPU, plugins, signals and children."""
 
 import importlib
 import multiprocessing
 import os
-import platform
 import runpy
 import signal
 import sys
@@ -23,31 +22,22 @@ from relgraph.common.errors import InputError
 from relgraph.common.text import LOGGER, Notes
 
 STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
-IMPORTING: list[str] = []
-"""This holds the plugin that is being imported, if one is."""
+IMPORTING: list[str] = []  # The plugin that is being imported, if one is.
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def processor_name() -> str:
-    return _cpu_info("model name") or platform.processor() or platform.machine()
-
-
 def has_bf16() -> bool:
-    return bool({"avx512_bf16", "amx_bf16", "bf16"} & _cpu_flags())
+    return "bf16" in (cpu_info("flags") or cpu_info("Features"))
 
 
 def has_amx() -> bool:
-    return "amx_bf16" in _cpu_flags()
+    return "amx_bf16" in cpu_info("flags")
 
 
-def _cpu_flags() -> set[str]:
-    return set((_cpu_info("flags") or _cpu_info("Features")).split())
-
-
-def _cpu_info(field: str) -> str:
+def cpu_info(field: str) -> str:
     """Return a field of Linux's /proc/cpuinfo, or an empty string on other systems."""
     file = Path("/proc/cpuinfo")
     lines = file.read_text().splitlines() if file.exists() else []
@@ -74,13 +64,11 @@ def _import_plugin(name: str) -> None:
     try:
         importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"RELGRAPH_PLUGINS names {name}, which cannot be imported ({error})"
-        ) from None
+        raise InputError(f"RELGRAPH_PLUGINS: {name} cannot be imported ({error})") from None
 
 
 class StopSignals:
-    """This context holds a stop signal back in `received`, and lets it take effect on leaving.
+    """Within this context a stop signal only sets `received`; it takes effect on leaving.
 
     A second Ctrl-C does not wait.
     """

@@ -1,4 +1,4 @@
-"""Formats words and tables for a terminal, and prints what relgraph logs as notes."""
+"""These functions format words and tables for a terminal, and print what relgraph logs as notes."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ def plain_name(text: str) -> str:
 
 
 class Notes(logging.StreamHandler):  # type: ignore[type-arg]
-    """This handler prints each message once, although a sweep may log it for every run."""
+    """A note is printed once, although a sweep may log it for every run."""
 
     def __init__(self, said: Iterable[str] = ()) -> None:
         super().__init__()

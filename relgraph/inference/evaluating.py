@@ -32,9 +32,9 @@ from relgraph.inference.trained import TrainedModel, load_model
 from relgraph.loaders.loader import Loader
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.stored import StoredRun
-from relgraph.training.board import PALETTE
 from relgraph.training.criteria import Classification, Criterion, criterion_of
 from relgraph.training.runtime import pick_device, training_setup
+from relgraph.training.sinks import PALETTE
 
 log = logging.getLogger(__name__)
 

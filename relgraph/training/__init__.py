@@ -1,1 +1,1 @@
-"""One run: its loop, learner, checkpoints and records."""
+"""This package trains one run, with its loop, learner, checkpoints and ranks."""

@@ -1,4 +1,4 @@
-"""Each problem's loss and scores, and the evaluation of a model by them.
+"""A criterion holds a problem's loss and scores, by which a model is trained and evaluated.
 
 Evaluation never uses mixed precision. It keeps a row of numbers, a tally, for each example, so
 that the scores do not depend on how the examples were split into batches and ranks.
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -17,18 +18,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from relgraph.common import problems
 from relgraph.common.errors import InputError
-from relgraph.common.problems import (
-    CLASSIFICATION,
-    IMAGE_CLASSIFICATION,
-    LOSS,
-    NEXT_TOKEN,
-    REGRESSION,
-    SEGMENTATION,
-    UNLABELLED,
-    Problem,
-    Scoring,
-)
+from relgraph.common.problems import LOSS, UNLABELLED, Problem, Scoring
 from relgraph.config.schema import TrainConfig
 from relgraph.datasets.dataset import Normalization
 from relgraph.loaders.batches import Batch
@@ -37,21 +29,21 @@ from relgraph.training.ranks import ALONE, World
 
 Forward = Callable[[Tensor], Tensor]
 Objective = Callable[[Forward, Batch], Tensor]
-"""The function that a learner minimises: it runs the model on a batch and returns the loss."""
+"""A learner minimises an objective, which runs the model on a batch and returns the loss."""
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """The loss that a problem trains on, and the way its scores are computed."""
+    """By default the loss is the cross-entropy, and the scores are the means of the tallies."""
 
     scoring: Scoring
     normalization: Normalization
-    can_replay: ClassVar[bool] = True
-    """This is false if a CUDA graph cannot capture `tally`."""
+    columns: ClassVar[tuple[str, ...]] = ()  # The first columns of a tally are these scores.
+    can_replay: ClassVar[bool] = True  # Whether a CUDA graph can capture `tally`.
 
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         """Return the mean loss of a batch."""
-        raise NotImplementedError
+        return F.cross_entropy(outputs, targets, label_smoothing=train.label_smoothing)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return a row for each example, from which `scores` can be computed."""
@@ -59,11 +51,13 @@ class Criterion:
 
     def scores(self, rows: Tensor) -> dict[str, float]:
         """Return the problem's scores, the loss, and the number of examples."""
-        raise NotImplementedError
+        totals = zip(self.columns, rows.double().sum(dim=0).tolist(), strict=False)
+        means = {name: total / len(rows) for name, total in totals}
+        return {**means, self.scoring.examples: len(rows)}
 
     def per_example(self, rows: Tensor) -> dict[str, Tensor]:
         """Return each example's value of every score that is a mean over the examples."""
-        return {}
+        return dict(zip(self.columns, rows.T, strict=False))
 
     def per_class(self, rows: Tensor, classes: tuple[str, ...]) -> dict[str, dict[str, float]]:
         """Return the scores of each class, which a run's result keeps."""
@@ -74,27 +68,17 @@ class Criterion:
 
 
 def _rows(*columns: Tensor) -> Tensor:
-    """Join the columns, and add a column of ones, whose sum counts the examples."""
+    """Join the columns, and add a column of ones, which only fixes how torch rounds their sums."""
     return F.pad(torch.column_stack([column.float() for column in columns]), (0, 1), value=1)
 
 
 class Classification(Criterion):
-    def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
-        return F.cross_entropy(outputs, targets, label_smoothing=train.label_smoothing)
+    columns = "top1_err", "top5_err", LOSS
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """A row says whether top-1 misses and whether top-5 misses, and gives the loss."""
         misses = outputs.topk(min(5, outputs.shape[1])).indices != targets[:, None]
         loss = F.cross_entropy(outputs, targets, reduction="none")
-        return _rows(misses[:, 0], misses.all(dim=1), loss)
-
-    def scores(self, rows: Tensor) -> dict[str, float]:
-        top1_misses, top5_misses, loss, count = rows.double().sum(dim=0).tolist()
-        errors = {"top1_err": 100 * top1_misses / count, "top5_err": 100 * top5_misses / count}
-        return {**errors, LOSS: loss / count, self.scoring.examples: round(count)}
-
-    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
-        return {"top1_err": 100 * rows[:, 0], "top5_err": 100 * rows[:, 1], LOSS: rows[:, 2]}
+        return _rows(100 * misses[:, 0], 100 * misses.all(dim=1), loss)
 
 
 class Regression(Criterion):
@@ -120,9 +104,10 @@ class Regression(Criterion):
 
 
 class NextToken(Criterion):
+    columns = (LOSS,)
+
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
-        smoothing = train.label_smoothing
-        return F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), label_smoothing=smoothing)
+        return super().loss(outputs.flatten(0, 1), targets.flatten(), train)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """A row holds a window's mean loss and its number of tokens."""
@@ -131,17 +116,16 @@ class NextToken(Criterion):
         return _rows(means, means.new_full(means.shape, targets.shape[1]))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
-        loss, tokens, windows = rows.double().sum(dim=0).tolist()
-        return {LOSS: loss / windows, self.scoring.examples: round(tokens)}
+        return super().scores(rows) | {self.scoring.examples: int(rows[:, 1].long().sum())}
 
-    def per_example(self, rows: Tensor) -> dict[str, Tensor]:
-        return {LOSS: rows[:, 0]}
+
+_pixel_losses = partial(F.cross_entropy, ignore_index=UNLABELLED, reduction="none")
 
 
 class Segmentation(Criterion):
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig) -> Tensor:
         """Average over unlabelled pixels too, so that ranks add up and none divides by zero."""
-        return _pixel_losses(outputs, targets, train.label_smoothing).mean()
+        return _pixel_losses(outputs, targets, label_smoothing=train.label_smoothing).mean()
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """A row counts each class's correct, true and predicted pixels, and sums the loss."""
@@ -155,28 +139,18 @@ class Segmentation(Criterion):
 
         right = counts(truth, is_labelled & (truth == predicted))
         each = right, counts(truth, is_labelled), counts(predicted, is_labelled)
-        return _rows(*each, _pixel_losses(outputs, targets, 0).flatten(1).sum(dim=1))
+        return _rows(*each, _pixel_losses(outputs, targets).flatten(1).sum(dim=1))
 
     def scores(self, rows: Tensor) -> dict[str, float]:
         """The mean IoU is over the classes that occur or are predicted."""
         totals = rows.double().sum(dim=0)
         right, pixels, _ = totals[:-2].view(3, -1).sum(dim=1)
-        return {
-            "miou": _ious(rows).nanmean().item(),
-            "pixel_acc": (100 * right / pixels).item(),
-            LOSS: (totals[-2] / pixels).item(),
-            self.scoring.examples: len(rows),
-        }
+        scores = {"miou": _ious(rows).nanmean().item(), "pixel_acc": (100 * right / pixels).item()}
+        return {**scores, LOSS: (totals[-2] / pixels).item(), self.scoring.examples: len(rows)}
 
     def per_class(self, rows: Tensor, classes: tuple[str, ...]) -> dict[str, dict[str, float]]:
         ious = zip(classes, _ious(rows), strict=True)
         return {name: {"iou": iou.item()} for name, iou in ious if not iou.isnan()}
-
-
-def _pixel_losses(outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    return F.cross_entropy(
-        outputs, targets, ignore_index=UNLABELLED, reduction="none", label_smoothing=smoothing
-    )
 
 
 def _ious(rows: Tensor) -> Tensor:
@@ -186,11 +160,11 @@ def _ious(rows: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class UsersCriterion(Criterion):
-    """The loss and scores of a registered problem. A row holds the outputs and the target."""
+    """A registered problem has the user's functions. A row holds the outputs and the target."""
 
     can_replay = False
     _templates: list[Tensor] = field(default_factory=list)
-    """These empty tensors keep the shapes and types of the outputs and the targets."""
+    """The templates are empty tensors with the shapes and types of the outputs and targets."""
     _checked: set[str] = field(default_factory=set)
 
     def loss(self, outputs: Tensor, targets: Tensor, train: TrainConfig | None = None) -> Tensor:
@@ -212,12 +186,10 @@ class UsersCriterion(Criterion):
         )
         if not outputs.isfinite().all():  # The run has diverged.
             return {**{s.name: math.nan for s in self.scoring.scores}, self.scoring.examples: 0}
-        scores = {}
-        for score in self.scoring.scores:
-            value = _mean(self._call(score.name, outputs, targets))
+        scores = {s.name: _mean(self._call(s.name, outputs, targets)) for s in self.scoring.scores}
+        for name, value in scores.items():
             if not math.isfinite(value):
-                raise InputError(f"the problem's {score.name} is {value} for finite outputs")
-            scores[score.name] = value
+                raise InputError(f"the problem's {name} is {value} for finite outputs")
         loss = self.loss(outputs, targets).item()
         return {**scores, LOSS: loss, self.scoring.examples: len(rows)}
 
@@ -255,10 +227,10 @@ def _broadcasts(function: Callable[[Tensor, Tensor], Any], like: Tensor) -> bool
 
 
 CRITERIA: dict[str, type[Criterion]] = {
-    CLASSIFICATION: Classification,
-    REGRESSION: Regression,
-    NEXT_TOKEN: NextToken,
-    SEGMENTATION: Segmentation,
+    problems.CLASSIFICATION: Classification,
+    problems.REGRESSION: Regression,
+    problems.NEXT_TOKEN: NextToken,
+    problems.SEGMENTATION: Segmentation,
 }
 
 
@@ -267,7 +239,7 @@ def criterion_of(problem: Problem, normalization: Normalization | None = None) -
     return kind(problem.scoring, normalization or Normalization((), ()))
 
 
-CROSS_ENTROPY = criterion_of(IMAGE_CLASSIFICATION)
+CROSS_ENTROPY = criterion_of(problems.IMAGE_CLASSIFICATION)
 
 
 def evaluate(

@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,16 +16,12 @@ from relgraph.common.errors import InputError
 
 WARMUP_CALLS = 3
 """Compiling, cuDNN's choices and the optimiser's state must be there before a capture."""
-
-
-class _Recording(NamedTuple):
-    graph: torch.cuda.CUDAGraph
-    inputs: list[Tensor]
-    output: Tensor
+_Recording = tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]
+"""A recording is a graph with the tensors that it reads and the one that it writes."""
 
 
 class CudaGraphs:
-    """This holds the graphs of one run. They share cuBLAS's workspace, so they end together."""
+    """The graphs of one run share cuBLAS's workspace, so they are kept and freed together."""
 
     def __init__(self) -> None:
         self._calls: Counter[Hashable] = Counter()
@@ -71,21 +66,15 @@ def _record(function: Callable[..., Tensor], tensors: dict[str, Tensor]) -> _Rec
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     # Graphs that were captured on one stream share its workspace, and must not overlap.
     own = None if stream == torch.cuda.default_stream() else stream
-    with _gc_paused(), torch.cuda.graph(graph, stream=own, capture_error_mode="thread_local"):
-        output = function(**inputs)
-    return _Recording(graph, list(inputs.values()), output)
-
-
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Pause garbage collection, since freeing another graph would spoil the capture."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    gc.disable()  # Freeing another graph would spoil the capture.
     try:
-        yield
+        with torch.cuda.graph(graph, stream=own, capture_error_mode="thread_local"):
+            output = function(**inputs)
     finally:
         if was_enabled:
             gc.enable()
+    return graph, list(inputs.values()), output
 
 
 @contextmanager
@@ -93,7 +82,7 @@ def _refusing_host_work() -> Iterator[None]:
     """Refuse a sync, which would fail the capture, and a draw on the CPU, which it would freeze."""
     remedy = "so a CUDA graph cannot replay it; set TRAIN.CUDA_GRAPHS false"
     before, mode = _host_generators(), torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+    with warnings.catch_warnings(action="ignore"):  # It warns that the mode is a prototype.
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield

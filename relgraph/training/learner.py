@@ -3,23 +3,27 @@
 import copy
 import logging
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
+from relgraph.common.errors import InputError
 from relgraph.config.schema import OPTIMIZERS, OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch, RawBatch
 from relgraph.models.structures import moving_share
+from relgraph.nn.mup import fans_of
 from relgraph.nn.structured import moving_layers, regrowth_step
 from relgraph.nn.wired import allows_channels_last
 from relgraph.training.criteria import CROSS_ENTROPY, Forward, Objective
 from relgraph.training.cuda_graphs import CudaGraphs, Scalar
-from relgraph.training.optimizers import make_optimizer, restore_optimizer
 from relgraph.training.ranks import ALONE, World
 from relgraph.training.runtime import reduced_precision, seed_torch
 
@@ -27,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class MovingAverage:
-    """This keeps an exponential moving average of a model's weights and norm statistics."""
+    """An exponential moving average follows a model's weights and norm statistics."""
 
     def __init__(self, model: nn.Module, decay: float, weight: Scalar) -> None:
         self.model = copy.deepcopy(model).requires_grad_(False)
@@ -55,7 +59,7 @@ def _floats(model: nn.Module) -> list[Tensor]:
 
 
 class Learner:
-    """This trains a model that is on its device already. `model` stays unwrapped, for saving."""
+    """A learner trains a model that is on its device. `model` stays unwrapped, for saving."""
 
     def __init__(
         self,
@@ -71,10 +75,12 @@ class Learner:
         self.channels_last = train.channels_last and allows_channels_last(model, self.device)
         if self.channels_last:
             model.to(memory_format=torch.channels_last)
-        can_replay = _can_replay(self.device, optim, world, is_asked=train.cuda_graphs)
-        self.graphs = CudaGraphs() if train.cuda_graphs and can_replay else None
+        obstacle = _obstacle_to_graphs(self.device, optim, world)
+        if train.cuda_graphs and obstacle:
+            log.warning("TRAIN.CUDA_GRAPHS is ignored %s", obstacle)
+        self.graphs = CudaGraphs() if train.cuda_graphs and not obstacle else None
         # The scalars go on the device even without graphs, so that both ways give the same bits.
-        scalar_device = self.device if can_replay else None
+        scalar_device = None if obstacle else self.device
         self._lr, weight = Scalar(scalar_device), Scalar(scalar_device)
         self.ema = MovingAverage(model, optim.ema_decay, weight) if optim.ema_decay else None
         self.precision = reduced_precision(train.mixed_precision, self.device)
@@ -141,10 +147,9 @@ class Learner:
         return loss
 
     def loss(self, batch: Batch) -> Tensor:
+        inputs = self.to_memory_format(batch.inputs)
         with self.autocast():
-            return self.objective(
-                self._forward, batch._replace(inputs=self.to_memory_format(batch.inputs))
-            )
+            return self.objective(self._forward, batch._replace(inputs=inputs))
 
     def to_memory_format(self, inputs: Tensor) -> Tensor:
         if self.channels_last and inputs.dim() == 4:
@@ -191,10 +196,8 @@ class Learner:
         """Return the state to resume from. The optimiser's part is keyed by parameter name."""
         state = self.weights()
         if OPTIMIZERS[self.optim.optimizer].make:  # A user's optimiser may keep state in groups.
-            state["groups"] = [
-                {key: value for key, value in group.items() if key != "params"}
-                for group in self.optimizer.param_groups
-            ]
+            groups = self.optimizer.param_groups
+            state["groups"] = [{k: v for k, v in each.items() if k != "params"} for each in groups]
         kept, named = self.optimizer.state, self.model.named_parameters()
         state["optimizer"] = {name: kept[p] for name, p in named if p in kept}
         state["scaler"] = self.scaler.state_dict()
@@ -206,9 +209,8 @@ class Learner:
             self.graphs.clear()
         self.model.load_state_dict(state["model"])
         restore_optimizer(self.optimizer, self.model, state["optimizer"])
-        stored_groups = state.get("groups", ())
-        for group, stored in zip(self.optimizer.param_groups, stored_groups, strict=False):
-            group.update(stored)
+        for group, kept in zip(self.optimizer.param_groups, state.get("groups", ()), strict=False):
+            group.update(kept)
         if state["scaler"]:  # Empty if the run began on hardware that needs none.
             self.scaler.load_state_dict(state["scaler"])
         if self.ema:
@@ -216,18 +218,84 @@ class Learner:
             self.ema.updates = state["ema_updates"]
 
 
-def _can_replay(device: torch.device, optim: OptimConfig, world: World, is_asked: bool) -> bool:
-    """Return whether CUDA graphs can be used, and warn if they are asked for in vain."""
+def _obstacle_to_graphs(device: torch.device, optim: OptimConfig, world: World) -> str | None:
     if device.type != "cuda":
-        obstacle = f"on {device.type}"
-    elif world.size > 1:
-        obstacle = "with several ranks"
-    elif optim.dampening and optim.optimizer == "sgd":
-        obstacle = "with OPTIM.DAMPENING"
-    elif OPTIMIZERS[optim.optimizer].make:
-        obstacle = "with a registered optimiser"
-    else:
-        return True
-    if is_asked:
-        log.warning("TRAIN.CUDA_GRAPHS is ignored %s", obstacle)
-    return False
+        return f"on {device.type}"
+    if world.size > 1:
+        return "with several ranks"
+    if optim.dampening and optim.optimizer == "sgd":
+        return "with OPTIM.DAMPENING"
+    return "with a registered optimiser" if OPTIMIZERS[optim.optimizer].make else None
+
+
+def make_optimizer(model: nn.Module, optim: OptimConfig) -> Optimizer:
+    """Return an optimiser in which each group has an `lr_scale`, to multiply the rate by."""
+    parameters = list(model.parameters())
+    fused = parameters[0].device.type in ("cpu", "cuda") or None
+    fans, kind = fans_of(model), OPTIMIZERS[optim.optimizer]
+    by_scale = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        by_scale[fans[name].lr_scale(kind.like) if fans else 1].append(parameter)
+    # The product of the rate and the decay stays as it is.
+    groups: list[dict[str, Any]] = [
+        {"params": members, "lr_scale": scale, "weight_decay": optim.weight_decay / scale}
+        for scale, members in by_scale.items()
+    ]
+    if kind.make:
+        return _registered(kind.make, groups, optim)
+    if optim.optimizer == "adamw":
+        return torch.optim.AdamW(groups, betas=(optim.beta1, optim.beta2), fused=fused)
+    # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step. Starting
+    # from zero gives the same steps, unless they are dampened.
+    optimizer = torch.optim.SGD(
+        groups,
+        momentum=optim.momentum,
+        dampening=optim.dampening,
+        nesterov=optim.nesterov and optim.momentum > 0,
+        fused=None if optim.dampening else fused,
+    )
+    if optim.momentum and not optim.dampening:
+        for parameter in parameters:
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _registered(
+    make: Callable[..., Any], groups: list[dict[str, Any]], optim: OptimConfig
+) -> Optimizer:
+    """Make a user's optimiser. It may regroup the parameters, and its groups keep their ratios."""
+    subject = f"the optimiser {optim.optimizer}"
+
+    def made_with(rate: float) -> Optimizer:
+        given = [{**group, "params": list(group["params"])} for group in groups]
+        for group in given:
+            group["lr"] = rate * group.pop("lr_scale")
+        try:
+            optimizer = make(given, replace(optim, base_lr=rate))
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{subject} cannot be made: {error}") from error
+        if not isinstance(optimizer, Optimizer):
+            raise InputError(f"{subject} gives a {type(optimizer).__name__}, no torch optimiser")
+        return optimizer
+
+    optimizer, faster = made_with(optim.base_lr), made_with(2 * optim.base_lr + 1e-6)
+    rates = [float(group["lr"]) for group in optimizer.param_groups]
+    if rates == [float(group["lr"]) for group in faster.param_groups]:
+        raise InputError(f"{subject} ignores OPTIM.BASE_LR; give it the groups, or their `lr`")
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr_scale"] = rate / optim.base_lr if optim.base_lr else 1
+    return optimizer
+
+
+def restore_optimizer(optimizer: Optimizer, model: nn.Module, state: dict[str, Any]) -> None:
+    """Load a state whose keys are parameter names."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    saved = optimizer.state_dict()
+    for index, parameter in enumerate(parameters):
+        if names[parameter] in state:
+            saved["state"][index] = own = dict(state[names[parameter]])
+            for key, value in own.items():  # Fused kernels need the parameter's strides.
+                if isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape:
+                    own[key] = torch.empty_like(parameter).copy_(value)
+    optimizer.load_state_dict(saved)

@@ -13,13 +13,11 @@ from torch import Tensor
 
 from relgraph.common.problems import LOSS, VAL_LOSS
 from relgraph.common.seeding import keyed_seed
-from relgraph.config.schema import Length
+from relgraph.config.schema import Length, OptimConfig
 from relgraph.loaders.batches import RawBatch, TrainBatches
 from relgraph.training.learner import Learner
-from relgraph.training.optimizers import learning_rate
 from relgraph.training.runtime import Turns, run_to_end
 
-LOG_STEPS = 10
 Record = dict[str, Any]
 """An epoch's record holds its training figures, and its scores if it was evaluated."""
 
@@ -51,13 +49,13 @@ class Sink:
         """Begin, or resume. Anything recorded earlier that lies beyond `progress` is void."""
 
     def on_steps(self, progress: Progress) -> None:
-        pass
+        """Take note of the last few steps, whose losses have just been read."""
 
     def on_epoch(self, progress: Progress) -> None:
-        pass
+        """Take note of the epoch whose record now ends the history."""
 
     def close(self) -> None:
-        pass
+        """Release what the sink holds, however the run has ended."""
 
 
 class Diverged(Exception):
@@ -74,13 +72,13 @@ class Loop:
     batches: TrainBatches
     seed: int
     evaluate: Callable[[int], dict[str, float]] = lambda epoch: {}
-    """Given the number of finished epochs, it returns the model's scores."""
+    """`evaluate` is given the number of finished epochs, and returns the model's scores."""
     sinks: Sequence[Sink] = ()
     wants_pause: Callable[[Progress], bool] = lambda progress: False
-    """It is asked after every step, and all ranks pause if it is true on any."""
+    """`wants_pause` is asked after every step, and all ranks pause if it is true on any."""
     save: Callable[[Progress], None] = lambda progress: None
     progress: Progress = field(default_factory=Progress)
-    log_steps: int = LOG_STEPS
+    log_steps: int = 10
 
     def __post_init__(self) -> None:
         self.optim, self.train = self.learner.optim, self.learner.train
@@ -98,7 +96,8 @@ class Loop:
         if not self.progress.history:
             self._close_epoch(0, None, None)
         while (epoch := self.progress.epochs_done) < self.length.epochs:
-            if self._must_pause() or not (yield from self._train(epoch)):
+            pause = self.world.any(self.wants_pause(self.progress))
+            if pause or not (yield from self._train(epoch)):
                 self._save()
                 return False
             loss = statistics.fmean(self.progress.losses)
@@ -110,15 +109,15 @@ class Loop:
     def _train(self, epoch: int) -> Turns[bool]:
         """Take the epoch's remaining steps, and return False if it paused before their end."""
         self.learner.model.train()
-        length = self.length
         unread: list[Tensor] = []
-        steps = range(self._steps_done(), length.after(epoch + 1))
+        steps = range(self._steps_done(), self.length.after(epoch + 1))
         started = time.perf_counter() - self.progress.seconds
         for step, batch in zip(steps, self._batches_from(steps.start), strict=False):
-            seed = keyed_seed(self.seed, "dropout", *divmod(step, length.batches), self.world.rank)
-            with self.learner.at_step(step + 1, length.steps, self.seed):
+            position = divmod(step, self.length.batches)
+            seed = keyed_seed(self.seed, "dropout", *position, self.world.rank)
+            with self.learner.at_step(step + 1, self.length.steps, self.seed):
                 unread.append(self.learner.step(batch, self._rate(step), seed))
-            pause = self._must_pause()
+            pause = self.world.any(self.wants_pause(self.progress))
             if pause or len(unread) == self.log_steps or step + 1 == steps.stop:
                 yield
                 self._read_losses(unread)
@@ -174,14 +173,27 @@ class Loop:
         self.save(self.progress)
         self._last_saved = time.monotonic()
 
-    def _must_pause(self) -> bool:
-        return self.world.any(self.wants_pause(self.progress))
-
     def _steps_done(self) -> int:
         return self.progress.steps_done(self.length)
 
     def _is_due(self, epoch: int, period: int) -> bool:
         return epoch % period == 0 or epoch == self.length.epochs
+
+
+def learning_rate(optim: OptimConfig, epoch: float, step: int = 0) -> float:
+    """Return the learning rate after `epoch` passes over the data, which took `step` steps."""
+    if optim.lr_policy == "cos":
+        done, length = (step, optim.max_steps) if optim.max_steps else (epoch, optim.max_epoch)
+        factor = (1 + math.cos(math.pi * done / length)) / 2
+    elif optim.lr_policy == "steps":
+        factor = optim.lr_mult ** sum(0 < step <= epoch for step in optim.steps)
+    else:
+        factor = optim.gamma**epoch
+    factor = optim.final_factor + (1 - optim.final_factor) * factor
+    if epoch < optim.warmup_epochs or step < optim.warmup_steps:
+        done = step / optim.warmup_steps if optim.warmup_steps else epoch / optim.warmup_epochs
+        factor *= optim.warmup_factor * (1 - done) + done
+    return optim.base_lr * factor
 
 
 def evaluations(history: Sequence[Record]) -> list[Record]:

@@ -31,6 +31,7 @@ from relgraph.training.runtime import pick_device
 
 T = TypeVar("T")
 Ask = Callable[[Any], object]
+Work = Callable[["World", Ask], T]
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ def process_group(world: World, config: Config) -> Iterator[None]:
     dist.destroy_process_group()
 
 
-def run_ranks(work: Callable[[World, Ask], T], count: int, answer: Ask) -> T:
+def run_ranks(work: Work[T], count: int, answer: Ask) -> T:
     """Call `work` in `count` new processes, and return the first rank's result.
 
     `work` is given a function that calls `answer` in this process, so `answer` need not be
@@ -191,10 +192,11 @@ def run_ranks(work: Callable[[World, Ask], T], count: int, answer: Ask) -> T:
     with tempfile.TemporaryDirectory() as folder, system.StopSignals() as signals:
         arguments = work, child_pipes, Path(folder, "store").as_uri(), threads, printed_notes()
         context = start_processes(_rank_main, arguments, count, join=False)
+        processes = dict(zip(pipes, context.processes, strict=True))
         try:
             for pipe in child_pipes:
                 pipe.close()
-            return cast(T, _supervise(pipes, context.processes, answer, signals))
+            return cast(T, _supervise(processes, answer, signals))
         finally:
             # Not context.join(): it sends SIGTERM, on which a rank waits for the others to save.
             for process in context.processes:
@@ -202,24 +204,21 @@ def run_ranks(work: Callable[[World, Ask], T], count: int, answer: Ask) -> T:
                 process.join()
 
 
-def _supervise(
-    pipes: Sequence[Connection], processes: list[Any], answer: Ask, signals: system.StopSignals
-) -> Any:
+def _supervise(processes: dict[Connection, Any], answer: Ask, signals: system.StopSignals) -> Any:
     """Answer the ranks' questions until all have sent a result, or one has failed."""
     results: dict[Connection, Any] = {}
     is_forwarded = False
-    while running := [pipe for pipe in pipes if pipe not in results]:
+    while running := [pipe for pipe in processes if pipe not in results]:
         if signals.received and not is_forwarded:
             is_forwarded = True
             for pipe in running:
-                processes[pipes.index(pipe)].terminate()
+                processes[pipe].terminate()
         errors: list[BaseException] = []
         for pipe in cast(list[Connection], wait(running, timeout=0.1)):
             try:
                 kind, content = pipe.recv()
             except (EOFError, OSError):
-                rank = pipes.index(pipe)
-                cause = system.cause_of_death(processes[rank])
+                rank, cause = list(processes).index(pipe), system.cause_of_death(processes[pipe])
                 # It goes first, since the other ranks' errors only follow from it.
                 errors.insert(0, RankFailed(f"rank {rank} {cause}, so all ranks were ended"))
                 continue
@@ -233,16 +232,11 @@ def _supervise(
             if signals.received and not isinstance(errors[0], InputError | OSError):
                 return None  # The signal ended the ranks, and takes effect here too.
             raise errors[0]
-    return results[pipes[0]]
+    return results[next(iter(processes))]
 
 
 def _rank_main(
-    rank: int,
-    work: Callable[[World, Ask], Any],
-    pipes: Sequence[Connection],
-    rendezvous: str,
-    threads: int,
-    said: set[str],
+    rank: int, work: Work[T], pipes: Sequence[Connection], url: str, threads: int, said: set[str]
 ) -> None:
     pipe = pipes[rank]
     for other in set(pipes) - {pipe}:
@@ -256,7 +250,7 @@ def _rank_main(
 
     try:
         system.import_plugins()
-        pipe.send(("result", work(World(rank, len(pipes), rank, rendezvous), ask)))
+        pipe.send(("result", work(World(rank, len(pipes), rank, url), ask)))
     except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
         pipe.send(("error", error))
     except Exception as error:

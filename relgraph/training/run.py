@@ -36,20 +36,19 @@ from relgraph.runs.folder import Damaged, RunFolder, read_json, write_json
 from relgraph.runs.identity import RunSpec, tuned_values
 from relgraph.runs.record import Result, write_description
 from relgraph.runs.weights import InitialWeights
-from relgraph.training.board import TensorBoard
 from relgraph.training.checkpoints import Checkpoints
-from relgraph.training.console import Console
 from relgraph.training.criteria import Objective, criterion_of, tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.loop import Diverged, Loop, Progress, Record, Sink, evaluations
 from relgraph.training.ranks import World
 from relgraph.training.runtime import Turns, hardware, versions
+from relgraph.training.sinks import Console, TensorBoard
 
 log = logging.getLogger(__name__)
 
 
 class Evaluation(dict[str, Any]):
-    """A callback is given this dict of scores, with `model`. A copy or a pickle is a plain dict."""
+    """A callback is given a dict of scores that also has `model`. A copy is a plain dict."""
 
     def __init__(self, record: Record, model: Callable[[], nn.Module]) -> None:
         super().__init__(record)
@@ -68,7 +67,7 @@ Callback = Callable[[Evaluation], object]
 
 @dataclass
 class Run(Sink):
-    """Every rank has a run for the same seed. Only the main rank touches the locked folder."""
+    """Every rank has a run. The main rank's is also a sink, and alone writes the locked folder."""
 
     spec: RunSpec
     folder: RunFolder
@@ -88,13 +87,16 @@ class Run(Sink):
         objective = self.objective or self.criterion.objective(config.train)
         model = model.to(data.train.device)
         self.learner = Learner(model, config.optim, config.train, self.world, objective)
+        self.models = {"": model}  # Each key is the prefix of that model's scores.
+        if self.learner.ema:
+            self.models["ema_"] = self.learner.ema.model
         self.scoring, self.length = fit.data.problem.scoring, Length(config.optim, len(data.train))
         if moving_layers(model) and not moving_share(MOVE_PERIOD, steps := self.length.steps):
             log.warning("in only %d steps, %s moves no weight", steps, config.model.structure)
         self.checkpoints = Checkpoints(self.folder, self.spec.settings, self.spec.seed)
         name, quiet = f"seed {self.spec.seed}", config.log_dest == "file"
         self.console = Console(self.folder, name, self.length, self.scoring, quiet)
-        self.hardware = hardware(self.learner.device, self.world.size) | _numerics(self.learner)
+        self.hardware = _hardware_used(self.learner)
         self.backends = _backends(self.learner, fit)
         self.notes: list[str] = []
         self.best: Record | None = None
@@ -114,9 +116,8 @@ class Run(Sink):
 
         with ExitStack() as stack:
             sinks: list[Sink] = [self.console, self] if self.world.is_main else []
-            if sinks and self.config.tensorboard:
-                board = TensorBoard(self.folder, self.spec, self.data, self.learner.model)
-                sinks.insert(1, board)
+            if sinks and self.config.tensorboard:  # The callback comes last, as it may do anything.
+                sinks.insert(1, TensorBoard(self.folder, self.spec, self.data, self.learner.model))
             for sink in sinks:
                 stack.callback(sink.close)
             if self.learner.graphs:
@@ -146,7 +147,7 @@ class Run(Sink):
 
     def on_epoch(self, progress: Progress) -> None:
         """Record a new evaluation, save its weights if it is the best, and call the callback."""
-        standing = self.scoring.standing
+        standing, model = self.scoring.standing, self.learner.model
         # A tuned run that has no validation data chooses nothing on its test data.
         may_choose = self.data.validation or not self.spec.tuning.procedure
         for record in evaluations(progress.history[-1:]):
@@ -156,20 +157,15 @@ class Run(Sink):
                 self.best = record
                 state = {**self.learner.weights(), "record": record}
                 self.checkpoints.write(self.folder.best_checkpoint, state)
-            given = Evaluation({**record, "train_seed": self.spec.seed}, lambda: self.learner.model)
+            given = Evaluation({**record, "train_seed": self.spec.seed}, lambda: model)
             if self._callback and self._callback(given):
                 self._is_asked_to_pause = True
-
-    def _models(self) -> dict[str, nn.Module]:
-        """Return the model and any average of it, by the prefix of their scores."""
-        ema = self.learner.ema
-        return {"": self.learner.model} | ({"ema_": ema.model} if ema else {})
 
     def evaluate(self, epoch: int) -> dict[str, float]:
         """Give each model its own norm statistics, and score it on each held-out split."""
         record: dict[str, float] = {}
         bn, examples = self.config.bn, self.scoring.examples
-        for prefix, model in self._models().items():
+        for prefix, model in self.models.items():
             if bn.use_precise_stats:
                 sample = self.data.train.sample(self.spec.seed, epoch, bn.num_samples_precise)
                 update_norm_statistics(model, sample, self.world)
@@ -194,7 +190,7 @@ class Run(Sink):
     def _keep_examples(self, test: EvalBatches) -> dict[str, Any]:
         """Save each test example's scores, and return the result's scores for each class."""
         arrays: dict[str, Any] = {}
-        for prefix, model in self._models().items():
+        for prefix, model in self.models.items():
             if prefix not in self._tallies:  # It resumed after its last evaluation.
                 self._tallies[prefix] = tallies(model, test, self.criterion, self.world)
             scores = self.criterion.per_example(self._tallies[prefix])
@@ -290,7 +286,7 @@ class Run(Sink):
         self.world.on_main(lambda: self.checkpoints.save(progress.steps_done(self.length), state))
 
     def _conclude(self, outcome: dict[str, Any], progress: Progress) -> Result:
-        fit, best, tuning = self.spec.fit, self.best, self.spec.tuning
+        fit, tuning = self.spec.fit, self.spec.tuning
         graph = graph_facts(fit.graphs, flatten(self.config))
         measure = self.scoring.lead.on(validation=self.data.validation is not None)
         record = {
@@ -302,7 +298,7 @@ class Run(Sink):
             **{name: graph[name] for name in ("clustering", "path_length")},
             "total_train_seconds": sum(epoch["train_seconds"] for epoch in progress.history),
             "train_flops": train_flops(fit, self.length.batches, progress.steps_done(self.length)),
-            "best": best and {"chosen_by": measure, **best},
+            "best": self.best and {"chosen_by": measure, **self.best},
             "initial_weights": self.weights and self.weights.record(),
             "notes": [*self.data.notes, *self.notes],
             "versions": versions(),
@@ -326,11 +322,11 @@ class Run(Sink):
         return Result.of(self.folder, read_json(self.folder.result, ()))
 
 
-def _numerics(learner: Learner) -> dict[str, Any]:
-    """Return the precision and modes that are really used, whatever the keys ask for."""
+def _hardware_used(learner: Learner) -> dict[str, Any]:
+    """Return the machine, precision and modes that are really used, whatever the keys ask for."""
     tf32 = tf32_operators(learner.model, learner.device)
     precision = str(learner.precision or ("tf32" if tf32 else "float32"))
-    return {
+    return hardware(learner.device, learner.world.size) | {
         "precision": precision.removeprefix("torch."),
         "tf32": tf32,
         "deterministic": torch.are_deterministic_algorithms_enabled(),

@@ -1,17 +1,17 @@
-"""Picks a run's device, sets torch up for it, and lets several runs take turns on it."""
+"""The runtime picks a run's device, sets torch up for it, and lets runs take turns on it."""
 
 import ctypes
 import os
 import platform
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
 from relgraph.common.errors import InputError
-from relgraph.common.system import has_bf16, processor_name
+from relgraph.common.system import cpu_info, has_bf16
 from relgraph.config.schema import Config
 from relgraph.nn.backends.cpu import on_every_thread
 from relgraph.nn.modes import allow_tf32, uses_tf32
@@ -19,11 +19,11 @@ from relgraph.version import __version__
 
 T = TypeVar("T")
 Turns = Generator[None, None, T]
-"""Such a generator yields wherever its work would next wait for the device, and returns a `T`."""
+"""Work that takes turns yields wherever it would next wait for the device, and returns a `T`."""
 
 # From glibc's malloc.h, with the values that its own tuning arrives at.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
-_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65536}
+_USUAL = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 64 << 20}
 
 
 def pick_device(name: str) -> torch.device:
@@ -90,8 +90,18 @@ def device_setup(device: torch.device) -> Iterator[None]:
         gpus = [] if device.type == "cpu" else [device]
         undo.enter_context(torch.random.fork_rng(gpus, device_type=device.type))
         if device.type == "cpu":
-            undo.enter_context(_flushed_denormals())
-            undo.enter_context(_retained_memory())
+            # A dead unit's momentum decays into denormal numbers, which are 100 times slower.
+            was_flushing = not torch.tensor(1e-40, device="cpu").mul(1).item()
+            undo.callback(on_every_thread, lambda: torch.set_flush_denormal(was_flushing))
+            on_every_thread(lambda: torch.set_flush_denormal(True))
+        if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            # Returning freed tensors to the system would cost page faults in every step.
+            libc = ctypes.CDLL(None)
+            undo.callback(libc.malloc_trim, 0)
+            for option, value in _USUAL.items():
+                undo.callback(libc.mallopt, option, value)
+            libc.mallopt(_MMAP_MAX, 0)
+            libc.mallopt(_TRIM_THRESHOLD, -1)
         yield
 
 
@@ -112,41 +122,10 @@ def torch_settings(config: Config) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _flushed_denormals() -> Iterator[None]:
-    """Flush denormal numbers, which many CPUs handle 100 times slower, to zero on every thread.
-
-    The momentum of a dead unit decays into such numbers.
-    """
-    was_on = not torch.tensor(1e-40, device="cpu").mul(1).item()
-    on_every_thread(lambda: torch.set_flush_denormal(True))
-    try:
-        yield
-    finally:
-        on_every_thread(lambda: torch.set_flush_denormal(was_on))
-
-
-@contextmanager
-def _retained_memory() -> Iterator[None]:
-    """Keep glibc from returning freed tensors to the system, which costs page faults each step."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_MAX, 0)
-    libc.mallopt(_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        for option, value in _USUAL.items():
-            libc.mallopt(option, value)
-        libc.malloc_trim(0)
-
-
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return processor_name()
+    return cpu_info("model name") or platform.processor() or platform.machine()
 
 
 def hardware(device: torch.device, ranks: int = 1) -> dict[str, Any]:
@@ -173,12 +152,11 @@ def run_to_end(turns: Turns[T]) -> T:
         try:
             next(turns)
         except StopIteration as end:
-            result: T = end.value
-            return result
+            return cast(T, end.value)
 
 
 class Stream:
-    """This gives one of several interleaved runs its own random state and CUDA stream."""
+    """A stream gives one of several interleaved runs its own random state and CUDA stream."""
 
     def __init__(self, device: torch.device) -> None:
         self._cuda = torch.cuda.Stream(device) if device.type == "cuda" else None

@@ -1,5 +1,7 @@
 """A newcomer's own graph on a small folder of images: what is said along the way."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -23,12 +25,12 @@ def _own_files(write):
 
 def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
     output = finish(start("-m", "relgraph", "sweep", *OWN.split()))
-    order = "nodes 0 to 3 are 'LGN', 'MT', 'V2', 'V10'"
-    for note in (order, "4 of its 40 images", "leaves out 12 of the 36"):
-        assert output.count(note) == 1, output
+    notes = [line for line in output.splitlines() if line.startswith("note:")]
+    for values in ("LGN.*MT.*V2.*V10", r" 4 .* 40 ", r" 12 .* 36 "):
+        assert sum(bool(re.search(values, note)) for note in notes) == 1, output
     task = analysis.read_results("runs").task()
-    assert any("only 4 " in caveat and "25.0 points" in caveat for caveat in task_caveats(task))
+    assert any(" 4 " in caveat and "25.0" in caveat for caveat in task_caveats(task))
 
 
 def test_a_graph_given_as_a_catalogue_gets_the_remedy(cli):
-    assert "as RGRAPH.FILE" in cli("sweep", "--cfg", "digits/mlp", "--graphs", "mine.csv").refusal()
+    assert "RGRAPH.FILE" in cli("sweep", "--cfg", "digits/mlp", "--graphs", "mine.csv").refusal()

@@ -9,20 +9,20 @@ from relgraph import fit, train
 from relgraph.runs.folder import RunFolder, write_json
 from relgraph.sweeps import progress
 from relgraph.sweeps.plan import SweepRun
-from relgraph.training import console
+from relgraph.training import sinks
 from tests.helpers import tiny_config
 
 
 def test_progress_is_recorded_between_evaluations(cli, monkeypatch):
-    monkeypatch.setattr(console, "MAX_SILENT_SECONDS", -1)
-    monkeypatch.setattr(console, "RECORD_SECONDS", -1)
+    monkeypatch.setattr(sinks, "MAX_SILENT_SECONDS", -1)
+    monkeypatch.setattr(sinks, "RECORD_SECONDS", -1)
     seen = []
 
     def watched(path, record):
         write_json(path, record)
         seen.append(RunFolder(path.parent).read_progress().epochs)
 
-    monkeypatch.setattr(console, "write_json", watched)
+    monkeypatch.setattr(sinks, "write_json", watched)
     pausing = {"OPTIM.MAX_EPOCH": 10, "TRAIN.EVAL_PERIOD": 10, "TRAIN.STOP_AFTER_EPOCHS": 2}
     folder = RunFolder(train(tiny_config(pausing | {"LOG_PERIOD": 1}))[0].folder)
     assert sorted(set(seen) - {0}) == pytest.approx([step / 5 for step in range(1, 11)])

@@ -60,7 +60,7 @@ def record_on_tape(function, tensors):
     for _, values, tensor in reversed(tape.before.values()):
         if 0 not in tensor.stride():
             tensor.data.copy_(values)
-    return cuda_graphs._Recording(tape, list(inputs.values()), output)
+    return tape, list(inputs.values()), output
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -68,7 +68,7 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         return request.getfixturevalue("cuda").type
     monkeypatch.setattr(cuda_graphs, "_record", record_on_tape)
-    monkeypatch.setattr(learner, "_can_replay", lambda *_, **__: True)
+    monkeypatch.setattr(learner, "_obstacle_to_graphs", lambda *_: None)
     for name in ("is_current_stream_capturing", "get_sync_debug_mode", "set_sync_debug_mode"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: False)
     return "cpu"

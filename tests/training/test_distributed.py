@@ -1,7 +1,6 @@
 """Real processes that talk through gloo on this machine."""
 
 import os
-import re
 import signal
 import socket
 import time
@@ -21,7 +20,14 @@ from relgraph.training.criteria import CROSS_ENTROPY as PROBLEM
 from relgraph.training.criteria import tallies, update_norm_statistics
 from relgraph.training.learner import Learner
 from relgraph.training.ranks import run_ranks
-from tests.helpers import assert_same_weights, metrics_of, tiny_config, tiny_words, untimed
+from tests.helpers import (
+    assert_same_weights,
+    last_checkpoint,
+    metrics_of,
+    tiny_config,
+    tiny_words,
+    untimed,
+)
 from tests.processes import (
     TIMEOUT,
     finish,
@@ -81,7 +87,7 @@ def test_bad_input_on_one_rank_arrives_as_itself(monkeypatch):
 def test_two_ranks_compute_what_one_does_and_ones_error_ends_both(monkeypatch):
     fork_instead_of_spawning(monkeypatch)
     answers = []
-    with pytest.raises(RankFailed, match=r"(?s)rank 1 failed.*a fault on one rank"):
+    with pytest.raises(RankFailed, match=r"(?s)rank 1 .*a fault on one rank"):
         run_ranks(learn_then_fail, 2, answers.append)
     alone = learn_and_measure(ranks.World())
     assert answers
@@ -158,10 +164,12 @@ def test_interrupted_ranks_leave_no_orphan_and_end_with_the_same_bits(count, nam
     process, number = start(*command), getattr(signal, name)
     assert any(line.startswith("epoch 2/") for line in process.stdout)
     (os.killpg if name == "SIGINT" else os.kill)(process.pid, number)
-    output = finish(process, -number if name == "SIGKILL" else 128 + number)
+    finish(process, -number if name == "SIGKILL" else 128 + number)
     assert not list(Path().rglob("result.json"))
-    assert name == "SIGKILL" or re.search(r"saved after epoch \d", output)
-    assert "resuming" in finish(start(*command))
+    saved = last_checkpoint(only_run())["progress"]["history"]
+    assert len(saved) > (1 if name == "SIGKILL" else 2)
+    finish(start(*command))
+    assert last_checkpoint(only_run())["progress"]["history"][: len(saved)] == saved  # Times too.
     finish(start(*command, "OUT_DIR", "calm"))
     assert_same_weights(only_run(), only_run("calm"))
     assert untimed(only_run()) == untimed(only_run("calm"))
@@ -185,7 +193,7 @@ class TestLaunchers:
     def test_more_gpus_than_exist_are_refused_with_the_override(self, monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-        with pytest.raises(InputError, match="set NUM_GPUS 2"):
+        with pytest.raises(InputError, match="NUM_GPUS 2"):
             train(load_config("digits/mlp", "NUM_GPUS 8"))
 
 

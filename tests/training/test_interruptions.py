@@ -206,7 +206,7 @@ class TestDamage:
         monkeypatch.setattr(os, "fsync", failing_for_large_files)
         outcome = cli("train", *tiny_words(RECIPE))
         assert outcome.status == 1
-        assert "No space left on device" in outcome.err
+        assert os.strerror(errno.ENOSPC) in outcome.err
         assert ".pt" in outcome.err
         assert {file: file.read_bytes() for file in paused.step_checkpoints()} == before
 

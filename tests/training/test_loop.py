@@ -10,7 +10,7 @@ from relgraph.config.schema import OptimConfig, TrainConfig
 from relgraph.loaders.batches import Batch
 from relgraph.training.criteria import evaluate, update_norm_statistics
 from relgraph.training.learner import Learner
-from relgraph.training.optimizers import learning_rate
+from relgraph.training.loop import learning_rate
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_divergence_is_recorded_and_never_averaged(cli):
     (file,) = Path("runs").rglob("result.json")
     stored = json.loads(file.read_text())
     assert outcome.status == 1
-    assert "seed 1 diverged" in outcome.out
+    assert "OPTIM.BASE_LR" in outcome.out
     assert (stored["status"], stored["top1_err"]) == ("diverged", None)
     assert 1 < stored["diverged_step"] <= 10
 
@@ -138,10 +138,11 @@ class TestResuming:
                 train(tiny_config(self.SETTINGS))
         return next(Path("runs").rglob("run.json")).parent
 
-    def test_it_ends_as_an_undisturbed_run_does(self, unfinished, capsys):
+    def test_it_ends_as_an_undisturbed_run_does(self, unfinished):
         assert len(metrics_of(unfinished)) == 4
-        train(tiny_config(self.SETTINGS))
-        assert "resuming after epoch 2" in capsys.readouterr().out
+        epochs = []
+        train(tiny_config(self.SETTINGS), lambda record: epochs.append(record["epoch"]))
+        assert epochs == [3, 4, 5]
         (calm,) = train(tiny_config(self.SETTINGS | {"OUT_DIR": "calm"}))
         assert_same_weights(unfinished, calm.folder)
         assert untimed(unfinished) == untimed(calm.folder)

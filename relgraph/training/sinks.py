@@ -1,7 +1,10 @@
-"""TensorBoard gets a run's scores and settings, and pictures of its graph, a batch and masks."""
+"""Two sinks show how a run goes: the console with the run's log, and TensorBoard."""
 
 import colorsys
 import math
+import statistics
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,17 +13,21 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
+from tqdm import tqdm
 
-from relgraph.common.problems import LOSS, SEGMENTATION, UNLABELLED, VAL_LOSS
-from relgraph.config.schema import KEYS, epochs_of
+from relgraph.common.problems import LOSS, SEGMENTATION, UNLABELLED, VAL_LOSS, Scoring
+from relgraph.config.schema import KEYS, Length, epochs_of
 from relgraph.config.space import in_words
 from relgraph.graphs.graph import Graph
 from relgraph.loaders.batches import Batch
 from relgraph.loaders.loader import Data
-from relgraph.runs.folder import RunFolder
+from relgraph.runs.folder import RecordedProgress, RunFolder, write_json
 from relgraph.runs.identity import RunSpec
 from relgraph.training.loop import Progress, Record, Sink, evaluations
 
+MAX_SILENT_SECONDS = 30
+RECORD_SECONDS = 2
+"""Progress is written to its file at most this often, as each write waits for the disk."""
 SHOWN, MAX_PREDICTIONS = 8, 10
 SIDE, MAX_DRAWN_EDGES = 320, 2000
 PALETTE = np.array(
@@ -30,8 +37,100 @@ PALETTE = np.array(
 """Neighbouring classes get distant hues. What is unlabelled is black."""
 
 
+class Console(Sink):
+    """The console writes each line to the run's log and, unless `quiet`, to standard output.
+
+    The latest line of progress also goes to a file, which `relgraph status` reads.
+    """
+
+    def __init__(
+        self, folder: RunFolder, name: str, length: Length, scoring: Scoring, quiet: bool
+    ) -> None:
+        self.folder, self.name, self.quiet = folder, name, quiet
+        self.length, self.scoring = length, scoring
+        self.bar: tqdm[Any] | None = None
+        self.last_spoken, self.last_recorded = time.monotonic(), -math.inf
+        self.unrecorded: RecordedProgress | None = None
+
+    def say(self, text: str, *, aloud: bool = True) -> None:
+        with self.folder.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text + "\n")
+        if aloud and not self.quiet:
+            tqdm.write(text)
+            sys.stdout.flush()
+        self.last_spoken = time.monotonic()
+
+    def on_start(self, progress: Progress) -> None:
+        if not self.quiet and sys.stdout.isatty():
+            self.bar = tqdm(
+                desc=self.name,
+                total=self.length.steps,
+                initial=progress.steps_done(self.length),
+                file=sys.stdout,
+                unit="step",
+                leave=False,
+                dynamic_ncols=True,
+            )
+
+    def on_steps(self, progress: Progress) -> None:
+        loss = f"loss {statistics.fmean(progress.losses):.4f}"
+        if self.bar is not None:
+            self.bar.set_postfix_str(loss, refresh=False)
+            self.bar.update(progress.steps_done(self.length) - self.bar.n)
+        if time.monotonic() - self.last_spoken > MAX_SILENT_SECONDS:
+            place = self._place(progress)
+            if not self.length.optim.max_steps:
+                place += f"  step {len(progress.losses)}/{self.length.period}"
+            self._report(progress, f"{place}  {loss}", aloud=self.bar is None)
+
+    def on_epoch(self, progress: Progress) -> None:
+        figures = _figures(progress.history[-1], self.scoring)
+        self._report(progress, "  ".join([self._place(progress), *figures]))
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self._record()
+
+    def _report(self, progress: Progress, line: str, *, aloud: bool = True) -> None:
+        self.say(line, aloud=aloud)
+        epochs = progress.steps_done(self.length) / self.length.period
+        self.unrecorded = RecordedProgress(epochs, line)
+        if time.monotonic() - self.last_recorded > RECORD_SECONDS:
+            self._record()
+
+    def _record(self) -> None:
+        if latest := self.unrecorded:
+            self.unrecorded = None
+            self.last_recorded = time.monotonic()
+            write_json(self.folder.progress, latest._asdict())
+
+    def _place(self, progress: Progress) -> str:
+        unit, now, last = "epoch", progress.epochs_done + bool(progress.losses), self.length.epochs
+        if self.length.optim.max_steps:
+            unit, now, last = "step", progress.steps_done(self.length), self.length.steps
+        return f"{unit} {now:>{len(str(last))}}/{last}"
+
+
+def _figures(record: Record, scoring: Scoring) -> list[str]:
+    figures = []
+    if LOSS in record:
+        lead, *others = scoring.scores
+        figures.append(lead.in_words(record, 5))
+        figures += [f"{s.label.split()[0]} {s.show(record[s.name], 5)}" for s in others]
+        for prefix, name in (("ema", f"ema_{lead.name}"), ("val", lead.on(validation=True))):
+            if (value := record.get(name)) is not None:
+                figures.append(f"{prefix} {lead.show(value, 5)}")
+    elif VAL_LOSS in record:
+        figures.append(scoring.lead.in_words(record, 5))
+    if record["epoch"]:
+        training = "train loss {train_loss:.4f}  lr {lr:<8.3g} {train_seconds:.1f} s"
+        figures.append(training.format(**record))
+    return figures
+
+
 class TensorBoard(Sink):
-    """This sink writes `train` and `eval` events, by epoch unless the run counts in steps."""
+    """TensorBoard gets a run's scores and settings, and pictures of its graph, batch and masks."""
 
     def __init__(self, folder: RunFolder, run: RunSpec, data: Data, model: nn.Module) -> None:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -72,7 +171,7 @@ class TensorBoard(Sink):
             spread = slice(None, None, max(1, held_out.examples // SHOWN))
             batch = next(iter(replace(held_out, batch_size=SHOWN, shard=spread)))
             rows = [*self._rows(batch), _coloured(self.model.eval()(batch.inputs).argmax(dim=1))]
-            self._add_picture("eval", "predictions", rows, _step(record))
+            self._add_picture("eval", "predictions", rows, record.get("step") or record["epoch"])
         self._add_scalars([record])
 
     def close(self) -> None:
@@ -84,9 +183,10 @@ class TensorBoard(Sink):
         for name, writer in self.writers.items():
             for record in history:
                 scalars = {tag: record[f] for f, tag in self.tags[name].items() if f in record}
+                step = record.get("step") or record["epoch"]
                 if scalars.get("loss", scalars.get(VAL_LOSS)) is not None:
                     for tag, value in (scalars | costs).items():
-                        writer.add_scalar(tag, value, _step(record), walltime=record["time"])
+                        writer.add_scalar(tag, value, step, walltime=record["time"])
             writer.flush()
 
     def _rows(self, batch: Batch) -> Iterator[Tensor]:
@@ -114,10 +214,6 @@ def _hyperparameters(run: RunSpec) -> tuple[dict[str, Any], str]:
     columns = {"graph": fit.variant.name, "budget": fit.target, **recipe, **keys}
     plain = {n: v if isinstance(v, int | float) else str(v) for n, v in columns.items()}
     return plain, f"{name} #{run.digest[:4]}"
-
-
-def _step(record: Record) -> int:
-    return int(record["step" if "step" in record else "epoch"])
 
 
 def _coloured(masks: Tensor) -> Tensor:
