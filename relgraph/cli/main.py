@@ -17,7 +17,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class Parser(argparse.ArgumentParser):
-    """This parser takes no abbreviations, and raises an `InputError` instead of exiting."""
+    """The parser takes no abbreviations, and raises an `InputError` instead of exiting."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)

@@ -1,4 +1,4 @@
-"""These functions deal with the machine and the process: the CPU, plugins, signals and children."""
+"""The process learns about its CPU, imports plugins, holds signals back and starts children."""
 
 import importlib
 import multiprocessing

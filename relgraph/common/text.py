@@ -1,4 +1,4 @@
-"""These functions format words and tables for a terminal, and print what relgraph logs as notes."""
+"""Words and tables are formatted for a terminal, and what relgraph logs is printed as notes."""
 
 import logging
 import re

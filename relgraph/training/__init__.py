@@ -1,1 +1,1 @@
-"""This package trains one run, with its loop, learner, checkpoints and ranks."""
+"""A run trains here, by its loop, learner, checkpoints and ranks."""
