@@ -27,20 +27,19 @@ from relgraph.report.task import Task, by_validation
 from relgraph.runs.folder import RunFolder
 
 BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "undecided"
-MARGIN = 0.01
-"""Two models are equivalent if they differ by less than this share of the second one's error."""
+MARGIN = 0.01  # Two models are equivalent within this share of the second one's error.
 MAX_MODELS_FOR_ALL_PAIRS = 12
-SLOWER = 1.1
-"""Smaller ratios of two latencies come and go."""
+SLOWER = 1.1  # Smaller ratios of two latencies come and go.
+Tests = int | Floats  # The number of pairs whose intervals hold together, for all pairs or each.
 JUDGED = ["difference", "low", "high", "verdict", "obstacle"]
 
 
-def half_widths(pool: Floats, variances: Floats, counts: Floats, tests: int | Floats) -> Floats:
+def half_widths(pool: Floats, variances: Floats, counts: Floats, tests: Tests) -> Floats:
     """Return half the width of each pair's moderated Welch interval (after Smyth, 2004).
 
     `variances` and `counts` have a column for each pair, and a row for each of its two models. A
     few samples say little of one model's noise, so each borrows from the `pool` of all models'
-    variances. So many `tests` hold together at 95%. The result is NaN where noise is unknown.
+    variances. The `tests` hold together at 95%. The result is NaN where noise is unknown.
     """
     pool = pool[~np.isnan(pool)]
     prior = np.minimum(pool, 10 * np.median(pool)).mean() if len(pool) else np.nan
@@ -55,18 +54,13 @@ def half_widths(pool: Floats, variances: Floats, counts: Floats, tests: int | Fl
     return np.asarray(-special.stdtrit(dof, ALPHA / 2 / tests) * np.sqrt(total))
 
 
-def judge(
-    a: pd.DataFrame, b: pd.DataFrame, pool: pd.DataFrame, tests: int | Floats
-) -> pd.DataFrame:
+def judge(a: pd.DataFrame, b: pd.DataFrame, pool: pd.DataFrame, tests: Tests) -> pd.DataFrame:
     """Judge each model of `a` against the one in the same row of `b`, among those of the `pool`.
 
     A pair without a `verdict` has an `obstacle`, which says why.
     """
-
-    def both(column: str) -> Floats:
-        return np.array([a[column], b[column]], float)
-
-    errors, counts, diverged = both("error"), both("seeds"), both("diverged") > 0
+    errors, counts = (np.array([a[name], b[name]], float) for name in ("error", "seeds"))
+    diverged = np.array([a["diverged"], b["diverged"]], bool)
     # A tie stays one after a table has rounded the scores to ten digits.
     difference = np.where(np.isclose(errors[0], errors[1], 1e-9, 0), 0, errors[0] - errors[1])
     half = half_widths(_variances(pool), np.array([_variances(a), _variances(b)]), counts, tests)
@@ -140,17 +134,14 @@ class Comparison:
         half = special.stdtrit(counts - 1, 1 - ALPHA / 2) * stds / np.sqrt(counts)
         half = np.where(stds > MIN_STD, half, np.nan)
         models = models.assign(low=models["error"] - half, high=models["error"] + half)
-        return models.set_axis(pd.Index(self._names(models), name="model"))
-
-    def _names(self, models: pd.DataFrame) -> list[str]:
-        """Name each model by its graph, after the shortest prefix that tells all of them apart."""
+        # A model is named by its graph, after the shortest prefix that tells all of them apart.
         by_task = models["task"] if len(self.tasks) > 1 else ""
         families = models["family"].where(models["family"] != "", by_task)
         for prefixes in (families.map(shortened), models["task"].map(shortened), models["task"]):
             names = (prefixes + " " + models["graph"]).str.strip()
             if names.is_unique:
                 break
-        return [self.labels.get(name, name) for name in names]
+        return models.set_axis(pd.Index([self.labels.get(n, n) for n in names], name="model"))
 
     def _named(self, table: pd.DataFrame) -> pd.DataFrame:
         return self.models[["task", "graph"]].reset_index().merge(table, on=["task", "graph"])

@@ -23,6 +23,7 @@ MIN_MODELS_TO_PAIR = 5
 DRAWS, MAX_CONTENDERS = 2000, 1000
 MAX_BINS = 9
 MIN_GRAPHS_FOR_EFFECTS, GRAPHS_PER_DEGREE, MAX_DEGREE = 8, 6, 3
+EFFECT = ["slope", "low", "high", "explained", "p_value"]
 
 
 class Noise(NamedTuple):
@@ -30,8 +31,7 @@ class Noise(NamedTuple):
 
     std: float
     dof: int
-    evenness: float
-    """This is Box's (1954) factor on degrees of freedom: 1 if all models are equally noisy."""
+    evenness: float  # Box's (1954) factor on degrees of freedom: 1 if all models are equally noisy.
 
 
 def seed_noise(errors: pd.DataFrame, *, paired: bool = True, floor: float = 0) -> Noise | None:
@@ -120,28 +120,22 @@ def bootstrap(graph_errors: pd.DataFrame, baseline_seeds: int, noise: Noise) -> 
     rng = np.random.default_rng(0)
     # The deviation is itself an estimate. This factor studentises each draw.
     scale = noise.std * np.sqrt(noise.dof / rng.chisquare(noise.dof, DRAWS))
+    # Each miss is an estimate's distance from the truth, in deviations.
     errors, misses = graph_errors.dropna().to_numpy(float) / noise.std, {}
     if baseline_seeds:
         misses["baseline"] = rng.normal(size=DRAWS) / np.sqrt(baseline_seeds)
     if len(errors) and errors.shape[1] > 1:
-        misses["held_out"] = _held_out_misses(errors, rng)
+        graphs, seeds = errors.shape
+        # Observed means spread more than true ones, so they are shrunk to the true variance.
+        means = np.sort(errors.mean(axis=1))
+        real_share = max(0.0, 1 - 1 / (seeds * means.var(ddof=1) + 1e-12)) if graphs > 1 else 0.0
+        truth = np.sqrt(real_share) * means[:MAX_CONTENDERS, None]  # Worse ones are seldom picked.
+        lucks = (rng.normal(size=(200, len(truth), seeds)) for _ in range(DRAWS // 200))
+        of_picks = [(_picks(truth + luck) * luck).sum(axis=1).mean(axis=1) for luck in lucks]
+        misses["held_out"] = np.concatenate(of_picks)
     if len(misses) == 2:
         misses["held_out_gain"] = misses["baseline"] - misses["held_out"]
     return {name: np.quantile(np.abs(scale * each), 1 - ALPHA) for name, each in misses.items()}
-
-
-def _held_out_misses(errors: Floats, rng: np.random.Generator) -> Floats:
-    """Draw by how many deviations the held-out error misses the true error of its picks."""
-    graphs, seeds = errors.shape
-    # Observed means spread more than true ones, so they are shrunk to the true variance.
-    means = np.sort(errors.mean(axis=1))
-    real_share = max(0.0, 1 - 1 / (seeds * means.var(ddof=1) + 1e-12)) if graphs > 1 else 0.0
-    truth = np.sqrt(real_share) * means[:MAX_CONTENDERS, None]  # Worse graphs are seldom picked.
-    misses = []
-    for _ in range(DRAWS // 200):
-        luck = rng.normal(size=(200, len(truth), seeds))
-        misses.append((_picks(truth + luck) * luck).sum(axis=1).mean(axis=1))
-    return np.concatenate(misses)
 
 
 class Box(NamedTuple):
@@ -179,35 +173,23 @@ def bin_edges(points: Floats) -> list[Floats]:
 
 def binned_means(points: Floats, errors: Floats, edges: list[Floats]) -> Floats:
     """Return the mean error in each bin, which is NaN in a bin without a graph."""
-    side = len(edges[0]) - 1
-    columns, rows = (np.digitize(v, e[1:-1]) for v, e in zip(points.T, edges, strict=True))
-    sums, counts = (np.bincount(columns * side + rows, each, side**2) for each in (errors, None))
-    return np.asarray(sums / np.where(counts, counts, np.nan)).reshape(side, side)
+    sums, counts = (np.histogramdd(points, edges, weights=each)[0] for each in (errors, None))
+    return np.asarray(sums / np.where(counts, counts, np.nan))
 
 
-class Effect(NamedTuple):
-    """The change in error for one deviation of a measure, and the test of a quadratic in it."""
+def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Floats | None:
+    """Return the `EFFECT` of one deviation of a measure on the errors, if that can be estimated.
 
-    slope: float
-    low: float
-    high: float
-    explained: float
-    p_value: float
-
-
-def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effect | None:
-    """Return None if the graphs are too few, or the measure does not vary apart from what is held.
-
-    What is held enters as a polynomial in its logarithm, since a straight line would leave its
-    curvature for the measure to explain.
+    The p-value is that of a quadratic in the measure. What is held enters as a polynomial in its
+    logarithm, since a straight line would leave its curvature for the measure to explain.
     """
     if len(errors) < MIN_GRAPHS_FOR_EFFECTS or np.ptp(measure) < 1e-9:
         return None
     fixed = np.ones((len(errors), 1))
     if held is not None and (levels := len(np.unique(held))) > 1:
         degree = min(MAX_DEGREE, levels - 1, len(errors) // GRAPHS_PER_DEGREE)
-        fixed = np.vander(_standardised(np.log(held)), degree + 1)
-    x = _standardised(measure)
+        fixed = np.vander(scipy.stats.zscore(np.log(held), ddof=1), degree + 1)
+    x = scipy.stats.zscore(measure, ddof=1)
     own, rest = _residuals(x, fixed), _residuals(errors, fixed)
     if own.var() < 1e-3 or rest.var() < 1e-18:
         return None
@@ -224,7 +206,7 @@ def effect(errors: Floats, measure: Floats, held: Floats | None = None) -> Effec
     added, dof = rank - fixed.shape[1], len(errors) - rank
     explained = 1 - _residuals(errors, curved).var() / rest.var()
     p_value = scipy.stats.beta.sf(explained, added / 2, dof / 2)  # The F-test.
-    return Effect(*map(float, (slope, slope - margin, slope + margin, explained, p_value)))
+    return np.array([slope, slope - margin, slope + margin, explained, p_value])
 
 
 def quadratic_band(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
@@ -240,10 +222,6 @@ def holm(p_values: Floats) -> Floats:
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
     return np.asarray(np.minimum(adjusted, 1)[np.argsort(order)])
-
-
-def _standardised(values: Floats) -> Floats:
-    return np.asarray((values - values.mean()) / values.std(ddof=1))
 
 
 def _residuals(values: Floats, design: Floats) -> Floats:

@@ -8,7 +8,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,7 @@ log = logging.getLogger(__name__)
 MIN_COSTS, MIN_SPAN = 4, 2
 DRAWS, SCORES = 1000, 16
 EXPONENTS = 0.002, 4
-COARSE, FINE = 120, 4000
-"""So many exponents are tried for a draw, and for the points themselves."""
+COARSE, FINE = 120, 4000  # So many exponents are tried for a draw, and for the points themselves.
 DELTA = 1e-3
 MAX_ROWS, MAX_SIZES = 100_000, 4
 
@@ -54,13 +53,16 @@ class Curve(NamedTuple):
     span: Floats
     law: Laws
     has_floor: bool
-    draws: tuple[Laws, Laws]
-    """The first draws hold the floor at 0 if its interval reaches that; the second never do."""
-    is_bent: bool
-    """The points of a bent curve lie further from the law than their seeds explain."""
+    draws: tuple[Laws, Laws]  # Only the first hold the floor at 0, if its interval reaches that.
+    is_bent: bool  # The points lie further from the law than their seeds explain.
 
     def band(self, costs: Floats) -> Floats:
         return _hull([draws.score(costs) for draws in self.draws])
+
+    def exponents(self) -> Interval:
+        """Return the exponent's interval, which is unbounded if it reaches the largest tried."""
+        low, high = _hull([draws.exponent[:, 0] for draws in self.draws])
+        return float(low), float(high if high < 0.999 * EXPONENTS[1] else np.inf)
 
 
 class NoCurve(Exception):
@@ -80,8 +82,13 @@ def fit_curve(costs: Floats, scores: Floats, least_std: float = 0, seed: int = 0
     free = _fitted(costs, means[None], weights, FINE, has_floor=True)
     centre = free.score(costs)[0]
     misfit, spare = float(weights @ (means - centre) ** 2), len(costs) - 3
-    variance, shared, dof = _seed_noise((scores - means[:, None]) / np.sqrt(means)[:, None])
-    variance = max(variance, least_std**2 / means.mean()) if dof else 0
+    # Of a run's `variance`, the part that one seed gives to all costs alike is `shared`.
+    variance, shared, dof = 0.0, 0.0, int(counts.sum()) - len(costs)
+    if dof:
+        residuals = np.nan_to_num((scores - means[:, None]) / np.sqrt(means)[:, None])
+        squares = (residuals**2).sum()
+        variance = max(squares / dof, least_std**2 / means.mean())
+        shared = max(0, ((residuals.sum(axis=0) ** 2).sum() - squares) / dof / (len(costs) - 1))
     held = _fitted(costs, means[None], weights, FINE, has_floor=False)
     is_bent = _strays(misfit, spare, variance, dof)
     gained = float(weights @ (means - held.score(costs)[0]) ** 2) - misfit
@@ -109,15 +116,6 @@ def _strays(misfit: float, spare: int, variance: float, dof: int) -> bool:
     return bool(variance and stats.f.sf(misfit / spare / variance, spare, dof) < ALPHA)
 
 
-def _seed_noise(residuals: Floats) -> tuple[float, float, int]:
-    """Return a run's variance, the part of it that all costs share, and the degrees of freedom."""
-    if not (dof := int(np.isfinite(residuals).sum()) - len(residuals)):
-        return 0, 0, 0
-    variance, whole = np.nansum(residuals**2) / dof, np.nan_to_num(residuals)
-    between = (whole.sum(axis=0) ** 2).sum() - (whole**2).sum()
-    return float(variance), max(0, float(between) / dof / (len(residuals) - 1)), dof
-
-
 def _fitted(costs: Floats, means: Floats, weights: Floats, tries: int, has_floor: bool) -> Laws:
     """Fit means of draws × costs by weighted least squares, which for each exponent are linear."""
     exponents, unit = np.geomspace(*EXPONENTS, tries), float(np.exp(np.log(costs).mean()))
@@ -136,17 +134,9 @@ def _fitted(costs: Floats, means: Floats, weights: Floats, tries: int, has_floor
 
 def _hull(each: list[Floats]) -> Floats:
     """Return the hull of the draws' 95% intervals, which allows for a floor held at 0."""
-    lows = [np.quantile(np.nan_to_num(x, nan=-np.inf), ALPHA / 2, 0, method="lower") for x in each]
-    highs = [
-        np.quantile(np.nan_to_num(x, nan=np.inf), 1 - ALPHA / 2, 0, method="higher") for x in each
-    ]
-    return np.array([np.min(lows, axis=0), np.max(highs, axis=0)])
-
-
-def exponent_interval(curve: Curve) -> Interval:
-    """Return the exponent's interval, which is unbounded if it reaches the largest one tried."""
-    low, high = _hull([draws.exponent[:, 0] for draws in curve.draws])
-    return float(low), float(high if high < 0.999 * EXPONENTS[1] else np.inf)
+    lows = np.quantile(np.nan_to_num(each, nan=-np.inf), ALPHA / 2, axis=1, method="lower")
+    highs = np.quantile(np.nan_to_num(each, nan=np.inf), 1 - ALPHA / 2, axis=1, method="higher")
+    return np.array([lows.min(axis=0), highs.max(axis=0)])
 
 
 def multiplier(model: Curve, baseline: Curve) -> tuple[float, Interval] | None:
@@ -249,44 +239,39 @@ def scaling_law(
     centre = np.log(values).mean(axis=0)
     logs = np.log(values) - centre
     _check_enough(logs, names)
+    count, notes, lowest = len(names), [], np.exp(scores.min())
 
-    def fitted(has_floor: bool) -> tuple[Floats, Floats]:
-        starts = _starts(scores, len(names), has_floor)
-        best = min((_solved(start, logs, scores) for start in starts), key=lambda found: found.fun)
+    def fitted(floors: Iterable[float]) -> tuple[Floats, Floats]:
+        """Return the exponents and the logarithms of the terms and floor, and draws of those."""
+        middle, fits = np.exp(scores.mean()), []
+        for floor, *exponents in itertools.product(floors, *[(0.1, 0.4, 1.2)] * count):
+            terms = [(middle - floor) / count] * count + ([floor] if floor else [])
+            fits.append(_solved(np.r_[exponents, np.log(terms)], logs, scores))
+        best = min(fits, key=lambda found: found.fun).x
         rows = np.random.default_rng(0).integers(len(scores), size=(draws, len(scores)))
-        return best.x, np.array([_solved(best.x, logs[r], scores[r]).x for r in rows])
+        return best, np.array([_solved(best, logs[r], scores[r]).x for r in rows])
 
-    notes, count = [], len(names)
-    best, drawn = fitted(has_floor=True)
-    floor, floors = float(np.exp(best[-1])), _interval(np.exp(drawn[:, -1]))
-    ends = [_interval(column) for column in drawn[:, :count].T]
-    if floors[0] < 0.01 * np.exp(scores.min()):
+    best, drawn = fitted(lowest * np.array([0.1, 0.5, 0.9]))
+    floor, levels = float(np.exp(best[-1])), [ALPHA / 2, 1 - ALPHA / 2]
+    floor_low, floor_high = np.quantile(np.exp(drawn[:, -1]), levels).tolist()
+    lows, highs = np.quantile(drawn[:, :count], levels, axis=0)
+    if floor_low < 0.01 * lowest:
         notes.append("The points cannot fix the floor, so it is held at 0.")
-        best, drawn = fitted(has_floor=False)
-        floor, floors = 0.0, (0.0, floors[1])
-        held = (_interval(column) for column in drawn[:, :count].T)
-        ends = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(ends, held, strict=True)]
-    exponents, heights = best[:count], best[count : 2 * count]
-    notes += [
-        f"The points cannot fix the exponent of {name}."
-        for name, exponent, (low, high) in zip(names, exponents, ends, strict=True)
-        if low <= 0 or high - low > 2 * exponent
-    ]
+        best, drawn = fitted([0])
+        floor = floor_low = 0.0
+        held = np.quantile(drawn[:, :count], levels, axis=0)
+        lows, highs = np.minimum(lows, held[0]), np.maximum(highs, held[1])
+    exponents, coefficients, intervals, ranges = {}, {}, {}, {}
+    for n, name in enumerate(names):
+        exponents[name], intervals[name] = float(best[n]), (float(lows[n]), float(highs[n]))
+        coefficients[name] = float(np.exp(best[count + n] + best[n] * centre[n]))
+        ranges[name] = float(values[:, n].min()), float(values[:, n].max())
+        if lows[n] <= 0 or highs[n] - lows[n] > 2 * best[n]:
+            notes.append(f"The points cannot fix the exponent of {name}.")
     for note in notes:
         log.warning("%s", note)
-
-    def named(each: Iterable[Any]) -> dict[str, Any]:
-        return dict(zip(names, each, strict=True))
-
-    return ScalingLaw(
-        floor,
-        named(exponents.tolist()),
-        named(np.exp(heights + exponents * centre).tolist()),
-        floors,
-        named(ends),
-        named((float(column.min()), float(column.max())) for column in values.T),
-        tuple(notes),
-    )
+    floors = floor_low, floor_high
+    return ScalingLaw(floor, exponents, coefficients, floors, intervals, ranges, tuple(notes))
 
 
 def _positive(table: pd.DataFrame, name: str) -> Floats:
@@ -306,19 +291,7 @@ def _check_enough(logs: Floats, names: list[str]) -> None:
         if len(np.unique(column)) < 3:
             raise InputError(f"{name} needs at least three different values")
     if len(names) > 1 and np.linalg.eigvalsh(np.corrcoef(logs.T))[0] < 1e-4:
-        raise InputError(
-            f"{' and '.join(names)} grow together, so their parts cannot be told apart"
-        )
-
-
-def _starts(scores: Floats, count: int, has_floor: bool) -> list[Floats]:
-    """Return starting points: exponents, and logarithms of each term's middle and of the floor."""
-    lowest, middle = np.exp([scores.min(), scores.mean()])
-    return [
-        np.r_[each, [np.log((middle - floor) / count)] * count, np.log([floor][: bool(floor)])]
-        for floor in (lowest * np.array([0.1, 0.5, 0.9]) if has_floor else [0])
-        for each in itertools.product((0.1, 0.4, 1.2), repeat=count)
-    ]
+        raise InputError(f"{' and '.join(names)} grow together, so they cannot be told apart")
 
 
 def _solved(start: Floats, logs: Floats, scores: Floats) -> optimize.OptimizeResult:
@@ -335,8 +308,3 @@ def _solved(start: Floats, logs: Floats, scores: Floats) -> optimize.OptimizeRes
     # The loss is nearly piecewise linear, and the usual tolerances stop far from its least.
     options = {"ftol": 1e-14, "gtol": 1e-9, "maxiter": 1000}
     return optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-
-
-def _interval(values: Floats) -> Interval:
-    low, high = np.quantile(values, [ALPHA / 2, 1 - ALPHA / 2])
-    return float(low), float(high)

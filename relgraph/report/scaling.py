@@ -37,8 +37,7 @@ class Scaling:
 
     dataset: str
     metric: str
-    device: str
-    """Budgets that were measured, such as latencies, were measured under these conditions."""
+    device: str  # Budgets such as latencies were measured under these conditions.
     cost: str
     tasks: list[Task]
     labels: Mapping[str, str]
@@ -84,7 +83,9 @@ class Scaling:
     def pareto(self, cost: str) -> pd.DataFrame:
         """Return the points that have this cost, the cheapest first, and mark those `on_front`."""
         points = self.points.dropna(subset=cost).sort_values([cost, "error"], ignore_index=True)
-        return points.assign(on_front=on_the_front(points[cost], points["error"]))
+        costs, errors = points[cost].astype(float), points["error"].round(8)
+        is_cheapest = costs == costs.groupby(errors).transform("min")
+        return points.assign(on_front=is_cheapest & (errors == errors.cummin()))
 
     @cached_property
     def series(self) -> list[Series]:
@@ -107,10 +108,9 @@ class Scaling:
             curve = power_laws.fit_curve(costs, samples.to_numpy(float), least_std, seed)
         except power_laws.NoCurve as reason:
             return Series(name, points, None, f"No curve: {reason}.")
-        _, steepest = power_laws.exponent_interval(curve)
         notes = {
             "The points cannot fix the floor, which is held at 0.": not curve.has_floor,
-            "The points cannot bound the exponent.": np.isinf(steepest),
+            "The points cannot bound the exponent.": np.isinf(curve.exponents()[1]),
             "The points stray from the law, so its intervals are widened.": curve.is_bent,
             "With one seed, only the points' scatter tells the noise.": points["seeds"].max() == 1,
             "Seeds that diverged are left out.": points["diverged"].any(),
@@ -139,7 +139,7 @@ class Scaling:
         if not curve:
             return row
         row |= {"floor": curve.law.floor.item(), "exponent": curve.law.exponent.item()}
-        row["exponent_low"], row["exponent_high"] = power_laws.exponent_interval(curve)
+        row["exponent_low"], row["exponent_high"] = curve.exponents()
         row["baseline"] = baseline.name if baseline else ""
         if baseline is own:
             return row
@@ -165,12 +165,3 @@ class Scaling:
                     below, above = (b, a) if a_leads else (a, b)
                     rows.append((cost, below.name, above.name, is_clear))
         return pd.DataFrame(sorted(rows), columns=CROSSING_COLUMNS).astype({"is_clear": bool})
-
-
-def on_the_front(costs: pd.Series, errors: pd.Series) -> pd.Series:
-    """Mark the points than which no other is as good in both, and better in one."""
-    points = pd.DataFrame({"cost": costs.astype(float), "error": errors.astype(float).round(8)})
-    distinct = points.dropna().drop_duplicates().sort_values(["cost", "error"])
-    front = distinct[distinct["error"] < distinct["error"].cummin().shift(fill_value=np.inf)]
-    is_on = pd.MultiIndex.from_frame(points).isin(pd.MultiIndex.from_frame(front))
-    return pd.Series(is_on, costs.index)

@@ -15,8 +15,7 @@ from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
 from relgraph.report import graph_statistics as statistics
 from relgraph.report.columns import FINISHED, PLANE, TRIAL, as_error, on_validation
 
-SWEET_SPOT_LEVEL = 0.01
-"""Graphs must differ at this level, as a report shows many tasks and a box persuades."""
+SWEET_SPOT_LEVEL = 0.01  # The level is strict, as a report shows many tasks and a box persuades.
 HELD_FIXED = ("nothing", "first_width", "live_share")
 
 
@@ -199,10 +198,9 @@ class Task:
                 names = ["error", measure] if held == "nothing" else ["error", measure, held]
                 values = self.graphs[names].to_numpy(float, na_value=np.nan)
                 values = values[~np.isnan(values).any(axis=1) & (values[:, 2:] > 0).all(axis=1)]
-                if found := statistics.effect(*values.T):
+                if (found := statistics.effect(*values.T)) is not None:
                     rows.append((measure, held, len(values), *found))
-        columns = ["measure", "held_fixed", "graphs", *statistics.Effect._fields]
-        table = pd.DataFrame(rows, columns=columns)
+        table = pd.DataFrame(rows, columns=["measure", "held_fixed", "graphs", *statistics.EFFECT])
         return table.assign(p_value=statistics.holm(table["p_value"].to_numpy(float)))
 
     @property

@@ -6,14 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from relgraph import InputError, analysis
 from relgraph.analysis import read_results, scaling_law, scaling_table
 from relgraph.report.conclusions import scaling_caveats
 from relgraph.report.power_laws import NoCurve, fit_curve, multiplier
-from relgraph.report.scaling import on_the_front
 from relgraph.report.writing import summary_in
 
 BUDGETS = 1e6 * 2.0 ** np.arange(0, 8, 2)
@@ -142,11 +139,15 @@ def test_a_floor_that_the_points_cannot_fix_is_held_at_0():
     assert row["exponent_low"] < 0.1 < row["exponent_high"]
 
 
-@given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=1, max_size=12))
-def test_the_front_is_what_nothing_dominates(points):
+@pytest.mark.parametrize("seed", range(3))
+def test_the_front_is_what_nothing_dominates(seed):
+    costs, luck = np.random.default_rng(seed).integers(1, [[9], [5]], (2, 25))
+    points = list(zip(costs, 9 - costs // 2 + luck, strict=True))  # Many tie in one or in both.
     expected = [not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points) for p in points]
-    costs, errors = map(pd.Series, zip(*points, strict=True))
-    assert on_the_front(costs, errors).tolist() == expected
+    runs = pd.DataFrame(points, columns=["params", "top1_err"]).rename_axis("graph")
+    runs = runs.assign(train_seed=1, metric="flops", budget=100)
+    front = analysis.pareto_table(read_results(runs), "params").set_index("model")["on_front"]
+    assert [front[str(number)] for number in range(len(points))] == expected
 
 
 def true_multiplier(model, baseline, span):
