@@ -1,8 +1,4 @@
-"""What the results show, and what weakens it, in plain words.
-
-Nothing is decided here: each sentence reports a verdict of a `Comparison`, or an estimate of a
-`Task` or a `Scaling`.
-"""
+"""The report's sentences: what the verdicts and estimates show, and what weakens them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -97,10 +93,9 @@ def _on_graphs(results: Results) -> str:
     winners = [task for task, won in zip(tasks, pairs["verdict"] == BETTER, strict=True) if won]
     untested = (pairs["obstacle"] != "").sum()
     beyond = "the dense baseline by more than seed noise and the choice among graphs can explain"
-    if untested == len(tasks) == 1:
-        return f"No verdict on graphs against the dense baseline: {pairs['obstacle'].item()}."
     if untested == len(tasks):
-        return f"None of the {len(tasks)} tasks allows a verdict on graphs against a baseline."
+        obstacles = _some(pairs["obstacle"].unique(), comma="; ")
+        return f"No verdict on graphs against the dense baseline: {obstacles}."
     if len(winners) == len(tasks) == 1:
         text = f"The best graph beats {beyond}."
     elif winners:
@@ -220,8 +215,8 @@ def task_verdict(results: Results, task: Task) -> str:
     if task.best is None:
         if baseline is not None:
             sentences += [f"The baseline's {score.label} is {_shown(baseline['error'], score)}."]
-        for name, own in task.models[task.models["role"] == STRUCTURE][:1].iterrows():
-            sentences += [f"The first structure, {name}, has {_shown(own['error'], score)}."]
+        if len(own := task.models["error"][task.models["role"] == STRUCTURE]):
+            sentences += [f"The first structure, {own.index[0]}, has {_shown(own.iloc[0], score)}."]
         if GRAPH in set(task.runs["role"]) or not sentences:
             sentences.insert(0, "No graph has a finished run.")
         return " ".join(sentences)
@@ -286,7 +281,7 @@ def task_findings(results: Results, task: Task) -> Iterator[str]:
         text = f"{subject} {_VERDICTS[first['verdict']]} {_CONTROLS[control]}"
         text += f": {_difference(first, task.score)}."
         if singles[BETTER] or singles[WORSE]:  # An average over few graphs can hide these.
-            text += f" Of {len(rows) - 1}, {singles[BETTER]} are better and {singles[WORSE]} worse."
+            text += f" Of {len(rows) - 1} graphs: {singles[BETTER]} better, {singles[WORSE]} worse."
         yield text
 
 
@@ -360,14 +355,12 @@ def gain(scaling: Scaling) -> str:
     known = scaling.curves.dropna(subset="multiplier")
     if known.empty:
         return f"In {scaling.name}, the points give no compute multiplier."
-    clauses, used = [], set()
-    for side, rows in {"above": known[known["low"] > 1], "below": known[known["high"] < 1]}.items():
-        if each := [f"{name} {times(curve)}" for name, curve in rows.iterrows()]:
-            clauses.append(f"clearly {side} 1 for {_some(each, MAX_NAMED)}")
-            used |= {*rows.index, *rows["baseline"]}
-    if not clauses:
+    clear = known[(known["low"] > 1) | (known["high"] < 1)]
+    if clear.empty:
         return f"In {scaling.name}, no compute multiplier clearly differs from 1."
-    text = f"In {scaling.name}, the compute multiplier is {'; and '.join(clauses)}."
+    each = _some((f"{name} {times(curve)}" for name, curve in clear.iterrows()), 2 * MAX_NAMED)
+    text = f"In {scaling.name}, the compute multiplier clearly differs from 1 for {each}."
+    used = {*clear.index, *clear["baseline"]}
     if len(known) > 1:
         text += f" Each of the {len(known)} intervals holds by itself."
     if bent := [s.name for s in scaling.series if s.name in used and s.curve and s.curve.is_bent]:

@@ -5,12 +5,10 @@ import logging
 import math
 import textwrap
 import warnings
-from itertools import cycle, islice
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import matplotlib
-import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
@@ -27,13 +25,9 @@ BLUE, VERMILION, GREEN = "#0072b2", "#d55e00", "#009e73"
 ORANGE, PURPLE, SKY = "#e69f00", "#cc79a7", "#56b4e9"
 GREY, BLACK = "#8c8c8c", "#000000"
 DPI = 200
-MANY_MARKS = 500
-"""More marks than this are pixels even in a PDF, which would otherwise be slow to open."""
-MAX_SHOWN = 12
-"""One figure has room for so many lines or panels."""
-
-Look = dict[str, Any]
-"""A look is a set of keyword arguments for matplotlib."""
+MANY_MARKS = 500  # More marks are pixels even in a PDF, which would otherwise be slow to open.
+MAX_SHOWN = 12  # One figure has room for so many lines or panels.
+Look = dict[str, Any]  # The keyword arguments with which matplotlib draws a line.
 
 
 class NothingToPlot(InputError):
@@ -77,6 +71,7 @@ def panels(
     for axes in grid[:count]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=9)
+        axes.yaxis.label.set_visible(not sharey or axes in grid[::columns])
     return figure, grid[:count]
 
 
@@ -89,21 +84,10 @@ def as_text(name: str, width: int = 48) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def _score_label(score: Score) -> str:
-    return as_text(score.label) + (f" ({score.unit})" if score.unit else "")
-
-
-def error_label(score: Score) -> str:
-    """Return the label of an axis that shows a score as an error, such as 100 - mIoU."""
-    if score.lower_is_better:
-        return _score_label(score)
-    return f"{as_error(0, score) or ''} \N{MINUS SIGN} {_score_label(score)}".strip()
-
-
 def score_axis(axes: Axes, side: str, score: Score, prefix: str = "") -> None:
     """Make an axis along which errors were plotted read as the score. Call it last."""
     axis = getattr(axes, f"{side}axis")
-    axis.set_label_text(prefix + _score_label(score))
+    axis.set_label_text(prefix + as_text(score.label) + (f" ({score.unit})" if score.unit else ""))
     if not score.lower_is_better:
         axis.set_major_formatter(FuncFormatter(lambda error, _: f"{as_error(error, score) + 0:g}"))
         axis.set_inverted(True)
@@ -113,20 +97,6 @@ def counting_axis(axes: Axes, label: str) -> None:
     """Label the x axis, and put its ticks on whole numbers."""
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.set_xlabel(label)
-
-
-def log_if_wide(axes: Axes, side: str, values: pd.Series, span: float = 8) -> None:
-    """Make an axis logarithmic if its values span this factor."""
-    if not pd.api.types.is_numeric_dtype(values):
-        return
-    low, high = values[values > 0].min(), values.max()
-    if not high >= span * low:
-        return
-    if values.min() > 0:
-        log_axis(axes, side, high / low, "{:g}".format)
-    else:  # A small validation split is often solved.
-        getattr(axes, f"set_{side}scale")("symlog", linthresh=10 ** np.ceil(np.log10(low)))
-        getattr(axes, f"{side}axis").set_major_formatter("{x:g}")
 
 
 def log_axis(axes: Axes, side: str, span: float, show: Any) -> None:
@@ -142,8 +112,7 @@ def log_axis(axes: Axes, side: str, span: float, show: Any) -> None:
 def line_styles(count: int) -> list[Look]:
     """Return looks for so many lines, of which no two differ in colour alone."""
     colours = cycle((BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK))
-    pairs = zip(colours, cycle("os^Dv<>PXh"), strict=False)
-    return [{"color": c, "marker": m, "markersize": 4} for c, m in islice(pairs, count)]
+    return [{"color": next(colours), "marker": m, "markersize": 4} for m in "os^Dv<>PXhp*"[:count]]
 
 
 def with_legend(figure: Figure, columns: int = 3) -> Figure:

@@ -2,27 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
 from relgraph.common.arguments import public
 from relgraph.common.errors import InputError, not_one_of
-from relgraph.config.variants import STRUCTURE
+from relgraph.config.variants import BASELINE, STRUCTURE
 from relgraph.graphs.drawing import draw_ring
 from relgraph.report import figures
-from relgraph.report.columns import PLAIN_MEASURES, PLANE, SAME_COST, as_error, label
+from relgraph.report.columns import PLAIN_MEASURES, PLANE, as_error, label
 from relgraph.report.figures import BLACK, BLUE, VERMILION, Look, NothingToPlot, as_text, panels
 from relgraph.report.graph_statistics import ALPHA, bin_edges, binned_means, quadratic_band
 from relgraph.report.results import Results, as_list
 from relgraph.report.sources.merge import graphs_of
 from relgraph.report.tables import ALL_GRAPHS, controls_table
-from relgraph.report.task import Task
 
 MIN_GRAPHS, MIN_VALUES_TO_FIT = 4, 5
 MAX_RIVALS, MAX_DISTRIBUTIONS, MAX_CONTROLLED_GRAPHS = 5, 4, 20
@@ -48,7 +45,6 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
     (x, y), edges = points.T, bin_edges(points)
     means = binned_means(points, graphs["error"].to_numpy(), edges)
     mesh = axes.pcolormesh(*edges, means.T, cmap="cividis_r")
-    figure.colorbar(mesh, label=f"mean {figures.error_label(chosen.score)}")
     if len(graphs) <= figures.MANY_MARKS:
         axes.scatter(x, y, 11, "white", edgecolors=BLACK, lw=0.5, zorder=3, label="a graph")
     if graphs.index[0] == chosen.graphs.index[0]:
@@ -62,6 +58,7 @@ def plot_sweet_spot(results: Results, task: str | None = None) -> Figure:
         middle = (np.nanmin(means) + np.nanmax(means)) / 2
         reach = 3 * chosen.noise.std / np.sqrt(graphs["seeds"].mean())
         mesh.set_clim(min(np.nanmin(means), middle - reach), max(np.nanmax(means), middle + reach))
+    figures.score_axis(figure.colorbar(mesh).ax, "y", chosen.score, "mean ")
     axes.use_sticky_edges = False
     axes.margins(0.03)
     axes.set(xlabel=label("clustering"), ylabel=label("path_length"))
@@ -83,43 +80,36 @@ def plot_measures(
         A panel for each measure, with the baseline's band, and a quadratic where a test finds one.
     """
     chosen = results.task(task)
-    names = as_list(measures or results.measures)
-    known = list(dict.fromkeys((*results.measures, *PLAIN_MEASURES)))
+    names, known = as_list(measures or results.measures), results.measures + PLAIN_MEASURES
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{not_one_of(unknown[0], known)}; read_results(measures=...) adds others")
     names = [name for name in names if chosen.graphs[name].count() > 1]
     if not names:
         raise NothingToPlot(f"{chosen.name} has fewer than two graphs with these measures")
-    if added := [name for name in names if name not in chosen.measures]:
-        chosen = replace(chosen, measures=(*chosen.measures, *added))
+    tested = replace(chosen, measures=tuple(dict.fromkeys([*chosen.measures, *names]))).effects
+    p_values = tested[tested["held_fixed"] == "nothing"].set_index("measure")["p_value"]
     figure, grid = panels(len(names), (4.0, 3.7), chosen.name, sharey=True)
     for axes, name in zip(grid, names, strict=True):
-        _scatter(axes, chosen, name)
+        graphs = chosen.graphs.dropna(subset=name)
+        x, y, stds = graphs[[name, "error", "deviation"]].to_numpy(float).T
+        if len(x) > figures.MANY_MARKS:
+            axes.scatter(x, y, 6, BLUE, alpha=0.35, lw=0, rasterized=True, label="a graph's mean")
+        else:
+            axes.scatter(x, y, 22, BLUE, alpha=0.85, lw=0, label="a graph's mean")
+            axes.vlines(x, y - stds, y + stds, BLUE, lw=0.7, alpha=0.5)
+        if p_values.get(name, 1) < ALPHA and len(np.unique(x)) >= MIN_VALUES_TO_FIT:
+            places = np.linspace(x.min(), x.max(), 100)
+            curve, half = quadratic_band(x, y, places)
+            axes.plot(places, curve, color=VERMILION, lw=2, label="quadratic, 95% band")
+            axes.fill_between(places, curve - half, curve + half, color=VERMILION, alpha=0.2, lw=0)
         if chosen.baseline is not None:
-            error, half = chosen.baseline["error"], chosen.margins.get("baseline", 0)
-            words = "baseline, 95% band" if half else "baseline"
+            error, band = chosen.baseline["error"], chosen.margins.get("baseline", 0)
+            words = "baseline, 95% band" if band else "baseline"
             axes.axhline(error, color=BLACK, ls="--", lw=1, label=words)
-            axes.axhspan(error - half, error + half, color=figures.GREY, alpha=0.2, lw=0, zorder=0)
+            axes.axhspan(error - band, error + band, color=figures.GREY, alpha=0.2, lw=0, zorder=0)
         axes.set_xlabel(label(name))
-    for axes in grid[::3]:
-        axes.set_ylabel(figures.error_label(chosen.score))
+        figures.score_axis(axes, "y", chosen.score)
     return figures.with_legend(figure)
-
-
-def _scatter(axes: Axes, task: Task, measure: str) -> None:
-    graphs = task.graphs.dropna(subset=measure)
-    x, y, stds = graphs[[measure, "error", "deviation"]].to_numpy(float).T
-    if len(x) > figures.MANY_MARKS:
-        axes.scatter(x, y, 6, BLUE, alpha=0.35, lw=0, rasterized=True, label="a graph's mean")
-    else:
-        axes.scatter(x, y, 22, BLUE, alpha=0.85, lw=0, label="a graph's mean")
-        axes.vlines(x, y - stds, y + stds, BLUE, lw=0.7, alpha=0.5)
-    p_values = task.effects.set_index(["measure", "held_fixed"])["p_value"]
-    if p_values.get((measure, "nothing"), 1) < ALPHA and len(np.unique(x)) >= MIN_VALUES_TO_FIT:
-        grid = np.linspace(x.min(), x.max(), 100)
-        curve, half = quadratic_band(x, y, grid)
-        axes.plot(grid, curve, color=VERMILION, lw=2, label="quadratic, 95% band")
-        axes.fill_between(grid, curve - half, curve + half, color=VERMILION, alpha=0.2, lw=0)
 
 
 @public
@@ -198,9 +188,8 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
     if len(curves) < 2:
         raise NothingToPlot(f"{chosen.name} has errors for fewer than two epochs")
     curves.index = curves.index.astype(int)
-    looks: dict[Any, Look] = {}
-    if chosen.baseline is not None:
-        looks[chosen.baseline.name] = {"label": "baseline", "color": BLACK, "ls": "--", "lw": 1.4}
+    dashed: Look = {"label": "baseline", "color": BLACK, "ls": "--", "lw": 1.4}
+    looks = dict.fromkeys(chosen.models.index[chosen.models["role"] == BASELINE][:1], dashed)
     if len(graphs):
         name = f"best: {graphs[0]}" if len(graphs) > 1 else graphs[0]
         looks[graphs[0]] = {"label": as_text(name, 36), "color": BLUE, "lw": 1.4}
@@ -224,7 +213,7 @@ def plot_learning_curves(results: Results, task: str | None = None) -> Figure:
 
 @public
 def plot_distributions(results: Results) -> Figure:
-    """Plot the share of a task's graphs below each error: its EDF (Radosavovic et al., 2019).
+    """Plot the share of a task's graphs that reach each score (Radosavovic et al., 2019).
 
     Args:
         results: What `read_results` returns.
@@ -232,16 +221,14 @@ def plot_distributions(results: Results) -> Figure:
     Returns:
         A panel for each data set and budget, with up to four tasks. A lone graph shows its runs.
     """
-    groups: dict[object, list[Task]] = {}
-    for task in results.all_tasks:
-        if task.graph_errors.count().sum() > 1:
-            cost = tuple(task.graphs[SAME_COST].iloc[0])
-            groups.setdefault(task.name if pd.isna(cost[-1]) else cost, []).append(task)
+    varied = {task for task in results.all_tasks if task.graph_errors.count().sum() > 1}
+    groups = [each.tasks for each in results.all_comparisons if varied.intersection(each.tasks)]
     if not groups:
         raise NothingToPlot("no task has two graphs, or two runs of one")
     figure, grid = panels(min(len(groups), figures.MAX_SHOWN), (3.5, 3.3), sharey=True)
-    for axes, tasks in zip(grid, groups.values(), strict=False):
-        for task, look in zip(tasks, figures.line_styles(MAX_DISTRIBUTIONS), strict=False):
+    for axes, tasks in zip(grid, groups, strict=False):
+        shown = (task for task in tasks if task in varied)
+        for task, look in zip(shown, figures.line_styles(MAX_DISTRIBUTIONS), strict=False):
             name, errors = task.name, task.graphs["error"]
             if len(errors) == 1:
                 name, errors = f"{name} (runs)", task.graph_errors.iloc[0]
@@ -249,9 +236,8 @@ def plot_distributions(results: Results) -> Figure:
             axes.ecdf(errors, markevery=marks, label=as_text(name, 38), **look)
             if task.baseline is not None:
                 axes.axvline(task.baseline["error"], color=look["color"], ls="--", lw=1)
-        axes.set(xlabel=figures.error_label(results.score), ylim=(-0.03, 1.03))
+        axes.set(ylabel="share that is at least this good", ylim=(-0.03, 1.03))
+        figures.score_axis(axes, "x", results.score)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=8)
-    for axes in grid[::3]:
-        axes.set_ylabel("share at or below this error")
     figure.supxlabel("dashed: the task's baseline", size=9)
     return figure

@@ -1,25 +1,17 @@
 """Figures that set models side by side: at one budget, in tuning, and against their costs."""
 
-from functools import partial
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
 
 from relgraph.common.arguments import public
 from relgraph.common.problems import Score
 from relgraph.config.variants import BASELINE
-from relgraph.report import figures
-from relgraph.report.columns import (
-    NO_WIDTHS,
-    as_error,
-    cost_in_words,
-    key_columns,
-    label,
-    on_validation,
-)
+from relgraph.report import columns, figures
+from relgraph.report.columns import NO_WIDTHS, as_error, cost_in_words, label, on_validation
 from relgraph.report.comparison import Comparison
 from relgraph.report.figures import GREY, MAX_SHOWN, Look, NothingToPlot, as_text, panels
 from relgraph.report.results import Results
@@ -27,6 +19,7 @@ from relgraph.report.scaling import Scaling
 from relgraph.report.tables import family_table
 
 MAX_RANKED, MAX_LINES, MAX_PANELS, MAX_TICKS = 20, 7, 6, 9
+Looks = dict[str, Look]
 
 
 @public
@@ -41,11 +34,10 @@ def plot_comparison(results: Results, comparison: str | None = None) -> Figure:
         A figure of each model's mean, its 95% interval and its single samples.
     """
     chosen = results.comparison(comparison)
-    models = chosen.models
+    is_shown = (np.arange(len(chosen.models)) < MAX_RANKED) | (chosen.models["role"] == BASELINE)
+    models = chosen.models[is_shown][: 2 * MAX_RANKED]
     if len(models) < 2:
         raise NothingToPlot(f"{chosen.name} has only one model")
-    is_shown = (np.arange(len(models)) < MAX_RANKED) | (models["role"] == BASELINE)
-    models = models[is_shown][: 2 * MAX_RANKED]
     names = [as_text(name, 44) for name in models.index]
     row_height = 0.39 if any("\n" in name for name in names) else 0.3
     figure, (axes,) = panels(1, (6.4, 1.2 + row_height * len(models)), chosen.name)
@@ -62,20 +54,33 @@ def plot_comparison(results: Results, comparison: str | None = None) -> Figure:
     return figure
 
 
-def _trials(
-    results: Results, comparison: Comparison
-) -> tuple[pd.DataFrame, Score, dict[str, Look]]:
+def _looks(names: Iterable[str]) -> Looks:
+    """Give each model a look of its own, by its name."""
+    styles = zip(names, figures.line_styles(MAX_SHOWN), strict=False)
+    return {name: look | {"label": as_text(name, 40)} for name, look in styles}
+
+
+def _log_if_wide(axes: Axes, side: str, values: pd.Series, span: float = 8) -> None:
+    """Make an axis logarithmic if its values are numbers that span this factor."""
+    if not pd.api.types.is_numeric_dtype(values):
+        return
+    low, high = values[values > 0].min(), values.max()
+    if values.min() > 0 and high >= span * low:
+        figures.log_axis(axes, side, high / low, "{:g}".format)
+    elif high >= span * low:  # A small validation split is often solved.
+        getattr(axes, f"set_{side}scale")("symlog", linthresh=10 ** np.ceil(np.log10(low)))
+        getattr(axes, f"{side}axis").set_major_formatter("{x:g}")
+
+
+def _trials(results: Results, comparison: Comparison) -> tuple[pd.DataFrame, Score, Looks]:
     """Return the trials with their validation `error`, that score, and the best models' looks."""
     trials, score = comparison.trials, results.scores[on_validation(comparison.lead.name)[0]]
     if score.name not in trials:
         raise NothingToPlot(f"{comparison.name} has no finished trials of its own")
-    names = sorted(trials["model"].unique()[:MAX_LINES])
+    looks = _looks(sorted(trials["model"].unique()[:MAX_LINES]))
     # All models try the same points and often tie, so no marker may hide another.
-    sizes = np.linspace(8, 4, len(names)) if len(names) > 1 else [5]
-    looks = {
-        name: look | {"markersize": size, "mfc": "none", "label": as_text(name, 40)}
-        for name, look, size in zip(names, figures.line_styles(len(names)), sizes, strict=True)
-    }
+    for look, size in zip(reversed(looks.values()), np.linspace(4, 8, len(looks)), strict=True):
+        look.update(markersize=size, mfc="none")
     return trials.assign(error=as_error(trials[score.name], score)), score, looks
 
 
@@ -92,12 +97,11 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
     """
     chosen = results.comparison(comparison)
     trials, score, looks = _trials(results, chosen)
-    keys, errors = key_columns(trials)[:MAX_SHOWN], trials["error"]
+    keys, errors = columns.key_columns(trials)[:MAX_SHOWN], trials["error"]
     # One collapsed trial would flatten all others. The limit is Tukey's outer fence.
     low, high = errors.quantile([0.25, 0.75])
     is_far = errors > max(high + 3 * (high - low), errors[trials["chosen"]].max())
-    trials["error"] = errors.mask(is_far)
-    trials["lost"] = is_far | (trials["status"] == "diverged")
+    trials = trials.assign(error=errors.mask(is_far), lost=is_far | trials["status"].eq("diverged"))
     crosses = "; × diverged or far worse" if trials["lost"].any() else ""
     figure, grid = panels(len(keys), (4.0, 3.9), sharey=True)
     figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{crosses})", size=10)
@@ -110,10 +114,9 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
             if len(lost):
                 top: Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
                 axes.plot(lost[key], np.ones(len(lost)), "x", color=colour, **top)
-        figures.log_if_wide(axes, "x", trials[key])
+        _log_if_wide(axes, "x", trials[key])
         axes.set_xlabel(key)
-    figures.log_if_wide(grid[0], "y", trials["error"])
-    for axes in grid[::3]:
+        _log_if_wide(axes, "y", trials["error"])
         figures.score_axis(axes, "y", score)
     return figures.with_legend(figure)
 
@@ -143,7 +146,7 @@ def plot_tuning_progress(results: Results, comparison: str | None = None) -> Fig
         axes.step(best.index, means[-1], where="post", lw=1.3, markevery=every, **look)
         edges = best.min(axis=1), best.max(axis=1)
         axes.fill_between(best.index, *edges, step="post", fc=look["color"], alpha=0.15)
-    figures.log_if_wide(axes, "y", pd.concat(means))
+    _log_if_wide(axes, "y", pd.concat(means))
     figures.counting_axis(axes, "trials")
     figures.score_axis(axes, "y", score, "best ")
     return figures.with_legend(figure, 2)
@@ -166,17 +169,21 @@ def plot_budgets(results: Results) -> Figure:
     is_search = table["model"] != table["graph"]
     table["model"] = table["model"].mask(is_search, "best, held out")
     table["error"] = table["error"].mask(is_search, table["held_out_err"])
-    best = table.groupby(["family", "model"])["error"].min().sort_values()[:MAX_SHOWN]
-    table = table[table.set_index(["family", "model"]).index.isin(best.index)]
+    table["line"] = table["family"] + ", " + table["model"]
+    best = table.groupby("line")["error"].min().nsmallest(MAX_SHOWN)
+    table = table[table["line"].isin(best.index)]
     groups = list(table.groupby(["dataset", "metric"]))[:MAX_SHOWN]
-    looks = _family_looks(table[["family", "model"]].drop_duplicates())
+    looks, families = _looks(table["line"].unique()), _looks(table["family"].unique())
     figure, grid = panels(len(groups), (6.4, 4.4), columns=2)
     for axes, ((dataset, metric), rows) in zip(grid, groups, strict=True):
-        lines = rows.groupby(["family", "model"], sort=False)
+        lines = rows.groupby(["line", "family", "model"], sort=False)
         shifts = np.linspace(0.98, 1.02, lines.ngroups)  # So that no bar hides another.
-        for shift, (line, points) in zip(shifts, lines, strict=True):
+        for shift, ((line, family, model), points) in zip(shifts, lines, strict=True):
+            look = looks[line] | {"mfc": "white", "ls": "--"} if model == "dense" else looks[line]
+            if len(families) > 1:
+                look["color"] = families[family]["color"]
             x, y, bars = points[["budget", "error", "deviation"]].to_numpy(float).T
-            axes.errorbar(x * shift, y, bars, lw=1.3, elinewidth=0.7, **looks[line])
+            axes.errorbar(x * shift, y, bars, lw=1.3, elinewidth=0.7, **look)
         _cost_axis(axes, "flops" if metric == "both" else metric)
         low, high = axes.get_xlim()
         ticks: list[float] = []
@@ -184,39 +191,23 @@ def plot_budgets(results: Results) -> Figure:
             if not ticks or budget > ticks[-1] * (high / low) ** (1 / MAX_TICKS):
                 ticks.append(budget)
         axes.set(xticks=ticks, xlabel=f"{axes.get_xlabel()} budget".strip())
-        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_xticks([], minor=True)
         figures.score_axis(axes, "y", results.score)
         axes.set_title(as_text(dataset), size=10)
     return figures.with_legend(figure, 2)
 
 
-def _family_looks(lines: pd.DataFrame) -> dict[tuple[str, str], Look]:
-    """Give each family a colour and each model a marker, as a single budget shows no dashes."""
-    families, models = (pd.factorize(lines[column])[0] for column in lines)
-    styles, looks = figures.line_styles(len(lines)), {}
-    for (family, name), f, m in zip(lines.to_numpy(), families, models, strict=True):
-        look = styles[m if models.any() else f] | {"label": as_text(f"{family}, {name}", 40)}
-        look |= {
-            "color": styles[f if families.any() else m]["color"],
-            "ls": ("-.", "-", ":")[m % 3],
-        }
-        looks[family, name] = look | {"mfc": "white", "ls": "--"} if name == "dense" else look
-    return looks
-
-
 def _cost_axis(axes: Axes, cost: str) -> None:
     axes.set(xscale="log", xlabel=as_text(label(cost)))
     low, high = axes.get_xlim()
-    figures.log_axis(axes, "x", high / low, partial(cost_in_words, metric=cost))
+    figures.log_axis(axes, "x", high / low, lambda amount: cost_in_words(amount, cost))
 
 
-def _model_looks(scalings: list[Scaling]) -> dict[str, Look]:
+def _model_looks(scalings: list[Scaling]) -> Looks:
     """Give the dense models, and then those with the best scores, one look for all panels."""
-    points = pd.concat(scaling.points for scaling in scalings).query("widths != @NO_WIDTHS")
+    points = pd.concat(each.points[each.points["widths"] != NO_WIDTHS] for each in scalings)
     ranked = points.sort_values(["baseline", "error"], ascending=[False, True])
-    names = sorted(ranked["model"].unique()[:MAX_LINES])
-    looks = zip(names, figures.line_styles(len(names)), strict=True)
-    return {name: look | {"label": as_text(name, 40)} for name, look in looks}
+    return _looks(sorted(ranked["model"].unique()[:MAX_LINES]))
 
 
 def _finish_panel(axes: Axes, scaling: Scaling, column: str) -> None:
@@ -228,7 +219,7 @@ def _finish_panel(axes: Axes, scaling: Scaling, column: str) -> None:
         shift: Look = {"xytext": (-6, -9), "textcoords": "offset points"}
         axes.annotate(as_text(name, 30), (x, y), size=7, ha="right", **shift)
     _cost_axis(axes, scaling.column if column == scaling.cost else column)
-    figures.log_if_wide(axes, "y", points["error"], span=3)
+    _log_if_wide(axes, "y", points["error"], span=3)
     low, high = points["error"].min(), points["error"].max()
     if 0 < low < high:  # A band without bounds would flatten all else.
         room = (high / low) ** 0.3

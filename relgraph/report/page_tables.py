@@ -100,7 +100,7 @@ def _numbers(values: pd.Series, form: str) -> pd.Series:
 
 
 def _ranges(ends: pd.DataFrame, form: str) -> pd.Series:
-    low, high = (_numbers(ends.agg(end, axis=1), form) for end in ("min", "max"))
+    low, high = (_numbers(end(axis=1, skipna=False), form) for end in (ends.min, ends.max))
     return low + " to " + high.replace("inf", "no bound")
 
 
@@ -176,7 +176,7 @@ def curves(scaling: Scaling) -> Iterator[Table]:
     rows = scaling.curves.reset_index()
     cells, known = _headed(rows, "model"), rows.dropna(subset="multiplier")
     cells["Against"] = known["baseline"]
-    cells["Multiplier"] = pd.Series(map(times, known.itertuples()), known.index)
+    cells["Multiplier"] = known.apply(times, axis=1, result_type="reduce")
     cells["Exponent"] = _estimates(rows.filter(like="exponent"), ".3f")
     cells["Floor"] = _scores(rows["floor"], scaling.score)
     cells[["From", "To"]] = rows[["cost_low", "cost_high"]].map(about, scaling=scaling)
@@ -281,10 +281,8 @@ def effects(task: Task) -> Table:
     cells["Slope"] = _differences(task.effects, task.score, "slope")
     cells["Explained"] = _numbers(task.effects["explained"], ".0%")
     cells["p"] = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in task.effects["p_value"]]
-    caption = (
-        "The slope is the change for one deviation of the measure, with a 95% interval. "
-        "The variance explained, and p, are those of a quadratic, which also finds a U."
-    )
+    caption = "The slope is the change for one deviation of the measure, with a 95% interval."
+    caption += " The variance explained, and p, are those of a quadratic, which also finds a U."
     return _table("effects", caption, cells, 2)
 
 

@@ -42,13 +42,6 @@ def comparison_table(results: Results) -> pd.DataFrame:
 
     Returns:
         Each model's mean `error`, its 95% interval from `low` to `high`, and its costs.
-
-    Example:
-        >>> import pandas as pd
-        >>> runs = {"graph": list("aabb"), "train_seed": [1, 2, 1, 2], "top1_err": [7, 8, 3, 4]}
-        >>> results = relgraph.analysis.read_results(pd.DataFrame(runs))
-        >>> relgraph.analysis.comparison_table(results)["error"].to_dict()
-        {('results', 'b'): 3.5, ('results', 'a'): 7.5}
     """
     columns = ["error", "low", "high", "deviation", "seeds", "task", "graph"]
     tables = {each.name: each.models for each in results.all_comparisons}

@@ -2,13 +2,13 @@
 
 import gzip
 import json
-import math
 import os
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,25 +77,16 @@ def write_report(results: Results, out: str | os.PathLike[str]) -> Path:
         listed = map(str, read_json(out / SUMMARY_FILE, ("files",))["files"])
         earlier = {name for name in listed if re.fullmatch(_OWN_FILE, name)} - {SUMMARY_FILE}
     _check_replaceable(out, {REPORT_FILE, SUMMARY_FILE, RESULTS_FILE}, earlier, results)
-    files, summary = _files(results), summary_in(results)
+    files = _files(results)
+    summary = json.dumps(summary_in(results) | {"files": sorted(files)}, indent=2) + "\n"
     _check_replaceable(out, set(files), earlier, results)
-
-    def write(name: str, content: bytes) -> None:
+    for name in earlier - set(files):
+        (out / name).unlink(missing_ok=True)
+    # The summary claims the files first, so that an interrupted report can be written again.
+    for name, content in ({SUMMARY_FILE: summary.encode()} | files).items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(out / name) as file:
             file.write(content)
-
-    def write_summary(names: set[str]) -> None:
-        text = json.dumps(summary | {"files": sorted(names)}, indent=2)
-        write(SUMMARY_FILE, f"{text}\n".encode())
-
-    # The summary claims the files first, so that an interrupted report can be written again.
-    write_summary(earlier | set(files))
-    for name, content in files.items():
-        write(name, content)
-    for name in earlier - set(files):
-        (out / name).unlink(missing_ok=True)
-    write_summary(set(files))
     return out / REPORT_FILE
 
 
@@ -250,7 +241,7 @@ def _by_stem(subjects: list[Subject], prefix: str = "") -> Iterator[tuple[str, S
     taken = set()
     for subject in subjects:
         base = re.sub(r"[^A-Za-z0-9_-]+", "_", prefix + subject.name)[:60].strip("_-") or "task"
-        stems = (base, *(f"{base}_{number + 2}" for number in range(len(taken))))
+        stems = chain([base], (f"{base}_{number}" for number in count(2)))
         stem = next(stem for stem in stems if stem.lower() not in taken)
         taken.add(stem.lower())
         yield stem, subject
@@ -258,12 +249,10 @@ def _by_stem(subjects: list[Subject], prefix: str = "") -> Iterator[tuple[str, S
 
 def summary_in(results: Results) -> Any:
     """Return the content of `summary.json`, but for the list of files."""
-    tasks = {
-        task.name: tables.task_summary(results, task)
-        | {"score": task.score.name, "conclusion": conclusions.task_verdict(results, task)}
-        | {"caveats": list(conclusions.task_caveats(task))}
-        for task in results.all_tasks
-    }
+    tasks = {task.name: tables.task_summary(results, task) for task in results.all_tasks}
+    for task, fields in zip(results.all_tasks, tasks.values(), strict=True):
+        fields.update(score=task.score.name, conclusion=conclusions.task_verdict(results, task))
+        fields["caveats"] = list(conclusions.task_caveats(task))
     summary = {
         "format_version": FORMAT_VERSION,
         "error": results.error or None,
@@ -273,27 +262,20 @@ def summary_in(results: Results) -> Any:
         "scaling": list(map(_scaling_summary, results.with_curves)),
         "tasks": tasks,
     }
-    return _plain(summary)
+    # NumPy's scalars become Python's, and NaN and infinity, which JSON lacks, become None.
+    text = json.dumps(summary, default=lambda value: None if value is pd.NA else value.item())
+    return json.loads(text, parse_constant=lambda _: None, object_hook=_without_empty_intervals)
 
 
-def _plain(value: Any) -> Any:
-    """Return the value as JSON can hold it: None for NaN, infinity, or an interval of NaN."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, tuple) and pd.isna(value[0]):
-        return None
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if pd.isna(value) or value in (math.inf, -math.inf):
-        return None
-    return value.item() if isinstance(value, np.generic) else value
+def _without_empty_intervals(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: None if value == [None, None] else value for name, value in fields.items()}
 
 
 def _rows(table: pd.DataFrame, *fields: str) -> Any:
     """Return these fields of each row. An `interval` is made of the columns `low` and `high`."""
     for name in (name for name in fields if name.endswith("interval")):
         ends = table[[name.replace("interval", end) for end in ("low", "high")]].to_numpy(float)
-        table = table.assign(**{name: list(map(tuple, np.sort(ends)))})
+        table = table.assign(**{name: np.sort(ends).tolist()})
     return table[list(fields)].to_dict("records")
 
 
@@ -306,10 +288,7 @@ def _comparison_summary(comparison: Comparison) -> dict[str, Any]:
     pairs = pairs.assign(**as_difference(pairs.filter(regex="difference|low|high"), score))
     of_a_pair = ["a", "b", "difference", "interval", "verdict", "differs", "planned", "samples"]
     return {
-        "name": comparison.name,
-        "dataset": comparison.dataset,
-        "metric": comparison.metric,
-        "budget": comparison.budget,
+        **{field: getattr(comparison, field) for field in ("name", "dataset", "metric", "budget")},
         "score": score.name,
         "models": _rows(models, "name", "mean", "interval", "task", "graph", *costs, "measured_on"),
         "pairs": _rows(pairs, *of_a_pair, "test_interval", "beyond_test_set"),
@@ -329,9 +308,7 @@ def _scaling_summary(scaling: Scaling) -> dict[str, Any]:
     curves["baseline"] = curves["baseline"].replace("", None)
     of_a_curve = ["name", "costs", "floor", "exponent", "exponent_interval", "baseline"]
     return {
-        "name": scaling.name,
-        "dataset": scaling.dataset,
-        "metric": scaling.metric,
+        **{field: getattr(scaling, field) for field in ("name", "dataset", "metric")},
         "cost": scaling.column,
         "models": _rows(curves, *of_a_curve, "multiplier", "interval", "note"),
         "crossings": scaling.crossings.to_dict("records"),
