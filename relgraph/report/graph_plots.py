@@ -80,7 +80,8 @@ def plot_measures(
         A panel for each measure, with the baseline's band, and a quadratic where a test finds one.
     """
     chosen = results.task(task)
-    names, known = as_list(measures or results.measures), results.measures + PLAIN_MEASURES
+    names = as_list(measures or results.measures)
+    known = dict.fromkeys(results.measures + PLAIN_MEASURES)
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{not_one_of(unknown[0], known)}; read_results(measures=...) adds others")
     names = [name for name in names if chosen.graphs[name].count() > 1]
