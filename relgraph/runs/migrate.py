@@ -77,9 +77,9 @@ def manifest(folder: RunFolder, stored: Mapping[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == FORMAT_VERSION:
         return current
     ended, config = read_if_sound(folder.result), _config(folder)
-    graphs = folder.read_graphs()
-    if graphs:
-        name, role = graphs[0].name, settings.get("RGRAPH.CONTROL", ["graph"])[0]
+    if settings["graphs"]:
+        name = ended.get("graph") or folder.read_graphs()[0].name
+        role = settings.get("RGRAPH.CONTROL", ["graph"])[0]
     elif "MODEL.STRUCTURE" in settings:
         name, role = settings["MODEL.STRUCTURE"], "structure"
     else:
@@ -91,19 +91,18 @@ def manifest(folder: RunFolder, stored: Mapping[str, Any]) -> dict[str, Any]:
         weights = stored.get("initial_weights")
         if weights is None:
             weights = _weights_source(settings, config, ended)
-        start, graph = identity.start_settings(config, task, weights), graph_facts(graphs, config)
+        start = identity.start_settings(config, task, weights)
     except (KeyError, TypeError) as error:
         raise Damaged(f"{folder.config} is damaged ({type(error).__name__})") from None
     data = scoring_record(IMAGE_CLASSIFICATION) | {"notes": []} | stored["data"]
     data["form"] = _problem(data)._asdict()
-    variant = _variant(name, role)
-    return current | {
-        "task": task,
-        "start": start,
-        "variant": variant,
-        "graph": graph,
-        "data": data,
-    }
+    return current | {"task": task, "start": start, "variant": _variant(name, role), "data": data}
+
+
+def graph(folder: RunFolder) -> dict[str, Any]:
+    """Return the facts about a run's graph, which earlier manifests did not hold."""
+    stored = read_if_sound(folder.manifest, ("graph",))
+    return stored.get("graph") or graph_facts(folder.read_graphs(), _config(folder))
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:

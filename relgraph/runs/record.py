@@ -137,7 +137,6 @@ class RunRecord:
         task_settings: What it shares with the other runs of its task, by dotted key.
         tuning: Its `trial` number, or the `procedure` and `repeat` that chose its recipe.
         settings: All that decides its result but the seed: recipe, budget, costs and digests.
-        graph: The generator, its numbers and the measures of the model's graph.
         data: The classes, normalisation, encoding and scores of its data.
         label: What the sweep that planned it calls its task.
         unrecorded: The settings that the release which trained it did not record.
@@ -152,7 +151,6 @@ class RunRecord:
     task_settings: Settings
     tuning: Tuning
     settings: Settings = field(default_factory=dict)
-    graph: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""
     unrecorded: frozenset[str] = frozenset()
@@ -171,7 +169,6 @@ class RunRecord:
                 identity.task_settings(stored["settings"], stored["start"]),
                 Tuning.of(stored["settings"]),
                 stored["settings"],
-                stored["graph"],
                 stored["data"],
                 unrecorded=stored["unrecorded"],
             )
@@ -182,6 +179,11 @@ class RunRecord:
     def digest(self) -> str:
         """The digest of its settings, which all seeds of one model share."""
         return identity.model_digest(self.settings)
+
+    @cached_property
+    def graph(self) -> Mapping[str, Any]:
+        """The generator, its numbers and the measures of the model's graph."""
+        return migrate.graph(self.folder) if self.settings else {}
 
     @property
     def place(self) -> str:
