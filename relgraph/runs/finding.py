@@ -16,7 +16,7 @@ from relgraph.config.variants import Variant
 from relgraph.runs import identity, migrate
 from relgraph.runs.folder import MANIFEST, RUN_DEPTH, RunFolder, read_json, walk
 from relgraph.runs.identity import DIGEST_LENGTH, START_KEYS, RunSpec, Tuning, differences
-from relgraph.runs.record import RunRecord, State, read_settings, state_of
+from relgraph.runs.record import RunRecord, State, state_of
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +60,12 @@ class TaskFolder:
             named, digests = model.name[-DIGEST_LENGTH:], set()
             for folder in map(RunFolder, sorted(model.glob("seed*"))):
                 try:
-                    settings, seed, unrecorded = read_settings(folder)
+                    stored = migrate.read_manifest(folder)
                 except InputError:  # It has not started, or is reported when it is wanted.
                     continue
+                settings, unrecorded = stored["settings"], stored["unrecorded"]
                 digests.add(digest := identity.model_digest(settings))
-                self._seeds[digest][seed] = model
+                self._seeds[digest][stored["train_seed"]] = model
                 if unrecorded:
                     kind = settings["MODEL.TYPE"], settings["data"], unrecorded
                     self._incomplete[kind].append(folder)
@@ -102,13 +103,10 @@ def check_belongs_to(folder: RunFolder, run: RunSpec) -> None:
         if folder.result.exists() or folder.checkpoints.exists():
             raise InputError(f"{folder.manifest} is missing; restore it, or move the folder away")
         return
-    settings, seed, _ = read_settings(folder)
-    different = differences(settings | {"the seed": seed}, run.settings | {"the seed": run.seed})
-    if different:
-        raise InputError(
-            f"{folder.path} holds another run ({different}); it is left as it is; set another "
-            "TASK or OUT_DIR"
-        )
+    stored = migrate.read_manifest(folder)
+    there = stored["settings"] | {"the seed": stored["train_seed"]}
+    if different := differences(there, run.settings | {"the seed": run.seed}):
+        raise InputError(f"{folder.path} holds another run ({different}); set another TASK")
 
 
 def note_on_similar_run(folder: RunFolder, run: RunSpec) -> str | None:
@@ -117,7 +115,7 @@ def note_on_similar_run(folder: RunFolder, run: RunSpec) -> str | None:
     others = set(folder.path.parents[1].glob(f"{models}/{folder.path.name}/{MANIFEST}"))
     try:
         latest = RunFolder(max(others - {folder.manifest}, key=os.path.getmtime).parent)
-        different = differences(read_settings(latest)[0], run.settings)
+        different = differences(migrate.read_manifest(latest)["settings"], run.settings)
     except ValueError:  # There is none, or it is damaged.
         return None
     return (

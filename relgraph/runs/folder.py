@@ -41,16 +41,19 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def read_json(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
-    """Read what `write_json` wrote, and check that it has the required fields."""
-    check_file(path, MAX_MEGABYTES)
+def read_json(path: Path, required: tuple[str, ...], *, optional: bool = False) -> dict[str, Any]:
+    """Read what `write_json` wrote. A missing or damaged file is refused, unless `optional`."""
     try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
+        check_file(path, MAX_MEGABYTES)
+        return checked_format(json.loads(path.read_bytes()), path, required)
+    except (OSError, ValueError) as error:
+        if optional:
+            return {}
+        if isinstance(error, InputError):
+            raise
+        if isinstance(error, OSError):
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise Damaged(f"{path} is damaged: {error}") from None
-    return checked_format(content, path, required)
 
 
 def checked_format(content: Any, path: Path, required: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -222,7 +225,7 @@ class RunFolder:
 
     def read_progress(self) -> RecordedProgress:
         """Return what `progress.json` says, or without that file the last evaluation's epoch."""
-        if progress := read_if_sound(self.progress, RecordedProgress._fields):
+        if progress := read_json(self.progress, RecordedProgress._fields, optional=True):
             return RecordedProgress(progress["epochs"], progress["line"])
         epoch = self.last_epoch()
         return RecordedProgress(epoch, f"epoch {epoch}") if epoch else RecordedProgress()
@@ -240,16 +243,8 @@ class RunFolder:
 
     def read_tuning(self, repeat: int) -> dict[str, Any]:
         """Return what a sweep recorded of this run's trials, or nothing if that is lost."""
-        return read_if_sound(self.tuning(repeat), ("trials", "scores", "warnings"))
+        return read_json(self.tuning(repeat), ("trials", "scores", "warnings"), optional=True)
 
     def read_costs(self) -> dict[str, Any]:
         """Return the model's measured costs, or nothing if it has not been measured."""
-        return read_if_sound(self.costs, ("pass", "conditions", "costs", "noise"))
-
-
-def read_if_sound(path: Path, required: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Read what `write_json` wrote, or return nothing if it is missing or damaged."""
-    try:
-        return read_json(path, required)
-    except InputError:
-        return {}
+        return read_json(self.costs, ("pass", "conditions", "costs", "noise"), optional=True)

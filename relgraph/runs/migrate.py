@@ -23,7 +23,7 @@ from relgraph.fitting.fitted import graph_facts
 from relgraph.models.families import FAMILIES, is_zoo
 from relgraph.models.plans import ModelSpec
 from relgraph.runs import identity
-from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_if_sound, write_json
+from relgraph.runs.folder import FORMAT_VERSION, Damaged, RunFolder, read_json, write_json
 from relgraph.runs.identity import Settings, digest_of
 
 log = logging.getLogger(__name__)
@@ -36,15 +36,16 @@ _RETIRED = {"problem", "optimizer"}
 _LAYOUT = ("shape", "dtype", "target_shape", "target_dtype")
 
 
-def run_settings(folder: RunFolder, stored: Mapping[str, Any]) -> tuple[Settings, frozenset[str]]:
-    """Return the settings in a run's manifest, and the names of those that it did not record."""
-    settings, data = stored["settings"], stored["data"]
+def read_manifest(folder: RunFolder) -> dict[str, Any]:
+    """Read a run's manifest, with today's `settings` and the names of those left `unrecorded`."""
+    stored = read_json(folder.manifest, ("settings", "train_seed", "data"))
+    stored["unrecorded"] = frozenset()
     if stored["format_version"] == FORMAT_VERSION:
-        return settings, frozenset()
+        return stored
     adoption = _read_adoption(folder)
-    if adoption.get("settings"):
-        return adoption["settings"], frozenset()
-    settings = settings | adoption.get("contents", {})
+    if "settings" in adoption:
+        return stored | {"settings": adoption["settings"]}
+    settings, data = stored["settings"] | adoption.get("contents", {}), stored["data"]
     dataset, family = settings["TRAIN.DATASET"], settings["MODEL.TYPE"]
     unrecorded = {f"{name}_code" for name in _CODE if name in settings} | _RETIRED & {*settings}
     if is_zoo(family):
@@ -67,16 +68,16 @@ def run_settings(folder: RunFolder, stored: Mapping[str, Any]) -> tuple[Settings
             unrecorded.add("data_layout")
     if (ranks := _ranks(folder)) > 1 and family not in identity.WITHOUT_BATCH_NORM:
         settings["ranks"] = ranks
-    return settings, frozenset(unrecorded)
+    return stored | {"settings": settings, "unrecorded": frozenset(unrecorded)}
 
 
-def manifest(folder: RunFolder, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run's manifest with today's fields, and the names of its `unrecorded` settings."""
-    settings, unrecorded = run_settings(folder, stored)
-    current = {**stored, "settings": settings, "unrecorded": unrecorded}
+def read_description(folder: RunFolder) -> dict[str, Any]:
+    """Read a run's manifest with all of today's fields but the `graph`, which takes longer."""
+    stored = read_manifest(folder)
     if stored["format_version"] == FORMAT_VERSION:
-        return current
-    ended, config = read_if_sound(folder.result), _config(folder)
+        return stored
+    settings, config = stored["settings"], _config(folder)
+    ended = read_json(folder.result, (), optional=True)
     if settings["graphs"]:
         name = ended.get("graph") or folder.read_graphs()[0].name
         role = settings.get("RGRAPH.CONTROL", ["graph"])[0]
@@ -96,12 +97,12 @@ def manifest(folder: RunFolder, stored: Mapping[str, Any]) -> dict[str, Any]:
         raise Damaged(f"{folder.config} is damaged ({type(error).__name__})") from None
     data = scoring_record(IMAGE_CLASSIFICATION) | {"notes": []} | stored["data"]
     data["form"] = _problem(data)._asdict()
-    return current | {"task": task, "start": start, "variant": _variant(name, role), "data": data}
+    return stored | {"task": task, "start": start, "variant": _variant(name, role), "data": data}
 
 
-def graph(folder: RunFolder) -> dict[str, Any]:
+def read_graph_facts(folder: RunFolder) -> dict[str, Any]:
     """Return the facts about a run's graph, which earlier manifests did not hold."""
-    stored = read_if_sound(folder.manifest, ("graph",))
+    stored = read_json(folder.manifest, ())
     return stored.get("graph") or graph_facts(folder.read_graphs(), _config(folder))
 
 
@@ -121,7 +122,7 @@ def _problem(data: Mapping[str, Any]) -> Problem:
 
 def _ranks(folder: RunFolder) -> int:
     """Return the ranks that a run trained on. Before its end, only its log told them."""
-    if hardware := read_if_sound(folder.result).get("hardware"):
+    if hardware := read_json(folder.result, (), optional=True).get("hardware"):
         return int(hardware["ranks"])
     text = folder.log.read_text(errors="replace") if folder.log.exists() else ""
     starts = re.findall(r"(?m)^seed \d+ on .*?(?:, (\d+) ranks.*)?$", text)
@@ -171,7 +172,7 @@ def _weights_source(settings: Settings, config: Settings, ended: Mapping[str, An
 
 
 def _read_adoption(folder: RunFolder) -> dict[str, Any]:
-    return read_if_sound(folder.path / _ADOPTION, ("tried",)) or {"tried": []}
+    return read_json(folder.path / _ADOPTION, ("tried",), optional=True) or {"tried": []}
 
 
 def adopt(folder: RunFolder, settings: Settings) -> None:

@@ -32,7 +32,6 @@ _CONFIG_HEADER = """\
 # The fitted config of this run. Given to --cfg, it trains the same model; with another graph, it
 # fits that to the same budget (MATCH.TARGET) from the same starting widths (FITTED).
 """
-_MANIFEST_FIELDS = ("settings", "train_seed", "data")
 
 
 class State(enum.Enum):
@@ -116,13 +115,6 @@ def state_of(folder: RunFolder) -> tuple[State, dict[str, Any]]:
     return State.PAUSED if folder.manifest.exists() else State.NOT_STARTED, {}
 
 
-def read_settings(folder: RunFolder) -> tuple[Settings, int, frozenset[str]]:
-    """Return only a run's settings, its seed and its unrecorded settings, which is quick."""
-    stored = read_json(folder.manifest, _MANIFEST_FIELDS)
-    settings, unrecorded = migrate.run_settings(folder, stored)
-    return settings, stored["train_seed"], unrecorded
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class RunRecord:
     """What a run is and how it went. A run that a sweep has only planned has empty `settings`.
@@ -159,7 +151,7 @@ class RunRecord:
     def read(cls, folder: RunFolder) -> "RunRecord":
         """Read the record of a run that has started."""
         try:
-            stored = migrate.manifest(folder, read_json(folder.manifest, _MANIFEST_FIELDS))
+            stored = migrate.read_description(folder)
             return cls(
                 folder,
                 stored["task"],
@@ -183,7 +175,7 @@ class RunRecord:
     @cached_property
     def graph(self) -> Mapping[str, Any]:
         """The generator, its numbers and the measures of the model's graph."""
-        return migrate.graph(self.folder) if self.settings else {}
+        return migrate.read_graph_facts(self.folder) if self.settings else {}
 
     @property
     def place(self) -> str:

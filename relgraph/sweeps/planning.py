@@ -40,9 +40,7 @@ class Planner:
 
     def __init__(self, tasks: list[TaskConfig], config: SweepConfig, *, dry_run: bool) -> None:
         if len(out_dirs := sorted({task.config.out_dir for task in tasks})) > 1:
-            raise InputError(
-                f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR for all"
-            )
+            raise InputError(f"the configs write to {' and '.join(out_dirs)}; set one OUT_DIR")
         self.tasks, self.axes, self.tune, self.dry_run = tasks, config.sweep, config.tune, dry_run
         self.sweep = Sweep(Path(out_dirs[0]))
         self._fingerprint = cache(identity.model_fingerprint)
@@ -99,9 +97,7 @@ class Planner:
         of_trials = range(FIRST_TRIAL_SEED, FIRST_TRIAL_SEED + shifts.stop)
         usable = {seed for each in repeats for seed in each if seed not in of_trials}
         if len(usable) < len(seeds) * len(shifts):
-            raise InputError(
-                f"a repeat or a trial would share these seeds; use some below {SEEDS_A_REPEAT:,}"
-            )
+            raise InputError(f"repeats or trials would share seeds; keep below {SEEDS_A_REPEAT:,}")
         return repeats
 
     def _variants(self, config: Config, graphs: list[Variant] | None) -> Iterator[Variant]:
@@ -210,9 +206,7 @@ class Planner:
         """Describe how a task is tuned. `validation` is the digest of the data's own split."""
         tune, axes, own = self.tune, self.axes, schema.flatten(task.config)
         if validation:
-            log.warning(
-                "trials take the data's own validation split, and final runs its test split"
-            )
+            log.warning("trials take the data's own validation split, final runs its test split")
         elif task.config.distill.teacher or task.config.train.weights:
             log.warning("a teacher or initial weights may have trained on the validation data")
         halving = axes.halving_epochs and [sorted(set(axes.halving_epochs)), axes.halving_keep]

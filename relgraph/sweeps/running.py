@@ -25,7 +25,6 @@ from relgraph.sweeps.plan import Sweep
 from relgraph.sweeps.planning import Planner
 from relgraph.sweeps.progress import Display, describe_cost, describe_sweep, describe_task
 from relgraph.sweeps.rounds import Rounds
-from relgraph.sweeps.slurm import SlurmCluster
 from relgraph.sweeps.status import describe_status, summarize
 
 if TYPE_CHECKING:
@@ -138,6 +137,8 @@ def run_sweep(
     if not dry_run:
         check_writable(out_dir)
         if config.launch.executor == "slurm":
+            from relgraph.sweeps.slurm import SlurmCluster
+
             cluster = SlurmCluster(config.launch, Path(out_dir, SWEEPS, "slurm"), detach=detach)
     with holding_code(configs[0]), scanning_once():
         swept = Planner(tasks, config, dry_run=dry_run).plan(graphs, overrides, skipped)

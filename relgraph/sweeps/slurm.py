@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import submitit
+
 from relgraph.common.errors import DeviceFailed, InputError, RankFailed
 from relgraph.common.system import StopSignals
 from relgraph.config.schema import LaunchConfig
@@ -75,8 +77,6 @@ class SlurmCluster:
         return self.folder / f"{job}_0_log.out"
 
     def _submit(self, works: list[SweepRun]) -> Iterator[tuple[str, list[SweepRun]]]:
-        import submitit
-
         by_shape: dict[tuple[int, str], list[SweepRun]] = defaultdict(list)
         for work in works:
             by_shape[max(1, work.fit.given.num_gpus), work.fit.given.device.lower()].append(work)
@@ -180,15 +180,11 @@ class SlurmTask:
 
     def checkpoint(self) -> object:
         """Requeue the same task, since the run folders know what is left of it."""
-        import submitit
-
         return submitit.helpers.DelayedSubmission(self)
 
 
 def _is_preempted() -> bool:
     """Tell preemption from scancel. Both send SIGTERM, but a cancelled job is not RUNNING."""
-    import submitit
-
     job = submitit.JobEnvironment().job_id
     command = ["squeue", "--noheader", "--format=%T", f"--jobs={job}"]
     return subprocess.run(command, capture_output=True, text=True).stdout.split() == ["RUNNING"]
