@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from relgraph.common.arguments import public
-from relgraph.report import figures, graph_statistics
+from relgraph.report import figures
 from relgraph.report.columns import PLANE, SAME_MEASURE
 from relgraph.report.figures import MAX_SHOWN, NothingToPlot, as_text, panels, with_legend
-from relgraph.report.graph_statistics import Box, Floats, as_good_as_best, bin_edges, binned_means
 from relgraph.report.results import Results
-from relgraph.report.task import Task
+from relgraph.report.task import ALPHA, Box, Floats, Task, as_good_as_best, bin_edges, binned_means
 
 MIN_GRAPHS = 5
 DRAWS, SAMPLE_SIZES = 100, 10
@@ -63,7 +62,7 @@ def task_correlations(results: Results) -> pd.DataFrame:
     table = pd.concat(tables).query(f"graphs >= {MIN_GRAPHS}").dropna(ignore_index=True)
     with np.errstate(divide="ignore"):
         z = np.arctanh(table["pearson"])
-    half = stats.norm.isf(graph_statistics.ALPHA / 2) / np.sqrt(table["graphs"] - 3)
+    half = stats.norm.isf(ALPHA / 2) / np.sqrt(table["graphs"] - 3)
     return table.assign(low=np.tanh(z - half), high=np.tanh(z + half))[columns]
 
 

@@ -86,9 +86,9 @@ def _ranked(name: str, runs: list[RunRecord]) -> dict[str, Any]:
 
     rows, scored = [], defaultdict(list)
     for run in (run for run in runs if run.settings and not run.tuning.trial):
-        model, (_, procedure, repeat) = f"{run.variant.name} {run.digest}", run.tuning
+        model, repeat = f"{run.variant.name} {run.digest}", run.tuning.repeat
         # The validation scores of a tuned run are those of its best trial.
-        of_trial = run.folder.read_tuning(repeat).get("scores") if procedure else None
+        of_trial = run.folder.read_tuning(repeat).get("scores") if run.tuning.procedure else None
         row = {"graph": model, "status": run.state.in_report, "tune_repeat": repeat}
         rows.append({**run.result, **(of_trial or {}), **row})
         if run.score is not None:
@@ -100,10 +100,8 @@ def _ranked(name: str, runs: list[RunRecord]) -> dict[str, Any]:
         if rank <= MAX_LEADERS or variant.role in (BASELINE, STRUCTURE):
             leader = {"rank": rank, "graph": variant.name, "role": variant.role, **figures}
             leader["off_budget"] = gap if abs(gap) > MAX_GAP else None
-            leader["tuned"] = [
-                r.result["tuned"] for r in scored[model] if "tuned" in r.result
-            ] or None
-            leaders.append(leader)
+            recipes = [run.result["tuned"] for run in scored[model] if "tuned" in run.result]
+            leaders.append(leader | {"tuned": recipes or None})
     return {"task": name, "score": lead._asdict(), "leaders": leaders}
 
 

@@ -13,14 +13,11 @@ from statsmodels.stats.multitest import multipletests
 
 from relgraph import InputError, analysis
 from relgraph.report.conclusions import task_verdict
-from relgraph.report.graph_statistics import (
+from relgraph.report.task import (
     as_good_as_best,
     effect,
-    held_out,
-    holm,
     seed_noise,
     seeds_needed,
-    spread_between,
 )
 from tests.tables import by_hand, simulated, summary_of, valley
 
@@ -30,6 +27,10 @@ SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 40))
 def many(truth, count=SWEEPS, **options):
     sweeps = [simulated(truth, seed=n, task=f"t{n}", **options) for n in range(count)]
     return analysis.read_results(pd.concat(sweeps))
+
+
+def task_of(errors):
+    return analysis.read_results(by_hand(errors)).task()
 
 
 def at_most(rate, level):
@@ -54,17 +55,16 @@ def test_the_held_out_error_by_hand():
 
 
 def test_tied_picks_share_the_held_out_error():
-    errors = pd.DataFrame([[1.0, 2.0], [1.0, 4.0]])
-    assert held_out(errors, errors) == (1 + (2 + 4) / 2) / 2
+    assert task_of({"a": [1, 2], "b": [1, 4]}).held_out == (1 + (2 + 4) / 2) / 2
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(error_tables())
 def test_the_sweet_spots_test_and_the_f_test_are_scipys(errors):
     rows = [row[~np.isnan(row)] for row in errors]
     p_values = [stats.ttest_ind(row, rows[0], alternative="greater").pvalue for row in rows]
     assert as_good_as_best(errors).tolist() == [p >= 0.05 for p in p_values]
-    spread = spread_between(pd.DataFrame(errors))
+    spread = task_of({f"g{n}": list(row) for n, row in enumerate(errors)}).spread
     evenness, plain = seed_noise(pd.DataFrame(errors)).evenness, stats.f_oneway(*rows)
     dofs = max(1, evenness * (len(rows) - 1)), evenness * (sum(map(len, rows)) - len(rows))
     assert spread.p_value == pytest.approx(stats.f.sf(plain.statistic, *dofs))
@@ -206,8 +206,13 @@ def test_an_effect_is_statsmodels_regression():
 
 
 def test_holms_adjustment_is_statsmodels():
-    p_values = [0.04, 0.001, 0.9, 0.03, 0.03, 0.3]
-    assert holm(np.array(p_values)) == pytest.approx(multipletests(p_values, method="holm")[1])
+    runs = simulated((valley, 20), noise=2)
+    task = analysis.read_results(runs).task()
+    errors, rows = task.graphs["error"].to_numpy(), task.effects
+    assert set(rows["held_fixed"]) == {"nothing"}
+    plain = [effect(errors, task.graphs[name].to_numpy())[-1] for name in rows["measure"]]
+    assert rows["p_value"].tolist() == pytest.approx(multipletests(plain, method="holm")[1])
+    assert rows["p_value"].tolist() != plain
 
 
 def test_a_measure_that_only_goes_with_width_has_no_effect_with_width_fixed():

@@ -35,7 +35,7 @@ _TOLERANCES = {"first_width": 0, "nodes": 0} | dict.fromkeys([*PLANE, "live_shar
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """What one source holds.
+    """The runs, learning curves and trials that one source holds, or several when merged.
 
     `runs` may lack columns, and has each run's `place` for messages. In `curves` and `trials`,
     `run` is a label in the index of `runs`. `graphs` has the stored edges by the models' names.

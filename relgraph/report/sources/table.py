@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from relgraph.config.graph2nn import TRANSFORMS
 from relgraph.config.schema import CONTROLS, KEYS
 from relgraph.config.variants import BASELINE, GRAPH, STRUCTURE
 from relgraph.report import columns
-from relgraph.report.columns import COLUMNS, GENERATOR_NUMBERS
+from relgraph.report.columns import COLUMNS, GENERATOR_NUMBERS, RUN, STUDY
 from relgraph.report.sources.merge import Part
 from relgraph.runs import migrate
 from relgraph.runs.identity import digest_of
@@ -64,19 +65,15 @@ def read_report(folder: Path, error: str, better: str) -> Part:
             f"{folder} holds no results; give an OUT_DIR, a table, or graph2nn's final_results"
         )
     part = read_table(folder / RESULTS_FILE, error, better)
-
-    def joined(path: Path, keys: list[str], needed: str) -> pd.DataFrame:
-        cells = tables.read_cells(path, COLUMNS, _ALIASES, MAX_MEGABYTES)
-        with located(path):
-            table = _typed(cells, columns.scores_of(part.runs), trial=int, chosen=bool)
-            _require(table, [*keys, needed], [])
-        runs = part.runs[keys].drop_duplicates().reset_index(names="run")
-        return table.merge(runs, on=keys).drop(columns=keys)
-
-    if (folder / CURVES_FILE).exists():
-        part = replace(part, curves=joined(folder / CURVES_FILE, columns.RUN, "epoch"))
-    if (folder / TRIALS_FILE).exists():
-        part = replace(part, trials=joined(folder / TRIALS_FILE, columns.STUDY, "trial"))
+    beside = ("curves", CURVES_FILE, RUN, "epoch"), ("trials", TRIALS_FILE, STUDY, "trial")
+    for name, file, keys, needed in beside:
+        if (folder / file).exists():
+            cells = tables.read_cells(folder / file, COLUMNS, _ALIASES, MAX_MEGABYTES)
+            with located(folder / file):
+                table = _typed(cells, columns.scores_of(part.runs), trial=int, chosen=bool)
+                _require(table, [*keys, needed], [])
+            runs = part.runs[keys].drop_duplicates().reset_index(names="run")
+            part = replace(part, **{name: table.merge(runs, on=keys).drop(columns=keys)})
     return part
 
 
@@ -104,7 +101,7 @@ def _typed(cells: pd.DataFrame, known: Mapping[str, Score], **more: type) -> pd.
             raise InputError(f"two columns are named {name}; rename one")
         read = readers.get(kind, _text)
         if name in known:
-            read = _percentage if known[name].unit == "%" else _score
+            read = partial(_score, unit=known[name].unit)
         elif name in KEYS and KEYS[name].type is float:
             read = tables.with_decimal_point
         converted[name] = tables.convert_cells(texts, read)
@@ -133,14 +130,11 @@ def _number(cell: str) -> float:
     return number if math.isfinite(number) else math.nan
 
 
-def _score(cell: str) -> float:
+def _score(cell: str, unit: str) -> float:
     """Read a score, which is infinite for what a run that diverged leaves."""
-    return math.inf if cell.lower() in ("nan", "inf", "infinity") else _number(cell)
-
-
-def _percentage(cell: str) -> float:
-    number = _score(cell.removesuffix("%").strip())
-    if number < 0 or 100 < number < math.inf:
+    text = cell.removesuffix("%").strip() if unit == "%" else cell
+    number = math.inf if text.lower() in ("nan", "inf", "infinity") else _number(text)
+    if unit == "%" and (number < 0 or 100 < number < math.inf):
         raise InputError(f"{cell} is not a percentage from 0 to 100")
     return number
 
