@@ -106,6 +106,7 @@ def plot_tuning(results: Results, comparison: str | None = None) -> Figure:
     figure, grid = panels(len(keys), (4.0, 3.9), sharey=True)
     figure.suptitle(f"{as_text(chosen.name)} (filled: chosen{crosses})", size=10)
     for axes, key in zip(grid, keys, strict=True):
+        axes.locator_params("x", nbins=4)  # Values such as 0.00025 need room.
         for name, look in looks.items():
             own = trials[trials["model"] == name].dropna(subset=key)
             best, lost, colour = own[own["chosen"]], own[own["lost"]], look["color"]

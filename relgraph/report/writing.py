@@ -117,7 +117,9 @@ def _files(results: Results) -> dict[str, bytes]:
         else:
             files |= {f"figures/{part.name}.png": part.png, f"figures/{part.name}.pdf": part.pdf}
     source = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.undefined = jinja2.StrictUndefined
+    template = environment.from_string(source)
     texts = {"conclusion": conclusions.conclusion(results), "notes": _notes(results)}
     page = template.render(texts, sections=sections, version=__version__, base64=b64encode)
     return files | {REPORT_FILE: page.encode()}

@@ -275,3 +275,14 @@ def test_a_tables_own_score_needs_its_direction_and_the_report_keeps_it(cli):
     assert (comparison["score"], comparison["models"][0]["name"]) == ("brier_score", "g")
     again = analysis.pairs_table(analysis.read_results("report"))
     assert again[["a", "verdict"]].values.tolist() == [["g", "better"]]
+
+
+def test_the_graphs_figures_read_as_a_score_that_is_better_when_high():
+    runs = simulated((valley, 10), noise=0.05)
+    results = analysis.read_results(runs.assign(miou=100 - runs.pop("top1_err")))
+    for axis in (
+        analysis.plot_sweet_spot(results).axes[1].yaxis,
+        analysis.plot_measures(results).axes[0].yaxis,
+        analysis.plot_distributions(results).axes[0].xaxis,
+    ):
+        assert (axis.get_major_formatter()(30), axis.get_inverted()) == ("70", True)
