@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from relgraph.config.loading import load_config as load_config
     from relgraph.config.schema import Config as Config
     from relgraph.fits import fit as fit
-    from relgraph.fitting.build import Match as Match
     from relgraph.fitting.build import build_model as build_model
-    from relgraph.fitting.build import match as match
     from relgraph.fitting.fitted import Fit as Fit
     from relgraph.fitting.fitter import make_graph as make_graph
+    from relgraph.fitting.matching import Match as Match
+    from relgraph.fitting.matching import match as match
     from relgraph.graphs.drawing import draw_graph as draw_graph
     from relgraph.graphs.files import read_graph as read_graph
     from relgraph.graphs.generators import ws_flex as ws_flex
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from relgraph.runs.record import Result as Result
     from relgraph.runs.record import RunRecord as RunRecord
     from relgraph.sweeps.running import sweep as sweep
-    from relgraph.trainer import train as train
+    from relgraph.trainer.train import train as train
 
 # The imports above are read, so that one list serves both type checkers and `__getattr__`.
 _MODULES = {

@@ -1,34 +1,23 @@
-"""These parts of fitting need torch, as they build models and check them against the planned cost.
+"""This module builds a fitted model in torch, and checks it against its planned cost."""
 
-`build_model` and `audit` do so for a config's fit, and `match` for any function that takes widths.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
 from relgraph.common.arguments import public
-from relgraph.common.errors import InputError, located
+from relgraph.common.errors import InputError
 from relgraph.common.problems import NEXT_TOKEN
-from relgraph.config.schema import KEYS, MatchConfig
-from relgraph.fitting.fitted import Fit, in_words, metrics_of, structure_of
-from relgraph.fitting.searches import Widths, WidthSearch
+from relgraph.fitting.fitted import Fit, structure_of
 from relgraph.fitting.specs import base_spec, layers_of
-from relgraph.graphs.graph import GraphLike
-from relgraph.models.cost import MEASURES, Cost, count_cost, misfit, per_token
+from relgraph.models.cost import Cost, per_token
 from relgraph.models.families import plan_of
-from relgraph.models.plans import Factory, Select
-from relgraph.models.structures import DENSE, Layer
+from relgraph.models.plans import Factory
+from relgraph.models.structures import DENSE
 from relgraph.nn import build
-from relgraph.nn.build import blank_inputs, call_factory, random_inputs, trace_layers
-from relgraph.nn.counting import Example, Operators, count, evaluating, example_for
+from relgraph.nn.build import blank_inputs, random_inputs
+from relgraph.nn.counting import Example, Operators, count, evaluating
 from relgraph.nn.mup import parameterize
-from relgraph.nn.rewiring import fresh_seed, open_attention, structure_for
-from relgraph.nn.structured import Position
 
 MAX_DENSE_WEIGHTS = 2_000_000_000
 
@@ -118,146 +107,3 @@ def _check_causal(model: nn.Module, fit: Fit) -> None:
                     f"with {code}, a position sees later tokens, so its loss would mean nothing; "
                     "a layer may mix a position with earlier ones only"
                 )
-
-
-@dataclass(frozen=True)
-class Match:
-    """A match holds the widths that `match` found, and builds the wired model at those widths.
-
-    Attributes:
-        widths: The widths to give the factory.
-        flops, params, dense_flops, acts: The wired model's costs, as in `Count`.
-        target: The budget. If both metrics were matched, it is the one in FLOPs.
-        gap: The cost's distance from `target`, as a signed share of it.
-        build: A function that makes a fresh wired model, with weights from torch's generator.
-        model: One such model, which is built when it is first used.
-    """
-
-    widths: tuple[int, ...]
-    flops: int
-    params: int
-    dense_flops: int
-    target: int
-    gap: float
-    build: Callable[[], nn.Module] = field(repr=False)
-    acts: int
-
-    @cached_property
-    def model(self) -> nn.Module:
-        return self.build()
-
-
-@public
-def match(
-    factory: Callable[[list[int]], nn.Module],
-    graph: GraphLike | str | None,
-    baseline: Sequence[int] | nn.Module | int | str,
-    *,
-    example: Any = None,
-    start: Sequence[int] | None = None,
-    metric: str = "flops",
-    method: str = "stepwise",
-    tolerance: float = 0.02,
-    multiple: int | Sequence[int] = 1,
-    upper: bool = True,
-    select: Select | None = None,
-    keep_ends: bool = True,
-    operators: Operators | None = None,
-    attention: bool = False,
-) -> Match:
-    """Scale the widths until the factory's model, wired by the graph, costs what `baseline` does.
-
-    Args:
-        factory: A function from a list of widths to a dense module.
-        graph: The graph, the name of a structure such as "monarch:4", or None for a dense model.
-        baseline: The widths of a dense model, any dense module, or a budget such as "4.1G".
-        example: The shape of one input, or the arguments for a batch of one, as for `count`.
-        start: The widths to begin from. They default to the baseline's, if it gives widths.
-        metric: The cost to match: "flops", "params", "acts" or "both" (the first two).
-        method: The search: "stepwise", "tight" or "scale".
-        tolerance: The largest gap to accept, as a share of the budget.
-        multiple: A number that every width must be a multiple of, or one for each width.
-        upper: Whether to end at or above the budget, and not at or below it.
-        select: A function that chooses the layers to wire, as for `wire`.
-        keep_ends: Whether the first and the last layer stay dense.
-        operators: The costs of unknown operators, as for `count`.
-        attention: Whether to wire the projections of `nn.MultiheadAttention` too.
-
-    Returns:
-        The widths that were found, their costs, and the wired model.
-
-    Example:
-        >>> from torch import nn
-        >>> def mlp(widths):
-        ...     (n,) = widths
-        ...     return nn.Sequential(nn.Linear(10, n), nn.Linear(n, n), nn.Linear(n, 3))
-        >>> relgraph.match(mlp, relgraph.ws_flex(16, 0.25, 0.2), baseline=[128]).widths
-        (221,)
-    """
-    if isinstance(factory, nn.Module):
-        raise InputError("factory must be a function from widths to a module, not a module")
-    given = {"metric": metric, "method": method, "tolerance": tolerance}
-    options = MatchConfig(**{k: _checked(f"MATCH.{k.upper()}", v) for k, v in given.items()})
-    if options.metric in MEASURES:
-        raise InputError(f"match counts; for {metric}, use register_model and MATCH.METRIC")
-    if not isinstance(baseline, nn.Module | int | float | str):
-        widths = _checked("RGRAPH.DIM_LIST", baseline)
-        start = widths if start is None else start
-        baseline = call_factory(factory, widths)
-    if start is None or not len(start):
-        raise InputError("give the widths to begin from, as `start` or as the baseline")
-    start = _checked("RGRAPH.DIM_LIST", start)
-    each = multiple if isinstance(multiple, Sequence) else [multiple] * len(start)
-    multiples = tuple(_checked("MATCH.MULTIPLE", own) for own in each)
-    if len(multiples) != len(start):
-        raise InputError(f"multiple must be one number, or one for each of the {len(start)} widths")
-    family = Factory(factory, select, keep_ends, operators or {})
-    structure = structure_for(graph)
-    inputs = example_for(call_factory(factory, start), example)
-    if isinstance(baseline, nn.Module):
-        dense = trace_layers(family, baseline, inputs, wired=False)
-        budgets = count_cost(dense, metrics=metrics_of(options.metric))
-    elif options.metric == "both":
-        raise InputError("matching both metrics needs a baseline model, not one number")
-    else:
-        budgets = {options.metric: _checked("MATCH.TARGET", baseline)}
-    if not all(budgets.values()):
-        raise InputError("the baseline costs nothing")
-
-    def opened(model: nn.Module) -> nn.Module:
-        if attention:
-            open_attention(model)
-        return model
-
-    @cache
-    def layers(widths: Widths) -> tuple[Layer, ...]:
-        model = opened(call_factory(factory, widths))
-        return trace_layers(family, model, inputs, wired=structure is not DENSE)
-
-    search = WidthSearch(layers, tuple(start), multiples, structure, options, upper)
-    widths, _, met = search.counted(budgets)
-    cost = count_cost(layers(widths), structure)
-    name, target = next(iter(budgets.items()))
-    gap = (cost[name] - target) / target
-    if reason := misfit(layers(widths), structure):
-        raise InputError(f"at the widths {list(widths)}, {reason}; leave it dense with `select`")
-    if not met:
-        raise InputError(
-            f"cannot meet the budget of {in_words(budgets)}: the nearest widths are {list(widths)} "
-            f"({gap:+.2%}); raise `tolerance` ({options.tolerance:g}), or change the budget"
-        )
-
-    def fresh() -> nn.Module:
-        dense = opened(build.initialize_lazy(factory(list(widths)), inputs))
-        return build.with_structure(family, dense, structure, Position(0, 0, fresh_seed(structure)))
-
-    if isinstance(graph, str):
-        with torch.random.fork_rng(devices=[]):
-            check_cost(fresh(), inputs.args or inputs.kwargs, cost, operators)
-    return Match(widths, target=target, gap=gap, build=fresh, **cost)
-
-
-def _checked(key: str, value: object) -> Any:
-    """Check and convert an argument as the config key with the same meaning would be."""
-    with located(key.rpartition(".")[2].lower()):
-        return KEYS[key].convert(value)

@@ -138,10 +138,9 @@ class Task:
     def ranking(self) -> pd.DataFrame:
         """Each model's scores over all its runs, in order, but with those that diverged last."""
         runs = self.finished.groupby("graph")
-        table = runs["error"].agg(**{self.score.name: "mean"}, deviation="std", seeds="count")
-        table[self.score.name] = as_error(table[self.score.name], self.score)
-        validation = runs[self.chosen_by[0]].mean() if self.chosen_by else np.nan
-        table[self.lead.on(validation=True)] = validation
+        table = runs["error"].agg(mean="mean", deviation="std", seeds="count")
+        table["mean"] = as_error(table["mean"], self.score)
+        table["validation"] = runs[self.chosen_by[0]].mean() if self.chosen_by else np.nan
         table["diverged"] = self.diverged.reindex(table.index, fill_value=0)
         return table.loc[sorted(self.errors.index, key=lambda graph: graph in self.diverged)]
 

@@ -3,7 +3,7 @@
 No other module knows these formats. Version 2 did not record users' code, the shapes of their
 data or the number of ranks. Version 1 also lacked the names of classes, all but a sample of a
 large image folder, and what a user's model computes. What cannot be recovered is listed as
-`unrecorded`, and `trainer.adopt` may later find it out by repeating a part of the run.
+`unrecorded`, and `trainer.adoption` may later find it out by repeating a part of the run.
 """
 
 import logging

@@ -188,7 +188,7 @@ class Planner:
         """Find the model's folder, and check that nothing else lies where its new seeds will."""
         task_folder = self._task_folder(TaskFolder.path_of(spec))
         if task_folder.incomplete_runs(spec):
-            from relgraph.trainer import adopt
+            from relgraph.trainer.adoption import adopt
 
             adopt(task_folder, spec)
         folder = task_folder.model(spec)

@@ -98,7 +98,8 @@ def _ranked(name: str, runs: list[RunRecord]) -> dict[str, Any]:
     for rank, (model, figures) in enumerate(ranking.to_dict("index").items(), start=1):
         variant, gap = scored[model][0].variant, scored[model][0].result["gap"]
         if rank <= MAX_LEADERS or variant.role in (BASELINE, STRUCTURE):
-            leader = {"rank": rank, "graph": variant.name, "role": variant.role, **figures}
+            leader = {lead.name: figures["mean"], lead.on(validation=True): figures["validation"]}
+            leader |= {"rank": rank, "graph": variant.name, "role": variant.role, **figures}
             leader["off_budget"] = gap if abs(gap) > MAX_GAP else None
             recipes = [run.result["tuned"] for run in scored[model] if "tuned" in run.result]
             leaders.append(leader | {"tuned": recipes or None})
@@ -110,8 +111,8 @@ def _table(leaders: list[dict[str, Any]], lead: Score) -> str:
     columns: dict[str, tuple[str, Callable[[Any], str]]] = {
         "rank": ("", str),
         "graph": ("graph", str),
-        lead.on(validation=True): ("validation", lead.show),
-        lead.name: (lead.label, lead.show),
+        "validation": ("validation", lead.show),
+        "mean": (lead.label, lead.show),
         "deviation": ("deviation", f"{{:{lead.form}}}".format),
         "seeds": ("seeds", str),
         "off_budget": ("off the budget", "{:+.0%}".format),
@@ -131,7 +132,7 @@ def describe_status(summary: dict[str, Any]) -> str:
     parts = [f"{counted(summary['runs'], 'run')}: {counts}"]
     tasks = [(task["task"], task["leaders"], Score(**task["score"])) for task in summary["tasks"]]
     parts += [f"{name}\n{_table(leaders, lead)}" for name, leaders, lead in tasks]
-    if any(each[2:] and each[0][lead.on(validation=True)] is None for _, each, lead in tasks):
+    if any(each[2:] and each[0]["validation"] is None for _, each, _ in tasks):
         parts.append(
             "The best of many graphs looks better than it is: it was picked on these seeds."
         )

@@ -14,7 +14,8 @@ from relgraph.fitting.fitted import Fit
 from relgraph.loaders.loader import DataCache
 from relgraph.runs.folder import RunBusy
 from relgraph.sweeps.plan import Outcome, SweepRun
-from relgraph.trainer import PlannedRun, train_fit, train_in_turns
+from relgraph.trainer.job import PlannedRun
+from relgraph.trainer.train import train_fit, train_in_turns
 from relgraph.training.run import Callback
 from relgraph.training.runtime import Stream, Turns, device_setup, pick_device, torch_settings
 

@@ -271,10 +271,10 @@ def test_a_warning_about_the_data_reaches_the_record_and_the_report(caplog):
 def test_arrays_of_any_problem_are_paired_alike(problem):
     x, y = np.arange(120.0).reshape(20, 1, 2, 3), np.arange(20) % 2
     config = config_for("npz", "a.npz", DATA__PROBLEM=problem)
-    np.savez("a.npz", x=x, y=y, x_test=x[:5] + 1, y_test=y[:5], x_tset=x)
+    np.savez("a.npz", x=x, y=y, x_test=x[:5] + 1, y_test=y[:5], spare=x)
     dataset = read(config)
     assert (len(dataset.train), len(dataset.test)) == (20, 5)
-    assert "x_tset" in dataset.notes[0]
+    assert "spare" in dataset.notes[0]
     np.savez("a.npz", x=x[:0], y=y[:0])
     with pytest.raises(InputError, match=r"a\.npz.*train .* 0 "):
         read(config)

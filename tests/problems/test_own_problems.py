@@ -236,3 +236,14 @@ def test_arrays_of_a_misspelt_split_are_refused():
     keys = {"TRAIN.DATASET": "npz", "DATA.ROOT": "d.npz", "DATA.PROBLEM": "regression"}
     with pytest.raises(InputError, match="x_tset"):
         relgraph.fit(tiny_config(keys))
+
+
+@pytest.mark.parametrize("name", ["deviation", "seeds"])
+def test_status_shows_a_score_that_is_named_like_one_of_its_columns(cli, name):
+    register_binary()
+    loss = lambda outputs, targets: F.mse_loss(outputs[:, 0], targets)  # noqa: E731
+    relgraph.register_problem("binary", loss, {name: (lambda *_: 7.25, "min")})
+    train({"OPTIM.MAX_EPOCH": 1})
+    (leader,) = json.loads(cli("status", "runs", "--json").out)["tasks"][0]["leaders"]
+    assert (leader["mean"], leader["seeds"], leader["deviation"]) == (7.25, 1, None)
+    assert "7.25" in cli("status", "runs").out

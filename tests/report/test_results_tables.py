@@ -216,7 +216,7 @@ def test_a_users_score_has_the_direction_that_is_given(column, better, verdict):
     results.runs.to_csv("results.csv")
     for each in (results, analysis.read_results("results.csv")):
         assert analysis.pairs_table(each)[["a", "verdict"]].values.tolist() == [["g", verdict]]
-        assert each.task().ranking[each.error]["g"] == pytest.approx(0.11)
+        assert each.task().ranking["mean"]["g"] == pytest.approx(0.11)
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_validation_chooses_in_the_direction_of_a_users_score():
     runs["val_acc"] = runs["graph"].map({"a": 0.7, "b": 0.75})
     ranking = analysis.read_results(runs, error="test_acc", better="high").task().ranking
     assert list(ranking.index) == ["b", "a"]
-    assert ranking.loc["b", ["test_acc", "val_acc", "seeds", "diverged"]].tolist() == (
+    assert ranking.loc["b", ["mean", "validation", "seeds", "diverged"]].tolist() == (
         pytest.approx([0.805, 0.75, 2, 0])
     )
 

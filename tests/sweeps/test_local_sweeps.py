@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from relgraph import load_config, load_run, train, trainer
+from relgraph import load_config, load_run, train
 from relgraph.config.sweeps import load_sweep
 from relgraph.sweeps.planning import Planner
+from relgraph.trainer import job
 from tests.helpers import assert_same_weights, metrics_of
 from tests.processes import ENVIRONMENT, exit_status, finish, posix_only, result_of, wait_for
 from tests.sweeping import (
@@ -79,8 +80,8 @@ def sweep(cli, in_process):
 
 
 def test_more_seeds_do_only_what_is_missing_and_data_is_loaded_once(sweep, cli, monkeypatch):
-    reads, read = [], trainer.read_dataset
-    monkeypatch.setattr(trainer, "read_dataset", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], job.read_dataset
+    monkeypatch.setattr(job, "read_dataset", lambda *given: reads.append(1) or read(*given))
     sweep("--seeds", 1)
     assert (len(InProcess.trained), len(reads)) == (2, 1)
     sweep("--seeds", 1, 2, 3)
@@ -134,10 +135,10 @@ def test_controls_are_labelled_and_repeat_from_their_configs(sweep):
 
 def test_a_failed_or_diverged_run_stops_nothing_and_can_be_retried(sweep, cli, monkeypatch):
     grid = ("SWEEP.GRID.OPTIM.BASE_LR", "0.1,1e9")
-    train_run = trainer.Run.train
+    train_run = job.Run.train
     with monkeypatch.context() as patch:
         patch.setattr(
-            trainer.Run, "train", lambda r, *a: train_run(r, *a) if r.spec.fit.graphs else 1 / 0
+            job.Run, "train", lambda r, *a: train_run(r, *a) if r.spec.fit.graphs else 1 / 0
         )
         outcome = sweep(*grid)
     assert outcome.status == 1

@@ -1,0 +1,1 @@
+"""This package takes a fitted model to its trained runs."""
