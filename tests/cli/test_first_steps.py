@@ -23,6 +23,7 @@ def _own_files(write):
         Image.fromarray(image.astype("u1")).save(write(f"photos/{number % 2}/{number}.png", b""))
 
 
+@pytest.mark.slow
 def test_a_sweep_says_each_note_once_and_its_report_counts_the_test_images():
     output = finish(start("-m", "relgraph", "sweep", *OWN.split()))
     notes = [line for line in output.splitlines() if line.startswith("note:")]

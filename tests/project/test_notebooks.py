@@ -14,13 +14,8 @@ def pictures(notebook):
     return [["image/png" in out.get("data", {}) for out in cell] for cell in outputs_of(notebook)]
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * ("tuned" in path.stem))
-        for path in sorted(FOLDER.glob("*.ipynb"))
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_quietly_and_is_saved_with_its_outputs(path):
     Path.home().mkdir()
     fresh, saved = executed(path), json.loads(path.read_text("utf-8"))

@@ -134,6 +134,7 @@ def test_slurms_refusal_is_passed_on(slurm):
     assert "nvalid partition" in finish(start_sweep(*ON_SLURM, LAUNCH__PARTITION="nowhere"), 2)
 
 
+@pytest.mark.slow
 def test_a_percent_sign_in_the_folder_and_sbatch_entries_reach_slurm(slurm):
     options = {"LAUNCH__SBATCH": "[wckey=, comment=mine]", "RGRAPH__ENABLED": False}
     finish(start_sweep(*ON_SLURM, **options, OUT_DIR="top%a/50%j"))

@@ -351,6 +351,7 @@ def test_a_scope_hands_recipes_on(sweep, cli, scope, shared):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_killed_sweep_makes_the_same_choices(tuned):
     for pattern, count in (("result.json", 3), ("examples.npz", 1)):
         process = fork_sweep(*TUNED)
