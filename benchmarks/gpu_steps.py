@@ -18,7 +18,7 @@ from steps import resident_batches
 
 import relgraph
 from relgraph.training.learner import Learner
-from relgraph.training.loop import LOG_STEPS, Loop
+from relgraph.training.loop import Loop
 from relgraph.training.runtime import device_name, pick_device, synchronize, torch_settings
 
 BF16, GRAPHS = "TRAIN.MIXED_PRECISION bf16", "TRAIN.CUDA_GRAPHS true"
@@ -38,6 +38,7 @@ CONTENDERS = {
 }
 WORKERS = (4, 8, 12)
 TURNS, TURN_SECONDS = 3, 0.2
+LOG_STEPS = Loop.log_steps
 
 
 def random_data(fit):

@@ -239,7 +239,7 @@ def sample(arguments: argparse.Namespace) -> None:
     """Make a catalogue of WS-flex graphs, spread evenly over clustering and path length."""
     from tqdm import tqdm
 
-    from relgraph.graphs.generators import Sample, sample_graphs
+    from relgraph.graphs.sampling import Sample, sample_graphs
 
     out = arguments.out and output_path(arguments.out, overwrite=False)
     settings = {name: getattr(arguments, name) for name in ("seed", "min_sparsity", "candidates")}

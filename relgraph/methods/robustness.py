@@ -34,7 +34,7 @@ from relgraph.loaders.loader import DataCache, Loader
 from relgraph.loaders.pixels import Pixels, Rows
 from relgraph.loaders.reading import read_dataset
 from relgraph.runs.folder import RunFolder
-from relgraph.runs.record import Robustness
+from relgraph.runs.robustness import Robustness
 from relgraph.runs.stored import StoredRun, open_run, overridden
 from relgraph.training.criteria import Forward, evaluate, update_norm_statistics
 from relgraph.training.learner import Learner

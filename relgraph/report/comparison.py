@@ -22,7 +22,8 @@ from relgraph.config.variants import BASELINE, STRUCTURE
 from relgraph.fitting.fitted import MAX_GAP
 from relgraph.report import columns
 from relgraph.report.columns import FINISHED, UNFITTED, on_validation, shortened
-from relgraph.report.task import ALPHA, MIN_STD, Floats, Task, by_validation
+from relgraph.report.graph_statistics import ALPHA, MIN_STD, Floats
+from relgraph.report.task import Task, by_validation
 from relgraph.runs.folder import RunFolder
 
 BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "undecided"

@@ -13,10 +13,11 @@ from relgraph.fitting.fitted import MAX_GAP
 from relgraph.report import columns
 from relgraph.report.columns import FINISHED, UNFITTED, as_difference, as_error, in_points, label
 from relgraph.report.comparison import BETTER, EQUIVALENT, UNDECIDED, WORSE, Comparison
+from relgraph.report.graph_statistics import ALPHA, seeds_needed
 from relgraph.report.results import Results
 from relgraph.report.scaling import Scaling
 from relgraph.report.tables import ALL_GRAPHS, controls_table
-from relgraph.report.task import ALPHA, SWEET_SPOT_LEVEL, Task, seeds_needed
+from relgraph.report.task import SWEET_SPOT_LEVEL, Task
 
 MAX_NAMED, FEW_EXAMPLES = 6, 200
 _VERDICTS = {

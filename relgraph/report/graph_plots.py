@@ -16,10 +16,10 @@ from relgraph.graphs.drawing import draw_ring
 from relgraph.report import figures
 from relgraph.report.columns import PLAIN_MEASURES, PLANE, as_error, label
 from relgraph.report.figures import BLACK, BLUE, VERMILION, Look, NothingToPlot, as_text, panels
+from relgraph.report.graph_statistics import ALPHA, bin_edges, binned_means, quadratic_band
 from relgraph.report.results import Results, as_list
 from relgraph.report.sources.merge import graphs_of
 from relgraph.report.tables import ALL_GRAPHS, controls_table
-from relgraph.report.task import ALPHA, bin_edges, binned_means, quadratic_band
 
 MIN_GRAPHS, MIN_VALUES_TO_FIT = 4, 5
 MAX_RIVALS, MAX_DISTRIBUTIONS, MAX_CONTROLLED_GRAPHS = 5, 4, 20

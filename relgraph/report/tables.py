@@ -15,9 +15,10 @@ from relgraph.config.schema import CONTROLS
 from relgraph.config.variants import BASELINE, STRUCTURE
 from relgraph.report.columns import PLANE, SAME_COST, STATUSES, cost_columns
 from relgraph.report.comparison import BETTER, verdicts
+from relgraph.report.graph_statistics import ALPHA, seeds_needed
 from relgraph.report.results import Results
 from relgraph.report.scaling import CROSSING_COLUMNS, CURVE_COLUMNS, POINT_COLUMNS
-from relgraph.report.task import ALPHA, Task, seeds_needed
+from relgraph.report.task import Task
 
 DIFFERENCES = (0.1, 0.25, 0.5, 1.0, 2.0)
 MAX_LISTED_GRAPHS = 3

@@ -8,8 +8,8 @@ from scipy.spatial.distance import pdist
 
 from relgraph import InputError, draw_graph, ws_flex
 from relgraph.config.variants import shipped_catalogs
-from relgraph.graphs.generators import sample_graphs
 from relgraph.graphs.graph import Wiring
+from relgraph.graphs.sampling import sample_graphs
 
 
 def rows_of(text):

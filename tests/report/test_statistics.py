@@ -13,12 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from relgraph import InputError, analysis
 from relgraph.report.conclusions import task_verdict
-from relgraph.report.task import (
-    as_good_as_best,
-    effect,
-    seed_noise,
-    seeds_needed,
-)
+from relgraph.report.graph_statistics import as_good_as_best, effect, seed_noise, seeds_needed
 from tests.tables import by_hand, simulated, summary_of, valley
 
 SWEEPS = int(os.environ.get("RELGRAPH_SWEEPS", 40))

@@ -17,7 +17,8 @@ from relgraph.report.columns import COSTS, USERS_COST, budget_in_words, on_valid
 from relgraph.report.sources.merge import Part
 from relgraph.runs import identity
 from relgraph.runs.identity import START_KEYS, Settings, digest_of, distinct_names, task_digest
-from relgraph.runs.record import Robustness, RunRecord, State
+from relgraph.runs.record import RunRecord, State
+from relgraph.runs.robustness import Robustness
 
 Row = dict[str, Any]
 MAX_SKIPPED = 50
