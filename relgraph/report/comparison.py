@@ -207,7 +207,7 @@ class Comparison:
 
     @cached_property
     def against_baselines(self) -> dict[str, pd.DataFrame]:
-        """For each task, the rows of `pairs` that set its models against its baseline, by graph."""
+        """Return each task's rows of `pairs` that set a model against its baseline, by graph."""
         pairs = self.pairs.join(self.models[["task", "graph"]], "a")
         baselines = self.models["task"][self.models["role"] == BASELINE]
         pairs = pairs[pairs["b"].map(baselines) == pairs["task"]].set_index("graph")

@@ -27,7 +27,7 @@ _Kind = tuple[str, str, frozenset[str]]
 
 
 class ModelFolder(NamedTuple):
-    """Where the seeds of one model lie: each started one where it is `stored`, others in `path`."""
+    """A model's started seeds lie where they are `stored`, and new ones go into `path`."""
 
     path: Path
     stored: Mapping[int, Path]
